@@ -1,0 +1,1 @@
+"""Topology analysis and rank placement for MPI clusters."""

@@ -1,0 +1,3 @@
+from topomap.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Library and system settings that a trace gives evidence for."""

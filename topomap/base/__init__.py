@@ -1,0 +1,1 @@
+"""What every other layer needs: errors, limits, immutable values and safe files."""

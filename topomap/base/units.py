@@ -1,0 +1,26 @@
+"""Quantities as people read them. Bytes and rates use powers of 1,000."""
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    for unit in units[:-1]:
+        if abs(value) < 999.5:
+            return f"{value:.3g} {unit}"
+        value /= 1000
+    return f"{value:,.0f} {units[-1]}" if abs(value) >= 999.5 else f"{value:.3g} {units[-1]}"
+
+
+def format_bytes(count: float) -> str:
+    return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))
+
+
+def format_rate(bytes_per_s: float) -> str:
+    return format_bytes(bytes_per_s) + "/s"
+
+
+def format_seconds(seconds: float) -> str:
+    return _scaled(seconds * 1e9, ("ns", "µs", "ms", "s"))
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """As in "1 rank" and "1,024 ranks"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

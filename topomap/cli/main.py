@@ -1,0 +1,81 @@
+"""The `topomap` command: finds the subcommand, and turns errors and notices into messages."""
+
+import importlib
+import os
+import signal
+import sys
+import warnings
+
+import click
+
+from topomap.base.errors import Notice, TopomapError
+from topomap.cli.output import print_notice
+
+# Each is the attribute `command` of the module topomap.cli.NAME. The summaries stand here so that `--help`
+# imports none of them.
+_COMMANDS = {
+    "probe": "Measure this node's memory, cores, devices or network.",
+    "trace": "Record the traffic of an unmodified MPI program.",
+    "place": "Compute a plan, with the launcher's files and command.",
+    "export": "Write a plan's files for another launcher.",
+    "run": "Launch a program under a plan.",
+    "verify": "Check from inside a job that each rank is where the plan says.",
+    "show": "Summarise traffic, a machine, a probe result or a plan.",
+    "compare": "Time a plan against your usual launch line.",
+    "report": "Write one self-contained HTML page about a trace.",
+    "advise": "Suggest library and system settings, each with its evidence.",
+    "doctor": "Say what was found on this system, and how to get the rest.",
+}
+
+_EXAMPLES = """\b
+Examples:
+  topomap trace -o trace -- mpirun -n 64 ./app
+  topomap place trace --hosts 'n[01-04]' -o plan
+  topomap run plan -- ./app
+"""
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"topomap.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+@click.group(
+    cls=_LazyGroup,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="topomap-hpc", prog_name="topomap")
+def cli() -> None:
+    """Place MPI ranks where their traffic is cheapest, and prove that they ran there."""
+
+
+def main() -> None:
+    # BLAS threads would spin on a shared login node, and topomap does no dense algebra that needs them.
+    # The variable is gone again before any job is launched.
+    if "OPENBLAS_NUM_THREADS" not in os.environ and set(sys.argv[1:2]) & set(_COMMANDS):
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+    warnings.simplefilter("default", Notice)
+    warnings.showwarning = lambda message, *_, **__: print_notice(str(message))
+    try:
+        sys.exit(cli.main(prog_name="topomap", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except TopomapError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,1 @@
+"""Nodes, clusters and fabrics, and their readers."""

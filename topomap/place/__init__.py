@@ -1,0 +1,1 @@
+"""From traffic and a cluster to a plan."""

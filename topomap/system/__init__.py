@@ -1,0 +1,1 @@
+"""What this system has: MPI library, launcher, batch allocation and shared libraries."""

@@ -1,0 +1,1 @@
+"""Traffic: the value, the recorder, readers, collective models and analysis."""
