@@ -1,0 +1,75 @@
+"""`Cluster`: the hosts that a job may use, their types and the network between them."""
+
+from dataclasses import dataclass, field
+
+from topomap.base.archive import Format
+from topomap.base.files import StrPath
+from topomap.base.indexes import Indexes
+from topomap.base.values import ArrayValue, Floats
+from topomap.machine.fabric import Fabric
+from topomap.machine.node import Node
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a job gets of a host, in OS indexes; None is everything that the node type has.
+
+    `cgroup_cpus` decides hwloc's logical numbering, and so Open MPI's. `cpus` are those that ranks may use, which an
+    affinity mask can narrow further without renumbering anything. `gpus` are `Gpu.index` values.
+    """
+
+    cgroup_cpus: Indexes | None = None
+    cpus: Indexes | None = None
+    memories: Indexes | None = None
+    gpus: Indexes | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    """`type` indexes `Cluster.types`. `slots` is the number of ranks that a host file or allocation puts here."""
+
+    name: str
+    type: int = 0
+    allowed: Allowance = Allowance()
+    slots: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class AbstractTree(ArrayValue):
+    """An even tree, top level first. A cost applies to each byte between two slots whose paths part at that level."""
+
+    arities: tuple[int, ...]
+    costs: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster(ArrayValue):
+    """Either real hosts, or an abstract machine (`tree` or `distances`) that has slots but no hosts or CPUs.
+
+    Without `named`, the hosts' names are placeholders until a plan is refitted to an allocation.
+    """
+
+    types: tuple[Node, ...] = ()
+    hosts: tuple[Host, ...] = ()
+    fabric: Fabric | None = None
+    tree: AbstractTree | None = None
+    distances: Floats | None = None
+    named: bool = True
+    source: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if [bool(self.hosts), self.tree is not None, self.distances is not None].count(True) != 1:
+            raise ValueError("a cluster has exactly one of hosts, a tree and distances")
+        if not all(0 <= host.type < len(self.types) for host in self.hosts):
+            raise ValueError("a host has no node type")
+
+    @property
+    def abstract(self) -> bool:
+        return not self.hosts
+
+    def save(self, path: StrPath) -> None:
+        CLUSTER_FORMAT.write(self, path)
+
+
+CLUSTER_FORMAT = Format("cluster", 1, Cluster)

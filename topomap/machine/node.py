@@ -1,0 +1,111 @@
+"""`Node`: one type of computer, apart from its name and from what a job may use of it."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Literal
+
+from topomap.base.indexes import Indexes
+from topomap.machine.profile import Profile
+
+DOMAIN_LEVELS = ("group", "package", "die", "numa", "l3", "l2")
+"""Where two domains hold the same CPUs, the earlier one counts as the outer."""
+
+
+@dataclass(frozen=True)
+class Core:
+    """`cpus` are the OS indexes of its hardware threads. `kind` is 0 for the fastest kind of core on the node."""
+
+    cpus: Indexes
+    kind: int = 0
+
+
+@dataclass(frozen=True)
+class Domain:
+    """CPUs that share something. `level` is one of DOMAIN_LEVELS. Any two domains are nested or disjoint."""
+
+    level: str
+    cpus: Indexes
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A NUMA node. `near_cpus` are local to it; high-bandwidth and expander memory shares them with ordinary memory."""
+
+    os_index: int
+    near_cpus: Indexes
+    size_bytes: int = 0
+    kind: Literal["dram", "hbm", "gpu", "slow"] = "dram"
+
+
+@dataclass(frozen=True)
+class Nic:
+    """A network card. `name` is its RDMA name (`mlx5_0`) if it has one, and otherwise its interface's.
+
+    `near_cpus` is empty when its locality is unknown. A rate of 0 is unknown.
+    """
+
+    name: str
+    near_cpus: Indexes
+    fabric: Literal["infiniband", "slingshot", "omnipath", "efa", "roce", "ethernet"] = "ethernet"
+    interface: str = ""
+    port: int = 1
+    pci: str = ""
+    rate_bytes_per_s: float = 0
+    active: bool = True
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """`index` counts the node's GPUs of this vendor in PCI order. `near_cpus` is empty when unknown."""
+
+    name: str
+    near_cpus: Indexes
+    vendor: Literal["nvidia", "amd", "intel"]
+    index: int
+    pci: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    """Cores are in hwloc's logical order. `memory_distances` is the firmware's table, in the order of `memories`."""
+
+    cores: tuple[Core, ...]
+    domains: tuple[Domain, ...]
+    memories: tuple[Memory, ...]
+    nics: tuple[Nic, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    memory_distances: tuple[tuple[int, ...], ...] = ()
+    model: str = ""
+    profile: Profile = field(default_factory=Profile)
+
+    @functools.cached_property
+    def cpus(self) -> Indexes:
+        return tuple(sorted(cpu for core in self.cores for cpu in core.cpus))
+
+    @functools.cached_property
+    def core_of(self) -> dict[int, int]:
+        """The position in `cores` of each CPU's core."""
+        return {cpu: position for position, core in enumerate(self.cores) for cpu in core.cpus}
+
+    @functools.cached_property
+    def ancestors(self) -> dict[int, tuple[Domain, ...]]:
+        """The domains that hold each CPU, outermost first, ending with its core and itself."""
+        chains: dict[int, list[Domain]] = {cpu: [] for cpu in self.cpus}
+        nested = sorted(self.domains, key=lambda domain: (-len(domain.cpus), DOMAIN_LEVELS.index(domain.level)))
+        cores = [Domain("core", core.cpus) for core in self.cores]
+        for domain in [*nested, *cores, *(Domain("thread", (cpu,)) for cpu in self.cpus)]:
+            for cpu in domain.cpus:
+                chains[cpu].append(domain)
+        return {cpu: tuple(chain) for cpu, chain in chains.items()}
+
+    def parting(self, cpu: int, other: int) -> str:
+        """The outermost boundary between two different CPUs: one of DOMAIN_LEVELS, "core" or "thread".
+
+        A cache that only one core uses is no boundary of its own, and an anonymous group gives way to a named level.
+        """
+        apart = [domain for domain in self.ancestors[cpu] if other not in domain.cpus]
+        core = self.cores[self.core_of[cpu]]
+        named = [
+            domain for domain in apart if domain.level != "group" and (domain.level != "l2" or domain.cpus != core.cpus)
+        ]
+        return "group" if apart[0].level == "group" and len(apart[0].cpus) > len(named[0].cpus) else named[0].level

@@ -1,0 +1,108 @@
+"""`Plan`: where each rank runs and what it uses."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from topomap.base.archive import Format
+from topomap.base.errors import TopomapError
+from topomap.base.files import StrPath
+from topomap.base.indexes import Indexes
+from topomap.base.values import ArrayValue, Int32s
+from topomap.machine.cluster import Cluster
+from topomap.place.problem import SlotTree
+
+PLAN_FILE = "plan.npz"
+
+MemoryPolicy = Literal["local", "preferred", "bind"]
+"""`local` is the kernel's first touch, `preferred` tries `mems` first, and `bind` allows nothing else."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What one rank gets of its host, in OS indexes.
+
+    `places` has the CPUs of each OpenMP thread, and `cpus` is their union. `nics` and `gpus` are names from the
+    host's node type, best first. `nic_weights` add up to 1 and split large messages over `nics`. `progress_cpus` is a
+    core set aside for a progress thread, outside every rank's `cpus`.
+    """
+
+    cpus: Indexes
+    places: tuple[Indexes, ...]
+    mems: Indexes
+    memory_policy: MemoryPolicy = "local"
+    nics: tuple[str, ...] = ()
+    nic_weights: tuple[float, ...] = ()
+    gpus: tuple[str, ...] = ()
+    progress_cpus: Indexes = ()
+
+
+@dataclass(frozen=True)
+class Score:
+    """How one placement fares: its cost, and the bytes whose outermost boundary is each level of the slot tree."""
+
+    cost: float
+    crossing_bytes: dict[str, float]
+    busiest_link: str = ""
+    busiest_link_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Scores of the plan, of the ranks in order on the same slots, and of dealing them round-robin over the hosts."""
+
+    plan: Score
+    default: Score
+    round_robin: Score
+    lower_bound: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(ArrayValue):
+    """Arrays by rank: `slot` is a leaf of `tree`, `host` indexes `cluster.hosts`, and `binding` indexes `bindings`.
+
+    On an abstract machine `host` and `binding` are empty. A host may hold no rank. `outcome` is None for a plan that
+    was made without traffic. `origin` says in words where the inputs, settings and cost figures came from.
+    """
+
+    cluster: Cluster
+    tree: SlotTree
+    slot: Int32s
+    host: Int32s
+    binding: Int32s
+    bindings: tuple[Binding, ...]
+    outcome: Outcome | None = None
+    origin: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bound = 0 if self.cluster.abstract else self.ranks
+        for name, length, limit in (
+            ("slot", self.ranks, len(self.tree.leaves)),
+            ("host", bound, len(self.cluster.hosts)),
+            ("binding", bound, len(self.bindings)),
+        ):
+            column = getattr(self, name)
+            if column.shape != (length,) or (length and not 0 <= column.min() <= column.max() < limit):
+                raise ValueError(f"the plan's {name} column does not fit its machine")
+        if np.bincount(self.slot).max() > 1:
+            raise ValueError("two ranks have the same slot")
+
+    @property
+    def ranks(self) -> int:
+        return len(self.slot)
+
+
+PLAN_FORMAT = Format("plan", 1, Plan)
+
+
+def read_plan(path: StrPath) -> Plan:
+    """Reads a plan's folder, or the plan file inside it."""
+    file = Path(path)
+    if file.is_dir():
+        file /= PLAN_FILE
+        if not file.exists():
+            raise TopomapError("this folder holds no plan", hint="make one with `topomap place`", path=path)
+    return PLAN_FORMAT.read(file)
