@@ -1,6 +1,13 @@
-"""What was measured on a node, reduced to the figures that planning and advice use."""
+"""What was measured on a node, reduced to the figures that planning and advice use. None is "not measured"."""
 
 from dataclasses import dataclass, field
+
+DOUBLE_COPY = "shared"
+COPY_METHODS = (DOUBLE_COPY, "cma", "vmsplice")
+"""Two copies through shared memory; one by `process_vm_readv`; one through a pipe."""
+
+# A method that leads by less than this is within the noise of a short measurement.
+_CLEAR_LEAD = 1.05
 
 
 @dataclass(frozen=True)
@@ -11,18 +18,30 @@ class Speed:
 
 @dataclass(frozen=True)
 class MemoryPath:
-    """One thread on a CPU of NUMA node `cpu_node` using the memory of `memory_node`; both are OS indexes."""
+    """One thread on a CPU of NUMA node `cpu_node` using the memory of `memory_node`; both are OS indexes.
+
+    The saturated figures are the sum over one thread on each of that node's cores. The loaded ones are again one
+    thread's, while the node's other cores read the same memory.
+    """
 
     cpu_node: int
     memory_node: int
     latency_ns: float
     read_bytes_per_s: float
     write_bytes_per_s: float
+    saturated_read_bytes_per_s: float | None = None
+    saturated_write_bytes_per_s: float | None = None
+    loaded_latency_ns: float | None = None
+    loaded_read_bytes_per_s: float | None = None
 
 
 @dataclass(frozen=True)
 class DevicePath:
-    """A device using a buffer on `memory_node`. To send, the device reads the buffer; to receive, it writes it."""
+    """A device using a buffer on `memory_node`. To send, the device reads the buffer; to receive, it writes it.
+
+    `device` is a `Nic.name` or a `Gpu.name`. The loaded figures hold while other threads use the link between the
+    device's NUMA node and the buffer's. An inferred path comes from the topology and was not measured.
+    """
 
     device: str
     memory_node: int
@@ -30,12 +49,52 @@ class DevicePath:
     send_bytes_per_s: float
     receive_bytes_per_s: float
     inferred: bool = False
+    loaded_send_bytes_per_s: float | None = None
+    loaded_receive_bytes_per_s: float | None = None
+
+
+@dataclass(frozen=True)
+class CopyCurve:
+    """The rate of messages of ascending sizes between two cores that part at `level`, by one of COPY_METHODS.
+
+    With `cold`, each message uses buffers that have left the caches; otherwise all use the same ones.
+    """
+
+    method: str
+    level: str
+    cold: bool
+    sizes_bytes: tuple[int, ...]
+    bytes_per_s: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Profile:
-    """`levels` is the speed of a message between two cores, by the level at which they part (see `Node.parting`)."""
+    """`levels` is the speed of a message between two cores, by the level at which they part (see `Node.parting`).
+
+    `forbidden_copies` gives the system's reason for each copy method that it refused.
+    """
 
     levels: dict[str, Speed] = field(default_factory=dict)
     memory: tuple[MemoryPath, ...] = ()
     devices: tuple[DevicePath, ...] = ()
+    copies: tuple[CopyCurve, ...] = ()
+    forbidden_copies: dict[str, str] = field(default_factory=dict)
+
+    def copy_curve(self, method: str, level: str, *, cold: bool) -> CopyCurve | None:
+        return next((c for c in self.copies if (c.method, c.level, c.cold) == (method, level, cold)), None)
+
+    def takeover_bytes(self, method: str, level: str, *, cold: bool) -> int | None:
+        """The least size at which `method` clearly beats the double copy and after which it never falls behind.
+
+        None if there is no such size, or if either method was not measured.
+        """
+        curve, double = self.copy_curve(method, level, cold=cold), self.copy_curve(DOUBLE_COPY, level, cold=cold)
+        if curve is None or double is None:
+            return None
+        takeover = None
+        for size, rate, rival in zip(curve.sizes_bytes, curve.bytes_per_s, double.bytes_per_s, strict=True):
+            if rate * _CLEAR_LEAD < rival:
+                takeover = None
+            elif takeover is None and rate > rival * _CLEAR_LEAD:
+                takeover = size
+        return takeover

@@ -1,0 +1,83 @@
+"""Reads the folder that `topomap probe` fills, and compares the hosts in it."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from topomap.base.errors import TopomapError
+from topomap.base.files import StrPath
+from topomap.machine.node import Node
+from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
+from topomap.machine.profile import Profile
+
+RecordT = TypeVar("RecordT")
+
+
+def read_probe_folder(folder: StrPath) -> tuple[NodeProbe, ...]:
+    """Every host's result, in order of file name. Raises TopomapError if there is none."""
+    probes = tuple(NODE_PROBE_FORMAT.read(path) for path in sorted(Path(folder).glob(f"*{NODE_SUFFIX}")))
+    if not probes:
+        raise TopomapError(
+            "there is no node's probe result here", hint="run `topomap probe -o DIR` on a compute node", path=folder
+        )
+    return probes
+
+
+def probed_nodes(folder: StrPath) -> dict[str, Node]:
+    """Each probed host's node type. Hosts that are alike share one, whose profile is the median of theirs."""
+    nodes = {}
+    for group in alike(read_probe_folder(folder)):
+        shared = dataclasses.replace(group[0].node, profile=typical_profile([probe.node.profile for probe in group]))
+        nodes.update({probe.host: shared for probe in group})
+    return nodes
+
+
+def alike(probes: Iterable[NodeProbe]) -> list[list[NodeProbe]]:
+    """Groups hosts with the same hardware. Sizes of memory are left out: firmware reserves a little more on some."""
+
+    def hardware(probe: NodeProbe) -> Hashable:
+        node = probe.node
+        memories = tuple(dataclasses.replace(memory, size_bytes=0) for memory in node.memories)
+        return node.model, node.cores, node.domains, memories, node.nics, node.gpus
+
+    return _grouped(probes, hardware)
+
+
+def typical_profile(profiles: Sequence[Profile]) -> Profile:
+    """The median of each figure over the profiles that have it. A measured device path displaces inferred ones."""
+    levels = _grouped((item for profile in profiles for item in profile.levels.items()), lambda item: item[0])
+    memory = _grouped((m for profile in profiles for m in profile.memory), lambda m: (m.cpu_node, m.memory_node))
+    devices = _grouped((d for profile in profiles for d in profile.devices), lambda d: (d.device, d.memory_node))
+    copies = _grouped((c for profile in profiles for c in profile.copies), lambda c: (c.method, c.level, c.cold))
+    return Profile(
+        levels={group[0][0]: _median_record([speed for _, speed in group]) for group in levels},
+        memory=tuple(map(_median_record, memory)),
+        devices=tuple(_median_record([path for path in group if not path.inferred] or group) for group in devices),
+        copies=tuple(_median_record([c for c in group if c.sizes_bytes == group[0].sizes_bytes]) for group in copies),
+        forbidden_copies={method: why for profile in profiles for method, why in profile.forbidden_copies.items()},
+    )
+
+
+def _grouped(items: Iterable[RecordT], key: Callable[[RecordT], Hashable]) -> list[list[RecordT]]:
+    groups: dict[Hashable, list[RecordT]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _median_record(records: Sequence[RecordT]) -> RecordT:
+    """The first of these dataclasses, with the median of all in each field that holds a latency or a rate."""
+    first: Any = records[0]
+    figures = [field.name for field in dataclasses.fields(first) if field.name.endswith(("_ns", "_per_s"))]
+    medians = {name: _median([getattr(record, name) for record in records]) for name in figures}
+    result: RecordT = dataclasses.replace(first, **medians)
+    return result
+
+
+def _median(values: Sequence[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    if known and isinstance(known[0], tuple):
+        return tuple(map(statistics.median, zip(*known, strict=True)))
+    return statistics.median(known) if known else None

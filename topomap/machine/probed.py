@@ -1,0 +1,147 @@
+"""What `topomap probe` stores: `NodeProbe` in DIR/HOST.probe and `NetworkProbe` in DIR/network.fabric."""
+
+import statistics
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from topomap.base.archive import Format
+from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.machine.cluster import Allowance
+from topomap.machine.fabric import Fabric
+from topomap.machine.node import Node
+
+NODE_SUFFIX = ".probe"
+NETWORK_FILE = "network.fabric"
+
+MPI_ROUTE = "mpi"
+"""The name of the `Route` that the MPI library itself takes."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """Repeated timings of one thing. `quantity` ends in its unit, and `where` says what was timed.
+
+    `cpu_share` is, for each sample, the least fraction of the time for which a measuring thread had its CPU.
+    """
+
+    quantity: str
+    where: dict[str, int | str]
+    samples: tuple[float, ...]
+    cpu_share: tuple[float, ...]
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range over the median."""
+        if len(self.samples) < 2:
+            return 0.0
+        low, median, high = statistics.quantiles(self.samples, method="inclusive")
+        return (high - low) / median if median else 0.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """One kind of probe. `disturbed` is the fraction of its samples in which other work took a measuring CPU."""
+
+    method: str
+    started_unix_s: float
+    seconds: float
+    series: tuple[Series, ...] = ()
+    disturbed: float = 0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """One thread on a buffer of this size in its nearest memory. The steps between sizes are the caches."""
+
+    size_bytes: int
+    latency_ns: float
+    read_bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class CorePair:
+    """One-way figures between two CPUs, by OS index, that part at `level`."""
+
+    cpu: int
+    other: int
+    level: str
+    latency_ns: float
+    bandwidth_bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class NodeProbe:
+    """One host. The figures for planning are `node.profile`. `parts` has "memory", "cores", "copy" and "io"."""
+
+    host: str
+    node: Node
+    allowed: Allowance = field(default_factory=Allowance)
+    parts: dict[str, Part] = field(default_factory=dict)
+    sweep: tuple[SweepPoint, ...] = ()
+    core_pairs: tuple[CorePair, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Route(ArrayValue):
+    """Measured pairs of hosts over one rail, or over MPI_ROUTE. `src` and `dst` index the hosts.
+
+    Each array of samples has a row for each pair. Latency is one-way. `first_message_ns` is the first round trip, which
+    includes making the connection.
+    """
+
+    name: str
+    transport: str
+    src: Int32s
+    dst: Int32s
+    first_message_ns: Floats
+    latency_samples_ns: Floats
+    bandwidth_samples_bytes_per_s: Floats
+
+    @property
+    def latency_ns(self) -> Floats:
+        """Other work only ever adds to a latency, so this is the lower quartile of each pair's samples."""
+        return np.asarray(np.quantile(self.latency_samples_ns, 0.25, axis=1))
+
+    @property
+    def bandwidth_bytes_per_s(self) -> Floats:
+        return np.asarray(np.median(self.bandwidth_samples_bytes_per_s, axis=1))
+
+    def matrix(self, values: Floats, hosts: int) -> Floats:
+        """A figure of each pair, such as `latency_ns`, from row to column. NaN where there is no measurement."""
+        matrix = np.full((hosts, hosts), np.nan)
+        matrix[self.src, self.dst] = values
+        return matrix
+
+
+@dataclass(frozen=True)
+class Uplink:
+    """What left `switch` when `streams` of its hosts sent outwards at once, and what those streams carry alone."""
+
+    switch: str
+    streams: int
+    together_bytes_per_s: float
+    alone_bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class NetworkProbe:
+    """`routes` begins with MPI_ROUTE. `misfit` is as in `TreeFit`. `slow` has a sentence for each slow link or host.
+
+    `overlap_ratio` is the time of a transfer and an equally long computation together, over that of the computation
+    alone: 1 is perfect overlap and 2 is none.
+    """
+
+    fabric: Fabric
+    routes: tuple[Route, ...]
+    misfit: float
+    part: Part
+    uplinks: tuple[Uplink, ...] = ()
+    slow: tuple[str, ...] = ()
+    overlap_ratio: float | None = None
+    mpi: str = ""
+
+
+NODE_PROBE_FORMAT = Format("node probe", 1, NodeProbe)
+NETWORK_PROBE_FORMAT = Format("network probe", 1, NetworkProbe)
