@@ -1,0 +1,76 @@
+#!/bin/bash
+# A real Slurm (munged, slurmctld, one slurmd per host) on the hosts of netns-cluster.sh.
+# Needs root, munge, slurmctld, slurmd and slurm-client. Nothing in /etc is touched.
+#
+#   slurm-local.sh up          start the cluster (same settings as netns-cluster.sh) and Slurm
+#   slurm-local.sh run CMD...  run a Slurm client (srun, sinfo, sbatch...) on n0
+#   slurm-local.sh down        stop both
+#
+# NODE_CPUS: CPUs that each node claims (default: as many as this machine has).
+set -euo pipefail
+
+export BED=${BED:-tmbed}
+CLUSTER=$(dirname "$(readlink -f "$0")")/netns-cluster.sh
+DIR=/run/$BED/slurm
+export SLURM_CONF=$DIR/slurm.conf
+
+up() {
+    local n=${HOSTS:-4} i
+    "$CLUSTER" up
+    trap 'tail -n 15 "$DIR"/*.log >&2 || true; "$CLUSTER" down' EXIT
+    mkdir -p "$DIR/state"
+    (umask 077 && head -c 128 /dev/urandom >"$DIR/munge.key")
+    cat >"$SLURM_CONF" <<CONF
+ClusterName=$BED
+SlurmctldHost=n0
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket=$DIR/munge.socket
+StateSaveLocation=$DIR/state
+SlurmctldPidFile=$DIR/slurmctld.pid
+SlurmctldLogFile=$DIR/slurmctld.log
+SlurmdSpoolDir=$DIR/spool-%n
+TmpFS=$DIR/tmp-%n
+SlurmdPidFile=$DIR/slurmd-%n.pid
+SlurmdLogFile=$DIR/slurmd-%n.log
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+TopologyPlugin=topology/tree
+MpiDefault=none
+ReturnToService=2
+NodeName=n[0-$((n - 1))] CPUs=${NODE_CPUS:-$(nproc)}
+PartitionName=all Nodes=ALL Default=YES MaxTime=10 State=UP
+CONF
+    cp "/run/$BED/topology.conf" "$DIR"
+    # "ip netns exec" hides /sys/fs/cgroup, which makes slurmd's autodetection fail.
+    # Naming a plugin skips it; nothing configured above uses cgroups.
+    echo CgroupPlugin=cgroup/v1 >"$DIR/cgroup.conf"
+    # Every daemon starts inside a host, so that "down" finds it. One munged serves
+    # all hosts, because they share the file system that holds its socket.
+    "$CLUSTER" exec n0 munged --key-file="$DIR/munge.key" --socket="$DIR/munge.socket" \
+        --pid-file="$DIR/munged.pid" --log-file="$DIR/munged.log" --seed-file="$DIR/munged.seed"
+    "$CLUSTER" exec n0 slurmctld
+    for ((i = 0; i < n; i++)); do
+        mkdir "$DIR/spool-n$i" "$DIR/tmp-n$i" # PMIx fails if the hosts share a TmpFS
+        "$CLUSTER" exec "n$i" slurmd -N "n$i"
+    done
+    for ((i = 0; i < 30; i++)); do
+        if [ "$("$CLUSTER" exec n0 sinfo -h -t idle -o '%t %D')" = "idle $n" ]; then
+            trap - EXIT
+            return
+        fi
+        sleep 0.5
+    done
+    echo "slurm-local: the nodes did not become idle" >&2
+    exit 1
+}
+
+case ${1:-} in
+up) up ;;
+run) exec "$CLUSTER" exec n0 "${@:2}" ;;
+down) exec "$CLUSTER" down ;;
+*) sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2 ;;
+esac

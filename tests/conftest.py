@@ -1,0 +1,51 @@
+"""Fixtures for every test. tests/support has the code behind them."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import beds, commands, mpis  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=50, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data() -> Path:
+    """Recorded machines, fabrics and traffic that belong to other people, and so are not in the repository."""
+    folder = Path(os.environ.get("TOPOMAP_TEST_DATA") or commands.ROOT.parent / "shared/data")
+    if not folder.is_dir():
+        pytest.skip("set TOPOMAP_TEST_DATA to a folder of recorded machines")
+    return folder
+
+
+@pytest.fixture
+def topomap_cli(tmp_path):
+    """Runs `topomap ARGUMENTS` in `tmp_path`, and asserts that it exits with `status` (default 0)."""
+    return lambda *arguments, **options: commands.topomap(*arguments, **{"cwd": tmp_path, **options})
+
+
+@pytest.fixture(scope="session", params=mpis.MPI_NAMES)
+def mpi(request) -> mpis.Mpi:
+    """Each real MPI in turn. For fewer: `@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)`."""
+    return mpis.get_mpi(request.param)
+
+
+@pytest.fixture(scope="session")
+def bed():
+    """Four hosts with unshaped links. `beds.cluster(...)` makes other shapes."""
+    with beds.cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def slurm_bed():
+    """The same four hosts under a real Slurm."""
+    with beds.cluster(slurm=True) as running:
+        yield running

@@ -1,0 +1,1 @@
+"""What the tests share: real MPI libraries, test beds and ways to run programs."""
