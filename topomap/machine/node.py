@@ -10,6 +10,9 @@ from topomap.machine.profile import Profile
 DOMAIN_LEVELS = ("group", "package", "die", "numa", "l3", "l2")
 """Where two domains hold the same CPUs, the earlier one counts as the outer."""
 
+MemoryKind = Literal["dram", "hbm", "gpu", "slow"]
+FabricKind = Literal["infiniband", "slingshot", "omnipath", "efa", "roce", "ethernet"]
+
 
 @dataclass(frozen=True)
 class Core:
@@ -34,7 +37,7 @@ class Memory:
     os_index: int
     near_cpus: Indexes
     size_bytes: int = 0
-    kind: Literal["dram", "hbm", "gpu", "slow"] = "dram"
+    kind: MemoryKind = "dram"
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Nic:
 
     name: str
     near_cpus: Indexes
-    fabric: Literal["infiniband", "slingshot", "omnipath", "efa", "roce", "ethernet"] = "ethernet"
+    fabric: FabricKind = "ethernet"
     interface: str = ""
     port: int = 1
     pci: str = ""
@@ -97,6 +100,25 @@ class Node:
             for cpu in domain.cpus:
                 chains[cpu].append(domain)
         return {cpu: tuple(chain) for cpu, chain in chains.items()}
+
+    def memory_distance(self, memory: Memory, other: Memory) -> int:
+        """The firmware's figure, where 10 is local; without a table, 10 for the same CPUs and 20 otherwise."""
+        if self.memory_distances:
+            return self.memory_distances[self.memories.index(memory)][self.memories.index(other)]
+        return 10 if memory == other or set(memory.near_cpus) & set(other.near_cpus) else 20
+
+    def cpus_nearest(self, memory_nodes: Indexes) -> Indexes:
+        """The CPUs of these NUMA nodes or, if they have none, of the nearest that have. Empty if that is unknown."""
+        distances = {
+            memory: min(
+                self.memory_distance(start, memory) for start in self.memories if start.os_index in memory_nodes
+            )
+            for memory in self.memories
+            if memory.near_cpus and any(start.os_index in memory_nodes for start in self.memories)
+        }
+        own = [memory for memory in distances if memory.os_index in memory_nodes]
+        nearest = own or [memory for memory in distances if distances[memory] == min(distances.values())]
+        return tuple(sorted({cpu for memory in nearest for cpu in memory.near_cpus}))
 
     def parting(self, cpu: int, other: int) -> str:
         """The outermost boundary between two different CPUs: one of DOMAIN_LEVELS, "core" or "thread".

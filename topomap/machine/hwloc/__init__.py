@@ -1,0 +1,76 @@
+"""Nodes from hwloc.
+
+XML is the one way in: this machine and synthetic strings go through the system's libhwloc to XML, and topomap reads
+versions 1 to 3 of that itself, so a file loads whichever hwloc is installed, or none.
+"""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import StrPath
+from topomap.machine.cluster import Allowance
+from topomap.machine.hwloc.cpus import read_cores, read_domains
+from topomap.machine.hwloc.devices import read_gpus, read_nics
+from topomap.machine.hwloc.document import Document, load_document, parse_document
+from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
+from topomap.machine.hwloc.memory import read_distances, read_memories
+from topomap.machine.hwloc.sysfs import with_live_facts
+from topomap.machine.node import Node
+
+LOCAL = "local"
+
+
+def read_node(source: StrPath) -> tuple[Node, Allowance]:
+    """The hardware in an XML file, a synthetic string or "local", and the part of it that may be used."""
+    text = os.fspath(source)
+    if text == LOCAL:
+        node, allowed = parse_node(local_xml(), "this machine")
+        return node, within_affinity(node, allowed, os.sched_getaffinity(0))
+    if os.path.exists(text):  # noqa: PTH110 (Path.exists raises on a synthetic string that is too long for a name)
+        return _node_of(load_document(Path(text)))
+    if is_synthetic(text):
+        return parse_node(synthetic_xml(text), quoted(text))
+    raise TopomapError(
+        f"there is no file {quoted(text, 200)}",
+        hint="give hwloc XML (`lstopo node.xml`), a folder of probe results, a string like 'pack:2 core:8 pu:2', "
+        "or 'local'",
+    )
+
+
+def parse_node(xml: bytes, source: str) -> tuple[Node, Allowance]:
+    """As `read_node`, for XML in memory. `source` names it in messages."""
+    return _node_of(parse_document(xml, source))
+
+
+def local_xml() -> bytes:
+    """This whole machine as XML, with what the cgroup forbids marked and with each card's live rate and state."""
+    return with_live_facts(discovered_xml())
+
+
+def within_affinity(node: Node, allowed: Allowance, affinity: set[int]) -> Allowance:
+    """Narrows the usable CPUs to a process's affinity mask, which hwloc's allowed set knows nothing of."""
+    usable = node.cpus if allowed.cpus is None else allowed.cpus
+    narrowed = tuple(cpu for cpu in usable if cpu in affinity)
+    # Under HWLOC_XMLFILE or HWLOC_SYNTHETIC the mask describes another machine than the node does.
+    pretended = "HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ
+    return allowed if pretended or narrowed == usable else dataclasses.replace(allowed, cpus=narrowed)
+
+
+def _node_of(document: Document) -> tuple[Node, Allowance]:
+    with document.interpreting():
+        cores = read_cores(document)
+        cpus = tuple(sorted(cpu for core in cores for cpu in core.cpus))
+        memories = read_memories(document, cpus)
+        node = Node(
+            cores=cores,
+            domains=read_domains(document, cores, memories),
+            memories=memories,
+            memory_distances=read_distances(document, memories),
+            model=document.first_info("CPUModel"),
+        )
+        node = dataclasses.replace(node, nics=read_nics(document, node), gpus=read_gpus(document, node))
+        allowed_cpus = document.allowed("allowed_cpuset", cpus)
+        allowed_memories = document.allowed("allowed_nodeset", tuple(memory.os_index for memory in memories))
+    return node, Allowance(cgroup_cpus=allowed_cpus, cpus=allowed_cpus, memories=allowed_memories)

@@ -1,0 +1,148 @@
+"""An hwloc XML file as a tree of elements, with the differences between its versions smoothed over."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.indexes import Indexes, from_mask
+from topomap.base.limits import MAX_CPU_INDEX, MAX_TREE_DEPTH
+
+_NEWEST_VERSION = 3
+_MAX_BYTES = 1 << 26  # a machine of 24 sockets takes a third of a megabyte
+_WORD_BITS = 32
+_EXPORT_AGAIN = "export it again with `lstopo node.xml`"
+
+
+@dataclass(frozen=True)
+class Document:
+    root: Element
+    version: int
+    source: str
+
+    @functools.cached_property
+    def parent(self) -> dict[Element, Element]:
+        return {child: element for element in self.root.iter() for child in element}
+
+    @functools.cached_property
+    def machine(self) -> Element:
+        return next(self.root.iter("object"))
+
+    def objects(self, *types: str) -> list[Element]:
+        """In hwloc's logical order."""
+        return [element for element in self.root.iter("object") if object_type(element) in types]
+
+    def first_info(self, name: str) -> str:
+        return next((entry.get("value", "") for entry in self.root.iter("info") if entry.get("name") == name), "")
+
+    def allowed(self, attribute: str, present: Indexes) -> Indexes | None:
+        """Those of `present` in one of the machine's allowed sets, or None if that is all of them."""
+        if attribute not in self.machine.attrib:
+            return None
+        allowed = tuple(sorted(set(present) & set(bitmap(self.machine.attrib[attribute]))))
+        return None if len(allowed) == len(present) else allowed
+
+    @contextlib.contextmanager
+    def interpreting(self) -> Iterator[None]:
+        """Blames the file for an attribute that is missing or makes no sense."""
+        try:
+            yield
+        except (KeyError, ValueError) as error:
+            problem = f"an element lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+            raise TopomapError(
+                f"this is not valid hwloc XML: {problem}", hint=_EXPORT_AGAIN, path=self.source
+            ) from error
+
+
+def object_type(element: Element) -> str:
+    """The type under its version 2 name."""
+    name = element.get("type", "")
+    if name == "Cache":
+        return f"L{element.get('depth')}{'i' if element.get('cache_type') == '2' else ''}Cache"
+    return "Package" if name == "Socket" else name
+
+
+def infos(element: Element) -> dict[str, str]:
+    return {entry.get("name", ""): entry.get("value", "") for entry in element.findall("info")}
+
+
+def os_index(element: Element) -> int:
+    index = int(element.attrib["os_index"])
+    if not 0 <= index <= MAX_CPU_INDEX:
+        raise ValueError(f"the os_index {index} is outside 0 to {MAX_CPU_INDEX}")
+    return index
+
+
+def bitmap(text: str) -> Indexes:
+    """Reads hwloc's notation: 32-bit words from the highest, an empty word for zero, `0xf...f` for all the rest."""
+    words = text.split(",")
+    width = (MAX_CPU_INDEX + 1) // _WORD_BITS
+    if len(words) > width:
+        raise ValueError(f"a bitmap goes beyond index {MAX_CPU_INDEX}")
+    if words[0] == "0xf...f":
+        words[:1] = ["0xffffffff"] * (width - len(words) + 1)
+    mask = 0
+    for word in words:
+        mask = mask << _WORD_BITS | int(word or "0", 16) & 0xFFFFFFFF
+    return from_mask(mask)
+
+
+def load_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            xml = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise TopomapError(f"cannot read this: {error.strerror}", hint="check the path", path=path) from error
+    if len(xml) > _MAX_BYTES:
+        raise TopomapError(f"this has over {_MAX_BYTES:,} bytes, too many for one node", hint=_EXPORT_AGAIN, path=path)
+    return parse_document(xml, str(path))
+
+
+def parse_document(xml: bytes, source: str) -> Document:
+    root = _parse(xml, source)
+    if root.tag != "topology" or root.find("object") is None:
+        raise TopomapError("this XML is not an hwloc topology", hint=_EXPORT_AGAIN, path=source)
+    version = root.get("version", "1").partition(".")[0]
+    if version not in map(str, range(1, _NEWEST_VERSION + 1)):
+        raise TopomapError(
+            f"this has hwloc XML version {quoted(version)}, and topomap reads 1 to {_NEWEST_VERSION}",
+            hint="export it with `lstopo --export-xml-flags v2 node.xml`",
+            path=source,
+        )
+    return Document(root, int(version), source)
+
+
+def _parse(xml: bytes, source: str) -> Element:
+    """Refuses entities and deep nesting, which hwloc never writes and which are how small files exhaust memory."""
+    parser, builder, depth = expat.ParserCreate(), TreeBuilder(), 0
+
+    def refusal(problem: str) -> TopomapError:
+        return TopomapError(problem, hint=_EXPORT_AGAIN, path=source, line=parser.CurrentLineNumber)
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth > MAX_TREE_DEPTH:
+            raise refusal(f"elements are nested more than {MAX_TREE_DEPTH} deep")
+        builder.start(tag, attributes)
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
+
+    def entity(*_: object) -> None:
+        raise refusal("this declares an XML entity, which hwloc never does")
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, entity
+    try:
+        parser.Parse(xml, True)
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        reason = expat.ErrorString(parser.ErrorCode)
+        raise refusal(f"this is not XML, or is cut short ({reason})") from error
+    return builder.close()

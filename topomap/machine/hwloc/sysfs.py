@@ -1,0 +1,89 @@
+"""What Linux knows of network cards and hwloc leaves out: link rates, states and virtual interfaces.
+
+The facts are added to the XML as `info` entries, so that they travel with it and hwloc's own tools still read it.
+"""
+
+import os
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from topomap.machine.hwloc.document import Document, parse_document
+
+RATE = "TopomapBytesPerSecond"
+STATE = "TopomapState"
+LINK_LAYER = "TopomapLinkLayer"
+INTERFACE = "TopomapInterface"
+
+_NETWORK_DEVICE, _RDMA_DEVICE = "2", "3"
+_DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n'
+
+
+def with_live_facts(xml: bytes, classes: Path = Path("/sys/class")) -> bytes:
+    if "HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ:
+        return xml
+    document = parse_document(xml, "this machine")
+    listed = {element.get("name"): element for element in document.objects("OSDev")}
+    for folder in sorted(classes.glob("net/*/")):
+        facts = _interface_facts(folder)
+        if folder.name not in listed and facts[STATE] == "up" and not (folder / "bridge").exists():
+            lower = next((link.name.removeprefix("lower_") for link in sorted(folder.glob("lower_*"))), None)
+            listed[folder.name] = _add_device(document, folder.name, _NETWORK_DEVICE, listed.get(lower))
+        _add_facts(listed.get(folder.name), facts)
+    for folder in sorted(classes.glob("infiniband/*/")):
+        facts = _rdma_facts(folder)
+        if folder.name not in listed and INTERFACE in facts:
+            listed[folder.name] = _add_device(document, folder.name, _RDMA_DEVICE, listed.get(facts[INTERFACE]))
+        _add_facts(listed.get(folder.name), facts)
+    return (
+        _DECLARATION + ElementTree.tostring(document.root, encoding="unicode").replace('" />', '"/>').encode() + b"\n"
+    )
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:  # a link that is down refuses to tell its speed
+        return ""
+
+
+def _interface_facts(folder: Path) -> dict[str, str]:
+    """A member of a bond or a bridge has no address of its own, so it counts as down."""
+    physical = (folder / "device").exists()
+    state = _read(folder / "operstate")
+    # Some drivers never report a state; so do the loopback and tunnels, which are no cards.
+    usable = state == "up" or (physical and state == "unknown" and _read(folder / "carrier") == "1")
+    facts = {STATE: "up" if usable and not (folder / "master").exists() else "down"}
+    megabits = _read(folder / "speed")
+    # A veth claims 10 Gbit/s whatever it carries.
+    if megabits.isdigit() and (physical or any(folder.glob("lower_*"))):
+        facts[RATE] = str(int(megabits) * 10**6 // 8)
+    return facts
+
+
+def _rdma_facts(folder: Path) -> dict[str, str]:
+    facts = {}
+    if parent := _read(folder / "parent"):  # soft-RoCE names the interface that it runs over
+        facts[INTERFACE] = parent
+    port = next((port for port in sorted(folder.glob("ports/*")) if _read(port / "state").startswith("4")), None)
+    facts[STATE] = "down" if port is None else "up"
+    if port is not None:
+        facts[LINK_LAYER] = _read(port / "link_layer")
+        gigabits = _read(port / "rate").partition(" ")[0]
+        if gigabits.replace(".", "", 1).isdigit():
+            facts[RATE] = str(round(float(gigabits) * 1e9 / 8))
+    return facts
+
+
+def _add_device(document: Document, name: str, kind: str, beside: Element | None) -> Element:
+    number = 1 + max(int(element.get("gp_index", 0)) for element in document.root.iter("object"))
+    holder = document.machine if beside is None else document.parent[beside]
+    device = SubElement(holder, "object", type="OSDev", gp_index=str(number), name=name, osdev_type=kind)
+    document.parent[device] = holder
+    return device
+
+
+def _add_facts(device: Element | None, facts: dict[str, str]) -> None:
+    if device is not None:
+        for name, value in facts.items():
+            device.insert(0, Element("info", name=name, value=value))
