@@ -1,5 +1,6 @@
 """`Traffic`: what the ranks of one job sent to each other."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,20 @@ from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue
-from topomap.trace.tables import UNKNOWN, Collective, Group, Kind, Pairs, Sizes, TracedBinding
+from topomap.trace import selection, validation
+from topomap.trace.tables import (
+    UNKNOWN,
+    CartesianTopology,
+    Collective,
+    GraphTopology,
+    Group,
+    Kind,
+    Pairs,
+    Sizes,
+    TcpConnections,
+    Timing,
+    TracedBinding,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +32,7 @@ class Traffic(ArrayValue):
     """The traffic of one job, sparse and immutable.
 
     `pairs` has one row for each kind, phase, source and destination, in that order. When `directed` is false the
-    source gave undirected edges, and each is stored once.
+    source gave undirected edges, and each is stored once. A `partial` trace lacks the end of the job, or some ranks.
     """
 
     ranks: int
@@ -28,20 +42,18 @@ class Traffic(ArrayValue):
     collectives: tuple[Collective, ...] = ()
     sizes: Sizes | None = None
     binding: TracedBinding | None = None
+    timing: Timing | None = None
+    grids: tuple[CartesianTopology, ...] = ()
+    graphs: tuple[GraphTopology, ...] = ()
+    tcp: TcpConnections | None = None
+    mpi_library: str = ""
     directed: bool = True
     partial: bool = False
     notes: tuple[str, ...] = ()
     source: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.ranks <= MAX_RANKS:
-            raise ValueError(f"{self.ranks} ranks is outside 1 to {MAX_RANKS}")
-        for name, limit in (("src", self.ranks), ("dst", self.ranks), ("kind", len(Kind)), ("phase", len(self.phases))):
-            column = getattr(self.pairs, name)
-            if len(column) and not 0 <= column.min() <= column.max() < limit:
-                raise ValueError(f"a pair's {name} is outside 0 to {limit - 1}")
-        if (self.pairs.bytes < 0).any() or (self.pairs.messages < UNKNOWN).any():
-            raise ValueError("a pair has a negative count")
+        validation.check_traffic(self)
 
     @classmethod
     def from_pairs(
@@ -69,6 +81,32 @@ class Traffic(ArrayValue):
             return cls(ranks, merged(cls(ranks, pairs).pairs))
         except (ValueError, TypeError, OverflowError) as error:
             raise TopomapError(str(error), hint="give whole, non-negative numbers, with ranks from 0") from error
+
+    def select(
+        self,
+        *,
+        kind: Kind | str | Iterable[Kind | str] | None = None,
+        phase: str | Iterable[str] | None = None,
+        time_s: tuple[float, float] | None = None,
+        message_bytes: tuple[float, float] | None = None,
+    ) -> "Traffic":
+        """The part of the traffic that meets every condition given. Ranges include their start and not their end.
+
+        `kind` is "p2p", "rma" or "collective". `time_s` takes the intervals whose middle is in the range, and
+        `message_bytes` the histogram buckets whose smallest size is, so it is exact at powers of two.
+
+        Times and sizes are recorded apart. A selection by time therefore has no histogram, one by size has no timing,
+        and with both, each pair's sizes are taken to be the same at all times. Time inside MPI is narrowed only by
+        `phase`.
+        """
+        selected = self
+        if kind is not None:
+            selected = selection.of_kinds(selected, [kind] if isinstance(kind, Kind | str) else kind)
+        if phase is not None:
+            selected = selection.of_phases(selected, [phase] if isinstance(phase, str) else phase)
+        if time_s is not None or message_bytes is not None:
+            selected = selection.within(selected, time_s, message_bytes)
+        return selected
 
     def save(self, path: StrPath) -> None:
         TRAFFIC_FORMAT.write(self, path)

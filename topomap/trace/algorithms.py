@@ -1,0 +1,133 @@
+"""The algorithms behind collective operations, as the messages that they send.
+
+An algorithm gets each member's block: its bytes for one receiver, summed over all calls. Members are numbered from the
+root. It yields steps, in each of which every listed pair exchanges one message a call.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from topomap.base.values import Floats, Int64s
+
+
+class Step(NamedTuple):
+    src: Int64s
+    dst: Int64s
+    bytes: Floats
+    repeats: int = 1
+
+
+Algorithm = Callable[[Floats], Iterator[Step]]
+
+
+def _powers_of_two_below(limit: int) -> list[int]:
+    return [1 << bit for bit in range((limit - 1).bit_length())]
+
+
+def _window_sums(blocks: Floats, starts: Int64s, lengths: Int64s | int) -> Floats:
+    """The sums of runs of blocks, which may wrap around."""
+    sums = np.r_[0, np.cumsum(np.r_[blocks, blocks])]
+    windows: Floats = sums[starts + lengths] - sums[starts]
+    return windows
+
+
+def backwards(algorithm: Algorithm) -> Algorithm:
+    """Turns a broadcast into a reduction, and a scatter into a gather."""
+    return lambda blocks: (Step(step.dst, step.src, step.bytes, step.repeats) for step in algorithm(blocks))
+
+
+def in_pieces(*algorithms: Algorithm) -> Algorithm:
+    """Cuts one vector into a piece for each member, and runs the algorithms on the pieces in turn."""
+    return lambda blocks: (step for algorithm in algorithms for step in algorithm(blocks / len(blocks)))
+
+
+def linear_scatter(blocks: Floats) -> Iterator[Step]:
+    others = np.arange(1, len(blocks))
+    yield Step(np.zeros_like(others), others, blocks[1:])
+
+
+def binomial_bcast(blocks: Floats) -> Iterator[Step]:
+    child = np.arange(1, len(blocks))
+    yield Step(child & (child - 1), child, blocks[1:])
+
+
+def binomial_scatter(blocks: Floats) -> Iterator[Step]:
+    child = np.arange(1, len(blocks))
+    subtree = np.minimum(child & -child, len(blocks) - child)
+    yield Step(child & (child - 1), child, _window_sums(blocks, child, subtree))
+
+
+def ring_allgather(blocks: Floats) -> Iterator[Step]:
+    member = np.arange(len(blocks))
+    successor = np.roll(member, -1)
+    yield Step(member, successor, blocks.sum() - blocks[successor], repeats=len(blocks) - 1)
+
+
+def ring_reduce_scatter(blocks: Floats) -> Iterator[Step]:
+    member = np.arange(len(blocks))
+    yield Step(member, np.roll(member, -1), blocks.sum() - blocks, repeats=len(blocks) - 1)
+
+
+def doubling_allgather(blocks: Floats) -> Iterator[Step]:
+    """Recursive doubling on a power of two, and otherwise Bruck's algorithm."""
+    size = len(blocks)
+    member = np.arange(size)
+    for distance in _powers_of_two_below(size):
+        if size.bit_count() == 1:
+            yield Step(member, member ^ distance, _window_sums(blocks, member & -distance, distance))
+        else:
+            yield Step(member, (member - distance) % size, _window_sums(blocks, member, min(distance, size - distance)))
+
+
+def _folded(size: int) -> tuple[Int64s, Int64s]:
+    """The members that hand their work to their successor so that a power of two remain, and those that remain."""
+    idle = np.arange(0, 2 * (size - (1 << (size.bit_length() - 1))), 2)
+    return idle, np.setdiff1d(np.arange(size), idle)
+
+
+def _butterfly(
+    size: int, vector_bytes: float, share_at: Callable[[int], float], result_bytes: float, repeats: int = 1
+) -> Iterator[Step]:
+    """Members exchange `share_at(d)` of a vector with the member at each distance d, a power of two."""
+    idle, active = _folded(size)
+    yield Step(idle, idle + 1, np.full(len(idle), vector_bytes))
+    for distance in _powers_of_two_below(len(active)):
+        partner = active[np.arange(len(active)) ^ distance]
+        yield Step(active, partner, np.full(len(active), vector_bytes * share_at(distance)), repeats)
+    yield Step(idle + 1, idle, np.full(len(idle), result_bytes))
+
+
+def doubling_allreduce(blocks: Floats) -> Iterator[Step]:
+    return _butterfly(len(blocks), blocks.mean(), lambda _: 1, blocks.mean())
+
+
+def rabenseifner_allreduce(blocks: Floats) -> Iterator[Step]:
+    """Recursive halving and then recursive doubling, which use the same pairs."""
+    return _butterfly(len(blocks), blocks.mean(), lambda distance: 1 / distance, blocks.mean(), repeats=2)
+
+
+def halving_reduce_scatter(blocks: Floats) -> Iterator[Step]:
+    active = 1 << (len(blocks).bit_length() - 1)
+    return _butterfly(len(blocks), blocks.sum(), lambda distance: distance / active, blocks.mean())
+
+
+def doubling_scan(blocks: Floats) -> Iterator[Step]:
+    member = np.arange(len(blocks))
+    for distance in _powers_of_two_below(len(blocks)):
+        paired = member[member ^ distance < len(blocks)]
+        yield Step(paired, paired ^ distance, blocks[paired])
+
+
+def dissemination_barrier(blocks: Floats) -> Iterator[Step]:
+    member = np.arange(len(blocks))
+    for distance in _powers_of_two_below(len(blocks)):
+        yield Step(member, (member + distance) % len(blocks), blocks)
+
+
+def bruck_alltoall(blocks: Floats) -> Iterator[Step]:
+    member = np.arange(len(blocks))
+    for distance in _powers_of_two_below(len(blocks)):
+        forwarded = np.count_nonzero(member & distance)
+        yield Step(member, (member + distance) % len(blocks), np.full(len(blocks), blocks.mean() * forwarded))
