@@ -1,0 +1,115 @@
+"""Commands, and running them as a user's job or for their output."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from topomap.base.errors import TopomapError, quoted
+
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+_GRACE_S = 5
+
+
+@dataclass(frozen=True)
+class Command:
+    """A program with its arguments, and changes to its environment, in which None removes a variable."""
+
+    words: tuple[str, ...]
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+
+    def then(self, *words: str | Path) -> "Command":
+        """The same command with more arguments."""
+        return replace(self, words=(*self.words, *map(str, words)))
+
+    def environment(self) -> dict[str, str]:
+        return {name: value for name, value in {**os.environ, **self.variables}.items() if value is not None}
+
+    def __str__(self) -> str:
+        """The line for a POSIX shell."""
+        removed = [word for name, value in self.variables.items() if value is None for word in ("-u", name)]
+        assigned = [f"{name}={value}" for name, value in self.variables.items() if value is not None]
+        return shlex.join([*(["env", *removed, *assigned] if self.variables else []), *self.words])
+
+
+def run_job(command: Command) -> int:
+    """Runs with this process's streams and signals. Returns the status as a shell would: 128 + N after signal N."""
+    with _start(command, close_fds=False) as process, _forwarding_signals(process):
+        status = process.wait()
+    return status if status >= 0 else 128 - status
+
+
+def capture(command: Command, *, timeout_s: float) -> subprocess.CompletedProcess[str]:
+    """Runs for its output. Standard input is withheld, because a launcher would eat what is meant for the job."""
+    pipe = subprocess.PIPE
+    with _start(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, errors="replace") as process:
+        try:
+            with _forwarding_signals(process) as received:
+                out, err = process.communicate(timeout=timeout_s)
+        except subprocess.TimeoutExpired:
+            _stop(process)
+            raise TopomapError(
+                f"{quoted(command.words[0])} did not finish within {timeout_s:g} s",
+                hint=f"see what it waits for by running it yourself: {command}",
+            ) from None
+    for number in received:
+        signal.raise_signal(number)
+    return subprocess.CompletedProcess(command.words, process.returncode, out, err)
+
+
+def last_lines(text: str, count: int = 12) -> str:
+    """The end of a failed program's output, indented to stand in a message, without Open MPI's rules of dashes."""
+    lines = [line for line in text.splitlines() if line.strip(" -=")]
+    return "".join(f"\n  {line}" for line in lines[-count:])
+
+
+def _start(command: Command, **options: Any) -> subprocess.Popen[str]:
+    try:
+        return subprocess.Popen(command.words, env=command.environment(), **options)
+    except OSError as error:
+        raise TopomapError(
+            f"cannot start {quoted(command.words[0])}: {error.strerror}",
+            hint="check the spelling and PATH, and load the module that provides it",
+        ) from error
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    process.terminate()
+    try:
+        process.wait(_GRACE_S)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+@contextlib.contextmanager
+def _forwarding_signals(process: subprocess.Popen[str]) -> Iterator[list[int]]:
+    """Yields the list of signals that arrive. One that is ignored, as under nohup, stays ignored."""
+    received: list[int] = []
+
+    def forward(number: int, _frame: object) -> None:
+        received.append(number)
+        # The terminal has already sent Ctrl-C to the launcher, and launchers take a second one as "kill at once".
+        if number not in _FROM_KEYBOARD or not _in_foreground():
+            process.send_signal(number)
+
+    numbers = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
+    previous = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with contextlib.suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

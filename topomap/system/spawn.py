@@ -1,0 +1,62 @@
+"""Launch lines that follow no plan: one task on each host, or the launcher's own default placement."""
+
+import os
+from collections.abc import Sequence
+
+from topomap.system.hostlist import compress_hostlist
+from topomap.system.launcher import Launcher
+from topomap.system.process import Command
+
+# srun takes these from the batch job as options. A count of CPUs a task would shrink the step to part of each node,
+# and the others contradict a layout of our own.
+_SLURM_SHAPE = (
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_NNODES",
+    "SLURM_JOB_NUM_NODES",
+    "SLURM_HINT",
+    "SLURM_HOSTFILE",
+)
+
+
+def without_slurm_shape() -> dict[str, str | None]:
+    """The `Command.variables` that let a step use all of its job's CPUs and GPUs in any layout."""
+    return {name: None for name in _SLURM_SHAPE if name in os.environ}
+
+
+def one_task_a_host(launcher: Launcher, hosts: Sequence[str]) -> Command:
+    """The start of a line that runs one unbound task on each host. Slurm and Flux number them in their own order."""
+    count, names = str(len(hosts)), ",".join(hosts)
+    match launcher.name:
+        case "openmpi4" | "openmpi5":
+            options = ["--host", names, "--map-by", "ppr:1:node", "--bind-to", "none", "-n", count]
+        case "mpich":
+            options = ["-hosts", names, "-ppn", "1", "-bind-to", "none", "-n", count]
+        case "intelmpi":
+            options = ["-hosts", names, "-ppn", "1", "-genv", "I_MPI_PIN", "off", "-n", count]
+        case "cray":
+            options = ["--hosts", names, "--ppn", "1", "--cpu-bind", "none", "-n", count]
+        case "flux":
+            options = ["run", f"-N{count}", f"-n{count}", "--exclusive", f"--requires=host:{compress_hostlist(hosts)}"]
+        case _:
+            options = [f"--nodelist={compress_hostlist(hosts)}", f"--nodes={count}", f"--ntasks={count}"]
+            options += ["--ntasks-per-node=1", "--cpu-bind=none"]
+    return Command((launcher.program, *options), without_slurm_shape() if launcher.name == "slurm" else {})
+
+
+def default_launch(launcher: Launcher, ranks: int, slots: Sequence[tuple[str, int]] = ()) -> Command:
+    """The start of the line that a user would type. `slots` are hosts and their rank counts, outside an allocation."""
+    listed = ",".join(f"{host}:{count}" for host, count in slots)
+    match launcher.name:
+        case "openmpi4" | "openmpi5" if slots:
+            options = ["--host", listed]
+        case "mpich" | "intelmpi" if slots:
+            options = ["-hosts", listed]
+        case "flux":
+            options = ["run"]
+        case _:
+            options = []
+    return Command((launcher.program, *options, "-n", str(ranks)))
