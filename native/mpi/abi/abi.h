@@ -1,0 +1,46 @@
+/* Calls whichever MPI library is there, without its header:
+ *
+ *     if (mpi_open(path) == NULL && pmpi.Init(NULL, NULL) == 0)
+ *         pmpi.Barrier(mpi_abi.comm_world);
+ *
+ * generate/table.py lists the functions. One that the library lacks is NULL. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "mpi/abi/constants.h"
+#include "mpi/functions.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Hidden, so that a preloaded library reaches them without its global offset table. */
+extern struct mpi_constants mpi_abi __attribute__((visibility("hidden")));
+extern struct mpi_functions pmpi __attribute__((visibility("hidden")));
+
+/* Loads the library at `path` and fills the two tables. Returns NULL, or why that failed. */
+const char *mpi_open(const char *path);
+
+/* Fills the tables from a library that the process has loaded already, even with RTLD_LOCAL. If there is none, or it
+ * is of no known family, mpi_abi.family stays MPI_FAMILY_UNKNOWN. */
+void mpi_attach(void);
+
+/* The next definition of `symbol` after the caller's own, or else the MPI library's. NULL if there is neither. */
+void *mpi_next_symbol(const char *symbol);
+
+/* Element `index` of an array of handles that belongs to the program or to MPI. */
+static inline mpi_handle mpi_handle_at(const void *handles, int index) {
+    if (mpi_abi.handle_bytes == sizeof(uint32_t))
+        return ((const uint32_t *)handles)[index];
+    return ((const mpi_handle *)handles)[index];
+}
+
+static inline void mpi_set_handle_at(void *handles, int index, mpi_handle handle) {
+    memcpy((char *)handles + (size_t)index * mpi_abi.handle_bytes, &handle, mpi_abi.handle_bytes);
+}
+
+#ifdef __cplusplus
+}
+#endif

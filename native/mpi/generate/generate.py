@@ -1,0 +1,123 @@
+"""Writes the C code that follows from table.py into the folder given as the only argument.
+
+functions.h has a typed pointer for each function. wrappers.c intercepts them, in the terms of interposer/wrapper.h.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from table import COUNT_ARRAYS, COUNTS, FUNCTIONS, PARAMETER_TYPES, Function
+
+_BANNER = "/* Generated from native/mpi/generate/table.py. */"
+
+
+@dataclass(frozen=True)
+class Form:
+    """A function with either ordinary or large counts."""
+
+    function: Function
+    large: bool
+
+    @property
+    def name(self) -> str:
+        return self.function.name + ("_c" if self.large else "")
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.function.parameters.split()
+
+    @property
+    def parameters(self) -> list[str]:
+        return [f"{self._type_of(argument)} {argument}" for argument in self.arguments]
+
+    def _type_of(self, argument: str) -> str:
+        count = "int64_t" if self.large else "int"
+        if argument in COUNT_ARRAYS:
+            return f"const {count} *"
+        return count if argument in COUNTS else PARAMETER_TYPES[argument]
+
+
+def _forms() -> Iterator[Form]:
+    for function in FUNCTIONS:
+        yield Form(function, large=False)
+        if set(function.parameters.split()) & {*COUNTS, *COUNT_ARRAYS}:
+            yield Form(function, large=True)
+
+
+def _joined(items: list[str], if_empty: str = "") -> str:
+    return ", ".join(items) or if_empty
+
+
+def _functions_header() -> Iterator[str]:
+    yield f"{_BANNER}\n#pragma once\n#include <stdint.h>\n\ntypedef uintptr_t mpi_handle;\n\nstruct mpi_functions {{"
+    yield from (f"    int (*{form.name})({_joined(form.parameters, 'void')});" for form in _forms())
+    yield "};\n\n#define FOR_EACH_MPI_FUNCTION(X) \\"
+    yield " \\\n".join(f"    X({form.name})" for form in _forms())
+
+
+def _narrowed_call(form: Form) -> Iterator[str]:
+    """Stands in for a large-count function that the library lacks."""
+
+    def narrowed(argument: str) -> str:
+        if argument in COUNT_ARRAYS:
+            return f"narrow_array(&narrowing, {argument}, {form.function.lengths[COUNT_ARRAYS[argument]]})"
+        return f"narrow_count(&narrowing, {argument})"
+
+    wide = [argument for argument in form.arguments if argument in COUNTS or argument in COUNT_ARRAYS]
+    arguments = [f"narrow_{argument}" if argument in wide else argument for argument in form.arguments]
+    yield "    struct narrowing narrowing = {0};"
+    yield from (
+        f"    {'const int *' if name in COUNT_ARRAYS else 'int '}narrow_{name} = {narrowed(name)};" for name in wide
+    )
+    yield f"    int result = narrowing.error ? narrowing.error : MPI_{form.function.name}({_joined(arguments)});"
+    yield f"    narrowing_end(&narrowing, {'result ? NULL : request' if 'request' in arguments else 'NULL'});"
+    yield "    return result;"
+
+
+def _wrapper(form: Form) -> Iterator[str]:
+    function, name, arguments = form.function, form.name, _joined(form.arguments)
+    parameters = _joined(["const struct mpi_functions *next", *form.parameters])
+
+    yield f"\nstatic int missing_{name}({_joined(form.parameters, 'void')}) {{"
+    if form.large:
+        yield from _narrowed_call(form)
+    else:
+        yield f"    {''.join(f'(void){argument}; ' for argument in form.arguments)}return mpi_abi.err_unsupported;"
+    yield "}"
+
+    yield f"WRAPPER int wrap_{name}({parameters}) {{"
+    yield f"    if (lacks(next->{name} != NULL) && !next->{name}) return missing_{name}({arguments});"
+    if function.always:
+        yield f"    {function.always};"
+    yield f"    if (!enter_mpi()) return next->{name}({arguments});"
+    if function.before:
+        yield f"    {function.before};"
+    yield f"    struct moment start = call_starts(CALL_{function.call});"
+    yield f"    int result = (mpi_overrides.{name} ? mpi_overrides.{name} : next->{name})({arguments});"
+    if function.call == "UNTIMED" and function.after:
+        yield f"    if (result == 0) {function.after};"
+    elif function.after:
+        yield f"    if (recording_begins(start, result)) {{ {function.after}; recording_ends(); }}"
+    else:
+        yield "    call_ends(start);"
+    yield "    leave_mpi();\n    return result;\n}"
+
+    for prefix, table in (("MPI", "&next_tool"), ("PMPI", "&pmpi")):
+        yield f"EXPORTED int {prefix}_{name}({_joined(form.parameters, 'void')}) {{"
+        yield f"    return wrap_{name}({_joined([table, *form.arguments])});\n}}"
+
+
+def _wrappers() -> Iterator[str]:
+    yield f'{_BANNER}\n#include "mpi/interposer/wrapper.h"'
+    for form in _forms():
+        if form.function.call:
+            yield from _wrapper(form)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for file_name, lines in (("functions.h", _functions_header()), ("wrappers.c", _wrappers())):
+        (folder / file_name).write_text("\n".join(lines) + "\n")

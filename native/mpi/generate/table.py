@@ -1,0 +1,371 @@
+"""Every MPI function that topomap calls or intercepts. generate.py turns this table into C.
+
+A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h declares what they call.
+"""
+
+from dataclasses import dataclass, field, replace
+
+_TYPES = {
+    "int": "amode assertion color dest edges_in edges_out indegree key level lock_type max_dims max_edges "
+    "n ndims nnodes outdegree partitions rank recvtag reorder required root sendtag source split_type status_code tag "
+    "axis shift whence local_leader remote_leader high",
+    "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
+    "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
+    "dest_out",
+    "const int *": "dims periods ranks graph_index graph_edges sources source_weights degrees dests dest_weights kept",
+    "int64_t": "offset partition_count",
+    "int64_t *": "size_out",
+    "intptr_t": "size target_disp",
+    "const intptr_t *": "send_addresses recv_addresses",
+    "mpi_handle": "comm peer_comm type sendtype recvtype result_type target_type op info win group other_group "
+    "errhandler session file filetype",
+    "void *": "argv buf recvbuf resultbuf base status statuses extra more_extra",
+    "const void *": "sendbuf comparebuf sendtypes recvtypes",
+    "char *": "text_out",
+    "const char *": "name",
+}
+# These point to one handle or to an array of them, whose width is known only at run time.
+_HANDLE_POINTERS = "request requests message new_comm new_group new_win new_file new_session freed"
+
+PARAMETER_TYPES = {name: c_type for c_type, names in _TYPES.items() for name in names.split()}
+PARAMETER_TYPES |= dict.fromkeys(_HANDLE_POINTERS.split(), "void *")
+
+COUNTS = {"count", "sendcount", "recvcount", "result_count", "target_count", "disp_unit"}
+"""`int`, and 64 bits wide in a function's large-count form, whose name ends in `_c`."""
+
+COUNT_ARRAYS = {"sendcounts": "send", "sdispls": "send", "recvcounts": "recv", "rdispls": "recv"}
+"""Likewise for arrays, each with the side of the call that it describes."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """`call` is the kind of call that its time is booked to; "" is not intercepted, and "UNTIMED" is not booked.
+
+    `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls while
+    the tracer is on, and `after` only on success. `lengths` gives the length of each side's count arrays.
+    """
+
+    name: str
+    parameters: str
+    call: str = ""
+    after: str = ""
+    before: str = ""
+    always: str = ""
+    lengths: dict[str, str] = field(default_factory=dict)
+
+
+def _send_forms(mode: str) -> list[Function]:
+    parameters, record = "sendbuf count type dest tag comm", "record_send({}, comm, dest, count, type)"
+    return [
+        Function(mode, parameters, "SEND", record.format("BLOCKING")),
+        Function(f"I{mode.lower()}", f"{parameters} request", "POST", record.format("STARTED(request)")),
+        Function(f"{mode}_init", f"{parameters} request", "SETUP", record.format("PERSISTENT(request)")),
+    ]
+
+
+def _sendrecv_forms(name: str, parameters: str, data: str) -> list[Function]:
+    record = f"record_send({{}}, comm, dest, {data})"
+    return [
+        Function(name, f"{parameters} status", "SEND", record.format("BLOCKING")),
+        Function(f"I{name.lower()}", f"{parameters} request", "POST", record.format("STARTED(request)")),
+    ]
+
+
+def _collective_forms(name: str, parameters: str, record: str, **lengths: str) -> list[Function]:
+    """`record` lacks its first argument, which says whether the call is persistent."""
+    now = Function(name, parameters, "COLLECTIVE", record.replace("(", "(BLOCKING, ", 1), lengths=lengths)
+    later = record.replace("(", "(PERSISTENT(request), ", 1)
+    return [
+        now,
+        replace(now, name=f"I{name.lower()}", parameters=f"{parameters} request"),
+        replace(now, name=f"{name}_init", parameters=f"{parameters} info request", call="SETUP", after=later),
+    ]
+
+
+def _rma_forms(name: str, parameters: str, sent: str, fetched: str) -> list[Function]:
+    record = f"record_rma(win, rank, {sent}, {fetched})"
+    return [
+        Function(name, parameters, "RMA", record),
+        Function(f"R{name.lower()}", f"{parameters} request", "RMA", record),
+    ]
+
+
+def _completion(name: str, parameters: str, completed: str) -> Function:
+    watched = "n, requests" if "requests" in parameters else "1, request"
+    return Function(name, parameters, "WAIT", before=f"WATCH_REQUESTS({watched})", after=completed)
+
+
+def _plain(call: str, **functions: str) -> list[Function]:
+    return [Function(name, parameters, call) for name, parameters in functions.items()]
+
+
+def _file_forms(verb: str) -> list[Function]:
+    data, at = "buf count type", "offset buf count type"
+    where = {"": data, "_all": data, "_shared": data, "_at": at, "_at_all": at}
+    together = {"_all": data, "_ordered": data, "_at_all": at}
+    return [
+        *(Function(f"File_{verb}{how}", f"file {what} status", "IO") for how, what in (where | together).items()),
+        *(Function(f"File_i{verb}{how}", f"file {what} request", "IO") for how, what in where.items()),
+        *(Function(f"File_{verb}{how}_begin", f"file {what}", "IO") for how, what in together.items()),
+        *(Function(f"File_{verb}{how}_end", "file buf status", "IO") for how in together),
+    ]
+
+
+_LIFETIME = [
+    Function("Init", "argc argv", "UNTIMED", always="tracer_prepare()", after="tracer_world_opened()"),
+    Function(
+        "Init_thread",
+        "argc argv required provided",
+        "UNTIMED",
+        always="tracer_prepare()",
+        after="tracer_world_opened()",
+    ),
+    Function("Finalize", "", "UNTIMED", before="tracer_world_closing()"),
+    Function(
+        "Session_init",
+        "info errhandler new_session",
+        "UNTIMED",
+        always="tracer_prepare()",
+        after="tracer_session_opened(new_session)",
+    ),
+    Function("Session_finalize", "freed", "UNTIMED", before="tracer_session_closing(freed)"),
+    Function("Abort", "comm status_code", "UNTIMED", always="tracer_aborting()"),
+    # It is variadic, and some tools read a name after the level.
+    Function("Pcontrol", "level extra more_extra", "UNTIMED", before="tracer_control(level)"),
+    Function("Comm_free", "freed", "SETUP", always="forget_comm(freed)"),
+    Function("Comm_disconnect", "freed", "SETUP", always="forget_comm(freed)"),
+    Function("Win_free", "freed", "SETUP", always="forget_window(freed)"),
+    Function("Type_free", "freed", "UNTIMED", always="forget_type(freed)"),
+    Function("Request_free", "freed", "UNTIMED", always="forget_request(freed)"),
+]
+
+_POINT_TO_POINT = [
+    *(form for mode in ("Send", "Bsend", "Ssend", "Rsend") for form in _send_forms(mode)),
+    *_sendrecv_forms(
+        "Sendrecv",
+        "sendbuf sendcount sendtype dest sendtag recvbuf recvcount recvtype source recvtag comm",
+        "sendcount, sendtype",
+    ),
+    *_sendrecv_forms("Sendrecv_replace", "buf count type dest sendtag source recvtag comm", "count, type"),
+    Function(
+        "Psend_init",
+        "sendbuf partitions partition_count type dest tag comm info request",
+        "SETUP",
+        "record_send(PERSISTENT(request), comm, dest, partitions * partition_count, type)",
+    ),
+    Function("Start", "request", "POST", "record_starts(1, request)"),
+    Function("Startall", "n requests", "POST", "record_starts(n, requests)"),
+    *_plain(
+        "RECEIVE",
+        Recv="buf count type source tag comm status",
+        Mrecv="buf count type message status",
+        Probe="source tag comm status",
+        Mprobe="source tag comm message status",
+    ),
+    *_plain("POST", Irecv="buf count type source tag comm request", Imrecv="buf count type message request"),
+    *_plain("WAIT", Iprobe="source tag comm flag status", Improbe="source tag comm flag message status"),
+    _completion("Wait", "request status", "COMPLETED(1, NULL)"),
+    _completion("Waitall", "n requests statuses", "COMPLETED(n, NULL)"),
+    _completion("Waitany", "n requests index status", "COMPLETED(1, index)"),
+    _completion("Waitsome", "n requests outcount indices statuses", "COMPLETED(*outcount, indices)"),
+    _completion("Test", "request flag status", "COMPLETED(*flag ? 1 : 0, NULL)"),
+    _completion("Testall", "n requests flag statuses", "COMPLETED(*flag ? n : 0, NULL)"),
+    _completion("Testany", "n requests index flag status", "COMPLETED(*flag ? 1 : 0, index)"),
+    _completion("Testsome", "n requests outcount indices statuses", "COMPLETED(*outcount, indices)"),
+]
+
+_SEND, _RECV = "sendbuf sendcount sendtype", "recvbuf recvcount recvtype"
+_SEND_V, _RECV_V = "sendbuf sendcounts sdispls sendtype", "recvbuf recvcounts rdispls recvtype"
+_REDUCTION = "sendbuf recvbuf count type op"
+_SENT, _RECEIVED = "ALIKE(sendcount, sendtype)", "ALIKE(recvcount, recvtype)"
+_SENT_V, _RECEIVED_V = "VARYING(sendcounts, sendtype)", "VARYING(recvcounts, recvtype)"
+_SENT_W, _RECEIVED_W = "TYPED(sendcounts, sendtypes)", "TYPED(recvcounts, recvtypes)"
+_PEERS, _PEERS_AT_ROOT = "mpi_peer_count(comm)", "mpi_is_root(comm, root) ? mpi_peer_count(comm) : 0"
+_EVERY_PEER = {"send": f"sendbuf == mpi_abi.in_place ? 0 : {_PEERS}", "recv": _PEERS}
+_NEIGHBOURS = {"send": "mpi_degree(comm).out", "recv": "mpi_degree(comm).in"}
+
+
+def _rooted(name: str, parameters: str, at_root: str, elsewhere: str, **lengths: str) -> list[Function]:
+    record = f"record_rooted(OPERATION_{name.upper()}, comm, root, {at_root}, {elsewhere})"
+    return _collective_forms(name, f"{parameters} root comm", record, **lengths)
+
+
+def _rootless(name: str, parameters: str, operation: str, blocks: str, **lengths: str) -> list[Function]:
+    record = f"record_rootless(OPERATION_{operation}, comm, {blocks})"
+    return _collective_forms(name, f"{parameters} comm", record, **lengths)
+
+
+def _neighbourhood(name: str, parameters: str, blocks: str) -> list[Function]:
+    record = f"record_neighbourhood(comm, {blocks})"
+    return _collective_forms(f"Neighbor_{name}", f"{parameters} comm", record, **_NEIGHBOURS)
+
+
+def _unless_in_place(sent: str, received: str) -> str:
+    return f"sendbuf == mpi_abi.in_place ? {received} : {sent}"
+
+
+_COLLECTIVES = [
+    *_rooted("Bcast", "buf count type", "ALIKE(count, type)", "ALIKE(count, type)"),
+    *_rooted("Reduce", _REDUCTION, "ALIKE(count, type)", "ALIKE(count, type)"),
+    *_rooted("Gather", f"{_SEND} {_RECV}", _RECEIVED, _SENT),
+    *_rooted("Gatherv", f"{_SEND} {_RECV_V}", "NOTHING", _SENT, recv=_PEERS_AT_ROOT),
+    *_rooted("Scatter", f"{_SEND} {_RECV}", _SENT, _RECEIVED),
+    *_rooted("Scatterv", f"{_SEND_V} {_RECV}", "NOTHING", _RECEIVED, send=_PEERS_AT_ROOT),
+    *_rootless("Barrier", "", "BARRIER", "NOTHING"),
+    *_rootless("Allreduce", _REDUCTION, "ALLREDUCE", "ALIKE(count, type)"),
+    *_rootless("Scan", _REDUCTION, "SCAN", "ALIKE(count, type)"),
+    *_rootless("Exscan", _REDUCTION, "SCAN", "ALIKE(count, type)"),
+    *_rootless("Reduce_scatter_block", _REDUCTION, "REDUCE_SCATTER", "ALIKE(count, type)"),
+    *_rootless(
+        "Reduce_scatter",
+        "sendbuf recvbuf recvcounts type op",
+        "REDUCE_SCATTER",
+        "VARYING(recvcounts, type)",
+        recv="mpi_comm_size(comm)",
+    ),
+    *_rootless("Allgather", f"{_SEND} {_RECV}", "ALLGATHER", _unless_in_place(_SENT, _RECEIVED)),
+    *_rootless("Allgatherv", f"{_SEND} {_RECV_V}", "ALLGATHERV", _unless_in_place(_SENT, _RECEIVED_V), recv=_PEERS),
+    *_rootless("Alltoall", f"{_SEND} {_RECV}", "ALLTOALL", _unless_in_place(_SENT, _RECEIVED)),
+    *_collective_forms(
+        "Alltoallv",
+        f"{_SEND_V} {_RECV_V} comm",
+        f"record_alltoallv(comm, {_unless_in_place(_SENT_V, _RECEIVED_V)})",
+        **_EVERY_PEER,
+    ),
+    *_collective_forms(
+        "Alltoallw",
+        "sendbuf sendcounts sdispls sendtypes recvbuf recvcounts rdispls recvtypes comm",
+        f"record_alltoallv(comm, {_unless_in_place(_SENT_W, _RECEIVED_W)})",
+        **_EVERY_PEER,
+    ),
+    *_neighbourhood("allgather", f"{_SEND} {_RECV}", _SENT),
+    *_neighbourhood("allgatherv", f"{_SEND} {_RECV_V}", _SENT),
+    *_neighbourhood("alltoall", f"{_SEND} {_RECV}", _SENT),
+    *_neighbourhood("alltoallv", f"{_SEND_V} {_RECV_V}", _SENT_V),
+    *_neighbourhood(
+        "alltoallw", "sendbuf sendcounts send_addresses sendtypes recvbuf recvcounts recv_addresses recvtypes", _SENT_W
+    ),
+]
+
+_TARGET = "rank target_disp target_count target_type"
+_ONE_SIDED = [
+    *_rma_forms("Put", f"sendbuf count type {_TARGET} win", "ALIKE(count, type)", "NOTHING"),
+    *_rma_forms("Get", f"buf count type {_TARGET} win", "NOTHING", "ALIKE(count, type)"),
+    *_rma_forms("Accumulate", f"sendbuf count type {_TARGET} op win", "ALIKE(count, type)", "NOTHING"),
+    *_rma_forms(
+        "Get_accumulate",
+        f"sendbuf count type resultbuf result_count result_type {_TARGET} op win",
+        "OPERAND(op, count, type)",
+        "ALIKE(target_count, target_type)",
+    ),
+    Function(
+        "Fetch_and_op",
+        "sendbuf resultbuf type rank target_disp op win",
+        "RMA",
+        "record_rma(win, rank, OPERAND(op, 1, type), ALIKE(1, type))",
+    ),
+    Function(
+        "Compare_and_swap",
+        "sendbuf comparebuf resultbuf type rank target_disp win",
+        "RMA",
+        "record_rma(win, rank, ALIKE(2, type), ALIKE(1, type))",
+    ),
+    *_plain(
+        "RMA",
+        Win_fence="assertion win",
+        Win_start="group assertion win",
+        Win_complete="win",
+        Win_post="group assertion win",
+        Win_wait="win",
+        Win_test="win flag",
+        Win_lock="lock_type rank assertion win",
+        Win_unlock="rank win",
+        Win_lock_all="assertion win",
+        Win_unlock_all="win",
+        Win_flush="rank win",
+        Win_flush_all="win",
+        Win_flush_local="rank win",
+        Win_flush_local_all="win",
+    ),
+]
+
+_CONSTRUCTORS = [
+    Function("Cart_create", "comm ndims dims periods reorder new_comm", "SETUP", "record_grid(new_comm)"),
+    Function("Graph_create", "comm nnodes graph_index graph_edges reorder new_comm", "SETUP", "record_graph(new_comm)"),
+    Function(
+        "Dist_graph_create",
+        "comm n sources degrees dests dest_weights info reorder new_comm",
+        "SETUP",
+        "record_graph(new_comm)",
+    ),
+    Function(
+        "Dist_graph_create_adjacent",
+        "comm indegree sources source_weights outdegree dests dest_weights info reorder new_comm",
+        "SETUP",
+        "record_graph(new_comm)",
+    ),
+    *_plain(
+        "SETUP",
+        Cart_sub="comm kept new_comm",
+        Comm_dup="comm new_comm",
+        Comm_split="comm color key new_comm",
+        Comm_split_type="comm split_type key info new_comm",
+        Comm_create="comm group new_comm",
+        Comm_create_group="comm group tag new_comm",
+        Intercomm_create="comm local_leader peer_comm remote_leader tag new_comm",
+        Intercomm_merge="comm high new_comm",
+        Win_create="base size disp_unit info comm new_win",
+        Win_allocate="size disp_unit info comm base new_win",
+        Win_allocate_shared="size disp_unit info comm base new_win",
+        Win_create_dynamic="info comm new_win",
+    ),
+]
+
+# MPI-IO sends messages of its own through the public interface. Inside an intercepted call they are not counted.
+_FILES = [
+    *_file_forms("read"),
+    *_file_forms("write"),
+    *_plain(
+        "IO",
+        File_open="comm name amode info new_file",
+        File_close="freed",
+        File_sync="file",
+        File_preallocate="file offset",
+        File_seek_shared="file offset whence",
+        File_set_atomicity="file level",
+        File_set_info="file info",
+        File_set_size="file offset",
+        File_set_view="file offset type filetype name info",
+    ),
+]
+
+_ONLY_CALLED = _plain(
+    "",
+    Abi_get_version="major minor",
+    Cart_get="comm max_dims dims_out periods_out coords_out",
+    Cart_shift="comm axis shift source_out dest_out",
+    Cartdim_get="comm result",
+    Comm_get_parent="new_comm",
+    Comm_group="comm new_group",
+    Comm_rank="comm result",
+    Comm_remote_group="comm new_group",
+    Comm_remote_size="comm result",
+    Comm_size="comm result",
+    Comm_test_inter="comm flag",
+    Dist_graph_neighbors="comm edges_in sources_out source_weights_out edges_out dests_out dest_weights_out",
+    Dist_graph_neighbors_count="comm indegree_out outdegree_out weighted_out",
+    Get_library_version="text_out result",
+    Graph_neighbors="comm rank max_edges ranks_out",
+    Graph_neighbors_count="comm rank result",
+    Group_free="freed",
+    Group_from_session_pset="session name new_group",
+    Group_rank="group result",
+    Group_size="group result",
+    Group_translate_ranks="group n ranks other_group ranks_out",
+    Query_thread="provided",
+    Topo_test="comm result",
+    Type_size_x="type size_out",
+    Win_get_group="win new_group",
+)
+
+FUNCTIONS = [*_LIFETIME, *_POINT_TO_POINT, *_COLLECTIVES, *_ONE_SIDED, *_CONSTRUCTORS, *_FILES, *_ONLY_CALLED]
