@@ -1,0 +1,55 @@
+#include "match/monitor.hpp"
+#include "match/network/bound.hpp"
+#include "match/network/evaluate.hpp"
+#include "match/network/network.h"
+#include "match/network/router.hpp"
+
+#include <algorithm>
+
+using namespace topomap::match;
+using namespace topomap::match::network;
+
+namespace {
+
+void require_valid(const topomap_match_graph &traffic, const Machine &machine) {
+    const auto is_rank = [&](int32_t rank) { return 0 <= rank && rank < traffic.ranks; };
+    require(traffic.ranks <= machine.slots(), TOPOMAP_MATCH_INFEASIBLE);
+    for (int64_t flow = 0; flow < traffic.flows; ++flow)
+        require(is_rank(traffic.src[flow]) && is_rank(traffic.dst[flow]) && traffic.src[flow] != traffic.dst[flow]);
+    for (int32_t index = 0; index < traffic.clique_count; ++index) {
+        const Clique clique(traffic.cliques[index]);
+        require(std::all_of(clique.begin(), clique.end(), is_rank));
+    }
+}
+
+} // namespace
+
+int topomap_network_route_sums(const topomap_network_routes *routes, const double *by_link, double *sums) {
+    return guarded([&] { Router(*routes).sums(by_link, sums); });
+}
+
+int topomap_network_route_loads(const topomap_network_routes *routes, const double *demand, double *loads) {
+    return guarded([&] { Router(*routes).add_loads(demand, loads); });
+}
+
+int topomap_network_evaluate(const topomap_match_graph *traffic, const topomap_network_machine *machine,
+                             const topomap_network_links *links, const int32_t *slot, double *cost,
+                             double *parted_bytes, double *loads) {
+    return guarded([&] {
+        const Machine tree(*machine);
+        require_valid(*traffic, tree);
+        const Evaluation evaluation = evaluate(*traffic, tree, *links, slot);
+        *cost = evaluation.cost;
+        std::copy(evaluation.parted_bytes.begin(), evaluation.parted_bytes.end(), parted_bytes);
+        std::copy(evaluation.loads.begin(), evaluation.loads.end(), loads);
+    });
+}
+
+int topomap_network_lower_bound(const topomap_match_graph *traffic, const topomap_network_machine *machine,
+                                double *bound) {
+    return guarded([&] {
+        const Machine tree(*machine);
+        require_valid(*traffic, tree);
+        *bound = network::lower_bound(*traffic, tree);
+    });
+}

@@ -1,0 +1,82 @@
+"""How a placement fares on the true distances: its cost, and the load on each link."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.place.engines import binding
+from topomap.place.network import Network, native
+from topomap.place.network.links import LinkKind, LinkSet
+from topomap.place.plan import Score
+from topomap.place.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class LinkLoads(ArrayValue):
+    """One row a link. `out_bytes` leave the host, socket or part, or run from a fabric link's first end to its second.
+
+    The first rows are the hosts' cards, in the order of the network's names; a host's cards count as one. The bandwidth
+    is that of each direction, and NaN on an abstract machine.
+    """
+
+    kinds: tuple[LinkKind, ...]
+    names: tuple[str, ...]
+    bandwidth_bytes_per_s: Floats
+    out_bytes: Floats
+    in_bytes: Floats
+
+
+def score(
+    problem: Problem, slot: Int32s, *, network: Network | None = None, host_of_slot: Int32s | None = None
+) -> Score:
+    """`host_of_slot` indexes `network.names`. The busiest link is the one that needs longest for one of its loads."""
+    tree = problem.tree
+    links = LinkSet(tree, network, host_of_slot)
+    cost, parted_bytes, loads = _evaluate(problem, slot, links)
+    by_level = np.bincount(tree.level, parted_bytes, len(tree.levels))
+    crossing_bytes = dict(zip(tree.levels, by_level.tolist(), strict=True))
+    busy_ns = loads.max(axis=1) * links.per_byte()
+    if not busy_ns.any():
+        return Score(cost, crossing_bytes)
+    busiest = int(busy_ns.argmax())
+    return Score(cost, crossing_bytes, links.describe(busiest)[1], float(loads[busiest].max()))
+
+
+def link_loads(
+    problem: Problem, slot: Int32s, *, network: Network | None = None, host_of_slot: Int32s | None = None
+) -> LinkLoads:
+    """The bytes each way on every card, socket link and fabric link, idle ones included."""
+    links = LinkSet(problem.tree, network, host_of_slot)
+    rows = np.flatnonzero(links.counted)
+    described = [links.describe(row) for row in rows.tolist()]
+    out_bytes, in_bytes = _evaluate(problem, slot, links)[2][rows].T
+    kinds, names = tuple(kind for kind, _ in described), tuple(name for _, name in described)
+    return LinkLoads(kinds, names, links.bytes_per_s[rows], out_bytes, in_bytes)
+
+
+def off_host_bytes(problem: Problem, slot: Int32s, host_of_slot: Int32s) -> tuple[Floats, Floats]:
+    """What each rank sends to other hosts, and what it receives from them."""
+    graph = problem.graph
+    host = host_of_slot[slot]
+    leaving = graph.bytes * (host[graph.src] != host[graph.dst])
+    in_cliques = np.zeros(graph.ranks)
+    for clique in graph.cliques:
+        _, group, counts = np.unique(host[clique.members], return_inverse=True, return_counts=True)
+        in_cliques[clique.members] += clique.bytes * (len(group) - counts[group])
+    return (
+        in_cliques + np.bincount(graph.src, leaving, graph.ranks),
+        in_cliques + np.bincount(graph.dst, leaving, graph.ranks),
+    )
+
+
+def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Floats, Floats]:
+    tree = problem.tree
+    slot = np.ascontiguousarray(slot, np.int32)
+    taken = np.bincount(slot, minlength=len(tree.leaves))
+    if slot.shape != (problem.graph.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
+        raise ValueError("the placement does not give each rank a slot of its own")
+    cost, parted_bytes, loads = np.zeros(1), np.zeros(len(tree.parent)), np.zeros((len(links.counted), 2))
+    inputs = binding.graph_argument(problem.graph), native.machine_struct(tree), links.as_struct()
+    native.call("evaluate", *inputs, slot, cost, parted_bytes, loads)
+    return float(cost[0]), parted_bytes, loads

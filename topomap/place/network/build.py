@@ -1,0 +1,127 @@
+"""`Network`: a fabric as the top of a slot tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.machine.profile import Speed
+from topomap.place.network.routes import Routes
+from topomap.place.problem import ChildCosts, SlotTree
+from topomap.system.hostlist import compress_hostlist, match_hosts
+
+# Costs between terminals take memory in the square of their number: 1 GB or so at this limit.
+MAX_TERMINALS = 4096
+# Weighs latency against bandwidth where the traffic is not known.
+TYPICAL_MESSAGE_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Network(ArrayValue):
+    """The leaves of `tree` are hosts, and `hosts` has the index of each in `names`. Costs are in nanoseconds.
+
+    `card_bytes_per_s` is what each of `names` can send, and receive, through all of its cards. `message_ns` is
+    the time of a typical message between hosts of each two terminals of `routes`.
+    """
+
+    tree: SlotTree
+    hosts: Int32s
+    names: tuple[str, ...]
+    card_bytes_per_s: Floats
+    routes: Routes
+    message_ns: Floats
+
+
+def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Speed) -> Network:
+    """`card` is the speed between two hosts on one switch, wherever the fabric gives no figures.
+
+    The leaves keep the order of `host_names` as far as the tree allows, so the first host is the first leaf.
+    """
+    names = tuple(host_names)
+    if fabric is None:
+        return _one_switch(names, card)
+    # These load NetworkX, which a job without a fabric should not wait for.
+    from topomap.place.network.costs import price_fabric
+    from topomap.place.network.hierarchy import tree_of_fabric
+    from topomap.place.network.wiring import reduce_fabric
+
+    vertices = _find_hosts(fabric, names)
+    wiring = reduce_fabric(fabric, vertices, card)
+    if wiring.routes.terminals > MAX_TERMINALS:
+        raise TopomapError(
+            f"the hosts join the fabric at {wiring.routes.terminals:,} different places, and the limit is "
+            f"{MAX_TERMINALS:,}",
+            hint="describe racks or groups as switches in a topology.conf, or leave out --fabric",
+            path=fabric.source or None,
+        )
+    routes, costs = price_fabric(wiring, _measured_between(fabric, vertices), card)
+    if costs.islands:
+        notice("the fabric does not connect all of the hosts; its parts are taken to be joined by a slower network")
+    tree, hosts = tree_of_fabric(costs, routes.terminal_of_host)
+    message_ns = costs.per_message + TYPICAL_MESSAGE_BYTES * costs.per_byte
+    return Network(tree, hosts, names, wiring.total_bytes_per_s[routes.terminal_of_host], routes, message_ns)
+
+
+def tree_of_distances(matrix: npt.ArrayLike) -> SlotTree:
+    """A root whose slots are the rows of a square matrix of costs a byte. The diagonal is ignored."""
+    per_byte = np.array(matrix, np.float64)
+    np.fill_diagonal(per_byte, 0)
+    slots = len(per_byte)
+    mean = per_byte.sum() / max(slots * (slots - 1), 1)
+    return _star(slots, mean, 0, "slot", {0: ChildCosts(per_byte, np.zeros(per_byte.shape))})
+
+
+def _star(leaves: int, per_byte: float, per_message: float, level: str, matrices: dict[int, ChildCosts]) -> SlotTree:
+    root = np.arange(leaves + 1) == 0
+    return SlotTree(
+        parent=-root.astype(np.int32),
+        per_byte=np.where(root, per_byte, 0),
+        per_message=np.where(root, per_message, 0),
+        level=np.zeros(leaves + 1, np.int32),
+        levels=(level,),
+        matrices=matrices,
+    )
+
+
+def _one_switch(names: tuple[str, ...], card: Speed) -> Network:
+    count, per_byte = len(names), 1e9 / card.bandwidth_bytes_per_s
+    return Network(
+        tree=_star(count, per_byte, card.latency_ns, "host", {}),
+        hosts=np.arange(count, dtype=np.int32),
+        names=names,
+        card_bytes_per_s=np.full(count, card.bandwidth_bytes_per_s),
+        routes=Routes(np.zeros(count, np.int32), ("hosts",), np.zeros(1, bool), Links.empty()),
+        message_ns=np.array([[card.latency_ns + TYPICAL_MESSAGE_BYTES * per_byte]]),
+    )
+
+
+def _find_hosts(fabric: Fabric, names: tuple[str, ...]) -> list[int]:
+    found = match_hosts(names, fabric.hosts)
+    if missing := [name for name, vertex in zip(names, found, strict=True) if vertex is None]:
+        raise TopomapError(
+            f"the fabric has no host {quoted(compress_hostlist(missing))}",
+            hint=f"its hosts are {quoted(compress_hostlist(fabric.hosts))}; check --hosts, or leave out --fabric",
+            path=fabric.source or None,
+        )
+    vertices = [vertex for vertex in found if vertex is not None]
+    name_of: dict[int, str] = {}
+    for name, vertex in zip(names, vertices, strict=True):
+        if vertex in name_of:
+            raise TopomapError(
+                f"hosts {quoted(name_of[vertex])} and {quoted(name)} are one host of the fabric",
+                hint="use the same full names in the fabric and in --hosts",
+                path=fabric.source or None,
+            )
+        name_of[vertex] = name
+    return vertices
+
+
+def _measured_between(fabric: Fabric, vertices: list[int]) -> HostMatrix | None:
+    if fabric.matrix is None:
+        return None
+    pairs = np.ix_(vertices, vertices)
+    return HostMatrix(fabric.matrix.latency_ns[pairs], fabric.matrix.bandwidth_bytes_per_s[pairs])

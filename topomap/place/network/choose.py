@@ -1,0 +1,108 @@
+"""Picks the hosts that are closest to each other, when a job needs only some."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.values import Bools, Floats, Int32s, Int64s
+from topomap.place.network.build import Network
+
+# Up to this many pairs over all possible choices, every choice is tried.
+_EXHAUSTIVE_PAIRS = 2_000_000
+# Host visits that growing choices from different first hosts may take together: a few tenths of a second.
+_GROWTH_BUDGET = 30_000_000
+_MAX_FIRST_HOSTS = 64
+# An exchange is sought among this many of the farthest hosts inside, and of the nearest outside.
+_EXCHANGE_WIDTH = 64
+_ROUNDING = 1e-9
+
+
+def choose_hosts(network: Network, ranks: int, capacity: npt.ArrayLike) -> Int32s:
+    """Ascending indexes into `network.names` of hosts that hold `ranks`, with the least mean time between two of them.
+
+    `capacity` is the number of ranks that each host can take. Where nothing is gained, the first hosts are chosen.
+    """
+    room = np.broadcast_to(np.asarray(capacity, np.int64), len(network.names))
+    if not 0 < ranks <= room.sum():
+        raise ValueError(f"the hosts cannot hold {ranks} ranks")
+    chooser = _Chooser(network, ranks, room)
+    best = chooser.first_hosts()
+    if network.routes.terminals > 1 and not best.all():
+        for choice in chooser.candidates():
+            if chooser.mean_time(choice) < chooser.mean_time(best) * (1 - _ROUNDING):
+                best = choice
+    return np.flatnonzero(best).astype(np.int32)
+
+
+class _Chooser:
+    """A choice is a mask of hosts. A host's `pull` is its summed time to the chosen hosts other than itself."""
+
+    def __init__(self, network: Network, ranks: int, room: Int64s) -> None:
+        self.time = (network.message_ns + network.message_ns.T) / 2
+        self.terminal = network.routes.terminal_of_host
+        self.ranks = ranks
+        self.room = room
+
+    def first_hosts(self) -> Bools:
+        choice: Bools = (self.room > 0) & (self.room.cumsum() - self.room < self.ranks)
+        return choice
+
+    def mean_time(self, choice: Bools) -> float:
+        count = int(choice.sum())
+        return float(self._pull(choice)[choice].sum()) / max(count * (count - 1), 1)
+
+    def candidates(self) -> Iterator[Bools]:
+        usable = np.flatnonzero(self.room)
+        needed = int(self.first_hosts().sum())
+        if np.ptp(self.room[usable]) == 0 and math.comb(len(usable), needed) * needed**2 <= _EXHAUSTIVE_PAIRS:
+            yield self._best_of_all(usable, needed)
+            return
+        # Growth takes the first of equally near hosts, which should be the one with most hosts beside it.
+        company = np.bincount(self.terminal[usable])[self.terminal[usable]]
+        order = usable[np.argsort(-company, kind="stable")]
+        firsts = order[np.sort(np.unique(self.terminal[order], return_index=True)[1])]
+        tries = min(max(_GROWTH_BUDGET // (needed * len(usable)), 1), _MAX_FIRST_HOSTS)
+        for first in firsts[:: math.ceil(len(firsts) / tries)]:
+            yield self._exchanged(self._grown(first, order))
+
+    def _pull(self, choice: Bools) -> Floats:
+        by_terminal = self.time @ np.bincount(self.terminal[choice], minlength=len(self.time))
+        pull: Floats = by_terminal[self.terminal] - choice * self.time.diagonal()[self.terminal]
+        return pull
+
+    def _best_of_all(self, usable: Int64s, needed: int) -> Bools:
+        choices = np.array(list(itertools.combinations(usable.tolist(), needed)))
+        a, b = np.triu_indices(needed, 1)
+        terminals = self.terminal[choices]
+        best = choices[self.time[terminals[:, a], terminals[:, b]].sum(axis=1).argmin()]
+        return np.isin(np.arange(len(self.room)), best)
+
+    def _grown(self, first: int, order: Int64s) -> Bools:
+        choice = np.zeros(len(self.room), bool)
+        terminals = self.terminal[order]
+        pull = np.zeros(len(order))
+        position, missing = int(np.argmax(order == first)), self.ranks
+        while missing > 0:
+            choice[order[position]] = True
+            missing -= self.room[order[position]]
+            pull += self.time[terminals[position]][terminals]
+            pull[position] = np.inf
+            position = int(pull.argmin())
+        return choice
+
+    def _exchanged(self, choice: Bools) -> Bools:
+        while (outside := np.flatnonzero(~choice & (self.room > 0))).size:
+            pull = self._pull(choice)
+            inside = np.flatnonzero(choice)
+            inside = inside[np.argsort(-pull[inside], kind="stable")[:_EXCHANGE_WIDTH]]
+            outside = outside[np.argsort(pull[outside], kind="stable")[:_EXCHANGE_WIDTH]]
+            gain = pull[inside, None] - pull[outside] + self.time[np.ix_(self.terminal[inside], self.terminal[outside])]
+            gain[self.room[inside, None] - self.room[outside] > self.room[choice].sum() - self.ranks] = 0
+            leaver, joiner = np.unravel_index(gain.argmax(), gain.shape)
+            if gain[leaver, joiner] <= _ROUNDING * pull.max():
+                break
+            choice[[inside[leaver], outside[joiner]]] = False, True
+        return choice

@@ -1,0 +1,136 @@
+"""Replaces each matrix of a slot tree by the tree that fits it best, for engines that know only trees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.values import Floats, Int32s, Int64s
+from topomap.machine.fit import TreeFit, fit_tree
+from topomap.place.problem import ChildCosts, Problem, SlotTree
+
+# Clusters at more depths than this would cost search time and offer few new exchanges.
+_MAX_LAYERS = 4
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The tree inside one matrix, at each of `vertices`. The other arrays are by vertex of `tree`."""
+
+    vertices: list[int]
+    tree: TreeFit
+    first_child: Int64s
+    per_byte: Floats
+    per_message: Floats
+
+
+class FittedProblem:
+    """`plain` has no matrices, and its slot s is slot `given_slot[s]` of the given problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        tree = problem.tree
+        volume = _total_volume(problem)
+        self._fits: dict[int, _Fit] = {}
+        for vertex, costs in tree.matrices.items():
+            if id(costs) not in self._fits:
+                self._fits[id(costs)] = _fit(costs, *volume)
+            self._fits[id(costs)].vertices.append(vertex)
+        plain, renumbered = _with_fits(tree, list(self._fits.values()))
+        within = None if problem.within is None else renumbered[problem.within].astype(np.int32)
+        self.plain = Problem(problem.graph, plain, within)
+        self.given_slot: Int32s = np.argsort(renumbered[tree.leaves]).astype(np.int32)
+
+    def clusters(self, costs: ChildCosts) -> Int32s:
+        """The `cluster` rows of `topomap_network_matrix`: each child's branch of the fitted tree, depth by depth."""
+        fit = self._fits[id(costs)].tree
+        children, members = fit.children(), fit.members()
+        layers: list[Int32s] = []
+        branches = children[-1]
+        while len(branches) < fit.leaves and len(layers) < _MAX_LAYERS:
+            layers.append(np.empty(fit.leaves, np.int32))
+            for label, branch in enumerate(branches):
+                layers[-1][members[branch]] = label
+            branches = [child for branch in branches for child in children[branch] or [branch]]
+        return np.array(layers, np.int32).reshape(-1, fit.leaves)
+
+
+def _total_volume(problem: Problem) -> tuple[float, float]:
+    graph = problem.graph
+    pairs = np.array([len(clique.members) * (len(clique.members) - 1) for clique in graph.cliques])
+    messages = 0 if graph.messages is None else graph.messages.sum()
+    return (
+        graph.bytes.sum() + pairs @ [clique.bytes for clique in graph.cliques],
+        messages + pairs @ [clique.messages for clique in graph.cliques],
+    )
+
+
+def _fit(costs: ChildCosts, total_bytes: float, total_messages: float) -> _Fit:
+    tree = fit_tree(total_bytes * costs.per_byte + total_messages * costs.per_message)
+    members = tree.members()
+    first_child = np.array([min(below) for below in members])
+    pairs = _parting_at(tree, np.array([len(below) ** 2 for below in members], float))
+
+    def means(matrix: Floats) -> Floats:
+        sums = _parting_at(tree, np.array([matrix[np.ix_(below, below)].sum() for below in members]))
+        return np.maximum(sums, 0) / np.maximum(pairs, 1)
+
+    return _Fit([], tree, first_child, means(costs.per_byte), means(costs.per_message))
+
+
+def _parting_at(tree: TreeFit, below: Floats) -> Floats:
+    """From a sum over all pairs below each vertex, the sum over those that part there."""
+    return below - np.bincount(tree.parent[:-1], below[:-1], len(below))
+
+
+def _with_fits(tree: SlotTree, fits: list[_Fit]) -> tuple[SlotTree, Int64s]:
+    """The tree with each fit's inner vertices put in, and the new number of each vertex."""
+    count = len(tree.parent)
+    by_parent = np.argsort(tree.parent, kind="stable")
+    first_of_parent = np.searchsorted(tree.parent[by_parent], np.arange(count))
+    parent, per_byte, per_message = [tree.parent.astype(np.int64)], [tree.per_byte.copy()], [tree.per_message.copy()]
+    level, position = [tree.level], [np.arange(count)]
+    for fit in fits:
+        # One row for each place of the matrix, and one column for each vertex of the fit.
+        roots = np.array(fit.vertices)[:, None]
+        leaves, inner = slice(fit.tree.leaves), slice(fit.tree.leaves, -1)
+        children = by_parent[first_of_parent[roots] + np.arange(fit.tree.leaves)]
+        added = count + np.arange(len(roots) * len(fit.first_child[inner])).reshape(len(roots), -1)
+        count += added.size
+        numbers = np.hstack([children, added, roots])
+        parent[0][children] = numbers[:, fit.tree.parent[leaves]]
+        parent.append(numbers[:, fit.tree.parent[inner]].ravel())
+        for prices, fitted in ((per_byte, fit.per_byte), (per_message, fit.per_message)):
+            prices[0][roots] = fitted[-1]
+            prices.append(np.tile(fitted[inner], len(roots)))
+        level.append(np.repeat(tree.level[roots], added.shape[1]))
+        position.append(children[:, fit.first_child[inner]].ravel())
+
+    parents = np.concatenate(parent)
+    number = _depth_first_numbers(parents, np.concatenate(position))
+    order = np.argsort(number)
+    new_parent = np.where(parents < 0, -1, number[parents])[order].astype(np.int32)
+    new_per_byte, new_per_message, new_level = (
+        np.concatenate(parts)[order] for parts in (per_byte, per_message, level)
+    )
+    return SlotTree(new_parent, new_per_byte, new_per_message, new_level, tree.levels), number
+
+
+def _depth_first_numbers(parent: Int64s, position: Int64s) -> Int64s:
+    """Vertex 0 is the root. Siblings are ordered by `position`."""
+    order = np.lexsort((position, parent))[1:]
+    reached = parent < 0
+    generations = []
+    rest = order
+    while rest.size:
+        ready = reached[parent[rest]]
+        generations.append(rest[ready])
+        reached[rest[ready]] = True
+        rest = rest[~ready]
+    size = np.ones(len(parent), np.int64)
+    for generation in reversed(generations):
+        np.add.at(size, parent[generation], size[generation])
+    number = np.zeros(len(parent), np.int64)
+    for generation in generations:
+        before = size[generation].cumsum() - size[generation]
+        above = parent[generation]
+        number[generation] = number[above] + 1 + before - before[np.searchsorted(above, above)]
+    return number
