@@ -4,12 +4,13 @@ The manifest mirrors the value's dataclasses, so their field names are the file 
 any other change needs a new version and a migration. JSON has no NaN, so only arrays may hold it.
 """
 
+import contextlib
 import dataclasses
 import io
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,11 +21,16 @@ import numpy.typing as npt
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, atomic_file
 from topomap.base.limits import expansion_limit
+from topomap.base.text.file import InputFile
 
 ValueT = TypeVar("ValueT")
 
 _MANIFEST = "topomap.json"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError, ValueError)
+
+NPY_MAGIC = b"\x93NUMPY"
+
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError, ValueError)
+"""What reading a damaged zip file or NumPy array raises."""
 
 
 class _Manifest(msgspec.Struct):
@@ -61,14 +67,14 @@ class Format(Generic[ValueT]):
     def read(self, path: StrPath) -> ValueT:
         """Raises TopomapError for a file that is damaged, of another kind or of a newer version."""
         try:
-            with zipfile.ZipFile(path) as archive:
-                content = self._upgraded(_read_manifest(archive, path), path)
+            with open_zip(path) as archive:
+                content = self._upgraded(_read_manifest(archive), path)
                 return msgspec.convert(
                     content, self.value_type, str_keys=True, dec_hook=lambda _, name: parse_npy(archive.read(str(name)))
                 )
         except OSError as error:
             raise TopomapError(f"cannot read this: {error.strerror}", hint="check the path", path=path) from error
-        except (*_DAMAGE, msgspec.MsgspecError) as error:
+        except (*DAMAGE, msgspec.MsgspecError) as error:
             raise TopomapError(
                 f"this {self.name} file is cut short or damaged ({error})",
                 hint="copy it again from where it was written, or make it again",
@@ -101,9 +107,9 @@ class Format(Generic[ValueT]):
 def stored_format(path: StrPath) -> str | None:
     """The name of the `Format` that wrote this file, or None if it is anything else."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            return _read_manifest(archive, path).format
-    except (OSError, *_DAMAGE, msgspec.MsgspecError):
+        with open_zip(path) as archive:
+            return _read_manifest(archive).format
+    except (OSError, *DAMAGE, msgspec.MsgspecError):
         return None
 
 
@@ -112,14 +118,23 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def _read_manifest(archive: zipfile.ZipFile, path: StrPath) -> _Manifest:
-    unpacked = sum(member.file_size for member in archive.infolist())
-    if unpacked > expansion_limit(Path(path).stat().st_size):
-        raise TopomapError(
-            f"this would unpack to {unpacked:,} bytes, far more than real data of its size",
-            hint="check where the file came from",
-            path=path,
-        )
+@contextlib.contextmanager
+def open_zip(path: StrPath) -> Iterator[zipfile.ZipFile]:
+    """Refuses a zip bomb. An `InputFile` is read from memory, so it may be gzipped or a pipe."""
+    with io.BytesIO(path.data) if isinstance(path, InputFile) else Path(path).open("rb") as stream:
+        packed = stream.seek(0, io.SEEK_END)
+        archive = zipfile.ZipFile(stream)
+        unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > expansion_limit(packed):
+            raise TopomapError(
+                f"this would unpack to {unpacked:,} bytes, far more than real data of its size",
+                hint="check where the file came from",
+                path=path,
+            )
+        yield archive
+
+
+def _read_manifest(archive: zipfile.ZipFile) -> _Manifest:
     return msgspec.json.decode(archive.read(_MANIFEST), type=_Manifest)
 
 

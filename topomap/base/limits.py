@@ -5,6 +5,9 @@ MAX_HOSTS = 1 << 20
 MAX_CPU_INDEX = (1 << 16) - 1
 MAX_TREE_DEPTH = 64
 MAX_NAME_LENGTH = 255
+MAX_LINKS = 1 << 22
+MAX_FILE_BYTES = 1 << 32
+MAX_ROW_LENGTH = 1 << 22
 
 # Real traffic files shrink 3 to 30 times and a dense matrix of zeros about 500 times; deflate tops out near 1,000.
 # Below the floor any ratio is harmless.

@@ -1,9 +1,14 @@
 """`Fabric`: the network between hosts."""
 
+import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from topomap.base.values import ArrayValue, Floats, Int32s, Table
 from topomap.machine.profile import Speed
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +34,8 @@ class Fabric(ArrayValue):
     """A graph whose vertices are the hosts, in order, and then the switches. It may have cycles or several parts.
 
     `matrix` holds figures between hosts that a graph explains badly, such as those between sites. `rails` is the
-    measured speed of each network interface, by name.
+    measured speed of each network interface, by name, and `overlap_ratio` is `NetworkProbe`'s. A host in a torus or
+    ring passes traffic on as a switch does.
     """
 
     hosts: tuple[str, ...]
@@ -38,4 +44,30 @@ class Fabric(ArrayValue):
     matrix: HostMatrix | None = None
     rails: dict[str, Speed] = field(default_factory=dict)
     measured: bool = False
+    overlap_ratio: float | None = None
     source: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        ends = (self.links.a, self.links.b)
+        if len(self.links) and not all(0 <= end.min() <= end.max() < len(self.hosts + self.switches) for end in ends):
+            raise ValueError("a link ends at neither a host nor a switch")
+        figures = (self.matrix.latency_ns, self.matrix.bandwidth_bytes_per_s) if self.matrix else ()
+        if any(matrix.shape != (len(self.hosts),) * 2 for matrix in figures):
+            raise ValueError("a matrix does not have a row and a column for each host")
+
+    def to_networkx(self) -> "nx.Graph[int]":
+        """Vertices keep their numbers and have a `name` and a `kind`, "host" or "switch".
+
+        Edges have `bandwidth_bytes_per_s` and `latency_ns` where these are known.
+        """
+        import networkx as nx
+
+        graph: nx.Graph[int] = nx.Graph()
+        for vertex, name in enumerate(self.hosts + self.switches):
+            graph.add_node(vertex, name=name, kind="host" if vertex < len(self.hosts) else "switch")
+        for a, b, bandwidth, latency in zip(
+            *(column.tolist() for column in self.links.columns().values()), strict=True
+        ):
+            figures = {"bandwidth_bytes_per_s": bandwidth, "latency_ns": latency}
+            graph.add_edge(a, b, **{name: value for name, value in figures.items() if not math.isnan(value)})
+        return graph

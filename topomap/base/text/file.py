@@ -1,0 +1,177 @@
+"""`InputFile`: a user's file, unpacked and decoded once however many readers look at it."""
+
+import codecs
+import contextlib
+import functools
+import gzip
+import io
+import itertools
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from topomap.base.errors import TopomapError
+from topomap.base.files import StrPath
+from topomap.base.limits import MAX_FILE_BYTES, expansion_limit
+
+_CHUNK_BYTES = 1 << 24
+_BLOCK_CHARACTERS = 1 << 18
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_FENCE = re.compile(r"^```[^\n]*", re.MULTILINE)
+_FILLED_LINE = re.compile(r"\S[^\n]*")
+
+
+class InputFile:
+    """A path whose content is read at the first need and kept, so a pipe can be recognised and then parsed.
+
+    It stands wherever a path does. `data` is given only for content that is already in memory.
+    """
+
+    def __init__(self, path: StrPath, data: bytes | None = None) -> None:
+        self.path = Path(path)
+        self._packed = data
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def of(cls, path: StrPath) -> "InputFile":
+        return path if isinstance(path, cls) else cls(path)
+
+    def error(self, problem: str, hint: str, line: int | None = None) -> TopomapError:
+        return TopomapError(problem, hint=hint, path=self.path, line=line)
+
+    @contextlib.contextmanager
+    def located(self, line: int | None = None) -> Iterator[None]:
+        """Adds this file and a line to the errors of code that knows of neither."""
+        try:
+            yield
+        except TopomapError as error:
+            raise self.error(error.problem, error.hint, line) from None
+
+    @property
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)  # noqa: PTH112 - Path.is_dir raises for a name that is too long
+
+    @property
+    def has_content(self) -> bool:
+        """Whether there is a file or pipe to read, as opposed to a folder or nothing."""
+        return self._packed is not None or (os.access(self.path, os.F_OK) and not self.is_folder)
+
+    @property
+    def suffix(self) -> str:
+        """In lower case, and without `.gz`."""
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        """The content, unpacked if it is gzipped."""
+        packed = self._read() if self._packed is None else self._packed
+        return self._gunzip(packed) if packed.startswith(b"\x1f\x8b") else packed
+
+    @functools.cached_property
+    def text(self) -> str:
+        """The content with every line, the last included, ended by one newline. Markdown fences are blanked."""
+        text = self._decode().replace("\ufeff", "")
+        if "\0" in text:
+            raise self.error(
+                "this is not text, nor a binary format that topomap reads here",
+                "unpack it first (only gzip is read directly), or save the spreadsheet as CSV",
+            )
+        if "\r" in text:
+            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        if "`" in text:
+            text = _FENCE.sub("", text)
+        if not text or text.isspace():
+            raise self.error("this file is empty", "check that whatever wrote it ran to its end")
+        return text if text.endswith("\n") else text + "\n"
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The number and stripped text of each line that is not blank."""
+        number, counted_to = 1, 0
+        for match in _FILLED_LINE.finditer(self.text):
+            number += self.text.count("\n", counted_to, match.start())
+            counted_to = match.end()
+            yield number, match[0].rstrip()
+
+    def head(self, count: int, comments: tuple[str, ...] = ("#",)) -> list[tuple[int, str]]:
+        """The first `count` of `lines` that are not comments."""
+        return list(itertools.islice((line for line in self.lines() if not line[1].startswith(comments)), count))
+
+    def blocks(self, first_line: int = 1) -> Iterator[tuple[int, str]]:
+        """The text from a line on, in runs of whole lines that fit the cache, each with its first line's number."""
+        start, number = 0, 1
+        while start < len(self.text):
+            end = self.text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(self.text)
+            block = self.text[start:end]
+            following = number + block.count("\n")
+            if following > first_line:
+                skipped = max(0, first_line - number)
+                yield number + skipped, block.split("\n", skipped)[-1]
+            start, number = end, following
+
+    def _read(self) -> bytes:
+        too_large = self.error(f"this is larger than {MAX_FILE_BYTES:,} bytes", "check that it is the right file")
+        try:
+            status = self.path.stat()
+            if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+                raise self.error("this is a device", "give a file or a pipe")
+            if status.st_size > MAX_FILE_BYTES:
+                raise too_large
+            with self.path.open("rb") as stream:
+                chunks = [stream.read(status.st_size)]
+                while chunk := stream.read(_CHUNK_BYTES):
+                    chunks.append(chunk)
+                    if len(chunks) * _CHUNK_BYTES > MAX_FILE_BYTES:
+                        raise too_large
+        except OSError as error:
+            raise self.error(f"cannot read this: {error.strerror}", "check the path") from error
+        return b"".join(chunks)
+
+    def _gunzip(self, packed: bytes) -> bytes:
+        source, unpacked = io.BytesIO(packed), io.BytesIO()
+        try:
+            with gzip.GzipFile(fileobj=source) as stream:
+                while unpacked.write(stream.read(_CHUNK_BYTES)):
+                    # Judged by what has been consumed so far, a large bomb is refused as early as a small one.
+                    if unpacked.tell() > min(MAX_FILE_BYTES, expansion_limit(source.tell())):
+                        raise self.error(
+                            f"this unpacks to more than {unpacked.tell():,} bytes, far more than real data of its size",
+                            "if you trust the file, unpack it with gunzip first",
+                        )
+        except (OSError, EOFError, zlib.error) as error:
+            raise self.error(f"this gzip file is cut short or damaged ({error})", "copy it again") from error
+        return unpacked.getvalue()
+
+    def _decode(self) -> str:
+        encoding = _wide_encoding(self.data)
+        try:
+            return self.data.decode(encoding or "utf-8")
+        except UnicodeDecodeError as error:
+            if encoding:
+                raise self.error(f"this {encoding.upper()} text is cut short or damaged", "save it as UTF-8") from error
+            return self.data.decode("cp1252", errors="replace")
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    """UTF-16 or UTF-32, known by its mark or by the zero beside each of the first ASCII characters."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    even, odd = data[0:8:2], data[1:8:2]
+    if odd and all(even) and not any(odd):
+        return "utf-16-le"
+    return "utf-16-be" if odd and all(odd) and not any(even) else None

@@ -1,0 +1,216 @@
+"""`TextTable`: a CSV file or a table in columns, read as rows of cells or as one array of numbers."""
+
+import csv
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.limits import MAX_ROW_LENGTH
+from topomap.base.text.file import InputFile
+from topomap.base.text.numbers import (
+    Number,
+    NumberArray,
+    as_array,
+    is_number,
+    marks_that_fit,
+    parse_clean,
+    parse_number,
+)
+from topomap.base.text.rows import BLANKS, SPACES, Row, content, find_separator, is_comment, split_cells
+
+_HEAD_ROWS = 60
+_HEAD_CHARACTERS = 1 << 21
+_NOT_CLEAN = '#%/"|'
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """`values` has a zero wherever `blank` is set. `lines` holds each row's line in the file."""
+
+    values: NumberArray
+    blank: npt.NDArray[np.bool_]
+    lines: npt.NDArray[np.int64]
+
+
+class TextTable:
+    """`head` holds the first rows, titles and header among them, and `comments` the comments found between those.
+
+    `decimal_mark` overrides what the file's own numbers show.
+    """
+
+    def __init__(self, file: InputFile, decimal_mark: str | None = None) -> None:
+        self.file = file
+        self._decimal_mark = decimal_mark
+        self.comments: list[tuple[int, str]] = []
+        lines = list(itertools.islice(self._head_lines(), _HEAD_ROWS))
+        if lines and lines[0][1].lower().strip('"').startswith("sep="):
+            del lines[0]
+        if not lines:
+            raise file.error("this file holds no data", "check that whatever wrote it ran to its end")
+        self.separator = find_separator([text for _, text in lines])
+        self.head = [self.split(number, text) for number, text in lines]
+
+    def _head_lines(self) -> Iterator[tuple[int, str]]:
+        size = 0
+        for taken, (number, line) in enumerate(self._filled_lines()):
+            if text := content(line):
+                yield number, text
+                size += len(text)
+            elif is_comment(line) and len(self.comments) < _HEAD_ROWS:
+                self.comments.append((number, line.strip().lstrip("#%/").lstrip(" ")))
+            if size > _HEAD_CHARACTERS and taken > 3:
+                return
+
+    def _filled_lines(self) -> Iterator[tuple[int, str]]:
+        for first, block in self.file.blocks():
+            if not block.isspace():
+                yield from ((number, line) for number, line in enumerate(block.split("\n"), first) if line)
+
+    def split(self, number: int, line: str) -> Row:
+        if len(line) > MAX_ROW_LENGTH:
+            raise self.file.error(f"this line is longer than {MAX_ROW_LENGTH:,} characters", "put a row a line", number)
+        try:
+            return Row(number, split_cells(line, self.separator))
+        except csv.Error as error:
+            raise self.file.error(f"cannot divide this line into cells ({error})", "check its quotes", number) from None
+
+    def rows(self, first_line: int) -> Iterator[Row]:
+        for number, block in self.file.blocks(first_line):
+            yield from self._block_rows(number, block)
+
+    def _block_rows(self, first: int, block: str) -> Iterator[Row]:
+        for number, line in enumerate(block.split("\n"), first):
+            if line and (text := content(line)):
+                yield self.split(number, text)
+
+    def first_numeric_row(self) -> int | None:
+        """The position in `head` at which titles and headers end.
+
+        A row of the table's width that is half numbers counts, so that damage in the first row is reported and is not
+        taken for a title.
+        """
+        width = max(row.width for row in self.head[-2:])
+        for position, row in enumerate(self.head):
+            filled = [cell for cell in row.cells if cell not in BLANKS]
+            numbers = sum(map(is_number, filled))
+            starts_like_data = is_number(row.cells[0]) and row.width == width if row.cells else False
+            if numbers and (numbers == len(filled) or starts_like_data or 2 * numbers > len(filled)):
+                return position
+            if 2 * numbers == len(filled) == row.width == width > 0:
+                return position
+        return None
+
+    def check_width(self, row: Row, width: int) -> None:
+        if len(row.cells) < width:
+            raise self.file.error(
+                f"this row has {len(row.cells)} of the table's {width} columns",
+                "complete or remove the row; if it is the last, the file may be cut short",
+                row.line,
+            )
+        if len(row.cells) > width and row.width > width:
+            raise self.file.error(
+                f"this row has {row.width} columns, and the table has {width}",
+                "remove the extra cells, and write numbers without the separator in them",
+                row.line,
+            )
+
+    def decimal_mark(self, cells: Iterator[tuple[int, str]]) -> str:
+        """The mark that the first telling cell shows. Numbers such as 1,234 alone show none, which is an error."""
+        if self._decimal_mark:
+            return self._decimal_mark
+        doubtful = None
+        for line, cell in cells:
+            if "," in cell or "." in cell:
+                marks = marks_that_fit(cell)
+                if len(marks) == 1:
+                    return marks[0]
+                # Spreadsheets that group digits with points separate cells with semicolons or tabs.
+                if marks and ("," in cell or self.separator in ";\t"):
+                    doubtful = doubtful or (line, cell)
+        if doubtful:
+            raise self._doubt(*doubtful)
+        return "."
+
+    def _doubt(self, line: int, cell: str) -> TopomapError:
+        whole = cell.replace(",", "").replace(".", "")
+        return self.file.error(
+            f"{quoted(cell)} could be {whole} or a number with three decimals",
+            f"write it as {whole} or as {cell}0; for traffic, --decimal point or --decimal comma says which is meant",
+            line,
+        )
+
+    def number(self, cell: str, line: int, mark: str) -> Number:
+        try:
+            return parse_number(cell, mark)
+        except ValueError as error:
+            raise self.file.error(str(error), "correct the cell; remove rows of totals or remarks", line) from None
+
+    def numbers(self, first_line: int, width: int, columns: Sequence[int], *, ragged: bool = False) -> Numbers:
+        """The given columns of every row from a line on. Rows are `width` cells long, or at most that if `ragged`."""
+        mark = self._mark_of_columns(first_line, columns)
+        parts = [
+            self._clean_block(number, block, width, columns, mark)
+            or self._any_block(number, block, width, columns, mark, ragged)
+            for number, block in self.file.blocks(first_line)
+        ]
+        if not any(len(part.lines) for part in parts):
+            raise self.file.error("there are no rows below the header", "check that the file is complete")
+        return Numbers(
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.blank for part in parts]),
+            np.concatenate([part.lines for part in parts]),
+        )
+
+    def _mark_of_columns(self, first_line: int, columns: Sequence[int]) -> str:
+        signs = '"' if self.separator == "," else ".,"
+        return self.decimal_mark(
+            (row.line, row.cells[column])
+            for number, block in self.file.blocks(first_line)
+            if any(sign in block for sign in signs)
+            for row in self._block_rows(number, block)
+            for column in columns
+            if column < len(row.cells)
+        )
+
+    def _clean_block(self, first: int, block: str, width: int, columns: Sequence[int], mark: str) -> Numbers | None:
+        """What `_any_block` gives, many times faster, or None if the block holds anything but plain rows."""
+        if not block.isascii() or any(sign in block for sign in _NOT_CLEAN) or len(block) > MAX_ROW_LENGTH:
+            return None
+        if mark == ",":
+            if "." in block or self.separator == ",":
+                return None
+            block = block.replace(",", ".")
+        ending = self.separator + "\n"
+        open_ended = self.separator != SPACES and block.endswith(ending) and block.count(ending) == block.count("\n")
+        lines = (block.replace(ending, "\n") if open_ended else block).split("\n")[:-1]
+        ignored = sorted(set(range(width - open_ended)).difference(columns))
+        values = parse_clean(lines, None if self.separator == SPACES else self.separator, ignored)
+        if values is None or len(values) != len(lines) or values.shape[1] not in (width, width - open_ended):
+            return None
+        blank = np.zeros((len(lines), len(columns)), bool)
+        if values.shape[1] < width:
+            values = np.pad(values, ((0, 0), (0, 1)))
+            blank[:, np.equal(columns, width - 1)] = True
+        return Numbers(values[:, columns], blank, np.arange(first, first + len(lines)))
+
+    def _any_block(
+        self, first: int, block: str, width: int, columns: Sequence[int], mark: str, ragged: bool
+    ) -> Numbers:
+        values: list[Number] = []
+        blank: list[bool] = []
+        lines = []
+        for row in self._block_rows(first, block):
+            if ragged:
+                row.cells.extend([""] * (width - len(row.cells)))
+            self.check_width(row, width)
+            lines.append(row.line)
+            for column in columns:
+                cell = row.cells[column]
+                blank.append(cell in BLANKS)
+                values.append(0 if blank[-1] else self.number(cell, row.line, mark))
+        shape = (len(lines), len(columns))
+        return Numbers(as_array(values).reshape(shape), np.array(blank, bool).reshape(shape), np.array(lines, np.int64))

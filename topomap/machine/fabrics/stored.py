@@ -1,0 +1,18 @@
+"""The result of a network probe."""
+
+from dataclasses import replace
+
+from topomap.base.archive import stored_format
+from topomap.base.text.file import InputFile
+from topomap.machine.fabric import Fabric
+from topomap.machine.probed import NETWORK_PROBE_FORMAT
+
+
+def recognises(file: InputFile) -> bool:
+    """Any stored value is taken, so that one of another kind is refused by name."""
+    return stored_format(file) is not None
+
+
+def read(file: InputFile) -> Fabric:
+    probe = NETWORK_PROBE_FORMAT.read(file)
+    return replace(probe.fabric, overlap_ratio=probe.overlap_ratio)

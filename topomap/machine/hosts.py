@@ -1,0 +1,133 @@
+"""The hosts of a job, from a list such as `n[01-16]` or from any launcher's or scheduler's host file."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.files import StrPath
+from topomap.base.limits import MAX_HOSTS, MAX_RANKS
+from topomap.base.text.file import InputFile
+from topomap.base.text.header import Header, find_header
+from topomap.base.text.rows import content
+from topomap.base.text.table import TextTable
+from topomap.machine.cluster import Host
+from topomap.system.hostlist import expand_hostlist, same_host, short_name, split_hostlist
+
+# Names go into rankfiles and ssh command lines, which cannot quote them.
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_ITEM = re.compile(r"(?:[\w.-]+@)?(?P<names>[^:*]+)(?:[:*](?P<slots>[0-9]+)(?::[\w.-]+)?)?")
+_COUNT = re.compile(r"[0-9]+(?:\.0*)?")
+_LOOKS_LIKE_FILE = re.compile(r".*/.*|.*\.(txt|csv|tsv|gz|hosts|list)|hosts|(host|machine|node)file", re.IGNORECASE)
+_SLOT_KEYS = ("slots", "slot", "count", "cpu", "cpus", "np")
+_MAX_SLOT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
+_HEADINGS = "host hosts hostname hostnames node nodes nodelist machine name"
+_VOCABULARY = {"host": _HEADINGS, "slots": "slot ranks tasks cores cpus count np"}
+_HINT = "give one host a line, as in n01, n01:4 or n01 slots=4"
+
+
+@dataclass(frozen=True)
+class _Mention:
+    names: str
+    slots: int | None = None
+    line: int | None = None
+
+
+def read_hosts(source: StrPath | Iterable[str]) -> tuple[Host, ...]:
+    """Hosts in the order of their first mention, from a host list, a host file or a sequence of names.
+
+    Repeated mentions add up to `Host.slots`, which is None where nothing says how many ranks a host takes.
+    """
+    if isinstance(source, Iterable) and not isinstance(source, str):
+        return _hosts((mention for item in source for mention in _list_mentions(item)), None)
+    file = InputFile.of(source)
+    if isinstance(source, str) and not file.has_content and not _LOOKS_LIKE_FILE.fullmatch(source):
+        return _hosts(_list_mentions(source), None)
+    table = TextTable(file)
+    header = find_header(table, _VOCABULARY, tuple(_VOCABULARY))
+    return _hosts(_table_mentions(table, header) if header else _file_mentions(file), file)
+
+
+def _list_mentions(text: str, line: int | None = None) -> list[_Mention]:
+    mentions = []
+    for item in split_hostlist(text):
+        match = _ITEM.fullmatch(item.strip("\"'"))
+        if not match or _COUNT.fullmatch(item):
+            raise TopomapError(f"{quoted(item)} is not a host", hint="write hosts like n[01-04],gpu1 or n01:4")
+        mentions.append(_Mention(match["names"], _slots(match["slots"]) if match["slots"] else None, line))
+    return mentions
+
+
+def _slots(text: str) -> int:
+    if not _COUNT.fullmatch(text) or float(text) > MAX_RANKS:
+        raise TopomapError(f"{quoted(text)} is not a count of slots", hint=f"give a number up to {MAX_RANKS:,}")
+    return int(float(text))
+
+
+def _table_mentions(table: TextTable, header: Header) -> Iterator[_Mention]:
+    for row in table.rows(header.first_line):
+        table.check_width(row, len(header.names))
+        names, slots = (row.cells[header.columns[role]] for role in _VOCABULARY)
+        with table.file.located(row.line):
+            yield _Mention(names, _slots(slots) if slots else None, row.line)
+
+
+def _file_mentions(file: InputFile) -> Iterator[_Mention]:
+    lines = [(number, text) for number, line in file.lines() if (text := content(line.partition("#")[0]))]
+    if len(lines) > 1 and lines[0][1].lower().strip(' ",;') in _HEADINGS.split():
+        notice(f"{file}: taking {quoted(lines.pop(0)[1])} for a heading, and not for a host")
+    for number, text in lines:
+        with file.located(number):
+            yield from _line_mentions(text, number, alone=len(lines) == 1)
+
+
+def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
+    if _NAME.fullmatch(text) and not _COUNT.fullmatch(text):
+        return [_Mention(text, None, line)]
+    words = "=".join(part.strip() for part in text.split("=")).split()
+    settings = {key.lower(): value for key, equals, value in (word.partition("=") for word in words) if equals}
+    names = " ".join(word for word in words if "=" not in word)
+    items = [item.strip("\"'") for item in split_hostlist(names)]
+    if len(items) > 1 and _COUNT.fullmatch(items[1]) and (len(items) == 2 or "@" in items[2]):
+        # Grid Engine writes the queue and the binding after the count.
+        return [_Mention(mention.names, _slots(items[1]), line) for mention in _list_mentions(items[0])]
+    if not items or (len(items) > 1 and not alone and not re.search("[,;]", names)):
+        raise TopomapError(f"{quoted(text)} does not name one host", hint=_HINT + "; begin a title with #")
+    slots = next((_slots(settings[key]) for key in _SLOT_KEYS + _MAX_SLOT_KEYS if key in settings), None)
+    for key in settings.keys() - {*_SLOT_KEYS, *_MAX_SLOT_KEYS, "binding", "user", "username", "port", "ifhn"}:
+        raise TopomapError(f"{quoted(key)} is not a setting of a host", hint=_HINT)
+    return [m if slots is None else _Mention(m.names, slots, line) for m in _list_mentions(names, line)]
+
+
+def _hosts(mentions: Iterable[_Mention], file: InputFile | None) -> tuple[Host, ...]:
+    counts: dict[str, list[int | None]] = {}
+    spellings: dict[str, str] = {}
+    expanded = 0
+    for mention in mentions:
+        try:
+            names = _checked_names(mention.names, MAX_HOSTS - expanded)
+        except TopomapError as error:
+            raise TopomapError(error.problem, hint=error.hint, path=file, line=mention.line) from None
+        expanded += len(names) if "[" in mention.names else names[0] not in counts
+        for name in names:
+            first = spellings.setdefault(short_name(name.lower()), name)
+            counts.setdefault(first if first == name or same_host(first, name) else name, []).append(mention.slots)
+    # In a PBS file each line is a slot, so a host that is named once beside others named often has one.
+    line_a_slot = any(slots.count(None) > 1 for slots in counts.values())
+    hosts = tuple(
+        Host(name, slots=None if slots == [None] and not line_a_slot else sum(1 if n is None else n for n in slots))
+        for name, slots in counts.items()
+        if set(slots) != {0}
+    )
+    if not hosts:
+        raise TopomapError("no host with a slot is named", hint=_HINT, path=file)
+    return hosts
+
+
+def _checked_names(pattern: str, limit: int) -> list[str]:
+    names = expand_hostlist(pattern, limit=limit)
+    # Brackets only add digits, so the first name of a pattern stands for them all.
+    if not names or len(split_hostlist(pattern)) > 1 or not _NAME.fullmatch(names[0]):
+        hint = "host names have only letters, digits, dots, hyphens and underscores"
+        raise TopomapError(f"{quoted(pattern)} is not a host name", hint=hint)
+    return names
