@@ -13,6 +13,8 @@ __all__ = ["EFFORTS", "ENGINES", "match"]
 # Each module defines `solve(problem: Problem, options: Options) -> Int32s`, and is imported only when chosen.
 ENGINES = {
     "native": "topomap.place.engines.native",
+    "scotch": "topomap.place.engines.scotch",
+    "treematch": "topomap.place.engines.treematch",
 }
 
 
