@@ -1,0 +1,104 @@
+/* topomap-exec: gives one rank its place in a plan, checks it, and becomes the program. */
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "exec/bind.h"
+#include "exec/environment.h"
+#include "exec/host.h"
+#include "exec/rank.h"
+
+/* As env(1) has them, so that they stand apart from the program's own. */
+enum { EXIT_NOT_PLACED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+#define NO_RANK UINT32_MAX
+
+static const char USAGE[] =
+    "usage: topomap-exec [OPTIONS] PLAN/ranks.bin [PROGRAM [ARGUMENT...]]\n"
+    "Gives this rank its planned memory policy and variables, checks its host and CPUs, and runs PROGRAM.\n"
+    "Exits with 125 if the rank is not where the plan says.\n"
+    "  --bind           bind the CPUs too, because the launcher does not\n"
+    "  --launcher NAME  whose rank variable to read: openmpi, hydra, slurm, cray, flux or torchrun\n"
+    "  --keep-going     run PROGRAM even if the rank is not in its place\n";
+
+struct options {
+    bool bind, keep_going;
+    const char *launcher;
+    const char *path;
+};
+
+static void report(uint32_t rank, const struct problem *problem) {
+    if (rank == NO_RANK)
+        (void)fprintf(stderr, "topomap-exec: on %s: %s\n", host_name(), problem->text);
+    else
+        (void)fprintf(stderr, "topomap-exec: rank %u on %s: %s\n", rank, host_name(), problem->text);
+}
+
+static bool check_host(const struct plan_rank *entry, struct problem *problem) {
+    return host_is(entry->host) || fail(problem, "the plan puts this rank on %s", entry->host);
+}
+
+/* Every step is taken even after one fails, so that `topomap verify` sees each difference apart. */
+static bool settle(const struct plan_rank *entry, uint32_t rank, const struct options *options,
+                   struct problem *problem) {
+    struct problem later;
+    bool placed = check_host(entry, problem);
+    placed &= settle_cpus(entry, options->bind, placed ? problem : &later);
+    placed &= settle_memory(entry, placed ? problem : &later);
+    placed &= select_gpus(&entry->gpus, placed ? problem : &later);
+    placed &= set_variables(entry, rank, options->path, placed ? problem : &later);
+    return placed;
+}
+
+static bool take_place(const struct options *options, uint32_t *rank, struct problem *problem) {
+    const char *reason;
+    struct plan_file *file = plan_file_open(options->path, &reason);
+    if (!file)
+        return fail(problem, "%s: %s (every host must be able to read the plan)", options->path, reason);
+    struct plan_rank entry;
+    bool placed = find_rank(file, options->launcher, rank, problem);
+    if (placed && plan_file_rank(file, *rank, &entry))
+        placed = settle(&entry, *rank, options, problem);
+    else if (placed)
+        placed = fail(problem, "%s is damaged; write it again with `topomap export`", options->path);
+    plan_file_close(file);
+    return placed;
+}
+
+int main(int argc, char **argv) {
+    static const struct option known[] = {{"bind", no_argument, NULL, 'b'},
+                                          {"launcher", required_argument, NULL, 'l'},
+                                          {"keep-going", no_argument, NULL, 'k'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {NULL, 0, NULL, 0}};
+    struct options options = {0};
+    int code;
+    while ((code = getopt_long(argc, argv, "+h", known, NULL)) != -1 && code != 'h' && code != '?') {
+        options.bind |= code == 'b';
+        options.keep_going |= code == 'k';
+        options.launcher = code == 'l' ? optarg : options.launcher;
+    }
+    if (code != -1 || optind >= argc) {
+        (void)fputs(USAGE, code == 'h' ? stdout : stderr);
+        return code == 'h' ? 0 : EXIT_NOT_PLACED;
+    }
+    options.path = argv[optind];
+    char **program = argv + optind + 1;
+
+    uint32_t rank = NO_RANK;
+    struct problem problem;
+    if (!take_place(&options, &rank, &problem)) {
+        report(rank, &problem);
+        if (!options.keep_going)
+            return EXIT_NOT_PLACED;
+    }
+    if (!program[0])
+        return 0;
+    execvp(program[0], program);
+    int error = errno;
+    fail(&problem, "cannot run '%s': %s", program[0], strerror(error));
+    report(rank, &problem);
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
