@@ -1,1 +1,6 @@
-"""A plan as files and commands, and the check that a job obeyed it."""
+"""A plan as files and commands: one module a launcher, library settings, running and verification."""
+
+from topomap.launch.folder import write_plan
+from topomap.launch.options import LaunchOptions
+
+__all__ = ["LaunchOptions", "write_plan"]

@@ -1,6 +1,5 @@
 """Launch lines that follow no plan: one task on each host, or the launcher's own default placement."""
 
-import os
 from collections.abc import Sequence
 
 from topomap.system.hostlist import compress_hostlist
@@ -9,22 +8,25 @@ from topomap.system.process import Command
 
 # srun takes these from the batch job as options. A count of CPUs a task would shrink the step to part of each node,
 # and the others contradict a layout of our own.
-_SLURM_SHAPE = (
-    "SLURM_CPUS_PER_TASK",
-    "SRUN_CPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_NNODES",
-    "SLURM_JOB_NUM_NODES",
-    "SLURM_HINT",
-    "SLURM_HOSTFILE",
+WITHOUT_SLURM_SHAPE: dict[str, None] = dict.fromkeys(
+    (
+        "SLURM_CPUS_PER_TASK",
+        "SRUN_CPUS_PER_TASK",
+        "SLURM_TRES_PER_TASK",
+        "SLURM_GPUS_PER_TASK",
+        "SLURM_NTASKS_PER_NODE",
+        "SLURM_NNODES",
+        "SLURM_JOB_NUM_NODES",
+        "SLURM_HINT",
+        "SLURM_HOSTFILE",
+    )
 )
 
 
-def without_slurm_shape() -> dict[str, str | None]:
-    """The `Command.variables` that let a step use all of its job's CPUs and GPUs in any layout."""
-    return {name: None for name in _SLURM_SHAPE if name in os.environ}
+def flux_run(launcher: Launcher, hosts: Sequence[str], ranks: int) -> Command:
+    """The start of a line that takes these hosts whole."""
+    shape = (f"-N{len(hosts)}", f"-n{ranks}", "--exclusive", f"--requires=host:{compress_hostlist(hosts)}")
+    return Command((launcher.program, "run", *shape))
 
 
 def one_task_a_host(launcher: Launcher, hosts: Sequence[str]) -> Command:
@@ -40,11 +42,11 @@ def one_task_a_host(launcher: Launcher, hosts: Sequence[str]) -> Command:
         case "cray":
             options = ["--hosts", names, "--ppn", "1", "--cpu-bind", "none", "-n", count]
         case "flux":
-            options = ["run", f"-N{count}", f"-n{count}", "--exclusive", f"--requires=host:{compress_hostlist(hosts)}"]
+            return flux_run(launcher, hosts, len(hosts)).then("-o", "cpu-affinity=off")
         case _:
             options = [f"--nodelist={compress_hostlist(hosts)}", f"--nodes={count}", f"--ntasks={count}"]
             options += ["--ntasks-per-node=1", "--cpu-bind=none"]
-    return Command((launcher.program, *options), without_slurm_shape() if launcher.name == "slurm" else {})
+    return Command((launcher.program, *options), WITHOUT_SLURM_SHAPE if launcher.name == "slurm" else {})
 
 
 def default_launch(launcher: Launcher, ranks: int, slots: Sequence[tuple[str, int]] = ()) -> Command:

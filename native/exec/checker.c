@@ -1,0 +1,109 @@
+/* topomap-checker: an MPI program that says where each of its ranks really is. topomap/launch/verify.py reads it.
+ *
+ * It looks only after MPI_Init, which may bind again, and takes its rank from MPI and not from the launcher. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "exec/environment.h"
+#include "exec/host.h"
+#include "mpi/abi/queries.h"
+#include "plan/placement.h"
+
+/* A pipe keeps a write of this size whole. */
+#define LINE_SIZE 4096
+
+/* Prints "topomap-check RANK FACT VALUE". */
+__attribute__((format(printf, 3, 4))) static void say(int rank, const char *fact, const char *format, ...) {
+    char value[LINE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+    printf("topomap-check %d %s %s\n", rank, fact, value);
+    (void)fflush(stdout);
+}
+
+static int node_of_a_new_page(void) {
+    size_t size = sysconf(_SC_PAGESIZE);
+    char *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED)
+        return -1;
+    page[0] = 1;
+    int node = placement_page_node(page);
+    munmap(page, size);
+    return node;
+}
+
+static void say_placement(int rank) {
+    static const char *const POLICIES[] = {"local", "preferred", "bind"};
+    struct index_set set;
+    char list[LINE_SIZE];
+    if (placement_get_cpus(&set))
+        say(rank, "cpus", "%s", index_set_format(&set, list, sizeof list));
+    int policy;
+    placement_get_memory(&policy, &set);
+    say(rank, "policy", "%s", policy < 0 ? "other" : POLICIES[policy]);
+    say(rank, "mems", "%s", index_set_format(&set, list, sizeof list));
+    say(rank, "page", "%d", node_of_a_new_page());
+}
+
+static void say_variable(int rank, const char *name) {
+    const char *value = getenv(name);
+    char fact[256];
+    (void)snprintf(fact, sizeof fact, "$%s", name);
+    if (value)
+        say(rank, fact, "%s", value);
+}
+
+static bool has_device(const char *class, const char *name) {
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "/sys/class/%s/%s", class, name);
+    return access(path, F_OK) == 0;
+}
+
+/* The plan only says what to look at. */
+static void say_planned(int rank, const struct plan_rank *entry) {
+    say(rank, "host", "%s", host_is(entry->host) ? entry->host : host_name());
+    for (uint32_t i = 0; i < entry->card_count; i++) {
+        const char *name = plan_rank_card(entry, i).name;
+        char fact[256];
+        (void)snprintf(fact, sizeof fact, "card:%s", name);
+        say(rank, fact, "%s", has_device("net", name) || has_device("infiniband", name) ? "present" : "absent");
+    }
+    for (uint32_t i = 0; i < entry->variable_count; i++)
+        say_variable(rank, plan_rank_variable(entry, i).name);
+    say_variable(rank, entry->gpus.variable);
+    say_variable(rank, INHERITED_GPUS_VARIABLE);
+}
+
+static int give_up(const char *subject, const char *problem) {
+    (void)fprintf(stderr, "topomap-checker: on %s: %s: %s\n", host_name(), subject, problem);
+    return 2;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        return give_up("usage", "topomap-checker MPI-LIBRARY PLAN/ranks.bin");
+    const char *problem = mpi_open(argv[1]);
+    if (problem)
+        return give_up(argv[1], problem);
+    struct plan_file *file = plan_file_open(argv[2], &problem);
+    if (!file)
+        return give_up(argv[2], problem);
+    if (pmpi.Init(NULL, NULL) != 0)
+        return give_up(argv[1], "MPI_Init failed");
+
+    int rank = mpi_comm_rank(mpi_abi.comm_world);
+    struct plan_rank entry;
+    say(rank, "size", "%d", mpi_comm_size(mpi_abi.comm_world));
+    say_placement(rank);
+    if (plan_file_rank(file, rank, &entry))
+        say_planned(rank, &entry);
+    plan_file_close(file);
+    /* Ranks whose card settings keep them from reaching each other fail here. */
+    pmpi.Barrier(mpi_abi.comm_world);
+    return pmpi.Finalize() != 0;
+}

@@ -1,0 +1,128 @@
+"""Reads each host's hardware, and what the job may use of it, by running one task there through the launcher.
+
+The tasks answer on standard output, so no shared folder is needed.
+"""
+
+import base64
+import os
+import re
+import socket
+import sys
+import warnings
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.machine.cluster import Allowance
+from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.node import Node
+from topomap.system.hostlist import match_hosts, same_host
+from topomap.system.launcher import Launcher, pass_variables
+from topomap.system.process import Command, capture, last_lines
+from topomap.system.spawn import one_task_a_host
+
+_MARK = "topomap-host"
+_LINE = re.compile(rf"{_MARK} ([0-9a-f]+) ([0-9]+) (\S+)")
+# Launchers keep a write of this size whole, and interleave longer ones.
+_PIECE_CHARACTERS = 900
+_TIMEOUT_S = 300
+_TASK = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import describe_host; describe_host()"
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK")
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """`task` is the number that an MPI launcher gave it, and `node` is JSON, so that equal hosts are decoded once."""
+
+    hostname: str
+    slurm_name: str
+    task: int | None
+    node: bytes = b""
+    allowed: Allowance = Allowance()
+    notices: tuple[str, ...] = ()
+    problem: str = ""
+
+
+def discover(
+    hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str] = ()
+) -> list[tuple[Node, Allowance]]:
+    """In the order of `hosts`. Hosts with equal hardware have the same Node object."""
+    if len(hosts) == 1 and launcher.name not in ("slurm", "flux") and is_this_host(hosts[0]):
+        return [read_node(LOCAL)]
+    start = one_task_a_host(launcher, hosts).then(*launcher_args)
+    package_root = Path(__file__).resolve().parents[2]
+    # OpenBLAS would start a thread for each core of each host.
+    command = pass_variables(
+        [*start.words, sys.executable, "-c", _TASK, str(package_root)], {"OPENBLAS_NUM_THREADS": "1"}
+    )
+    result = capture(Command(command.words, {**start.variables, **command.variables}), timeout_s=_TIMEOUT_S)
+    answers = _by_host(hosts, _read_answers(result.stdout), launcher)
+    if silent := [host for host in hosts if host not in answers]:
+        raise TopomapError(
+            f"{launcher.title} ran no task on {quoted(silent[0])}, so its hardware is unknown{last_lines(result.stderr)}",
+            hint=f"check that `{start} hostname` works, and that every host has {sys.executable}",
+        )
+    return _described(hosts, answers)
+
+
+def is_this_host(name: str) -> bool:
+    return name in ("localhost", "127.0.0.1") or same_host(name, socket.gethostname())
+
+
+def describe_host() -> None:
+    """The task that runs on each host."""
+    task = next((int(os.environ[name]) for name in _RANK_VARIABLES if name in os.environ), None)
+    identity = (socket.gethostname(), os.environ.get("SLURMD_NODENAME", ""), task)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            node, allowed = read_node(LOCAL)
+        answer = _Answer(*identity, msgspec.json.encode(node), allowed, tuple(str(entry.message) for entry in caught))
+    except TopomapError as error:
+        answer = _Answer(*identity, problem=str(error))
+    text = base64.b64encode(zlib.compress(msgspec.msgpack.encode(answer))).decode()
+    sender = os.urandom(8).hex()
+    for start in range(0, len(text), _PIECE_CHARACTERS):
+        os.write(1, f"{_MARK} {sender} {start} {text[start : start + _PIECE_CHARACTERS]}\n".encode())
+
+
+def _read_answers(output: str) -> list[_Answer]:
+    """An answer that was cut short is left out, and its host then counts as silent."""
+    pieces: dict[str, dict[int, str]] = defaultdict(dict)
+    for sender, start, piece in _LINE.findall(output):
+        pieces[sender][int(start)] = piece
+    answers = []
+    for by_start in pieces.values():
+        try:
+            packed = zlib.decompress(base64.b64decode("".join(piece for _, piece in sorted(by_start.items()))))
+            answers.append(msgspec.msgpack.decode(packed, type=_Answer))
+        except (ValueError, zlib.error, msgspec.MsgspecError):
+            continue
+    return answers
+
+
+def _by_host(hosts: Sequence[str], answers: list[_Answer], launcher: Launcher) -> dict[str, _Answer]:
+    """By name; a host that the user calls by an alias or an address is known by the number of its task."""
+    names = [answer.slurm_name if launcher.name == "slurm" else answer.hostname for answer in answers]
+    matches = list(zip(answers, match_hosts(names, hosts), strict=True))
+    by_task = {
+        hosts[answer.task]: answer
+        for answer, position in matches
+        if position is None and answer.task is not None and answer.task < len(hosts)
+    }
+    return by_task | {hosts[position]: answer for answer, position in matches if position is not None}
+
+
+def _described(hosts: Sequence[str], answers: dict[str, _Answer]) -> list[tuple[Node, Allowance]]:
+    for host in hosts:
+        if answers[host].problem:
+            raise TopomapError(f"on {quoted(host)}: {answers[host].problem}")
+    for message in dict.fromkeys(message for host in hosts for message in answers[host].notices):
+        notice(message)
+    nodes = {text: msgspec.json.decode(text, type=Node) for text in {answers[host].node for host in hosts}}
+    return [(nodes[answers[host].node], answers[host].allowed) for host in hosts]

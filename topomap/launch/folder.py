@@ -1,0 +1,130 @@
+"""A plan's folder: the plan, one launcher's files, the wrapper's table and the command that uses them."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from topomap.base.errors import notice
+from topomap.base.files import StrPath, atomic_folder
+from topomap.launch.job import Job
+from topomap.launch.launchers import express
+from topomap.launch.launchers.expression import Expression
+from topomap.launch.launchers.rankfile import RANKFILE
+from topomap.launch.options import LaunchOptions
+from topomap.launch.rank_table import RANKS_FILE, rank_table
+from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan
+from topomap.system.launcher import LAUNCHER_TITLES, Launcher, assumed_launcher, find_launcher
+from topomap.system.native import native_path
+from topomap.system.process import Command
+
+SCRIPT = "launch.sh"
+
+_RECORD = "launch.json"
+_FALLBACK_LAUNCHER = "openmpi5"
+_READABLE_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a folder's files were written for. With `chosen`, the user named the launcher."""
+
+    launcher: str
+    version: tuple[int, ...]
+    chosen: bool
+    options: LaunchOptions
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A job in one launcher's terms, with files that belong in `folder`, an absolute path."""
+
+    job: Job
+    expression: Expression
+    folder: Path
+
+    @property
+    def table(self) -> Path:
+        return self.folder / RANKS_FILE
+
+    def command(self, launcher_args: tuple[str, ...] = (), *, keep_going: bool = False) -> Command:
+        """The whole line up to the program. With no program after it, it only checks each rank's place."""
+        return self.expression.command.then(
+            *launcher_args,
+            native_path("topomap-exec"),
+            f"--launcher={self.expression.rank_source}",
+            *([] if self.expression.binds else ["--bind"]),
+            *(["--keep-going"] if keep_going else []),
+            self.table,
+        )
+
+    def write_files(self, destination: Path, options: LaunchOptions) -> None:
+        """`destination` is `folder`, or a draft that will become it."""
+        for name, text in self.expression.files.items():
+            (destination / name).write_text(text)
+        (destination / RANKS_FILE).write_bytes(rank_table(self.job, options))
+
+
+def prepare(plan: Plan, launcher: Launcher, folder: Path) -> Launch:
+    """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
+    job, absolute = Job(plan), folder.resolve()
+    return Launch(job, express(job, launcher, absolute), absolute)
+
+
+def write_plan(
+    plan: Plan,
+    folder: StrPath,
+    *,
+    launcher: str | None = None,
+    force: bool = False,
+    options: LaunchOptions | None = None,
+) -> str | None:
+    """Writes the folder whole or not at all, and returns the shell line that launches it, up to the program.
+
+    `launcher` is one of LAUNCHER_NAMES; the default is the one on PATH. A plan for an abstract machine has no line.
+    """
+    with atomic_folder(folder, "plan", force=force) as draft:
+        PLAN_FORMAT.write(plan, draft / PLAN_FILE)
+        if plan.cluster.abstract:
+            return None
+        found = find_launcher(launcher) or _assumed(launcher)
+        record = Record(found.name, found.version, launcher is not None, options or LaunchOptions())
+        (draft / _RECORD).write_bytes(msgspec.json.encode(record) + b"\n")
+        if plan.cluster.named:
+            return _write_launch(prepare(plan, found, Path(folder)), draft, record.options)
+        # Only Open MPI can count hosts that have no names yet.
+        if found.name.startswith("openmpi") and (
+            text := prepare(plan, found, Path(folder)).expression.files.get(RANKFILE)
+        ):
+            (draft / RANKFILE).write_text(text)
+        return shlex.join(["topomap", "run", str(folder), "--"])
+
+
+def read_record(folder: Path) -> Record | None:
+    """None if there is none that can be read, in which case the files are simply written afresh."""
+    try:
+        return msgspec.json.decode((folder / _RECORD).read_bytes(), type=Record)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+def _assumed(name: str | None) -> Launcher:
+    if name is None:
+        notice(
+            f"no launcher is on PATH, so the files are for {LAUNCHER_TITLES[_FALLBACK_LAUNCHER]}; "
+            "--launcher chooses another"
+        )
+    return assumed_launcher(name or _FALLBACK_LAUNCHER)
+
+
+def _write_launch(launch: Launch, draft: Path, options: LaunchOptions) -> str:
+    launch.write_files(draft, options)
+    line = str(launch.command())
+    script = draft / SCRIPT
+    script.write_text(
+        f'#!/bin/sh\n# Usage: {SCRIPT} PROGRAM [ARGUMENT...]\nexec {line} "$@"\n', errors="surrogateescape"
+    )
+    mode = script.stat().st_mode
+    script.chmod(mode | (mode & 0o444) >> 2)
+    return line if len(line) <= _READABLE_CHARACTERS else shlex.quote(str(launch.folder / SCRIPT))

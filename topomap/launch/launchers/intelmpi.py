@@ -1,0 +1,25 @@
+"""Intel MPI's `mpiexec`."""
+
+from pathlib import Path
+
+from topomap.base.indexes import to_mask
+from topomap.launch.job import Job
+from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Expression
+from topomap.system.launcher import Launcher
+from topomap.system.process import Command
+
+_MACHINEFILE = "machinefile"
+
+
+def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+    # One list of masks serves all hosts. Without `0x` it is ignored, and the job runs with the default pinning.
+    masks = ",".join(f"{to_mask(cpus):#x}" for cpus in job.common_cpus or ())
+    binds = 0 < len(masks) <= MAX_ARGUMENT_BYTES
+    pinning = {"I_MPI_PIN": "on", "I_MPI_PIN_DOMAIN": f"[{masks}]"} if binds else {"I_MPI_PIN": "off"}
+    command = Command(
+        (launcher.program, "-n", str(job.ranks), "-machinefile", str(folder / _MACHINEFILE)),
+        # Inside a batch job the scheduler's placement would otherwise win over the file.
+        {**pinning, "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "off"},
+    )
+    lines = "".join(f"{job.names[host]}:{count}\n" for host, count in job.runs)
+    return Expression({_MACHINEFILE: lines}, command, "hydra", binds)

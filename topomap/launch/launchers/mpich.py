@@ -1,0 +1,68 @@
+"""MPICH's Hydra.
+
+Its host file names each host once, because a host that comes back counts as another node and loses shared memory.
+"""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from topomap.base.indexes import Indexes, format_list
+from topomap.launch.job import Job
+from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Expression, Inexpressible
+from topomap.system.launcher import Launcher
+from topomap.system.process import Command
+
+_HOSTFILE = "hostfile"
+# Hydra reads a line into 16 KiB.
+_BINDING_CHARACTERS = 15_000
+_REMEDY = "place with --within-nodes, which keeps each rank's host, or launch with --launcher slurm"
+
+
+def has_rank_map(launcher: Launcher) -> bool:
+    return not launcher.older_than(4, 1)
+
+
+def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+    command = Command((launcher.program, "-n", str(job.ranks), "-f", str(folder / _HOSTFILE)))
+    blocks = _repeating_blocks(job)
+    if blocks is None:
+        blocks = [(host, len(ranks)) for host, ranks in enumerate(job.ranks_by_host)]
+        command = command.then("-rankmap", _rank_map(job, launcher))
+    bindings = list(map(functools.cache(_binding), job.cpus_by_host))
+    binds = max(map(len, bindings)) <= _BINDING_CHARACTERS
+    lines = [f"{job.names[host]}:{count}{bindings[host] if binds else ''}\n" for host, count in blocks]
+    return Expression(
+        {_HOSTFILE: "".join(lines)}, command if binds else command.then("-bind-to", "none"), "hydra", binds
+    )
+
+
+def _repeating_blocks(job: Job) -> list[tuple[int, int]] | None:
+    """Hosts and counts that give the job's order when Hydra goes round them, if there are such."""
+    blocks = job.runs[: len(job.names)]
+    hosts, counts = zip(*blocks, strict=True)
+    repeats = len(set(hosts)) == len(hosts) and np.array_equal(np.resize(np.repeat(hosts, counts), job.ranks), job.host)
+    return blocks if repeats else None
+
+
+def _rank_map(job: Job, launcher: Launcher) -> str:
+    if not has_rank_map(launcher):
+        raise Inexpressible(
+            f"{launcher.title} has no rank map, so it can deal ranks to hosts only in repeating blocks, and this plan "
+            "has another order",
+            hint=f"use MPICH 4.1 or later, {_REMEDY}",
+        )
+    by_rank = ",".join(map(str, job.host.tolist()))
+    by_run = "(vector," + ",".join(f"({host},1,{count})" for host, count in job.runs) + ")"
+    shortest = min(by_rank, by_run, key=len)
+    if len(shortest) > MAX_ARGUMENT_BYTES:
+        raise Inexpressible(
+            f"this plan's rank map has {len(shortest):,} characters, more than Linux passes to mpiexec", hint=_REMEDY
+        )
+    return shortest
+
+
+def _binding(cpus_by_local_rank: tuple[Indexes, ...]) -> str:
+    """A comma separates ranks here, and a plus joins CPUs."""
+    return " binding=user:" + ",".join(format_list(cpus, "+") for cpus in cpus_by_local_rank)

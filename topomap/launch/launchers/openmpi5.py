@@ -1,0 +1,32 @@
+"""Open MPI 5's `mpirun`, which is PRRTE's."""
+
+from pathlib import Path
+
+from topomap.base.errors import quoted
+from topomap.launch.job import Job
+from topomap.launch.launchers.expression import Expression, Inexpressible
+from topomap.launch.launchers.rankfile import RANKFILE, SEQUENCE, make_rankfile
+from topomap.system.launcher import Launcher
+from topomap.system.process import Command
+
+# A longer list is cut short without a word, and the job runs on fewer CPUs.
+_SLOTS_CHARACTERS = 63
+
+
+def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+    if set(str(folder)) & set(":,="):
+        raise Inexpressible(
+            f"Open MPI 5 cannot read a file below {quoted(folder, 200)}",
+            hint="choose a folder without a colon, a comma or an equals sign in its path",
+        )
+    start = Command((launcher.program, "-n", str(job.ranks)))
+    rankfile = make_rankfile(job, lambda _: _SLOTS_CHARACTERS)
+    # A scheduler's slots on each host need not be the plan's, and the plan has already checked that the CPUs exist.
+    if rankfile is None:
+        command = start.then("--hostfile", folder / SEQUENCE, "--map-by", "seq:oversubscribe", "--bind-to", "none")
+        return Expression({SEQUENCE: job.host_lines()}, command, "openmpi", binds=False)
+    mapping = f"rankfile:file={folder / RANKFILE}{':hwtcpus' if rankfile.threads else ''}:oversubscribe"
+    # Naming the unit overrides a site's default of `none`, under which a rankfile binds nothing.
+    unit = ("hwthread" if rankfile.threads else "core") + (":overload-allowed" if job.oversubscribed else "")
+    command = start.then("--map-by", mapping, "--bind-to", unit)
+    return Expression({RANKFILE: rankfile.text}, command, "openmpi", binds=True)

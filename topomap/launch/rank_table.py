@@ -1,0 +1,120 @@
+"""Writes `ranks.bin`, in which each rank finds its own entry without reading the rest.
+
+native/plan/plan_file.c declares the records; the functions here list their fields in the same order.
+"""
+
+import os
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.indexes import Indexes
+from topomap.launch import groups
+from topomap.launch.job import Job, Share
+from topomap.launch.options import LaunchOptions, Variable
+from topomap.launch.settings import GpuList, gpu_list, share_variables
+from topomap.machine.node import Nic
+
+RANKS_FILE = "ranks.bin"
+
+_MAGIC = b"topomap\n"
+_VERSION = 1
+_HEADER = struct.Struct("<8s8I")
+_WORD_BYTES = 4
+_POLICIES = ("local", "preferred", "bind")
+_ACTIONS = ("set", "unset", "prepend")
+
+_Span = tuple[int, int]
+"""A position in words, and a count of records."""
+
+
+class _Words:
+    """The file so far. Equal pieces are stored once."""
+
+    def __init__(self) -> None:
+        self.data = bytearray(_HEADER.size)
+        self._positions: dict[bytes, int] = {}
+
+    def _add(self, piece: bytes) -> int:
+        if piece not in self._positions:
+            self._positions[piece] = len(self.data) // _WORD_BYTES
+            self.data += piece
+        return self._positions[piece]
+
+    def text(self, text: str) -> int:
+        if "\0" in text:
+            raise TopomapError(
+                f"{quoted(text)} has a zero byte, which no name can have", hint="check where it came from"
+            )
+        encoded = os.fsencode(text)
+        return self._add(encoded + bytes(_WORD_BYTES - len(encoded) % _WORD_BYTES))
+
+    def span(self, records: Sequence[int] | Sequence[Sequence[int]] | npt.NDArray[Any]) -> _Span:
+        return self._add(np.array(records, "<u4").tobytes()), len(records)
+
+
+def rank_table(job: Job, options: LaunchOptions) -> bytes:
+    words = _Words()
+    shares = [
+        _share(words, share, gpu_list(share, options.gpu_visibility), variables)
+        for share, variables in zip(job.shares, share_variables(job, options), strict=True)
+    ]
+    colours = groups.colours(job.plan)
+    local_rank = np.empty(job.ranks, np.int32)
+    for ranks in job.ranks_by_host:
+        local_rank[ranks] = np.arange(len(ranks))
+    spans = (
+        *words.span(np.column_stack([job.host, local_rank, np.array(shares)[job.share], colours])),
+        *words.span(_hosts(words, job, colours)),
+        *words.span([words.text(level) for level in job.plan.tree.levels]),
+    )
+    words.data += bytes(_WORD_BYTES)
+    _HEADER.pack_into(words.data, 0, _MAGIC, _VERSION, len(words.data) // _WORD_BYTES, *spans)
+    return bytes(words.data)
+
+
+def _hosts(words: _Words, job: Job, colours: npt.NDArray[np.int32]) -> list[tuple[int, ...]]:
+    leaders = groups.node_leaders(job)
+    rows = zip(job.names, leaders, groups.site_leaders(job.plan, colours, leaders), job.ranks_by_host, strict=True)
+    return [(words.text(name if job.named else ""), node, site, *words.span(ranks)) for name, node, site, ranks in rows]
+
+
+def _share(words: _Words, share: Share, gpus: GpuList, variables: list[Variable]) -> int:
+    binding = share.binding
+    weights = binding.nic_weights or [1 / len(binding.nics) for _ in binding.nics]
+    cards = [_card(words, share, card, weight) for card, weight in zip(share.cards, weights, strict=True)]
+    changes = [(words.text(entry.name), words.text(entry.value), _ACTIONS.index(entry.action)) for entry in variables]
+    record = (
+        *words.span(binding.cpus),
+        *words.span(binding.progress_cpus),
+        *words.span(binding.mems),
+        _POLICIES.index(binding.memory_policy),
+        *words.span([gpu.index for gpu in share.gpus]),
+        *words.span(gpus.visible),
+        *words.span(gpus.allowed),
+        words.text(gpus.variable),
+        *words.span(cards),
+        *words.span(changes),
+    )
+    return words.span(record)[0]
+
+
+def _card(words: _Words, share: Share, card: Nic, weight: float) -> tuple[int, ...]:
+    near = set(card.near_cpus)
+    local = [memory for memory in share.node.memories if memory.kind != "gpu" and not near.isdisjoint(memory.near_cpus)]
+    ordinary = [memory for memory in local if memory.kind == "dram"] or local
+    return (
+        words.text(card.name),
+        words.text(card.interface),
+        int.from_bytes(struct.pack("<f", weight), "little"),
+        *words.span(_within(near, share.allowed.cpus)),
+        *words.span(_within({memory.os_index for memory in ordinary}, share.allowed.memories)),
+    )
+
+
+def _within(indexes: set[int], allowed: Indexes | None) -> list[int]:
+    return sorted(indexes if allowed is None else indexes.intersection(allowed))
