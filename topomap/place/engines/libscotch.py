@@ -41,7 +41,7 @@ class Target:
 
 @functools.cache
 def find_scotch() -> ctypes.CDLL | None:
-    """The library of the scotchpy64 wheel, or else the first one on this system that has 64-bit integers."""
+    """The first library on this system that has 64-bit integers, or else that of the scotchpy64 wheel."""
     for folder in _folders():
         for suffix in _SUFFIXES:
             with contextlib.suppress(OSError):
@@ -55,16 +55,16 @@ def find_scotch() -> ctypes.CDLL | None:
 
 
 def _folders() -> Iterator[Path]:
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        files = importlib.metadata.files("scotchpy64") or ()
-        yield from (Path(file.locate()).parent for file in files if file.name == "libscotcherr.so")
     yield Path()  # a bare name, which the dynamic loader looks for
     yield Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "", "scotch-int64")
     yield from (Path(prefix, "lib") for prefix in (sys.prefix, os.environ.get("CONDA_PREFIX")) if prefix)
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        files = importlib.metadata.files("scotchpy64") or ()
+        yield from (Path(file.locate()).parent for file in files if file.name == "libscotcherr.so")
 
 
 def graph_map(graph: ScotchGraph, target: Target, seed: int = 0) -> Int64s:
-    """The terminal of each vertex under Scotch's default strategy, on one thread. Sizes may be off by a few."""
+    """The terminal of each vertex under Scotch's default strategy. Sizes may be off by a few."""
     vertices = len(graph.first_arc) - 1
     terminal = np.empty(vertices, np.int64)
     with contextlib.ExitStack() as stack:
@@ -74,9 +74,9 @@ def graph_map(graph: ScotchGraph, target: Target, seed: int = 0) -> Int64s:
         # Only all of these together make a run repeat.
         _call("contextOptionSetNum", context, ctypes.c_int(_DETERMINISTIC), 1)
         _call("contextRandomClone", context)
-        _call_void("contextRandomSeed", context, (seed + 1) % 2**31)
+        _call_void("contextRandomSeed", context, (2 * seed + 1) % 2**31)
         _call_void("contextRandomReset", context)
-        _call("contextThreadSpawn", context, ctypes.c_int(1), None)
+        _call("contextThreadSpawn", context, ctypes.c_int(_threads()), None)
         _call(
             "graphBuild",
             source,
@@ -95,6 +95,13 @@ def graph_map(graph: ScotchGraph, target: Target, seed: int = 0) -> Int64s:
         _call(f"arch{target.kind}", architecture, len(arrays[0]), *arrays)
         _call("graphMap", bound, architecture, strategy, terminal)
     return terminal
+
+
+def _threads() -> int:
+    """One, except that the mappings of Scotch 7.0.16 cost 6% less on two threads. Those of 7.0.3 do not."""
+    version = [ctypes.c_int() for _ in range(3)]
+    _call_void("version", *map(ctypes.byref, version))
+    return 2 if tuple(part.value for part in version) >= (7, 0, 16) else 1
 
 
 @contextlib.contextmanager

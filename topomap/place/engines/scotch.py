@@ -28,7 +28,7 @@ Distance = Callable[[Int64s, Int64s | int], Floats]
 
 
 def solve(problem: Problem, options: Options) -> Int32s:
-    """Has one effort, one thread and no time limit."""
+    """Ignores the effort, the number of jobs and the time limit."""
 
     def mapped(weights: Weights, target: Target) -> Int64s:
         graph = scotch_graph(weights)
