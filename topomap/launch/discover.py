@@ -12,7 +12,6 @@ import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -35,8 +34,7 @@ _TASK = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import descr
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK")
 
 
-@dataclass(frozen=True)
-class _Answer:
+class _Answer(msgspec.Struct):
     """`task` is the number that an MPI launcher gave it, and `node` is JSON, so that equal hosts are decoded once."""
 
     hostname: str
@@ -64,7 +62,7 @@ def discover(
     answers = _by_host(hosts, _read_answers(result.stdout), launcher)
     if silent := [host for host in hosts if host not in answers]:
         raise TopomapError(
-            f"{launcher.title} ran no task on {quoted(silent[0])}, so its hardware is unknown{last_lines(result.stderr)}",
+            f"{launcher.title} could not read the hardware of {quoted(silent[0])}{last_lines(result.stderr)}",
             hint=f"check that `{start} hostname` works, and that every host has {sys.executable}",
         )
     return _described(hosts, answers)

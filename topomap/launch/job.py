@@ -56,7 +56,7 @@ class Job:
         kinds = [(plan.cluster.types[node_type], allowed) for node_type, allowed in numbers]
         keys, share = np.unique(kind[host] * len(plan.bindings) + plan.binding, return_inverse=True)
         self.share: Int32s = share.astype(np.int32)
-        pairs = (divmod(key, len(plan.bindings)) for key in keys.tolist())
+        pairs = (divmod(int(key), len(plan.bindings)) for key in keys)
         self.shares = [Share(*kinds[number], plan.bindings[binding]) for number, binding in pairs]
 
     @property

@@ -17,7 +17,7 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     counts = [len(job.ranks_by_host[host]) for host in hosts]
     if len(set(counts[:-1])) > 1:
         raise Inexpressible(
-            f"PALS gives every host but the last the same number of ranks, and this plan has {counts[-1]} to {counts[0]}",
+            f"PALS gives all hosts but the last equally many ranks, and this plan has {counts[-1]} to {counts[0]}",
             hint="place with --ranks-per-node, or launch with --launcher slurm",
         )
     lists = ":".join(map(format_list, job.common_cpus or ()))
