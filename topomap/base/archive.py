@@ -49,7 +49,7 @@ class Format(Generic[ValueT]):
     migrations: Mapping[int, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
 
     def write(self, value: ValueT, path: StrPath) -> None:
-        """Writes atomically; equal values give equal bytes."""
+        """Writes atomically, and without timestamps: the same value gives the same bytes."""
         with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
 
             def store(array: npt.NDArray[Any] | np.generic) -> object:
@@ -61,7 +61,7 @@ class Format(Generic[ValueT]):
                 _add(archive, name, buffer.getvalue())
                 return name
 
-            content = msgspec.to_builtins(value, enc_hook=store, order="deterministic")
+            content = msgspec.to_builtins(value, enc_hook=store)
             _add(archive, _MANIFEST, msgspec.json.encode(_Manifest(self.name, self.version, content)))
 
     def read(self, path: StrPath) -> ValueT:

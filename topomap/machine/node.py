@@ -1,7 +1,8 @@
 """`Node`: one type of computer, apart from its name and from what a job may use of it."""
 
 import functools
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from topomap.base.indexes import Indexes
@@ -70,7 +71,10 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Node:
-    """Cores are in hwloc's logical order. `memory_distances` is the firmware's table, in the order of `memories`."""
+    """Cores are in hwloc's logical order. `memory_distances` is the firmware's table, in the order of `memories`.
+
+    Without `whole`, the machine has further CPUs that were offline or outside the cgroup when it was described.
+    """
 
     cores: tuple[Core, ...]
     domains: tuple[Domain, ...]
@@ -79,7 +83,18 @@ class Node:
     gpus: tuple[Gpu, ...] = ()
     memory_distances: tuple[tuple[int, ...], ...] = ()
     model: str = ""
+    whole: bool = True
     profile: Profile = field(default_factory=Profile)
+
+    @functools.cached_property
+    def hardware(self) -> Hashable:
+        """Equal for nodes of one type. Sizes of memory are left out: firmware reserves a little more on some."""
+        memories = tuple(replace(memory, size_bytes=0) for memory in self.memories)
+        return self.model, self.cores, self.domains, memories, self.nics, self.gpus
+
+    @property
+    def devices(self) -> tuple[Nic | Gpu, ...]:
+        return (*self.nics, *self.gpus)
 
     @functools.cached_property
     def cpus(self) -> Indexes:
@@ -106,6 +121,14 @@ class Node:
         if self.memory_distances:
             return self.memory_distances[self.memories.index(memory)][self.memories.index(other)]
         return 10 if memory == other or set(memory.near_cpus) & set(other.near_cpus) else 20
+
+    def homes(self, cpus: Indexes) -> tuple[Memory, ...]:
+        """The NUMA nodes that these CPUs lie on: the first one near each, since further tiers come later."""
+        return tuple(dict.fromkeys(self._home_of[cpu] for cpu in cpus if cpu in self._home_of))
+
+    @functools.cached_property
+    def _home_of(self) -> dict[int, Memory]:
+        return {cpu: memory for memory in reversed(self.memories) for cpu in memory.near_cpus}
 
     def cpus_nearest(self, memory_nodes: Indexes) -> Indexes:
         """The CPUs of these NUMA nodes or, if they have none, of the nearest that have. Empty if that is unknown."""

@@ -6,14 +6,14 @@ versions 1 to 3 of that itself, so a file loads whichever hwloc is installed, or
 
 import dataclasses
 import os
-from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
+from topomap.base.text.file import InputFile
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc.cpus import read_cores, read_domains
 from topomap.machine.hwloc.devices import read_gpus, read_nics
-from topomap.machine.hwloc.document import Document, load_document, parse_document
+from topomap.machine.hwloc.document import Document, bitmap, parse_document
 from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
 from topomap.machine.hwloc.memory import read_distances, read_memories
 from topomap.machine.hwloc.sysfs import with_live_facts
@@ -24,14 +24,21 @@ LOCAL = "local"
 
 def read_node(source: StrPath) -> tuple[Node, Allowance]:
     """The hardware in an XML file, a synthetic string or "local", and the part of it that may be used."""
-    text = os.fspath(source)
+    if os.fspath(source) != LOCAL:
+        return parse_node(xml_of(source), os.fspath(source))
+    node, allowed = parse_node(local_xml(), "this machine")
+    return node, within_affinity(node, allowed, os.sched_getaffinity(0))
+
+
+def xml_of(source: StrPath) -> bytes:
+    """The XML behind anything that `read_node` takes."""
+    text, file = os.fspath(source), InputFile.of(source)
     if text == LOCAL:
-        node, allowed = parse_node(local_xml(), "this machine")
-        return node, within_affinity(node, allowed, os.sched_getaffinity(0))
-    if os.path.exists(text):  # noqa: PTH110 (Path.exists raises on a synthetic string that is too long for a name)
-        return _node_of(load_document(Path(text)))
+        return local_xml()
+    if file.has_content:
+        return file.data
     if is_synthetic(text):
-        return parse_node(synthetic_xml(text), quoted(text))
+        return synthetic_xml(text)
     raise TopomapError(
         f"there is no file {quoted(text, 200)}",
         hint="give hwloc XML (`lstopo node.xml`), a folder of probe results, a string like 'pack:2 core:8 pu:2', "
@@ -69,6 +76,7 @@ def _node_of(document: Document) -> tuple[Node, Allowance]:
             memories=memories,
             memory_distances=read_distances(document, memories),
             model=document.first_info("CPUModel"),
+            whole=set(bitmap(document.machine.get("complete_cpuset", ""))) <= set(cpus),
         )
         node = dataclasses.replace(node, nics=read_nics(document, node), gpus=read_gpus(document, node))
         allowed_cpus = document.allowed("allowed_cpuset", cpus)

@@ -33,7 +33,7 @@ def read_nics(document: Document, node: Node) -> tuple[Nic, ...]:
         entries[_role(document, element)].append(element)
     nics, unpaired = [], entries["network"]
     for rdma in entries["rdma"]:
-        interface = next((entry for entry in unpaired if _same_port(document, rdma, entry)), None)
+        interface = max((e for e in unpaired if _same_port(document, rdma, e)), key=_is_ipoib, default=None)
         unpaired = [entry for entry in unpaired if entry is not interface]
         nics.append(_nic(document, node, rdma, interface))
     nics += [_nic(document, node, None, interface) for interface in unpaired]
@@ -86,6 +86,10 @@ def _same_port(document: Document, rdma: Element, interface: Element) -> bool:
     )
 
 
+def _is_ipoib(interface: Element | None) -> bool:
+    return interface is not None and infos(interface).get("Address", "").count(":") + 1 == _INFINIBAND_ADDRESS_BYTES
+
+
 def _nic(document: Document, node: Node, rdma: Element | None, interface: Element | None) -> Nic:
     entries = [entry for entry in (rdma, interface) if entry is not None]
     facts = {name: value for entry in reversed(entries) for name, value in infos(entry).items()}
@@ -96,7 +100,7 @@ def _nic(document: Document, node: Node, rdma: Element | None, interface: Elemen
     return Nic(
         name=entries[0].attrib["name"],
         near_cpus=_near_cpus(document, node, function),
-        fabric=_fabric(function, facts, rdma is not None),
+        fabric=_fabric(function, facts, rdma, interface),
         interface="" if interface is None else interface.attrib["name"],
         port=next(iter(ports), 1),
         pci=function.get("pci_busid", ""),
@@ -105,7 +109,7 @@ def _nic(document: Document, node: Node, rdma: Element | None, interface: Elemen
     )
 
 
-def _fabric(function: Element, facts: dict[str, str], rdma: bool) -> FabricKind:
+def _fabric(function: Element, facts: dict[str, str], rdma: Element | None, interface: Element | None) -> FabricKind:
     pci_class, vendor, device = _pci_identity(function)
     if vendor == "17db":
         return "slingshot"
@@ -113,10 +117,9 @@ def _fabric(function: Element, facts: dict[str, str], rdma: bool) -> FabricKind:
         return "efa"
     if pci_class == "0208":
         return "omnipath"
-    if not rdma:
+    if rdma is None:
         return "ethernet"
-    long_address = len(facts.get("Address", "").split(":")) == _INFINIBAND_ADDRESS_BYTES
-    guess = "InfiniBand" if pci_class in _INFINIBAND_CLASSES or long_address else "Ethernet"
+    guess = "InfiniBand" if pci_class in _INFINIBAND_CLASSES or _is_ipoib(interface) else "Ethernet"
     return "infiniband" if facts.get(sysfs.LINK_LAYER, guess) == "InfiniBand" else "roce"
 
 

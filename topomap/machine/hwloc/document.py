@@ -4,8 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from xml.etree.ElementTree import Element, TreeBuilder
+from xml.etree.ElementTree import Element, TreeBuilder, tostring
 from xml.parsers import expat
 
 from topomap.base.errors import TopomapError, quoted
@@ -15,6 +14,7 @@ from topomap.base.limits import MAX_CPU_INDEX, MAX_TREE_DEPTH
 _NEWEST_VERSION = 3
 _MAX_BYTES = 1 << 26  # a machine of 24 sockets takes a third of a megabyte
 _WORD_BITS = 32
+_DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n'
 _EXPORT_AGAIN = "export it again with `lstopo node.xml`"
 
 
@@ -45,6 +45,10 @@ class Document:
             return None
         allowed = tuple(sorted(set(present) & set(bitmap(self.machine.attrib[attribute]))))
         return None if len(allowed) == len(present) else allowed
+
+    def to_xml(self) -> bytes:
+        """In the form that hwloc's own minimal parser wants: a declaration first, and no space before `/>`."""
+        return _DECLARATION + tostring(self.root, encoding="unicode").replace('" />', '"/>').encode() + b"\n"
 
     @contextlib.contextmanager
     def interpreting(self) -> Iterator[None]:
@@ -91,18 +95,9 @@ def bitmap(text: str) -> Indexes:
     return from_mask(mask)
 
 
-def load_document(path: Path) -> Document:
-    try:
-        with path.open("rb") as file:
-            xml = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise TopomapError(f"cannot read this: {error.strerror}", hint="check the path", path=path) from error
-    if len(xml) > _MAX_BYTES:
-        raise TopomapError(f"this has over {_MAX_BYTES:,} bytes, too many for one node", hint=_EXPORT_AGAIN, path=path)
-    return parse_document(xml, str(path))
-
-
 def parse_document(xml: bytes, source: str) -> Document:
+    if len(xml) > _MAX_BYTES:
+        raise TopomapError(f"this has {len(xml):,} bytes, too many for one node", hint=_EXPORT_AGAIN, path=source)
     root = _parse(xml, source)
     if root.tag != "topology" or root.find("object") is None:
         raise TopomapError("this XML is not an hwloc topology", hint=_EXPORT_AGAIN, path=source)

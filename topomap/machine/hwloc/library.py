@@ -2,15 +2,14 @@
 
 import contextlib
 import ctypes
-import functools
 import math
 import re
 from collections.abc import Iterator
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.limits import MAX_CPU_INDEX, MAX_TREE_DEPTH
+from topomap.system.libraries import HWLOC, load_library
 
-_SONAME = "libhwloc.so.15"  # every hwloc 2
 _INCLUDE_DISALLOWED = 1
 _KEEP_IMPORTANT = 3
 _BLACKLIST = 1
@@ -51,21 +50,9 @@ def synthetic_xml(description: str) -> bytes:
         return _export(hwloc, topology)
 
 
-@functools.cache
-def _hwloc() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(_SONAME)
-    except OSError as error:
-        raise TopomapError(
-            f"describing a node needs the hwloc 2 library, and {_SONAME} was not found",
-            hint="`module load hwloc`, or install it (`apt install libhwloc15`, `dnf install hwloc-libs`), "
-            "or pass an XML file with --node",
-        ) from error
-
-
 @contextlib.contextmanager
 def _topology() -> Iterator[tuple[ctypes.CDLL, ctypes.c_void_p]]:
-    hwloc, topology = _hwloc(), ctypes.c_void_p()
+    hwloc, topology = load_library(HWLOC), ctypes.c_void_p()
     if hwloc.hwloc_topology_init(ctypes.byref(topology)) != 0:
         raise MemoryError
     try:

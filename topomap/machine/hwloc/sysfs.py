@@ -5,7 +5,6 @@ The facts are added to the XML as `info` entries, so that they travel with it an
 
 import os
 from pathlib import Path
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from topomap.machine.hwloc.document import Document, parse_document
@@ -16,7 +15,6 @@ LINK_LAYER = "TopomapLinkLayer"
 INTERFACE = "TopomapInterface"
 
 _NETWORK_DEVICE, _RDMA_DEVICE = "2", "3"
-_DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n'
 
 
 def with_live_facts(xml: bytes, classes: Path = Path("/sys/class")) -> bytes:
@@ -35,9 +33,7 @@ def with_live_facts(xml: bytes, classes: Path = Path("/sys/class")) -> bytes:
         if folder.name not in listed and INTERFACE in facts:
             listed[folder.name] = _add_device(document, folder.name, _RDMA_DEVICE, listed.get(facts[INTERFACE]))
         _add_facts(listed.get(folder.name), facts)
-    return (
-        _DECLARATION + ElementTree.tostring(document.root, encoding="unicode").replace('" />', '"/>').encode() + b"\n"
-    )
+    return document.to_xml()
 
 
 def _read(path: Path) -> str:

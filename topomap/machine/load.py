@@ -1,0 +1,159 @@
+"""A `Cluster` from the machine options."""
+
+import dataclasses
+import math
+import os
+import socket
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+
+from topomap.base.archive import stored_format
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.files import StrPath
+from topomap.base.limits import MAX_HOSTS, MAX_RANKS, MAX_TREE_DEPTH
+from topomap.base.text.file import InputFile
+from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Allowance, Cluster, Host
+from topomap.machine.distances import read_distances
+from topomap.machine.fabrics import read_fabric
+from topomap.machine.hosts import read_hosts
+from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.node import Node
+from topomap.machine.probe_folder import probed_nodes
+from topomap.machine.probed import NODE_SUFFIX
+from topomap.system.allocation import Allocation
+from topomap.system.hostlist import match_hosts
+
+Described = list[tuple[Node, Allowance]]
+Discover = Callable[[Sequence[str]], Described]
+"""Asks each of these hosts what it is and what the job may use of it."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MachineOptions:
+    """Each field is the command-line option with the same name."""
+
+    node: StrPath | None = None
+    hosts: StrPath | None = None
+    node_count: int | None = None
+    fabric: StrPath | None = None
+    tree: str | None = None
+    costs: str | None = None
+    distances: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        given = [name for name, value in vars(self).items() if value is not None]
+        families = ({"node", "hosts", "fabric"}, {"node", "node_count"}, {"tree", "costs"}, {"distances"})
+        if not any(family.issuperset(given) for family in families):
+            raise TopomapError(
+                f"{' and '.join('--' + name.replace('_', '-') for name in given)} do not go together",
+                hint="give --node with --hosts and --fabric, or with --node-count; or --tree with --costs; "
+                "or --distances alone",
+            )
+        if self.costs is not None and self.tree is None:
+            raise TopomapError("--costs has no --tree to apply to", hint="give both: --tree 2:8:16 --costs 100:10:1")
+
+    @property
+    def uses_allocation(self) -> bool:
+        """Whether the hosts, and so the job's shape, are left to the batch allocation."""
+        return all(value is None for value in (self.hosts, self.node_count, self.tree, self.distances))
+
+
+def load_cluster(options: MachineOptions, allocation: Allocation | None, discover: Discover) -> Cluster:
+    if options.tree is not None:
+        return Cluster(tree=parse_tree(options.tree, options.costs), source=f"--tree {options.tree}")
+    if options.distances is not None:
+        return Cluster(distances=read_distances(options.distances).matrix, source=os.fspath(options.distances))
+    if options.node is not None and stored_format(options.node) == CLUSTER_FORMAT.name:
+        return CLUSTER_FORMAT.read(options.node)
+    hosts = _hosts(options, allocation)
+    names = [host.name for host in hosts]
+    allocated = allocation is not None and None not in match_hosts(names, allocation.hosts)
+    described, source = _describe(options.node, names, discover if allocated else None)
+    types: dict[Hashable, int] = {}
+    type_of = {
+        id(node): types.setdefault(node.hardware, len(types)) for node in {id(n): n for n, _ in described}.values()
+    }
+    nodes = {type_of[id(node)]: node for node, _ in reversed(described)}
+    return Cluster(
+        types=tuple(nodes[index] for index in range(len(types))),
+        hosts=tuple(
+            dataclasses.replace(host, type=type_of[id(node)], allowed=allowed)
+            for host, (node, allowed) in zip(hosts, described, strict=True)
+        ),
+        fabric=None if options.fabric is None else read_fabric(options.fabric),
+        named=options.node_count is None,
+        source=source if options.fabric is None else f"{source}; network: {os.fspath(options.fabric)}",
+    )
+
+
+def parse_tree(arities: str, costs: str | None) -> AbstractTree:
+    """Without `costs`, each level costs ten times the one below."""
+    example = "write both from the top level down: --tree 2:8:2:16 --costs 100:30:10:1"
+    try:
+        shape = tuple(int(word) for word in arities.split(":"))
+    except ValueError:
+        raise TopomapError(f"--tree {quoted(arities)} is not a list of whole numbers", hint=example) from None
+    if len(shape) > MAX_TREE_DEPTH or min(shape) < 1 or math.prod(shape) > MAX_RANKS:
+        raise TopomapError(
+            f"--tree {quoted(arities)} must have 1 to {MAX_RANKS:,} slots in at most {MAX_TREE_DEPTH} levels",
+            hint=example,
+        )
+    if costs is None:
+        notice("--tree has no --costs, so each level is taken to cost ten times the one below")
+        return AbstractTree(shape, tuple(10.0**level for level in reversed(range(len(shape)))))
+    try:
+        figures = tuple(float(word) for word in costs.split(":"))
+    except ValueError:
+        figures = ()
+    if len(figures) != len(shape) or not all(0 <= cost < 1e100 for cost in figures):
+        raise TopomapError(
+            f"--costs {quoted(costs)} is not {len(shape)} non-negative numbers, one a level", hint=example
+        )
+    return AbstractTree(shape, figures)
+
+
+def _hosts(options: MachineOptions, allocation: Allocation | None) -> tuple[Host, ...]:
+    if options.hosts is not None:
+        return read_hosts(options.hosts)
+    if options.node_count is not None:
+        if not 1 <= options.node_count <= MAX_HOSTS:
+            raise TopomapError(f"--node-count cannot be {options.node_count}", hint=f"give 1 to {MAX_HOSTS:,}")
+        return tuple(Host(f"node{index}") for index in range(options.node_count))
+    if allocation is None:
+        return (Host(socket.gethostname()),)
+    slots = allocation.slots or (None,) * len(allocation.hosts)
+    return tuple(Host(name, slots=count) for name, count in zip(allocation.hosts, slots, strict=True))
+
+
+def _describe(node: StrPath | None, names: list[str], discover: Discover | None) -> tuple[Described, str]:
+    """Each host's hardware, and where that came from."""
+    if node is None and discover is not None:
+        return discover(names), "discovered on the allocated hosts"
+    if node is None:
+        notice("no --node was given, so every host is taken to be like this machine")
+    if node is None or node == LOCAL:
+        return [read_node(LOCAL)] * len(names), "this machine"
+    if not InputFile.of(node).is_folder:
+        return [read_node(node)] * len(names), os.fspath(node)
+    described = _from_folder(Path(node), names)
+    if discover is not None:  # the folder was filled in another job, with another share of the hosts
+        described = [(kind, allowed) for (kind, _), (_, allowed) in zip(described, discover(names), strict=True)]
+    return described, os.fspath(node)
+
+
+def _from_folder(folder: Path, names: list[str]) -> Described:
+    """A folder of probe results, or of HOST.xml files. If all are alike they also stand for other hosts."""
+    files = sorted(folder.glob("*.xml"))
+    if files and not any(folder.glob(f"*{NODE_SUFFIX}")):
+        known = {path.stem: read_node(path) for path in files}
+    else:
+        known = {host: (node, Allowance()) for host, node in probed_nodes(folder).items()}
+    found = list(known.values())
+    matches = match_hosts(names, list(known))
+    if None in matches and len({node.hardware for node, _ in found}) > 1:
+        raise TopomapError(
+            f"the host {quoted(names[matches.index(None)])} is not here, and the nodes that are differ from each other",
+            hint="probe that host too, or give a folder with one type of node",
+            path=folder,
+        )
+    return [found[match or 0] for match in matches]
