@@ -51,11 +51,14 @@ class Score:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Scores of the plan, of the ranks in order on the same slots, and of dealing them round-robin over the hosts."""
+    """Scores of the plan, of the ranks in order on the same slots, and of dealing them round-robin over the hosts.
+
+    No placement on these slots costs less than `lower_bound`.
+    """
 
     plan: Score
     default: Score
-    round_robin: Score
+    round_robin: Score | None
     lower_bound: float = 0
 
 

@@ -1,0 +1,119 @@
+"""The time that a message takes inside a node and through its card: measured, else from firmware, else assumed.
+
+The assumed figures are typical of MPI over shared memory on a two-socket server. Only their ratios matter.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from topomap.base.indexes import Indexes
+from topomap.base.values import Floats
+from topomap.machine.fabric import Fabric
+from topomap.machine.node import Memory, Nic, Node
+from topomap.machine.profile import Speed
+from topomap.place.devices import LOCAL_DISTANCE, card_rate, distance_table
+
+SHARED = "shared"
+"""The level at which oversubscribed ranks on the same CPUs part."""
+
+_ASSUMED_LEVELS = {
+    SHARED: Speed(200, 12e9),
+    "thread": Speed(150, 14e9),
+    "core": Speed(200, 12e9),
+    "l2": Speed(250, 11e9),
+    "l3": Speed(350, 8e9),
+    "die": Speed(350, 8e9),
+    "numa": Speed(400, 7e9),
+    "package": Speed(600, 5e9),
+    "group": Speed(800, 4e9),
+}
+_ASSUMED_RDMA = Speed(1500, 12.5e9)
+_ASSUMED_TCP = Speed(25000, 1.25e9)
+
+# The extra time of a card whose buffer is on the other socket. Published losses run up to 40% in either direction,
+# and are larger for receiving on most machines.
+_FAR_SEND_PENALTY = 0.15
+_FAR_RECEIVE_PENALTY = 0.3
+
+# Figures closer than this are the same but for noise.
+SAME_COST = 1.05
+
+
+def level_speed(node: Node, level: str) -> Speed:
+    """A level that the probe could not reach keeps its assumed ratio to the most similar one that it did."""
+    assumed = _ASSUMED_LEVELS[level]
+    measured = {name: speed for name, speed in node.profile.levels.items() if name in _ASSUMED_LEVELS}
+    if not measured or level in measured:
+        return measured.get(level, assumed)
+    like = min(measured, key=lambda name: abs(_ASSUMED_LEVELS[name].latency_ns - assumed.latency_ns))
+    return Speed(
+        measured[like].latency_ns * assumed.latency_ns / _ASSUMED_LEVELS[like].latency_ns,
+        measured[like].bandwidth_bytes_per_s
+        * assumed.bandwidth_bytes_per_s
+        / _ASSUMED_LEVELS[like].bandwidth_bytes_per_s,
+    )
+
+
+def card_speed(cards: Sequence[Nic], fabric: Fabric | None) -> Speed:
+    """Between two hosts under one switch. A node whose cards are not listed is taken to have an RDMA card."""
+    assumed = _ASSUMED_TCP if cards and cards[0].fabric == "ethernet" else _ASSUMED_RDMA
+    rate = card_rate(cards[0], fabric) if cards else 0
+    return Speed(assumed.latency_ns, rate or assumed.bandwidth_bytes_per_s)
+
+
+def numa_factors(node: Node, parts: Sequence[Indexes]) -> tuple[Floats, Floats] | None:
+    """How the cost of a byte and of a message varies between these parts of a node, around a mean of 1.
+
+    None if all pairs are alike, as on a tree, or if a part spans several NUMA nodes.
+    """
+    homes = [node.homes(cpus) for cpus in parts]
+    if any(len(home) != 1 for home in homes) or len(set(homes)) < max(3, len(parts)):
+        return None
+    per_byte, per_message = _memory_costs(node, [home[0] for home in homes])
+    apart = ~np.eye(len(parts), dtype=bool)
+    if all(costs[apart].max() <= costs[apart].min() * SAME_COST**2 for costs in (per_byte, per_message)):
+        return None
+    return apart * per_byte / per_byte[apart].mean(), apart * per_message / per_message[apart].mean()
+
+
+def _memory_costs(node: Node, memories: list[Memory]) -> tuple[Floats, Floats]:
+    """A message between two NUMA nodes is read by the receiver from the sender's memory."""
+    measured = {(path.memory_node, path.cpu_node): path for path in node.profile.memory}
+    pairs = [(sender, receiver) for sender in memories for receiver in memories]
+    paths = [measured[key] for a, b in pairs if (key := (a.os_index, b.os_index)) in measured]
+    shape = (len(memories), len(memories))
+    if len(paths) == len(pairs):
+        per_byte = np.reshape([1 / path.read_bytes_per_s for path in paths], shape)
+        return per_byte, np.reshape([path.latency_ns for path in paths], shape)
+    distances = np.reshape([float(node.memory_distance(*pair)) for pair in pairs], shape)
+    return distances, distances
+
+
+def card_costs(node: Node, shares: Sequence[Indexes], cards: Sequence[Nic]) -> tuple[Floats, Floats]:
+    """The relative time for each share to send a byte through each card, and to receive one."""
+    measured = {(path.device, path.memory_node): path for path in node.profile.devices if not path.inferred}
+    homes = [next((home.os_index for home in node.homes(cpus)), -1) for cpus in shares]
+    paths = [measured[card.name, home] for home in homes for card in cards if (card.name, home) in measured]
+    shape = (len(shares), len(cards))
+    if paths and len(paths) == len(shares) * len(cards):
+        send = np.reshape([1e9 / path.send_bytes_per_s for path in paths], shape)
+        receive = np.reshape([1e9 / path.receive_bytes_per_s for path in paths], shape)
+        return _without_noise(send), _without_noise(receive)
+    farness = np.maximum(distance_table(node, shares, cards) / LOCAL_DISTANCE - 1, 0)
+    return 1 + _FAR_SEND_PENALTY * farness, 1 + _FAR_RECEIVE_PENALTY * farness
+
+
+def _without_noise(costs: Floats) -> Floats:
+    return np.where(costs <= costs.min() * SAME_COST, costs.min(), costs)
+
+
+def describe_sources(nodes: Sequence[Node], fabric: Fabric | None) -> str:
+    """Where the figures of a plan on these nodes came from."""
+    if all(node.profile.levels for node in nodes):
+        inside = "measured"
+    else:
+        tables = any(len(node.memory_distances) > 2 for node in nodes)
+        inside = "assumed, with the firmware's NUMA distances" if tables else "assumed"
+    between = "measured" if fabric is not None and fabric.measured else "declared link rates where known, else assumed"
+    return f"inside nodes: {inside}; network: {between}"

@@ -1,0 +1,151 @@
+"""From traffic and a cluster to a plan: slots first, then who gets which, then cards."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
+from topomap.base.values import Int32s
+from topomap.machine.cluster import AbstractTree, Cluster
+from topomap.place import abstract
+from topomap.place.bound import lower_bound
+from topomap.place.costs import describe_sources
+from topomap.place.devices import device_distance
+from topomap.place.evaluate import score
+from topomap.place.graph import graph_of
+from topomap.place.layout import Layout
+from topomap.place.network import tree_of_distances
+from topomap.place.nuioa import NO_CARD, settle_cards
+from topomap.place.options import Options
+from topomap.place.pins import pinned_hosts, vertex_limits
+from topomap.place.plan import Binding, Outcome, Plan
+from topomap.place.problem import Graph, Problem
+from topomap.place.resources import with_device_nodes
+from topomap.place.slots import Slots, make_slots
+from topomap.place.solve import solve
+from topomap.place.symmetry import Symmetry
+from topomap.trace.traffic import Traffic
+
+# Costs closer than this differ only by the order in which they were added up.
+_ROUNDING = 1e-9
+
+_OPTIONS_WITHOUT_HOSTS = {"pack", "collectives", "effort", "engine", "seed", "jobs", "time_limit"}
+
+
+def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: Progress = no_progress) -> Plan:
+    """With a number of ranks for `traffic`, they stay in order and get CPUs, memory and devices."""
+    if isinstance(traffic, int):
+        traffic = Traffic.from_pairs([], [], [], ranks=traffic)
+    if traffic.partial:
+        notice("the trace is partial: its job ended early, so later phases of the program are not planned for")
+    graph = graph_of(traffic, options.collectives)
+    plan = (_on_abstract_machine if cluster.abstract else _on_hosts)(graph, cluster, options, progress)
+    origin = {
+        "traffic": traffic.source or ("none" if _silent(graph) else "given in memory"),
+        "machine": cluster.source,
+        "costs": "given" if cluster.abstract else describe_sources(cluster.types, cluster.fabric),
+        "options": options.as_flags(),
+    }
+    return dataclasses.replace(plan, origin={name: text for name, text in origin.items() if text})
+
+
+def _silent(graph: Graph) -> bool:
+    return not len(graph.src) and not graph.cliques
+
+
+def _solve(problem: Problem, options: Options, progress: Progress, slots: Slots | None = None) -> Int32s:
+    return solve(
+        problem,
+        network=None if slots is None else slots.network,
+        host_of_slot=None if slots is None else slots.host_of_slot,
+        engine=options.engine,
+        effort=options.effort,
+        seed=options.seed,
+        jobs=options.jobs,
+        time_limit_s=options.time_limit,
+        progress=progress,
+    )
+
+
+def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
+    cluster = with_device_nodes(cluster, options)
+    pins = pinned_hosts(cluster, graph.ranks, options)
+    slots = make_slots(cluster, graph.ranks, options, set(pins.values()))
+    problem = Problem(graph, slots.tree, vertex_limits(cluster, slots, pins, options.within_nodes))
+    rate = functools.partial(score, problem, network=slots.network, host_of_slot=slots.host_of_slot)
+
+    in_order = slots.in_order()
+    default = rate(in_order)
+    allowed = all(slots.hosts[slots.host_of_slot[in_order[rank]]] == host for rank, host in pins.items())
+    slot = in_order if allowed and _silent(graph) else _solve(problem, options, progress, slots)
+    keep_order = allowed and rate(slot).cost >= default.cost * (1 - _ROUNDING)
+
+    occupant = np.argsort(in_order if keep_order else slot).astype(np.int32)
+    if not keep_order and problem.within is None:
+        Symmetry(slots.tree).bring(occupant, 0, int(slots.vertex[0]))
+    cards = settle_cards(problem, slots, occupant, reluctant=keep_order)
+    slot = np.argsort(occupant).astype(np.int32)
+
+    bindings, binding_of_slot = _bindings(slots, cards)
+    return Plan(
+        cluster=cluster,
+        tree=slots.tree,
+        slot=slot,
+        host=slots.hosts[slots.host_of_slot[slot]],
+        binding=binding_of_slot[slot],
+        bindings=bindings,
+        outcome=None
+        if _silent(graph)
+        else Outcome(rate(slot), default, rate(slots.round_robin()), lower_bound(problem)),
+    )
+
+
+def _bindings(slots: Slots, cards: Int32s) -> tuple[tuple[Binding, ...], Int32s]:
+    """The distinct bindings, and which one each slot has."""
+    known: dict[tuple[Layout, int, int], int] = {}
+    index = np.empty(len(cards), np.int32)
+    for host, layout in enumerate(slots.layouts):
+        span = slots.of_host(host)
+        index[span] = [known.setdefault((layout, *choice), len(known)) for choice in enumerate(cards[span].tolist())]
+    return tuple(_with_card(*key) for key in known), index
+
+
+def _with_card(layout: Layout, position: int, card: int) -> Binding:
+    binding, resources = layout.bindings[position], layout.resources
+    near = binding.cpus
+    if card != NO_CARD:
+        binding = dataclasses.replace(binding, nics=(resources.cards[card].name,), nic_weights=(1.0,))
+        near = resources.cards[card].near_cpus or near
+    progress_core = min(resources.progress_cores, key=lambda c: device_distance(resources.node, c, near), default=())
+    return dataclasses.replace(binding, progress_cpus=progress_core)
+
+
+def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
+    for name in options.given().keys() - _OPTIONS_WITHOUT_HOSTS:
+        raise TopomapError(
+            f"{quoted('--' + name.replace('_', '-'))} needs hosts and CPUs, which --tree and --distances do not have",
+            hint="leave it out, or describe real nodes with --node",
+        )
+    shape: AbstractTree | None = cluster.tree
+    tree = abstract.even_tree(shape) if shape else tree_of_distances(np.asarray(cluster.distances))
+    if graph.ranks > len(tree.leaves):
+        raise TopomapError(
+            f"rank {len(tree.leaves)} has no slot: the machine has {len(tree.leaves):,} for {graph.ranks:,} ranks",
+            hint="describe a larger machine",
+        )
+    whole = problem = Problem(graph, tree)
+    usable = np.arange(len(tree.leaves), dtype=np.int32)
+    if shape and not options.pack and graph.ranks < len(usable):
+        usable = abstract.spread_slots(shape, graph.ranks)
+        problem = Problem(graph, abstract.pruned(tree, usable))
+
+    slot, outcome = usable[: graph.ranks], None
+    if not _silent(graph):
+        solved = usable[_solve(problem, options, progress)]
+        default, found = score(whole, slot), score(whole, solved)
+        round_robin = score(whole, abstract.dealt(shape, slot)) if shape else None
+        slot, found = (solved, found) if found.cost < default.cost * (1 - _ROUNDING) else (slot, default)
+        outcome = Outcome(found, default, round_robin, lower_bound(problem))
+    nothing = np.empty(0, np.int32)
+    return Plan(cluster, tree, slot, nothing, nothing, (), outcome)

@@ -1,0 +1,129 @@
+"""Moves a plan to the hosts that a batch job was given."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.indexes import Indexes, format_list
+from topomap.base.units import counted
+from topomap.machine.cluster import Allowance, Cluster
+from topomap.machine.node import Gpu, Nic, Node
+from topomap.place.plan import Binding, Plan
+from topomap.system.hostlist import match_hosts
+
+_REPLAN = "make a plan for these hosts with `topomap place`, or plan and launch at once with `topomap run --traffic`"
+
+
+def refit(plan: Plan, cluster: Cluster) -> Plan:
+    """The same plan on `cluster`'s hosts. Raises TopomapError, saying what differs, if they cannot carry it.
+
+    A host that the plan names keeps its ranks. The others are taken in order, each by the first that fits.
+    """
+    if plan.cluster.abstract or cluster.abstract:
+        raise TopomapError("a plan for an abstract machine has no hosts", hint="place with --node and --hosts")
+    needs = _bindings_by_host(plan)
+    if len(needs) > len(cluster.hosts):
+        raise TopomapError(
+            f"the plan uses {counted(len(needs), 'host')}, and the job has {len(cluster.hosts)}", hint=_REPLAN
+        )
+
+    @functools.cache
+    def misfit(planned_type: int, bindings: tuple[int, ...], actual_type: int, allowed: Allowance) -> str:
+        planned, actual = plan.cluster.types[planned_type], cluster.types[actual_type]
+        used = [plan.bindings[index] for index in bindings]
+        return _other_hardware(planned, actual) or _missing_resource(planned, actual, allowed, used)
+
+    def difference(old: int, new: int) -> str:
+        return misfit(plan.cluster.hosts[old].type, needs[old], cluster.hosts[new].type, cluster.hosts[new].allowed)
+
+    names = [host.name for host in cluster.hosts]
+    namesakes = match_hosts([plan.cluster.hosts[old].name for old in needs], names)
+    kept = {
+        old: new
+        for old, new in zip(needs, namesakes, strict=True)
+        if plan.cluster.named and new is not None and not difference(old, new)
+    }
+    new_host = np.zeros(len(plan.cluster.hosts), np.int32)
+    for old, new in _pair_up(list(needs), names, kept, difference).items():
+        new_host[old] = new
+    origin = dict(plan.origin)
+    if len(kept) < len(needs):
+        origin["refitted"] = f"to {counted(len(needs) - len(kept), 'other host')}"
+        if plan.cluster.fabric is not None:
+            notice("the plan was made for other hosts' places in the network; `topomap run --traffic` plans for these")
+    return dataclasses.replace(plan, cluster=cluster, host=new_host[plan.host], origin=origin)
+
+
+def _bindings_by_host(plan: Plan) -> dict[int, tuple[int, ...]]:
+    pairs = np.unique(plan.host.astype(np.int64) * len(plan.bindings) + plan.binding)
+    hosts, starts = np.unique(pairs // len(plan.bindings), return_index=True)
+    bindings = np.split(pairs % len(plan.bindings), starts[1:])
+    return {host: tuple(used.tolist()) for host, used in zip(hosts.tolist(), bindings, strict=True)}
+
+
+def _pair_up(
+    planned: list[int], names: list[str], kept: dict[int, int], difference: Callable[[int, int], str]
+) -> dict[int, int]:
+    pairs = dict(kept)
+    free = dict.fromkeys(sorted(set(range(len(names))) - set(kept.values())))
+    for old in planned:
+        if old not in pairs:
+            new = next((new for new in free if not difference(old, new)), None)
+            if new is None:
+                first = next(iter(free))
+                raise TopomapError(
+                    f"the plan does not fit {quoted(names[first])}: {difference(old, first)}", hint=_REPLAN
+                )
+            pairs[old] = new
+            del free[new]
+    return pairs
+
+
+def _other_hardware(planned: Node, actual: Node) -> str:
+    """A node that was exported from inside a cgroup lacks some cores, so the real one may have more."""
+    if absent := set(planned.cpus) - set(actual.cpus):
+        return (
+            f"it was made for nodes of {_size(planned)}, and this has {_size(actual)}, "
+            f"without CPUs {format_list(absent)}"
+        )
+    if planned.whole and actual.cpus != planned.cpus:
+        return f"it was made for nodes of {_size(planned)}, and this has {_size(actual)}"
+    known = set(planned.cpus)
+    for level, title in (("core", "cores"), ("package", "packages"), ("numa", "NUMA nodes"), ("l3", "L3 caches")):
+        expected, found = (_groups(node, level, known) for node in (planned, actual))
+        if expected and found and expected != found:
+            example = format_list(min(expected - found or expected))
+            return f"its CPUs form other {title}: the plan expects one of CPUs {example}"
+    return ""
+
+
+def _size(node: Node) -> str:
+    return f"{counted(len(node.cores), 'core')} and {counted(len(node.cpus), 'CPU')}"
+
+
+def _groups(node: Node, level: str, known: set[int]) -> set[Indexes]:
+    groups = {domain.cpus for cpu in known for domain in node.ancestors[cpu] if domain.level == level}
+    return {tuple(cpu for cpu in cpus if cpu in known) for cpus in groups}
+
+
+def _missing_resource(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
+    cpus = {cpu for binding in used for cpu in binding.cpus + binding.progress_cpus}
+    for limit in (allowed.cgroup_cpus, allowed.cpus):
+        if limit is not None and (outside := cpus - set(limit)):
+            return f"it uses CPUs {format_list(outside)}, and the job may use only {format_list(limit)}"
+    usable = [memory.os_index for memory in actual.memories] if allowed.memories is None else allowed.memories
+    if outside := {node for binding in used for node in binding.mems} - set(usable):
+        return f"it uses memory nodes {format_list(outside)}, and the job may use only {format_list(usable)}"
+    present: dict[str, Nic | Gpu] = {card.name: card for card in actual.nics if card.active}
+    present |= {gpu.name: gpu for gpu in actual.gpus if allowed.gpus is None or gpu.index in allowed.gpus}
+    names = {name for binding in used for name in binding.nics + binding.gpus}
+    for device in (device for device in planned.devices if device.name in names):
+        if device.name not in present:
+            return f"it uses {device.name}, which is absent, down or not allocated there"
+        near = present[device.name].near_cpus
+        if near and device.near_cpus and set(near).isdisjoint(device.near_cpus):
+            return f"it expects {device.name} near CPUs {format_list(device.near_cpus)}, not {format_list(near)}"
+    return ""

@@ -1,0 +1,132 @@
+"""What a job may use of one host, once the allocation and the user's options are applied."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import TypeVar
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.indexes import Indexes, parse_list
+from topomap.machine.cluster import Allowance, Cluster
+from topomap.machine.node import Gpu, Memory, Nic, Node
+from topomap.place.devices import fastest_cards
+from topomap.place.options import Options
+
+DeviceT = TypeVar("DeviceT", Nic, Gpu)
+
+
+@dataclass(frozen=True, eq=False)
+class Resources:
+    """Hosts that are alike share one instance. A unit is the CPUs of a core, or one CPU with `--hwthreads`."""
+
+    node: Node
+    units: tuple[Indexes, ...]
+    memories: tuple[Memory, ...]
+    cards: tuple[Nic, ...]
+    gpus: tuple[Gpu, ...]
+    progress_cores: tuple[Indexes, ...]
+
+    @functools.cached_property
+    def fastest_units(self) -> tuple[Indexes, ...]:
+        kinds = [self.node.cores[self.node.core_of[unit[0]]].kind for unit in self.units]
+        fastest = min(kinds)
+        return tuple(unit for unit, kind in zip(self.units, kinds, strict=True) if kind == fastest)
+
+
+def with_device_nodes(cluster: Cluster, options: Options) -> Cluster:
+    """Applies `--device-node` to the node types, so that the plan records the locality that it assumed."""
+    names = {name for node in cluster.types for device in node.devices for name in _names(device)}
+    for name in options.device_node.keys() - names:
+        raise TopomapError(
+            f"--device-node names {quoted(name)}, which no node has",
+            hint=f"the devices are: {', '.join(sorted(names)) or 'none'}",
+        )
+    types = tuple(
+        dataclasses.replace(
+            node,
+            nics=tuple(_relocated(node, nic, options) for nic in node.nics),
+            gpus=tuple(_relocated(node, gpu, options) for gpu in node.gpus),
+        )
+        for node in cluster.types
+    )
+    return dataclasses.replace(cluster, types=types)
+
+
+def resources_by_host(cluster: Cluster, options: Options) -> list[Resources]:
+    known: dict[tuple[int, Allowance], Resources] = {}
+    for host in cluster.hosts:
+        if (host.type, host.allowed) not in known:
+            found = known[host.type, host.allowed] = _resources(
+                cluster, cluster.types[host.type], host.allowed, options
+            )
+            if not found.units:
+                raise TopomapError(
+                    f"no core of {quoted(host.name)} is left for a rank",
+                    hint="loosen --reserve-cpus, --core-kind or --progress-core, or ask for a larger allocation",
+                )
+    return [known[host.type, host.allowed] for host in cluster.hosts]
+
+
+def _names(device: Nic | Gpu) -> set[str]:
+    return {device.name, device.interface or device.name} if isinstance(device, Nic) else {device.name}
+
+
+def _relocated(node: Node, device: DeviceT, options: Options) -> DeviceT:
+    for name in _names(device) & options.device_node.keys():
+        near = node.cpus_nearest((options.device_node[name],))
+        if not near:
+            raise TopomapError(
+                f"--device-node puts {name} on NUMA node {options.device_node[name]}, which does not exist",
+                hint=f"the nodes are {', '.join(str(memory.os_index) for memory in node.memories)}",
+            )
+        return dataclasses.replace(device, near_cpus=near)
+    return device
+
+
+def _resources(cluster: Cluster, node: Node, allowed: Allowance, options: Options) -> Resources:
+    cards = fastest_cards(node, cluster.fabric)
+    gpus = tuple(
+        g for g in node.gpus if options.gpus_per_rank != 0 and (allowed.gpus is None or g.index in allowed.gpus)
+    )
+    devices: tuple[Nic | Gpu, ...] = (*cards, *gpus)
+    if unknown := [device.name for device in devices if not device.near_cpus]:
+        notice(
+            f"the system does not say which NUMA node {', '.join(unknown)} is on, so it has no say in the placement; "
+            f"if you know, pass --device-node {unknown[0]}=NODE"
+        )
+    cores = _usable_cores(node, allowed, options)
+    progress_cores = _progress_cores(cores, cards) if options.progress_core else ()
+    cores = [core for core in cores if core not in progress_cores]
+    return Resources(
+        node=node,
+        units=tuple((cpu,) for core in cores for cpu in core) if options.hwthreads else tuple(cores),
+        memories=tuple(
+            memory
+            for memory in node.memories
+            if memory.kind != "gpu" and (allowed.memories is None or memory.os_index in allowed.memories)
+        ),
+        cards=cards,
+        gpus=gpus,
+        progress_cores=progress_cores,
+    )
+
+
+def _usable_cores(node: Node, allowed: Allowance, options: Options) -> list[Indexes]:
+    """Reserving one hardware thread reserves its core, unless ranks are placed on threads."""
+    usable = set(node.cpus)
+    for limit in (allowed.cgroup_cpus, allowed.cpus):
+        usable &= usable if limit is None else set(limit)
+    reserved = set(parse_list(options.reserve_cpus))
+    cores = [
+        tuple(cpu for cpu in core.cpus if cpu in usable and cpu not in reserved)
+        for core in node.cores
+        if (options.hwthreads or reserved.isdisjoint(core.cpus))
+        and options.core_kind != ("efficiency" if core.kind == 0 else "performance")
+    ]
+    return [core for core in cores if core]
+
+
+def _progress_cores(cores: list[Indexes], cards: tuple[Nic, ...]) -> tuple[Indexes, ...]:
+    """The last core of each place that has a card: the system's own work favours the first."""
+    near = [[core for core in cores if core[0] in card.near_cpus] for card in cards]
+    return tuple(dict.fromkeys(place[-1] for place in near if place)) or tuple(cores[-1:])

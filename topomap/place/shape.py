@@ -1,0 +1,52 @@
+"""The job's shape (ranks, ranks a node, threads and GPUs) from the batch allocation."""
+
+import dataclasses
+
+from topomap.base.errors import TopomapError
+from topomap.machine.cluster import Cluster
+from topomap.place.options import Options
+from topomap.place.resources import resources_by_host
+from topomap.system.allocation import Allocation
+
+
+def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: Allocation) -> Options:
+    """Fills in what the user left open. Raises TopomapError where the user or the traffic says otherwise."""
+    if allocation.ranks not in (None, ranks):
+        raise TopomapError(
+            f"the job was allocated {allocation.ranks:,} ranks, and the plan is for {ranks:,}",
+            hint="ask the scheduler for that many, or name the hosts to use with --hosts",
+        )
+    # A host's slots already carry the allocation's ranks a node, including an uneven last host.
+    per_node = _agreed("--ranks-per-node", options.ranks_per_node, [allocation.ranks_per_node])
+    return dataclasses.replace(
+        options,
+        ranks_per_node=options.ranks_per_node if allocation.slots else per_node,
+        threads_per_rank=_agreed(
+            "--threads-per-rank", options.threads_per_rank, _threads(options, ranks, cluster, allocation)
+        ),
+        gpus_per_rank=_agreed("--gpus-per-rank", options.gpus_per_rank, [allocation.gpus_per_rank]),
+    )
+
+
+def _agreed(flag: str, given: int | None, allocated: list[int | None]) -> int | None:
+    if given is None or allocated[0] is None:
+        return allocated[0] if given is None else given
+    if given not in allocated:
+        raise TopomapError(
+            f"{flag} is {given}, and the job was allocated {allocated[0]}",
+            hint=f"leave out {flag}, or ask the scheduler for the same",
+        )
+    return given
+
+
+def _threads(options: Options, ranks: int, cluster: Cluster, allocation: Allocation) -> list[int | None]:
+    """The cores that a rank's allocated CPUs may stand for, the likelier reading first.
+
+    A scheduler's CPU is a core or a hardware thread, by the site's choice. It is a core if the cores are enough.
+    """
+    cpus = allocation.cpus_per_rank
+    if cpus is None:
+        return [None]
+    units = [unit for resources in resources_by_host(cluster, options) for unit in resources.units]
+    as_threads = max(1, cpus // max(map(len, units)))
+    return [cpus, as_threads] if ranks * cpus <= len(units) else [as_threads, cpus]

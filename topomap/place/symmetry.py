@@ -1,0 +1,58 @@
+"""Exchanges of ranks that leave the cost as it is: between sibling subtrees of the same shape and costs."""
+
+import numpy as np
+
+from topomap.base.values import Int32s
+from topomap.place.problem import SlotTree
+
+
+class Symmetry:
+    def __init__(self, tree: SlotTree) -> None:
+        self._tree = tree
+        count = len(tree.parent)
+        parents = tree.parent.tolist()
+        self._children: list[list[int]] = [[] for _ in range(count)]
+        for vertex in range(1, count):
+            self._children[parents[vertex]].append(vertex)
+        self._first_slot = np.searchsorted(tree.leaves, np.arange(count)).tolist()
+        self._slots, self._shape = [1] * count, [0] * count
+        shapes: dict[object, int] = {}
+        for vertex in reversed(range(count)):
+            if children := self._children[vertex]:
+                between = tree.matrices.get(vertex)
+                key = (
+                    tree.per_byte[vertex],
+                    tree.per_message[vertex],
+                    between and between.per_byte.tobytes() + between.per_message.tobytes(),
+                    *(self._shape[child] for child in children),
+                )
+                self._shape[vertex] = shapes.setdefault(key, len(shapes) + 1)
+                self._slots[vertex] = sum(self._slots[child] for child in children)
+
+    def exchangeable(self) -> list[Int32s]:
+        """Each set of siblings that may be permuted, outermost first, as a table with the slots of one in each row."""
+        tables = []
+        for vertex, children in enumerate(self._children):
+            alike: dict[int, list[int]] = {}
+            for child in () if vertex in self._tree.matrices else children:
+                alike.setdefault(self._shape[child], []).append(child)
+            tables += [
+                np.array([self._span(child) for child in group], np.int32) for group in alike.values() if group[1:]
+            ]
+        return tables
+
+    def bring(self, occupant: Int32s, rank: int, vertex: int) -> None:
+        """Moves `rank` towards `vertex` as far as free exchanges allow. `occupant` has the rank in each slot."""
+        path = [vertex]
+        while path[-1]:
+            path.append(int(self._tree.parent[path[-1]]))
+        for above, wanted in zip(path[::-1], path[-2::-1], strict=False):
+            slot = int(np.flatnonzero(occupant == rank)[0])
+            holder = next(child for child in self._children[above] if slot in self._span(child))
+            if holder != wanted and (above in self._tree.matrices or self._shape[holder] != self._shape[wanted]):
+                return
+            here, there = self._span(holder), self._span(wanted)
+            occupant[here], occupant[there] = occupant[there], occupant[here]
+
+    def _span(self, vertex: int) -> range:
+        return range(self._first_slot[vertex], self._first_slot[vertex] + self._slots[vertex])
