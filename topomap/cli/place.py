@@ -1,0 +1,90 @@
+"""`topomap place`."""
+
+from typing import Any
+
+import click
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import check_replaceable
+from topomap.base.limits import MAX_RANKS
+from topomap.base.summary import as_text
+from topomap.cli.output import print_json
+from topomap.cli.plan_options import plan_from_options, plan_options
+from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.launch import LaunchOptions, write_plan
+from topomap.report.describe import outcome_data
+from topomap.report.plan_summary import summarise_outcome
+from topomap.system.allocation import current_allocation, expand_job_id
+from topomap.system.launcher import LAUNCHER_NAMES
+from topomap.system.mpi import require_mpi
+from topomap.trace.traffic import Traffic
+
+_EXAMPLES = """\b
+Examples:
+  topomap place trace -o plan                      inside a batch job
+  topomap place trace --node node.xml --hosts 'n[01-16]' --fabric topology.conf -o plan
+  topomap place --ranks 8 --threads-per-rank 4 -o plan
+  topomap place --grid 32x32x16 --node node.xml --node-count 128 -o plan
+  topomap place graph.csv --tree 4:2:16 --costs 100:10:1 -o plan
+"""
+
+
+@click.command("place", epilog=_EXAMPLES)
+@click.argument("traffic", required=False, type=click.Path())
+@click.option("-o", "--output", required=True, type=click.Path(), help="The plan's folder; %j is the job's id.")
+@click.option("--force", is_flag=True, help="Replace a plan that is already there.")
+@click.option("--ranks", type=click.IntRange(1, MAX_RANKS), metavar="N", help="Without TRAFFIC: bind N ranks in order.")
+@click.option("--grid", metavar="AxBxC", help="Without TRAFFIC: a halo exchange on this grid, last axis fastest.")
+@click.option("--phase", metavar="NAME", help="Plan for this phase of the traffic alone.")
+@click.option("--launcher", type=click.Choice(LAUNCHER_NAMES), help="Whose files to write. Default: the one on PATH.")
+@click.option("--mpi", metavar="NAME|PATH", help="The program's MPI library. Default: detected.")
+@click.option("--json", is_flag=True, help="Print the outcome and the command for a script.")
+@plan_options
+@traffic_options
+def command(
+    traffic: str | None,
+    output: str,
+    force: bool,
+    ranks: int | None,
+    grid: str | None,
+    phase: str | None,
+    launcher: str | None,
+    mpi: str | None,
+    json: bool,
+    reading: TrafficOptions,
+    **planning: Any,
+) -> None:
+    """Compute a plan for TRAFFIC, and write it with the launcher's files and the exact launch command."""
+    folder = expand_job_id(output)
+    check_replaceable(folder, "plan", force=force)
+    if grid is not None and (traffic is not None or ranks is not None):
+        raise click.UsageError("--grid stands for TRAFFIC and --ranks; give only one of them")
+    if traffic is not None:
+        wanted: Traffic | int = reading.read(traffic, ranks).select(phase=phase)
+    else:
+        wanted = _grid_traffic(grid) if grid is not None else ranks or _allocated_ranks()
+    options = LaunchOptions(mpi=mpi and require_mpi(mpi).name)
+    plan = plan_from_options(wanted, planning, launcher)
+    line = write_plan(plan, folder, launcher=launcher, force=force, options=options)
+    if json:
+        print_json({**outcome_data(plan), "folder": str(folder), "command": line})
+        return
+    click.echo(as_text([*summarise_outcome(plan), f"The plan is in {folder}." + " Launch it with:" * bool(line)]))
+    if line:
+        click.echo(f"  {line} ./your-program")
+
+
+def _grid_traffic(text: str) -> Traffic:
+    from topomap.place.grid import grid_traffic
+
+    sides = text.lower().split("x")
+    if not all(side.isdecimal() and len(side) < 10 for side in sides):
+        raise TopomapError(f"--grid {quoted(text)} is not a list of sides", hint="write it like 32x32x16")
+    return grid_traffic(tuple(map(int, sides)))
+
+
+def _allocated_ranks() -> int:
+    allocation = current_allocation()
+    if allocation is None or allocation.ranks is None:
+        raise click.UsageError("give TRAFFIC, --ranks N or --grid AxBxC")
+    return allocation.ranks

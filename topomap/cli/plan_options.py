@@ -1,0 +1,117 @@
+"""The options that `place` and `run --traffic` share, and the planning that they ask for."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, get_args
+
+import click
+
+from topomap.base.errors import quoted
+from topomap.cli.output import progress_bar
+from topomap.launch.hosts import find_cluster
+from topomap.machine.load import MachineOptions
+from topomap.place.engines import ENGINES
+from topomap.place.options import CoreKind, Effort, MemoryChoice, Options
+from topomap.place.plan import Plan
+from topomap.place.planner import place
+from topomap.place.shape import with_allocation
+from topomap.system.allocation import current_allocation
+from topomap.trace.collectives import MODELS
+from topomap.trace.traffic import Traffic
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def _assignments(key: Callable[[str], object], value: Callable[[str], object]) -> Callable[..., dict[object, object]]:
+    def parse(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[object, object]:
+        found: dict[object, object] = {}
+        for text in texts:
+            try:
+                left, right = text.split("=")
+                if found.setdefault(key(left), value(right)) != value(right):
+                    raise click.BadParameter(f"{quoted(left)} is given two different values")
+            except ValueError:
+                raise click.BadParameter(f"{quoted(text)} is not of the form {option.metavar}") from None
+        return found
+
+    return parse
+
+
+_OPTIONS = [
+    click.option(
+        "--node",
+        metavar="X",
+        help="hwloc XML, a folder of probe results, a synthetic string or 'local'. "
+        "Default: ask each allocated host, else this machine.",
+    ),
+    click.option("--hosts", metavar="X", help="A list like 'n[01-16]', or a host file. Default: the allocation's."),
+    click.option("--node-count", type=int, metavar="N", help="Plan for N hosts that have no names yet."),
+    click.option("--fabric", metavar="FILE", help="Slurm topology, ibnetdiscover output or a network probe."),
+    click.option("--tree", metavar="2:8:16", help="An abstract tree, top level first."),
+    click.option("--costs", metavar="100:10:1", help="The cost of a byte at each level of --tree."),
+    click.option("--distances", metavar="FILE", help="An abstract machine: a matrix of costs between slots."),
+    click.option("--ranks-per-node", type=int, metavar="N", help="Default: the allocation's, else an even spread."),
+    click.option(
+        "--threads-per-rank",
+        type=int,
+        metavar="N",
+        help="Cores a rank. Default: the allocation's, else all it can get.",
+    ),
+    click.option("--gpus-per-rank", type=int, metavar="N", help="Default: the allocation's, else an even share."),
+    click.option("--oversubscribe", is_flag=True, help="Let ranks share cores when there are too few."),
+    click.option("--pack", is_flag=True, help="Fill hosts and caches instead of spreading over them."),
+    click.option("--hwthreads", is_flag=True, help="Count each hardware thread as a core."),
+    click.option(
+        "--core-kind",
+        type=click.Choice(get_args(CoreKind)),
+        default="auto",
+        help="On hybrid processors. Default: the fastest cores if they are enough.",
+    ),
+    click.option("--reserve-cpus", default="", metavar="LIST", help="OS indexes to leave idle, like 0-1,64."),
+    click.option("--progress-core", is_flag=True, help="Set a core aside near each card for progress threads."),
+    click.option(
+        "--memory",
+        type=click.Choice(get_args(MemoryChoice)),
+        default="local",
+        help="Local with fallback (the default), local only, or high-bandwidth memory first.",
+    ),
+    click.option(
+        "--device-node",
+        multiple=True,
+        metavar="DEVICE=NODE",
+        callback=_assignments(str, int),
+        help="The NUMA node of a card or GPU whose place is unknown.",
+    ),
+    click.option(
+        "--pin", multiple=True, metavar="RANK=HOST", callback=_assignments(int, str), help="Keep a rank on a host."
+    ),
+    click.option("--within-nodes", is_flag=True, help="Keep ranks in blocks over the hosts; reorder only inside each."),
+    click.option(
+        "--collectives",
+        type=click.Choice(list(MODELS)),
+        help="How collectives become pairs. Default: as the traced MPI.",
+    ),
+    click.option("--effort", type=click.Choice(get_args(Effort)), default="default", help="How long to search."),
+    click.option("--engine", type=click.Choice(list(ENGINES)), default="native", help="The others are for comparison."),
+    click.option("--seed", type=int, default=0, metavar="N", help="The same seed gives the same plan at any --jobs."),
+    click.option("--jobs", type=int, metavar="N", help="Threads to use. Default: one for each usable CPU."),
+    click.option("--time-limit", type=float, metavar="SECONDS", help="Search this long. Gives up repeatability."),
+]
+
+
+def plan_options(function: FunctionT) -> FunctionT:
+    """Adds one keyword argument for each field of `MachineOptions` and of `Options`."""
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def plan_from_options(traffic: Traffic | int, values: Mapping[str, Any], launcher: str | None) -> Plan:
+    """`values` are the command's keyword arguments; `launcher` starts the tasks that discover allocated hosts."""
+    machine = MachineOptions(**{field.name: values[field.name] for field in dataclasses.fields(MachineOptions)})
+    options = Options(**{field.name: values[field.name] for field in dataclasses.fields(Options)})
+    cluster = find_cluster(machine, launcher)
+    if machine.uses_allocation and (allocation := current_allocation()):
+        options = with_allocation(options, traffic if isinstance(traffic, int) else traffic.ranks, cluster, allocation)
+    with progress_bar() as progress:
+        return place(traffic, cluster, options, progress)

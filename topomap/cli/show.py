@@ -1,0 +1,58 @@
+"""`topomap show`."""
+
+import dataclasses
+import sys
+
+import click
+
+from topomap.base.summary import as_text
+from topomap.cli.output import print_json
+from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.report.describe import as_csv, as_data, summarise
+from topomap.report.loading import load
+from topomap.trace.collectives import MODELS
+from topomap.trace.tables import Kind
+from topomap.trace.traffic import Traffic
+
+_EXAMPLES = """\b
+Examples:
+  topomap show trace
+  topomap show trace --csv --kind p2p > pairs.csv
+  topomap show plan --csv
+  topomap show local
+"""
+
+
+@click.command("show", epilog=_EXAMPLES)
+@click.argument("thing", type=click.Path())
+@click.option("--csv", is_flag=True, help="A row for each pair, rank or core.")
+@click.option("--json", is_flag=True, help="The figures, for a script.")
+@click.option("--kind", type=click.Choice([kind.name.lower() for kind in Kind]), help="Only this kind of traffic.")
+@click.option("--phase", metavar="NAME", help="Only this phase of the traffic.")
+@click.option("--collectives", type=click.Choice(list(MODELS)), help="How --csv turns collectives into pairs.")
+@click.option("--ranks", type=int, metavar="N", help="The size of the job, if an edge list leaves out its last ranks.")
+@traffic_options
+def command(
+    thing: str,
+    csv: bool,
+    json: bool,
+    kind: str | None,
+    phase: str | None,
+    collectives: str | None,
+    ranks: int | None,
+    reading: TrafficOptions,
+) -> None:
+    """Summarise THING: traffic, a plan, a probe result, a network, or a node (hwloc XML, synthetic or 'local')."""
+    if csv and json:
+        raise click.UsageError("give either --csv or --json")
+    value = load(thing, ranks=ranks, **dataclasses.asdict(reading))
+    if kind or phase or collectives:
+        if not isinstance(value, Traffic):
+            raise click.UsageError("--kind, --phase and --collectives apply only to traffic")
+        value = value.select(kind=kind, phase=phase)
+    if csv:
+        sys.stdout.writelines(as_csv(value, collectives))
+    elif json:
+        print_json(as_data(value))
+    else:
+        click.echo(as_text(summarise(value)))

@@ -1,0 +1,77 @@
+"""Any loaded value as a summary, as CSV or as plain data for JSON."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from topomap.base.errors import TopomapError
+from topomap.base.summary import Summary
+from topomap.machine.cluster import Cluster
+from topomap.place.plan import Plan
+from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
+from topomap.report.loading import Loaded
+from topomap.report.machine_summary import summarise_cluster, summarise_fabric
+from topomap.report.plan_summary import gain, summarise_plan, verdict
+from topomap.report.traffic_summary import summarise_traffic
+from topomap.trace.tables import Kind
+from topomap.trace.traffic import Traffic
+
+
+def summarise(value: Loaded) -> Summary:
+    if isinstance(value, Traffic):
+        return summarise_traffic(value)
+    if isinstance(value, Plan):
+        return summarise_plan(value)
+    return summarise_cluster(value) if isinstance(value, Cluster) else summarise_fabric(value)
+
+
+def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
+    if isinstance(value, Traffic):
+        return traffic_csv(value, collective_model)
+    if isinstance(value, Plan):
+        return plan_csv(value)
+    if isinstance(value, Cluster):
+        return cluster_csv(value)
+    raise TopomapError("a network has no CSV form", hint="use --json")
+
+
+def as_data(value: Loaded) -> dict[str, object]:
+    """What `show --json` prints. docs/reference.md lists the keys."""
+    if isinstance(value, Traffic):
+        return _traffic_data(value)
+    if isinstance(value, Plan):
+        return {**outcome_data(value), **_assignment_data(value)}
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {"type": "cluster" if isinstance(value, Cluster) else "fabric", **fields}
+
+
+def outcome_data(plan: Plan) -> dict[str, object]:
+    return {
+        "type": "plan",
+        "ranks": plan.ranks,
+        "verdict": verdict(plan),
+        "gain": plan.outcome and gain(plan.outcome),
+        "outcome": plan.outcome,
+        "origin": plan.origin,
+    }
+
+
+def _assignment_data(plan: Plan) -> dict[str, object]:
+    hosts = [host.name for host in plan.cluster.hosts]
+    return {"slot": plan.slot, "host": plan.host, "hosts": hosts, "binding": plan.binding, "bindings": plan.bindings}
+
+
+def _traffic_data(traffic: Traffic) -> dict[str, object]:
+    pairs = traffic.pairs
+    return {
+        "type": "traffic",
+        "ranks": traffic.ranks,
+        "directed": traffic.directed,
+        "partial": traffic.partial,
+        "phases": traffic.phases,
+        "pairs": len(pairs),
+        "bytes": {kind.name.lower(): pairs.bytes[pairs.kind == kind].sum(dtype=object) for kind in Kind},
+        "collective_calls": sum(collective.calls for collective in traffic.collectives),
+        "hosts": None if traffic.binding is None else traffic.binding.hosts,
+        "mpi_library": traffic.mpi_library or None,
+        "notes": traffic.notes,
+    }

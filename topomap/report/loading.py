@@ -1,0 +1,57 @@
+"""Opens whatever topomap can read, by its content."""
+
+import os
+import re
+from typing import Any
+
+from topomap.base.archive import stored_format
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import StrPath, folder_kind
+from topomap.base.text.file import InputFile
+from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
+from topomap.machine.fabric import Fabric
+from topomap.machine.fabrics import is_fabric, read_fabric
+from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.hwloc.library import is_synthetic
+from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
+from topomap.trace.readers import is_traffic, read_traffic
+from topomap.trace.traffic import Traffic
+
+Loaded = Traffic | Plan | Cluster | Fabric
+
+_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|topology|!)")
+
+
+def load(path: StrPath, **reading: Any) -> Loaded:
+    """Traffic, a plan, a probe result, a network, or one node as a `Cluster`.
+
+    Keyword arguments are those of `read_traffic`, and say that the file is traffic.
+    """
+    file = InputFile.of(path)
+    if any(value is not None for value in reading.values()):
+        return read_traffic(file, **reading)
+    stored = stored_format(file) if file.has_content else None
+    if stored == PLAN_FORMAT.name or (
+        file.is_folder and (folder_kind(file.path) == "plan" or (file.path / PLAN_FILE).exists())
+    ):
+        return read_plan(file)
+    if stored == CLUSTER_FORMAT.name:
+        return CLUSTER_FORMAT.read(file)
+    if _is_node(file):
+        node, allowed = read_node(file)
+        return Cluster((node,), (Host("node0", 0, allowed),), named=False, source=os.fspath(file))
+    if not file.has_content or is_traffic(file):
+        return read_traffic(file)
+    if is_fabric(file):
+        return read_fabric(file)
+    raise TopomapError(
+        f"this is not traffic, a machine or a plan; it begins with {quoted(next(file.lines())[1])}",
+        hint="if it is traffic, name its format with --format",
+        path=file,
+    )
+
+
+def _is_node(file: InputFile) -> bool:
+    if file.has_content:
+        return bool(_XML.match(file.data))
+    return str(file) == LOCAL or (not file.is_folder and is_synthetic(str(file)))

@@ -1,0 +1,117 @@
+"""A plan in words: the verdict first."""
+
+import numpy as np
+
+from topomap.base.indexes import format_list
+from topomap.base.summary import Grid, Summary
+from topomap.base.units import counted, format_bytes
+from topomap.place.plan import Outcome, Plan, Score
+
+# A smaller cut in the modelled cost is lost in the noise between two runs.
+WORTHWHILE_GAIN = 0.02
+
+_SAMPLE_RANKS = 8
+_BOUNDARIES = {
+    "switch": "switches",
+    "host": "hosts",
+    "group": "CPU groups",
+    "package": "packages",
+    "die": "dies",
+    "numa": "NUMA nodes",
+    "l3": "L3 caches",
+    "l2": "L2 caches",
+    "core": "cores",
+    "thread": "hardware threads",
+    "shared": "ranks on one core",
+}
+
+
+def boundary_name(level: str) -> str:
+    """What lies on either side of a level of the slot tree."""
+    return _BOUNDARIES.get(level, level)
+
+
+def gain(outcome: Outcome) -> float:
+    """The fraction of the default order's cost that the plan saves; negative only where ranks were pinned."""
+    return 1 - outcome.plan.cost / outcome.default.cost if outcome.default.cost else 0
+
+
+def verdict(plan: Plan) -> str:
+    if plan.outcome is None:
+        return "There is no traffic to plan for, so the ranks stay in order."
+    saved = gain(plan.outcome)
+    binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and card."
+    if saved < -1e-6:
+        return f"With its pinned ranks the plan costs {-saved:.1%} more than the default order."
+    if saved < 1e-6:
+        return "Nothing to gain: no better order was found, so keep the default order." + binds
+    if saved < WORTHWHILE_GAIN:
+        return f"Next to nothing to gain: the plan costs {saved:.2%} less. You may keep the default order." + binds
+    return f"The plan cuts the cost of communication by {saved:.0%} against the default order."
+
+
+def summarise_outcome(plan: Plan) -> Summary:
+    """What `place` prints."""
+    summary: Summary = [verdict(plan), describe_shape(plan)]
+    if outcome := plan.outcome:
+        summary.append(_crossings(outcome))
+        if outcome.plan.cost and outcome.lower_bound:
+            margin = max(0, 1 - outcome.lower_bound / outcome.plan.cost)
+            summary.append(
+                "No order on these slots costs less."
+                if margin < 1e-6
+                else f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}."
+            )
+    return summary
+
+
+def summarise_plan(plan: Plan) -> Summary:
+    return [
+        *summarise_outcome(plan),
+        _first_ranks(plan),
+        Grid("Made from", ("input", "source"), tuple(plan.origin.items()), 2),
+    ]
+
+
+def describe_shape(plan: Plan) -> str:
+    ranks = counted(plan.ranks, "rank")
+    if plan.cluster.abstract:
+        return f"{ranks} on {counted(len(plan.tree.leaves), 'slot')} of an abstract machine."
+    loads = np.bincount(plan.host)
+    loads = loads[loads > 0]
+    each = str(loads[0]) if loads.min() == loads.max() else f"{loads.min()} to {loads.max()}"
+    first = plan.bindings[plan.binding[0]]
+    cores = {plan.cluster.types[plan.cluster.hosts[plan.host[0]].type].core_of[cpu] for cpu in first.cpus}
+    share = counted(len(first.places), "core" if len(cores) == len(first.places) else "hardware thread")
+    return f"{ranks} on {counted(len(loads), 'host')}, {each} a host, with {share} a rank."
+
+
+def _crossings(outcome: Outcome) -> Grid:
+    columns: dict[str, Score | None] = {
+        "default": outcome.default,
+        "round-robin": outcome.round_robin,
+        "plan": outcome.plan,
+    }
+    scores = {name: score for name, score in columns.items() if score is not None}
+    rows = [
+        (boundary_name(level), *(format_bytes(score.crossing_bytes.get(level, 0)) for score in scores.values()))
+        for level in outcome.plan.crossing_bytes
+        if any(score.crossing_bytes.get(level) for score in scores.values())
+    ]
+    if outcome.default.busiest_link:
+        rows.append(("on the busiest link", *(format_bytes(score.busiest_link_bytes) for score in scores.values())))
+    rows.append(("relative cost", *(f"{score.cost / (outcome.default.cost or 1):.3f}" for score in scores.values())))
+    return Grid("Bytes by the outermost boundary that they cross", ("between", *scores), tuple(rows))
+
+
+def _first_ranks(plan: Plan) -> Grid:
+    ranks = range(min(plan.ranks, _SAMPLE_RANKS))
+    title = "Ranks" if len(ranks) == plan.ranks else "The first ranks (`topomap show PLAN --csv` lists them all)"
+    if plan.cluster.abstract:
+        return Grid(title, ("rank", "slot"), tuple((str(rank), str(plan.slot[rank])) for rank in ranks))
+    rows = []
+    for rank in ranks:
+        host, binding = plan.cluster.hosts[plan.host[rank]], plan.bindings[plan.binding[rank]]
+        devices = [",".join(names) or "-" for names in (binding.nics, binding.gpus)]
+        rows.append((str(rank), host.name, format_list(binding.cpus), format_list(binding.mems), *devices))
+    return Grid(title, ("rank", "host", "CPUs", "memory", "cards", "GPUs"), tuple(rows), labels=6)
