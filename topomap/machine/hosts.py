@@ -1,5 +1,6 @@
 """The hosts of a job, from a list such as `n[01-16]` or from any launcher's or scheduler's host file."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from topomap.base.files import StrPath
 from topomap.base.limits import MAX_HOSTS, MAX_RANKS
 from topomap.base.text.file import InputFile
 from topomap.base.text.header import Header, find_header
-from topomap.base.text.rows import content
+from topomap.base.text.rows import content, is_total
 from topomap.base.text.table import TextTable
 from topomap.machine.cluster import Host
 from topomap.system.hostlist import expand_hostlist, same_host, short_name, split_hostlist
@@ -65,11 +66,17 @@ def _slots(text: str) -> int:
 
 
 def _table_mentions(table: TextTable, header: Header) -> Iterator[_Mention]:
-    for row in table.rows(header.first_line):
+    rows = list(table.rows(header.first_line))
+    for row in rows:
         table.check_width(row, len(header.names))
+    mark = table.decimal_mark((row.line, row.cells[header.columns["slots"]]) for row in rows)
+    for row in rows:
         names, slots = (row.cells[header.columns[role]] for role in _VOCABULARY)
+        if is_total(names):
+            raise table.file.error(f"{quoted(names)} is not a host", "remove the row of totals", row.line)
+        count = str(table.number(slots, row.line, mark)) if slots else ""
         with table.file.located(row.line):
-            yield _Mention(names, _slots(slots) if slots else None, row.line)
+            yield _Mention(names, _slots(count) if count else None, row.line)
 
 
 def _file_mentions(file: InputFile) -> Iterator[_Mention]:
@@ -88,9 +95,11 @@ def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
     settings = {key.lower(): value for key, equals, value in (word.partition("=") for word in words) if equals}
     names = " ".join(word for word in words if "=" not in word)
     items = [item.strip("\"'") for item in split_hostlist(names)]
-    if len(items) > 1 and _COUNT.fullmatch(items[1]) and (len(items) == 2 or "@" in items[2]):
-        # Grid Engine writes the queue and the binding after the count.
-        return [_Mention(mention.names, _slots(items[1]), line) for mention in _list_mentions(items[0])]
+    # Grid Engine writes a queue and a binding after the count, and LSF writes further hosts and counts.
+    counted = items[:2] if "@" in "".join(items[2:3]) else items
+    if counted and len(counted) % 2 == 0 and all(map(_COUNT.fullmatch, counted[1::2])):
+        pairs = zip(counted[::2], counted[1::2], strict=True)
+        return [_Mention(m.names, _slots(count), line) for item, count in pairs for m in _list_mentions(item)]
     if not items or (len(items) > 1 and not alone and not re.search("[,;]", names)):
         raise TopomapError(f"{quoted(text)} does not name one host", hint=_HINT + "; begin a title with #")
     slots = next((_slots(settings[key]) for key in _SLOT_KEYS + _MAX_SLOT_KEYS if key in settings), None)
@@ -102,26 +111,36 @@ def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
 def _hosts(mentions: Iterable[_Mention], file: InputFile | None) -> tuple[Host, ...]:
     counts: dict[str, list[int | None]] = {}
     spellings: dict[str, str] = {}
-    expanded = 0
-    for mention in mentions:
-        try:
-            names = _checked_names(mention.names, MAX_HOSTS - expanded)
-        except TopomapError as error:
-            raise TopomapError(error.problem, hint=error.hint, path=file, line=mention.line) from None
-        expanded += len(names) if "[" in mention.names else names[0] not in counts
+    for names, slots in _expanded(mentions, file):
         for name in names:
             first = spellings.setdefault(short_name(name.lower()), name)
-            counts.setdefault(first if first == name or same_host(first, name) else name, []).append(mention.slots)
+            counts.setdefault(first if first == name or same_host(first, name) else name, []).append(slots)
     # In a PBS file each line is a slot, so a host that is named once beside others named often has one.
-    line_a_slot = any(slots.count(None) > 1 for slots in counts.values())
+    line_a_slot = any(said.count(None) > 1 for said in counts.values())
     hosts = tuple(
-        Host(name, slots=None if slots == [None] and not line_a_slot else sum(1 if n is None else n for n in slots))
-        for name, slots in counts.items()
-        if set(slots) != {0}
+        Host(name, slots=None if said == [None] and not line_a_slot else sum(1 if n is None else n for n in said))
+        for name, said in counts.items()
+        if set(said) != {0}
     )
     if not hosts:
         raise TopomapError("no host with a slot is named", hint=_HINT, path=file)
     return hosts
+
+
+def _expanded(mentions: Iterable[_Mention], file: InputFile | None) -> list[tuple[list[str], int | None]]:
+    """The names and slots of each mention. A single name that is repeated counts once towards the limit."""
+    expanded = []
+    singles: dict[str, list[str]] = {}
+    left = MAX_HOSTS
+    for mention in mentions:
+        if (names := singles.get(mention.names)) is None:
+            with file.located(mention.line) if file else contextlib.nullcontext():
+                names = _checked_names(mention.names, left)
+            left -= len(names)
+            if len(names) == 1:
+                singles[mention.names] = names
+        expanded.append((names, mention.slots))
+    return expanded
 
 
 def _checked_names(pattern: str, limit: int) -> list[str]:

@@ -7,11 +7,10 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.errors import notice, quoted
-from topomap.base.text.numbers import NumberArray, is_number
-from topomap.base.text.rows import BLANKS, Row
+from topomap.base.text.numbers import NumberArray, is_number, parse_number
+from topomap.base.text.rows import BLANKS, Row, is_total
 from topomap.base.text.table import Numbers, TextTable
 
-_TOTALS = frozenset(["total", "totals", "grand total", "sum", "all"])
 _NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a"])
 
 
@@ -42,6 +41,11 @@ class Layout:
     rows: list[Row]
     labelled: bool
 
+    @property
+    def labelled_both_ways(self) -> bool:
+        """Whether the first row's label also heads a column, as it does in no other kind of table."""
+        return bool(self.header and self.labelled and self.rows[0].cells[0] in self.header.cells)
+
 
 def find_layout(table: TextTable) -> Layout | None:
     """None if the table does not begin with rows of numbers."""
@@ -55,7 +59,7 @@ def find_layout(table: TextTable) -> Layout | None:
     while labelled and start and _is_shorter_labelled_row(head[start - 1], head[start]):
         start -= 1
     width = max(row.width for row in head[start:])
-    named = (row for row in reversed(head[:start]) if row.width >= max(2, width - 1) and not _is_title(row, width))
+    named = (row for row in reversed(head[:start]) if _could_head(row, width, head[start]))
     header = next(named, None)
     if header and not labelled and (header.cells[0] == "" or header.width == width - 1):
         labelled = is_number(head[start].cells[0]) and len(head) - start != width
@@ -66,9 +70,19 @@ def _is_label(cell: str) -> bool:
     return cell not in BLANKS and not is_number(cell) and cell.lower() not in _NOT_LABELS
 
 
-def _is_title(row: Row, width: int) -> bool:
-    """A row can only head the columns if it is about as wide, and does not repeat itself."""
-    return row.width > width + 1 or len(set(row.cells[1 : row.width])) < row.width - 1
+def _plain(label: str) -> str:
+    """One spelling for a label that is a number, which a spreadsheet may have formatted with the rest."""
+    try:
+        return str(parse_number(label.replace(",", ".")))
+    except ValueError:
+        return label
+
+
+def _could_head(row: Row, width: int, first: Row) -> bool:
+    """A header is about as wide as the rows, or else has the first row's label among its names."""
+    if row.width < max(2, width - 1):
+        return False
+    return row.width <= width + 1 or (_is_label(first.cells[0]) and first.cells[0] in row.cells)
 
 
 def _is_shorter_labelled_row(row: Row, below: Row) -> bool:
@@ -81,13 +95,14 @@ def _is_numbered_header(table: TextTable, rows: list[Row]) -> bool:
     """Whether the first row numbers the columns, as `,0,1,2` does above rows that begin with their own numbers."""
     if len(rows) < 2 or min(row.width for row in rows) < 1 or not all(is_number(row.cells[0]) for row in rows[1:]):
         return False
-    first, second = rows[0].cells[: rows[0].width], rows[1].cells
+    first, second = [_plain(cell) for cell in rows[0].cells[: rows[0].width]], rows[1].cells
+    labels = [_plain(row.cells[0]) for row in rows[1:]]
     if is_number(first[0]):
         one_short = all(row.width == len(first) + 1 for row in rows[1:]) and len(rows) > 2
-        return one_short and first[:2] == [row.cells[0] for row in rows[1:]]
-    if second[0] not in first[1:] or len(set(first)) < len(first):
+        return one_short and first[:2] == labels
+    if not set(labels) <= set(first[1:]) or len(set(first)) < len(first):
         return False
-    if first[0] not in BLANKS or second[0] == "0" or second[1:2] not in ([""], ["-"]):
+    if first[0] not in BLANKS or labels[0] == "0" or second[1:2] not in ([""], ["-"]):
         return True
     if first[1:] == [str(number) for number in range(1, len(first))]:
         raise table.file.error(
@@ -124,7 +139,7 @@ def _read_body(table: TextTable, layout: Layout) -> Matrix:
     numbers = table.numbers(first_line, width, range(skip, width), ragged=triangular)
     if triangular and steps == {-1}:
         numbers = _right_aligned(numbers)
-    labels = tuple(row.cells[0] for row in table.rows(first_line)) if layout.labelled else ()
+    labels = tuple(_plain(row.cells[0]) for row in table.rows(first_line)) if layout.labelled else ()
     return Matrix(numbers.values, numbers.blank, numbers.lines, labels)
 
 
@@ -150,9 +165,12 @@ def _squared(table: TextTable, matrix: Matrix, layout: Layout) -> Matrix:
             f"this matrix has {rows:,} rows and {columns:,} columns",
             "make it square: remove any totals, and check that the file is not cut short",
         )
-    if layout.header:
-        names = layout.header.cells[: layout.header.width]
-        return replace(matrix, column_labels=tuple(names[-rows:])) if len(names) - rows in (0, 1) else matrix
+    names = [_plain(cell) for cell in layout.header.cells[: layout.header.width]] if layout.header else []
+    if len(names) - rows in (0, 1):
+        return replace(matrix, column_labels=tuple(names[-rows:]))
+    if layout.labelled_both_ways:
+        problem = f"the header names {len(names) - 1:,} columns, and there are {rows:,} rows"
+        raise table.file.error(problem, "check that the file is not cut short")
     return matrix if matrix.labels else _with_diagonal(table, matrix)
 
 
@@ -185,10 +203,12 @@ def _counts(numbers: NumberArray) -> bool:
 def _with_diagonal(table: TextTable, matrix: Matrix) -> Matrix:
     """Enlarges a triangle that was written without its diagonal, which shows by not being its one lowest value."""
     size = len(matrix.values)
+    if not matrix.blank.any():
+        return matrix
     above = np.triu(np.ones((size, size), bool), 1)
     lower, upper = (np.array_equal(matrix.blank, half) for half in (above, above.T))
     diagonal = np.diagonal(matrix.values)
-    if size < 2 or not (lower or upper) or not diagonal.any():
+    if not (lower or upper) or not diagonal.any():
         return matrix
     if diagonal.min() == diagonal.max() < matrix.values[above.T if lower else above].min():
         return matrix
@@ -209,7 +229,7 @@ def _aligned(table: TextTable, matrix: Matrix) -> Matrix:
     for labels in (rows, columns):
         seen: set[str] = set()
         for label in labels:
-            if label in seen or label in _TOTALS:
+            if label in seen or is_total(label):
                 problem = f"the label {quoted(label)} " + ("is used twice" if label in seen else "marks totals")
                 raise table.file.error(problem, "keep one row and one column for each, and no totals")
             seen.add(label)

@@ -35,6 +35,10 @@ class Row(NamedTuple):
         return next((count for count in range(len(self.cells), 0, -1) if self.cells[count - 1]), 0)
 
 
+def is_total(label: str) -> bool:
+    return label.casefold() in ("total", "totals", "grand total", "sum", "all")
+
+
 def is_comment(line: str) -> bool:
     return bool(_COMMENT.match(line))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topomap.base.errors import TopomapError
-from topomap.base.limits import MAX_HOSTS, MAX_LINKS
+from topomap.base.limits import MAX_HOSTS
 from topomap.machine.fabric import Fabric, Links
 from topomap.system.hostlist import expand_hostlist
 
@@ -34,19 +34,16 @@ class FabricBuilder:
     def __init__(self) -> None:
         self._numbers: dict[Vertex, int] = {}
         self._cables: dict[tuple[int, int], tuple[float, float]] = {}
-        self._names_left = MAX_LINKS
+        self._names_left = MAX_HOSTS
 
     def expand(self, hostlist: str) -> list[str]:
         """Expands a list against one budget for the whole file, so that many short lines cannot fill the memory."""
-        names = expand_hostlist(hostlist, limit=min(MAX_HOSTS, self._names_left))
+        names = expand_hostlist(hostlist, limit=self._names_left)
         self._names_left -= len(names)
         return names
 
     def add(self, vertex: Vertex) -> int:
-        number = self._numbers.setdefault(vertex, len(self._numbers))
-        if number >= MAX_HOSTS:
-            raise TopomapError(f"there are more than {MAX_HOSTS:,} hosts and switches", hint="check the ranges")
-        return number
+        return self._numbers.setdefault(vertex, len(self._numbers))
 
     def link(self, a: Vertex, b: Vertex, bandwidth_bytes_per_s: float = math.nan, latency_ns: float = math.nan) -> None:
         """A cable beside an earlier one adds its bandwidth, and the pair has the lower latency."""

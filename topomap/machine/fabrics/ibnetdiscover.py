@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from topomap.base.errors import notice, quoted
 from topomap.base.text.file import InputFile
+from topomap.base.units import counted
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder, Vertex, host, switch
 
@@ -26,7 +27,7 @@ _LANE_GBIT_PER_S = {
     "XDR": 200,
 }
 
-_RATE = re.compile(r"\b([0-9]{1,2})x ?([A-Z]DR(?:10)?)\b")
+_RATE = re.compile(r"\b([0-9]{1,2})x\s?([A-Z]DR(?:10)?)\b")
 _RECORD = re.compile(r'(?:Switch|Ca|Rt)\s+[0-9]+\s+"([SHR])-([0-9a-fA-F]+)"\s*(?:#\s*"([^"]*)")?')
 _RECORD_PORT = re.compile(r'\[([0-9]{1,4})\][^"]*"([SHR])-([0-9a-fA-F]+)"\[([0-9]{1,4})\][^"]*(?:"([^"]*)")?(.*)')
 _RECORD_OTHER = re.compile(r"#|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)=|Non-Chassis|Chassis|Hostname:")
@@ -80,7 +81,7 @@ def read(file: InputFile) -> Fabric:
         fabric = builder.fabric()
     texts = (descriptions.get(guid, "") for guid in sorted(nameless))
     if left_out := [text for text in texts if _IN_SWITCH not in text.lower()]:
-        notice(f"{file}: left out {len(left_out):,} adapters that name no host, such as {quoted(left_out[0])}")
+        notice(f"{file}: left out {counted(len(left_out), 'adapter')} of no named host, such as {quoted(left_out[0])}")
     return fabric
 
 

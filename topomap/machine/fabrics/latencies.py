@@ -7,7 +7,6 @@ import numpy as np
 from topomap.base.text.file import InputFile
 from topomap.base.text.matrix import find_layout, read_matrix
 from topomap.base.text.numbers import is_number
-from topomap.base.text.rows import BLANKS
 from topomap.base.text.table import TextTable
 from topomap.base.text.units import time_in_ns
 from topomap.machine.distances import completed
@@ -20,7 +19,8 @@ def recognises(file: InputFile) -> bool:
     layout = find_layout(TextTable(file))
     if layout is None or not (layout.labelled or layout.header):
         return False
-    return all(cell in BLANKS or is_number(cell) for row in layout.rows[:2] for cell in row.cells[1:2])
+    cells = [cell for row in layout.rows[:3] for cell in row.cells[1:]]
+    return layout.labelled_both_ways or sum(map(is_number, cells)) > max(3, len(cells) // 4)
 
 
 def read(file: InputFile) -> Fabric:

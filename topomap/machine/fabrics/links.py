@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from topomap.base.errors import quoted
+from topomap.base.errors import TopomapError, quoted
 from topomap.base.text.file import InputFile
 from topomap.base.text.header import Header, find_header
+from topomap.base.text.matrix import find_layout
 from topomap.base.text.numbers import is_number
 from topomap.base.text.rows import BLANKS, Row
 from topomap.base.text.table import TextTable
@@ -25,6 +26,8 @@ _UNITS: dict[str, tuple[Callable[[str], float | None], str]] = {
     "latency": (time_in_ns, "1.5us"),
 }
 _QUANTITY = re.compile(r"(.*[0-9.])\s*([^0-9]*)")
+_WITH_COUNT = re.compile(r"=|[:*][0-9]+(?::|$)")
+_BLANK_IN_NAME = re.compile(r"[^,\s]\s")
 _DECLARATION = re.compile(r"switches\s*[:=]\s*(.*)", re.IGNORECASE)
 _SWITCH_NAME = re.compile(r"(?:switch|sw|leaf|spine|core|router|root)(?![a-z])", re.IGNORECASE)
 
@@ -36,13 +39,20 @@ def _named_header(table: TextTable) -> Header | None:
 def recognises(file: InputFile) -> bool:
     """A cable joins two names, where a host file has a name and a count, and traffic has two numbers."""
     table = TextTable(file)
+    layout = find_layout(table)
+    if layout and layout.labelled_both_ways:
+        return False
     header = _named_header(table)
     a, b = (header.columns["a"], header.columns["b"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line][-3:]
     if header and ("bandwidth" in header.columns or "latency" in header.columns):
         return True
     ends = [cells[end] if end < len(cells) else "" for cells in rows for end in (a, b)]
-    return bool(ends) and all(end not in BLANKS and "=" not in end and not is_number(end) for end in ends)
+    # One row of names alone is more likely a list of hosts.
+    enough = header or len(rows) > 1 or "".join(rows[0][2:3])[:1].isdigit()
+    return bool(enough) and all(
+        end not in BLANKS and not _WITH_COUNT.search(end) and not is_number(end) for end in ends
+    )
 
 
 def read(file: InputFile) -> Fabric:
@@ -61,21 +71,31 @@ def read(file: InputFile) -> Fabric:
         table.check_width(row, len(header.names))
         bandwidth, latency = (_figure(table, header, row, role, mark) for role in _UNITS)
         with file.located(row.line):
-            a, b = (builder.expand(row.cells[header.columns[end]]) for end in "ab")
-        if not a or not b or (len(a) != len(b) and min(len(a), len(b)) > 1):
-            hint = "join one name to a list, or two lists of the same length"
-            raise file.error(f"this row joins {len(a)} names to {len(b)}", hint, row.line)
-        with file.located(row.line):
-            for cable in range(max(len(a), len(b))):
-                first, second = a[cable % len(a)], b[cable % len(b)]
-                builder.link(Vertex(is_switch(first), first), Vertex(is_switch(second), second), bandwidth, latency)
+            for a, b in _cables(builder, row.cells[header.columns["a"]], row.cells[header.columns["b"]]):
+                builder.link(Vertex(is_switch(a), a), Vertex(is_switch(b), b), bandwidth, latency)
     with file.located():
         return builder.fabric()
 
 
+def _cables(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:
+    """Each end is a name or a host list."""
+    for end in ends:
+        if _BLANK_IN_NAME.search(end):
+            raise TopomapError(f"{quoted(end)} has a blank in it", hint="write a name, or a list such as n[01-04]")
+    a, b = map(builder.expand, ends)
+    if not a or not b or (len(a) != len(b) and min(len(a), len(b)) > 1):
+        hint = "join one name to a list, or two lists of the same length; remove rows of totals"
+        raise TopomapError(f"the two ends of this row have {len(a)} and {len(b)} names", hint=hint)
+    return ((a[cable % len(a)], b[cable % len(b)]) for cable in range(max(len(a), len(b))))
+
+
 def _by_position(table: TextTable) -> Header:
     first = table.head[0]
-    if not 2 <= first.width <= len(_VOCABULARY) or first.width != table.head[-1].width:
+    if (
+        not 2 <= first.width <= len(_VOCABULARY)
+        or table.head[-1].width > first.width
+        or first.width > len(table.head[-1].cells)
+    ):
         hint = "put the header a,b,bandwidth,latency above the cables, and begin a title with #"
         raise table.file.error(
             f"cannot tell what the columns of {quoted(','.join(first.cells))} hold", hint, first.line

@@ -77,14 +77,15 @@ def add_torus(builder: FabricBuilder, sides: Sequence[int], names: Mapping[Cell,
 
 
 def _add_nodes(builder: FabricBuilder, file: InputFile, units: Sequence[Unit]) -> None:
-    seen = set()
+    nodes: dict[str, list[str]] = {}
     for unit in units:
-        if unit.name in seen:
+        if unit.name in nodes:
             raise file.error(f"{quoted(unit.name)} is defined twice", "join the two definitions", unit.line)
-        seen.add(unit.name)
         with file.located(unit.line):
-            builder.add(switch(unit.name))
-            for name in builder.expand(unit.nodes):
-                builder.link(switch(unit.name), host(name))
+            nodes[unit.name] = builder.expand(unit.nodes)
+    for above, names in nodes.items():
+        builder.add(switch(above))
+        for name in names:
+            builder.link(switch(above), host(name))
     if empty := [unit.name for unit in units if not unit.nodes and not unit.children]:
         notice(f"{file}: nothing is listed under {quoted(', '.join(empty))}")

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from topomap.base.errors import quoted
 from topomap.base.text.file import InputFile
 from topomap.base.text.matrix import Layout, Matrix, find_layout, read_matrix
 from topomap.base.text.numbers import NumberArray, is_number
-from topomap.base.text.rows import BLANKS
+from topomap.base.text.rows import BLANKS, Row
 from topomap.base.text.table import TextTable
+from topomap.base.text.units import size_in_bytes
 from topomap.trace.readers.arrays import dense_entries, matrix_traffic
 from topomap.trace.readers.edges import named_header
 from topomap.trace.readers.entries import announce
@@ -23,17 +25,24 @@ _WIDEST_EDGE_LIST = 4
 def recognises(file: InputFile) -> bool:
     """Tells a matrix from an edge list, and raises TopomapError for a small square that could be either."""
     table = TextTable(file)
-    layout = None if named_header(table) else find_layout(table)
-    if layout is None:
+    layout = find_layout(table)
+    if layout is not None and (layout.labelled_both_ways or _is_numbered(layout)):
+        return True
+    if layout is None or named_header(table):
         return False
     rows = layout.rows
     widths = [row.width for row in rows]
     width = max(widths)
     triangular = len(rows) > 1 and sorted(widths) == list(range(1, width + 1)) and 1 in (widths[0], widths[-1])
-    if layout.labelled or triangular or widths[0] > _WIDEST_EDGE_LIST or widths[:3] == [1, 2, 3] or widths == [1]:
+    if layout.labelled or triangular or widths[0] > _WIDEST_EDGE_LIST or widths[:3] == [1, 2, 3]:
         return True
-    if _is_numbered(layout):
-        return True
+    return _is_small_square(file, rows, width)
+
+
+def _is_small_square(file: InputFile, rows: list[Row], width: int) -> bool:
+    """Whether rows that are narrow enough for an edge list are a matrix, or one that lost its last row."""
+    if width < 2 or not all(cell in BLANKS or is_number(cell) for row in rows for cell in row.cells):
+        return False
     if len(rows) > width or any(len(row.cells) < width for row in rows):
         return False
     hollow = all(_is_zero(row.cells[position]) for position, row in enumerate(rows))
@@ -70,7 +79,10 @@ def has_foreign_labels(file: InputFile) -> bool:
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:
     matrix = read_matrix(TextTable(file, options.decimal_mark))
-    _announce_gaps(file, matrix)
+    if matrix.blank.any():
+        _announce_gaps(file, matrix)
+    for text in [text for text in matrix.caption if (size_in_bytes(text) or 1) > 1][:1]:
+        announce(file, f"{quoted(text)} names a larger unit, but a matrix is read as bytes")
     entries = dense_entries(matrix.values, file)
     senders = _ranks_of(file, matrix.labels, len(matrix.values))
     receivers = _ranks_of(file, matrix.column_labels or matrix.labels, len(matrix.values))

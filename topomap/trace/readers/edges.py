@@ -95,8 +95,9 @@ def _by_position(table: TextTable) -> Header:
     roles = _ROLES[: len(names)]
     if any(role_of(name, _VOCABULARY) not in (None, role) for name, role in zip(names, roles, strict=True)):
         raise table.file.error(f"cannot tell the two ranks among the columns {quoted(','.join(names))}", _COLUMNS_HINT)
-    if any(names):
-        announce(table.file, f"taking the columns {quoted(','.join(names))} as {','.join(roles)}; see --columns")
+    if any(names) or "messages" in roles:
+        columns = f"columns {quoted(','.join(names))}" if any(names) else "four columns"
+        announce(table.file, f"taking the {columns} as {','.join(roles)}; see --columns")
     return Header(names, {role: column for column, role in enumerate(roles)}, first_line)
 
 

@@ -20,7 +20,7 @@ _SIZES = re.compile(r"([0-9]{1,18})\s+([0-9]{1,18})(?:\s+([0-9]{1,18}))?\s*")
 
 
 def _banner(file: InputFile) -> tuple[int, str] | None:
-    return next((line for line in file.head(1) if line[1].lower().lstrip("%").startswith("matrixmarket")), None)
+    return next((line for line in file.head(1) if line[1].startswith("%") and "matrixmarket" in line[1].lower()), None)
 
 
 def recognises(file: InputFile) -> bool:

@@ -22,7 +22,7 @@ def _header(file: InputFile) -> re.Match[str] | None:
 
 
 def recognises(file: InputFile) -> bool:
-    return _header(file) is not None
+    return file.suffix == ".grf" or _header(file) is not None
 
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:

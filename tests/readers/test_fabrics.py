@@ -1,0 +1,163 @@
+import networkx as nx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.readers import cables
+
+from topomap.base.errors import TopomapError
+from topomap.machine.fabrics import is_fabric, read_fabric
+from topomap.trace.readers import is_traffic
+
+CONF = "SwitchName=s1 Nodes=n[1-2]\nSwitchName=s2 Nodes=n[2-3]\nSwitchName=top Switches=s[1-2]\n"
+YAML = """---
+- topology: unused
+  flat: true
+- topology: ours
+  cluster_default: true
+  tree:
+    switches:
+      - {switch: top, children: "s[1-2]"}
+      - switch: s1
+        nodes: n[1-2]
+      - switch: s2
+        nodes: [n2, n3]
+"""
+RECORDS = """# Topology file
+vendid=0x2c9
+Switch\t36 "S-00a1"\t\t# "MF0;leaf:MQM8700/U1" enhanced port 0 lid 1 lmc 0
+[1]\t"H-00b1"[1](b1) \t\t# "n1 mlx5_0" lid 2 4xHDR
+[2]\t"H-00b2"[1](b2) \t\t# "n1 mlx5_1" lid 3 4xHDR
+[3]\t"H-00b3"[1](b3) \t\t# "n2 HCA-1" lid 4 4xQDR
+[4]\t"H-00b4"[1](b4) \t\t# "MT4123 ConnectX6 Mellanox Technologies" lid 5 4xHDR
+
+Ca\t1 "H-00b1"\t\t# "n1 mlx5_0"
+[1](b1) \t"S-00a1"[1]\t\t# lid 2 lmc 0 "MF0;leaf:MQM8700/U1" lid 1 4xHDR
+Ca\t1 "H-00b2"\t\t# "n1 mlx5_1"
+[1](b2) \t"S-00a1"[2]\t\t# lid 3 lmc 0 "MF0;leaf:MQM8700/U1" lid 1 4xHDR
+Ca\t1 "H-00b3"\t\t# "n2 HCA-1"
+[1](b3) \t"S-00a1"[3]\t\t# lid 4 lmc 0 "MF0;leaf:MQM8700/U1" lid 1 4xQDR
+Ca\t1 "H-00b4"\t\t# "MT4123 ConnectX6 Mellanox Technologies"
+[1](b4) \t"S-00a1"[4]\t\t# lid 5 lmc 0 "MF0;leaf:MQM8700/U1" lid 1 4xHDR
+"""
+PORTS = """SW 1 1 0xa1 4x HDR - CA 2 1 0xb1 ( 'leaf' - 'n1 mlx5_0' )
+SW 1 2 0xa1 4x HDR - CA 3 1 0xb2 ( 'leaf' - 'n1 mlx5_1' )
+SW 1 3 0xa1 4x QDR - CA 4 1 0xb3 ( 'leaf' - 'n2 HCA-1' )
+SW 1 4 0xa1 4x HDR - CA 5 1 0xb4 ( 'leaf' - 'localhost HCA-1' )
+SW 1 5 0xa1 4x ???               'leaf'
+CA 2 1 0xb1 4x HDR - SW 1 1 0xa1 ( 'n1 mlx5_0' - 'leaf' )
+"""
+TREES = {
+    "topology.conf": CONF,
+    "as typed": 'switchname = s1 \\\n NODES=n1, n2 LinkSpeed=9 # rack\r\nSwitchName=s2 Nodes="n[2-3]"\n' + CONF[54:],
+    "scontrol": CONF.replace("top", "top Level=1 LinkSpeed=1 Nodes=n[1-3]").replace("s1 ", "s1 Level=0 "),
+    "topology.yaml": YAML,
+    "links": "# switches: s[1-2],top\nn[1-2] s1\nn[2-3] s2\ns[1-2] top\n",
+}
+
+
+@pytest.mark.parametrize("content", TREES.values(), ids=TREES)
+def test_a_tree_with_a_node_under_two_switches_is_the_same_in_every_format(saved, content):
+    fabric = read_fabric(saved(content))
+    assert fabric.hosts == ("n1", "n2", "n3")
+    assert set(cables(fabric)) == {"n1-s1", "n2-s1", "n2-s2", "n3-s2", "s1-top", "s2-top"}
+    assert is_fabric(saved(content))
+    assert not is_traffic(saved(content))
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=12))
+def test_any_tree_comes_back(tmp_path_factory, choices):
+    parents = [choice % (child + 1) for child, choice in enumerate(choices)]
+    path = tmp_path_factory.mktemp("tree") / "input"
+    with path.open("w") as out:
+        for own in range(len(parents) + 1):
+            below = ",".join(f"s{child + 1}" for child, parent in enumerate(parents) if parent == own)
+            out.write(f"SwitchName=s{own} " + (f"Switches={below}\n" if below else f"Nodes=n{own}\n"))
+    expected = {"-".join(sorted((f"s{child + 1}", f"s{parent}"))) for child, parent in enumerate(parents)}
+    expected |= {f"n{own}-s{own}" for own in range(len(parents) + 1) if own not in parents}
+    assert set(cables(read_fabric(path))) == expected
+
+
+def test_larger_blocks_join_neighbouring_ones(saved):
+    lines = [f"BlockName=b{block} Nodes=n[{2 * block}-{2 * block + 1}]\n" for block in range(4)]
+    graph = read_fabric(saved("".join(lines) + "BlockSizes=2,4\n")).to_networkx()
+    assert [nx.shortest_path_length(graph, 0, host) for host in range(8)] == [0, 2, 4, 4, 6, 6, 6, 6]
+
+
+def test_rings_and_tori_have_their_shapes(saved):
+    assert nx.is_isomorphic(read_fabric(saved("RingName=r Nodes=n[1-5]\n")).to_networkx(), nx.cycle_graph(5))
+    torus = "- topology: t\n  torus3d:\n    toruses:\n    - dims: {x: 4, y: 3, z: 2}\n      nodes: n[0-23]\n"
+    graph = read_fabric(f"{saved(YAML + torus)}:t").to_networkx()
+    assert nx.is_isomorphic(graph, nx.grid_graph((4, 3, 2), periodic=True))
+    assert set(graph[0]) == {1, 3, 4, 8, 12}
+
+
+@pytest.mark.parametrize("content", [RECORDS, PORTS], ids=["records", "ports"])
+def test_ibnetdiscover_gives_rates_and_adds_up_a_host_s_adapters(saved, notices, content):
+    assert cables(read_fabric(saved(content))) == {
+        "leaf-n1": {"bandwidth_bytes_per_s": 2 * 200e9 / 8},
+        "leaf-n2": {"bandwidth_bytes_per_s": 32e9 / 8},
+    }
+    assert "left out 1 adapter " in notices()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "n1,n2,100Gb/s,1.5us\nn2,sw1,25 GB/s,\n",
+        "Our network\nLatency (ns);From;To;bandwidth_gbps\n1500;n1;n2;50,0\n1500;n2;n1;50\n;n2;sw1;200\n",
+    ],
+)
+def test_links_take_their_units_from_the_cell_or_the_header(saved, content):
+    fabric = read_fabric(saved(content))
+    assert (fabric.hosts, fabric.switches) == (("n1", "n2"), ("sw1",))
+    assert cables(fabric) == {
+        "n1-n2": {"bandwidth_bytes_per_s": 12.5e9, "latency_ns": 1500},
+        "n2-sw1": {"bandwidth_bytes_per_s": 25e9},
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [("latency_us,a,b\na,0,1000\nb,,0\n", "input"), ("from,a,b\na,0,2\nb,2,0\n", "sites-rtt-ms.csv")],
+)
+def test_latencies_between_sites_become_one_way_nanoseconds(saved, content, name):
+    fabric = read_fabric(saved(content, name))
+    assert (fabric.hosts, fabric.matrix.latency_ns.tolist()) == (("a", "b"), [[0, 1e6], [1e6, 0]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CONF.replace("s[1-2]", "s[1-3]"), "line 3: switch 's3', under 'top', is not defined"),
+        (CONF + "SwitchName=s1 Nodes=n9\n", "line 4: 's1' is defined twice"),
+        (CONF.replace("Nodes=n[1-2]", "Switches=top"), "lies under itself"),
+        (CONF.replace("Nodes=n[2-3]", "Node=n[2-3]"), "line 2: cannot read 'Node="),
+        (CONF[:-3], "line 3: the brackets"),
+        (CONF + "Include /etc/passwd\n", "line 4: Include is not followed"),
+        (YAML.replace("  tree:", "tree:"), "line 6: this is not valid YAML"),
+        (YAML.replace("default: true", "default: false"), "if it is flat"),
+        (RECORDS[: RECORDS.rindex("Ca")], "line 7: this cable is listed from one end only"),
+        (PORTS[:-9], "line 6: .* is cut short"),
+        ("a,b,bandwidth\nn1,n2,100\n", "line 2: '100' is not a bandwidth with a unit"),
+        ("from,a,b\na,0,2\nb,2,0\n", "(?s)unit of these latencies.*rtt_ms"),
+        ("n1 slots=4\n", "does not describe a network"),
+    ],
+)
+def test_a_bad_description_is_refused_with_its_line(saved, content, message):
+    with pytest.raises(TopomapError, match=message):
+        read_fabric(saved(content))
+
+
+def test_a_yaml_tag_runs_nothing(saved, tmp_path):
+    read_fabric(saved(YAML + f"  note: !!python/object/apply:os.mkdir ['{tmp_path}/sprung']\n"))
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_recorded_fabrics_have_the_sizes_that_their_text_shows(shared_data):
+    path = shared_data / "fabrics/ibnetdiscover-topograph.txt"
+    fabric = read_fabric(path)
+    adapters = [line for line in path.read_text().splitlines() if line.startswith("Ca") and "-dgx-" in line]
+    assert len(fabric.switches) == 40
+    assert {line.split('"')[3].split()[0] for line in adapters} == {host for host in fabric.hosts if "-dgx-" in host}
+    assert nx.number_connected_components(read_fabric(shared_data / "fabrics/awkward.topology.conf").to_networkx()) == 2
+    assert read_fabric(shared_data / "fabrics/grid5000-rtt-ms.csv").matrix.latency_ns[0, 1] == pytest.approx(8.02e6)

@@ -1,0 +1,87 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.commands import require, run
+
+from topomap.base.errors import TopomapError
+from topomap.machine.fabrics import is_fabric
+from topomap.machine.hosts import read_hosts
+from topomap.system.hostlist import compress_hostlist, expand_hostlist, match_hosts
+from topomap.trace.readers import is_traffic
+
+
+def slots(source):
+    return [(host.name, host.slots) for host in read_hosts(source)]
+
+
+@pytest.mark.parametrize("text", ["n[001-003,020],gpu[1-2],login", "n[8-11]", "n[08-11]", "r[1-2]c[09-10]", "b,a,b"])
+def test_a_list_expands_as_slurm_expands_it(saved, text):
+    configuration = {"SLURM_CONF": str(saved("ClusterName=test\nSlurmctldHost=localhost\n"))}
+    require("scontrol")
+    output = run(["scontrol", "show", "hostnames", text], env=configuration).stdout
+    assert expand_hostlist(text) == output.split()
+
+
+@given(st.lists(st.builds("{}{}".format, st.sampled_from(["n", "r1c", "7"]), st.text("019x", max_size=3))))
+def test_compressing_keeps_order_padding_and_repeats(names):
+    assert expand_hostlist(compress_hostlist(names)) == names
+
+
+def test_runs_are_compressed():
+    assert compress_hostlist(["n08", "n09", "n10", "n12", "gpu1"]) == "n[08-10,12],gpu1"
+
+
+def test_short_and_qualified_names_match_unless_the_domains_differ():
+    known = ["n1.a.org", "n2", "n3.a.org", "n3.b.org", "10.0.0.1"]
+    assert match_hosts(["N1", "n2.a.org", "n1.b.org", "n3.b.org", "10.0.0.2"], known) == [0, 1, None, 3, None]
+    with pytest.raises(TopomapError, match="could be"):
+        match_hosts(["n3"], known)
+
+
+HOST_FILES = {
+    "Open MPI": "# ours\nn1 slots=2 max_slots=8\nme@n2  slots = 1 # small\nn3 slots=0\n",
+    "Hydra": "n1:2 binding=user:0,1\nn2:1\n",
+    "Intel MPI": "n1:2:ib0\nn2:1\n",
+    "PBS": "n1\nn2\nn1\n",
+    "PBS with domains": "n1\nn1.example.org\nn2\n",
+    "Slurm": "n1*2,n2*1\n",
+    "LSF": "n1 n1 n2\n",
+    "LSF with counts": "n1 2 n2 1\n",
+    "Grid Engine": "n1 2 all.q@n1 UNDEFINED\nn2 1 all.q@n2 UNDEFINED\n",
+    "a spreadsheet": "Our nodes;\r\nCores;Hostname\r\n2;n1\r\n1;n2\r\n".encode("utf-16"),
+    "two columns": "n1,2\nn2,1\n",
+}
+
+
+@pytest.mark.parametrize("content", HOST_FILES.values(), ids=HOST_FILES)
+def test_every_kind_of_host_file_gives_hosts_and_slots(saved, content):
+    assert slots(saved(content)) == [("n1", 2), ("n2", 1)]
+    assert not is_traffic(saved(content))
+    assert not is_fabric(saved(content))
+
+
+def test_names_alone_say_nothing_about_slots(saved):
+    for source in ("n[1-2]", "n1, n2", ["n1", "n2"], saved("NODELIST\nn1\nn2\n"), str(saved("n[1-2]\n", "list"))):
+        assert slots(source) == [("n1", None), ("n2", None)]
+
+
+@given(st.dictionaries(st.from_regex(r"[a-z]{1,3}[0-9]{1,2}", fullmatch=True), st.integers(1, 999), min_size=1))
+def test_any_hosts_come_back_in_order(tmp_path_factory, hosts):
+    path = tmp_path_factory.mktemp("hosts") / "input"
+    for style in ("{} slots={}\n", "{}:{}\n", "{}\t{}\n"):
+        path.write_text("".join(style.format(*item) for item in hosts.items()))
+        assert slots(path) == list(hosts.items())
+
+
+@pytest.mark.parametrize(
+    "text", ["n[1-", "n[3-1]", "n[a-c]", "n[[1]]", "", "4", "$(reboot)", "-oProxyCommand", "no/file"]
+)
+def test_a_bad_list_is_refused(text):
+    with pytest.raises(TopomapError):
+        read_hosts(text)
+
+
+@pytest.mark.parametrize("line", ["n2 slots=many", "n2 slost=4", "n2:-1", "Hosts of the job", "`id`", "n2 slots="])
+def test_a_bad_line_is_named(saved, line):
+    with pytest.raises(TopomapError, match="input, line 2: "):
+        read_hosts(saved(f"n1\n{line}\n"))

@@ -1,0 +1,85 @@
+"""Small files that ask for vast memory, each read by a process that cannot have it."""
+
+import gzip
+import io
+import os
+import resource
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from support.commands import ROOT
+
+MEMORY_CAP_BYTES = 800 << 20
+CPU_CAP_S = 20
+READERS = {
+    "traffic": "from topomap.trace.readers import read_traffic as read",
+    "hosts": "from topomap.machine.hosts import read_hosts as read",
+    "fabric": "from topomap.machine.fabrics import read_fabric as read",
+    "distances": "from topomap.machine.distances import read_distances as read",
+}
+
+
+def run_capped(reader, code, path):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+        resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP_S, CPU_CAP_S))
+
+    command = [sys.executable, "-c", f"import sys; {READERS[reader]}; {code}", path]
+    variables = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(command, cwd=ROOT, env=variables, preexec_fn=cap, capture_output=True, text=True)
+
+
+def vast_npy():
+    header = {"descr": "<i8", "fortran_order": False, "shape": (10**6, 10**6)}
+    np.lib.format.write_array_header_1_0(out := io.BytesIO(), header)
+    return out.getvalue()
+
+
+def zip_bomb():
+    with (
+        zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive,
+        archive.open("a.npy", "w") as member,
+    ):
+        for _ in range(300):
+            member.write(bytes(1 << 20))
+    return out.getvalue()
+
+
+BOMBS = {
+    "rank 10^12": ("traffic", lambda: "0,1000000000000,5\n", "past the limit of 16,777,216 ranks"),
+    "gzip": ("traffic", lambda: gzip.compress(b"0,1,1\n" * (1 << 20)) * 2000, "unpacks to more than"),
+    "zip": ("traffic", zip_bomb, "would unpack to"),
+    "npy header": ("distances", vast_npy, "than its header says"),
+    "METIS header": ("traffic", lambda: "1000000000000 1\n2\n1\n", "ranks is outside"),
+    "Scotch header": ("traffic", lambda: "0\n16000000 999999999999\n0 000\n", "the header promises"),
+    "Matrix Market": ("traffic", lambda: "%%MatrixMarket matrix array real general\n9999999 9999999\n", "promises"),
+    "one wide row": ("distances", lambda: "0," * 500_000 + "0\n" + "1,1\n" * 500_000, "of the table's 500001 columns"),
+    "host range": ("hosts", lambda: "n[0-999999999999]\n", "more than the 1,048,576 names"),
+    "product of ranges": ("hosts", lambda: "n" + "[0-9]" * 200, "more than the 1,048,576 names"),
+    "many ranges": ("hosts", lambda: "".join(f"r{r}n[0-999999]\n" for r in range(999)), "more than the 1,048,576"),
+    "switch ranges": (
+        "fabric",
+        lambda: "".join(f"SwitchName=s{s} Nodes=r{s}n[0-999999]\n" for s in range(99)),
+        "more than",
+    ),
+    "YAML nesting": ("fabric", lambda: "- topology: " + "[" * 100_000, " nest"),
+    "YAML aliases": ("fabric", lambda: "- topology: &a [x, x]\n  b: &b [*a, *a]\n", "aliases are not followed"),
+}
+
+
+@pytest.mark.parametrize(("reader", "make", "message"), BOMBS.values(), ids=BOMBS)
+def test_a_bomb_is_refused_within_the_cap(saved, reader, make, message):
+    stderr = run_capped(reader, "read(sys.argv[1])", saved(make())).stderr
+    assert message in stderr.rpartition("TopomapError: ")[2]
+
+
+def test_an_endless_device_is_refused():
+    assert "this is a device" in run_capped("traffic", "read(sys.argv[1])", "/dev/zero").stderr
+
+
+def test_four_million_ranks_are_read_without_pandas_or_scipy(saved):
+    code = "print(read(sys.argv[1]).ranks, {'pandas', 'scipy', 'networkx'} & set(sys.modules))"
+    assert run_capped("traffic", code, saved("src,dst,bytes\n0,4194303,1\n")).stdout == "4194304 set()\n"

@@ -1,0 +1,127 @@
+"""Each parser as a function of bytes, with samples to start from. Any exception but TopomapError is a finding."""
+
+import dataclasses
+import gzip
+import io
+import json
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from topomap.base.errors import Notice, TopomapError
+from topomap.base.text.file import InputFile
+from topomap.base.text.table import TextTable
+from topomap.machine.distances import read_distances
+from topomap.machine.fabrics import is_fabric, read_fabric
+from topomap.machine.hosts import read_hosts
+from topomap.system.hostlist import compress_hostlist, expand_hostlist
+from topomap.trace.readers import is_traffic, read_traffic
+from topomap.trace.traffic import Traffic
+
+SAMPLES = Path(__file__).parent.parent / "fuzz" / "samples"
+
+
+def _in_memory(data: bytes) -> InputFile:
+    return InputFile("/nonexistent/input", data)
+
+
+def _traffic(data: bytes) -> None:
+    is_traffic(_in_memory(data))
+    read_traffic(_in_memory(data))
+
+
+def _fabric(data: bytes) -> None:
+    is_fabric(_in_memory(data))
+    read_fabric(_in_memory(data))
+
+
+def _distances(data: bytes) -> None:
+    matrix = read_distances(_in_memory(data)).matrix
+    assert matrix.shape == (len(matrix), len(matrix))
+    assert np.isfinite(matrix).all() and (matrix >= 0).all()
+
+
+def _hostlist(data: bytes) -> None:
+    names = expand_hostlist(data.decode(errors="replace"), limit=1000)
+    assert expand_hostlist(compress_hostlist(names)) == names
+
+
+def _both_paths(data: bytes) -> None:
+    """A closing comment sends a table down the tolerant path, which must agree with the fast one."""
+    results = []
+    for ending in (b"", b"\n# end\n"):
+        table = TextTable(_in_memory(data + ending))
+        first = table.head[0]
+        try:
+            numbers = table.numbers(first.line, len(first.cells), range(len(first.cells) // 3, len(first.cells)))
+            results.append([column.tolist() for column in dataclasses.astuple(numbers)])
+        except TopomapError:
+            results.append(None)
+    assert results[0] == results[1] or b"\0" in data or not data.isascii()
+
+
+def _stored_traffic() -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        Traffic.from_pairs([0, 1], [1, 2], [5, 7], [1, 2]).save(path := Path(folder, "traffic"))
+        return path.read_bytes()
+
+
+def _members(archive: bytes) -> bytes:
+    """A zip file's members end to end, where a fuzzer can change them without breaking a checksum."""
+    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+        return b"<<>>".join(part for name in opened.namelist() for part in (name.encode(), opened.read(name)))
+
+
+def _zipped(data: bytes) -> None:
+    parts = data.split(b"<<>>")
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        for name, member in dict(zip(parts[::2], parts[1::2], strict=False)).items():
+            if name.isascii() and name.decode().isprintable() and name:
+                archive.writestr(name.decode(), member)
+    if archive.namelist() and len(set(archive.namelist())) == len(archive.namelist()):
+        read_traffic(_in_memory(out.getvalue()))
+
+
+def _binary_samples() -> list[bytes]:
+    matrix, index = np.array([[0, 5], [7, 0]]), np.array([0, 1])
+    np.save(npy := io.BytesIO(), matrix)
+    np.savez(columns := io.BytesIO(), src=index, dst=1 - index, bytes=index + 0.5)
+    np.savez(csr := io.BytesIO(), format=b"csr", shape=[2, 2], indptr=[0, 1, 2], indices=1 - index, data=[5, 7])
+    return [npy.getvalue(), gzip.compress(b"0,1,5\n"), columns.getvalue(), csr.getvalue(), _stored_traffic()]
+
+
+def _samples(name: str) -> Callable[[], list[bytes]]:
+    return lambda: [text.encode() for text in json.loads((SAMPLES / f"{name}.json").read_text())]
+
+
+class Target(NamedTuple):
+    parse: Callable[[bytes], object]
+    samples: Callable[[], list[bytes]]
+
+    def run(self, data: bytes) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", RuntimeWarning)
+            warnings.simplefilter("ignore", Notice)
+            try:
+                self.parse(data)
+            except TopomapError as error:
+                assert error.hint, "every refusal gives a remedy"
+
+
+TARGETS = {
+    "tables": Target(_traffic, _samples("tables")),
+    "graphs": Target(_traffic, _samples("graphs")),
+    "openmpi": Target(_traffic, _samples("openmpi")),
+    "both-paths": Target(_both_paths, _samples("tables")),
+    "distances": Target(_distances, _samples("tables")),
+    "binary": Target(_traffic, _binary_samples),
+    "zip-members": Target(_zipped, lambda: [_members(archive) for archive in _binary_samples()[2:]]),
+    "hostlist": Target(_hostlist, _samples("hosts")),
+    "hosts": Target(lambda data: read_hosts(_in_memory(data)), _samples("hosts")),
+    "fabrics": Target(_fabric, _samples("fabrics")),
+}
