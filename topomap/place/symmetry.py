@@ -17,17 +17,17 @@ class Symmetry:
         self._first_slot = np.searchsorted(tree.leaves, np.arange(count)).tolist()
         self._slots, self._shape = [1] * count, [0] * count
         shapes: dict[object, int] = {}
+        costs = list(zip(tree.per_byte.tolist(), tree.per_message.tolist(), strict=True))
         for vertex in reversed(range(count)):
             if children := self._children[vertex]:
                 between = tree.matrices.get(vertex)
                 key = (
-                    tree.per_byte[vertex],
-                    tree.per_message[vertex],
+                    costs[vertex],
                     between and between.per_byte.tobytes() + between.per_message.tobytes(),
-                    *(self._shape[child] for child in children),
+                    *map(self._shape.__getitem__, children),
                 )
                 self._shape[vertex] = shapes.setdefault(key, len(shapes) + 1)
-                self._slots[vertex] = sum(self._slots[child] for child in children)
+                self._slots[vertex] = sum(map(self._slots.__getitem__, children))
 
     def exchangeable(self) -> list[Int32s]:
         """Each set of siblings that may be permuted, outermost first, as a table with the slots of one in each row."""
