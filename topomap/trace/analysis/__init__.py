@@ -1,0 +1,19 @@
+"""What a trace says about its program. The pattern is named in `place.pattern`, which needs the grid detector."""
+
+from topomap.trace.analysis.balance import Balance, balance_of, communication_s
+from topomap.trace.analysis.character import Character, ControlTraffic, character_of, control_traffic, size_histogram
+from topomap.trace.analysis.phases import Stretch, activity, stretches_of
+
+__all__ = [
+    "Balance",
+    "Character",
+    "ControlTraffic",
+    "Stretch",
+    "activity",
+    "balance_of",
+    "character_of",
+    "communication_s",
+    "control_traffic",
+    "size_histogram",
+    "stretches_of",
+]

@@ -1,0 +1,127 @@
+"""How often a program sends, how much, and how synchronously.
+
+Latency hurts the programs that send often, and a bottleneck hurts the synchronous ones (L. Hablot, thesis, 2009).
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from topomap.base.values import Floats
+from topomap.trace.collectives import flows
+from topomap.trace.selection import complete_sizes
+from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, Pairs
+from topomap.trace.traffic import Traffic
+
+# Messages a second and rank. These put NAS FT and IS below the first, and CG, LU and MG above the second.
+_RARE_BELOW = 30
+_FREQUENT_FROM = 300
+# Libraries send small messages eagerly, and large ones take far longer than any latency inside a site.
+_SMALL_BELOW_BYTES = 8 << 10
+_LARGE_FROM_BYTES = 256 << 10
+
+_CONTROL_BELOW_MESSAGES = 10
+_CONTROL_MAX_BYTES = 1 << 10
+
+
+@dataclass(frozen=True)
+class Character:
+    """A figure is None where the trace lacks timing or message counts. Collectives count as their modelled messages.
+
+    `messages_per_s` is one rank's mean. Half of the messages are no larger than `median_message_bytes`, and half of
+    the bytes travel in messages no larger than `bulk_message_bytes`. `collective_share` is of the bytes.
+    """
+
+    messages_per_s: float | None
+    median_message_bytes: float | None
+    bulk_message_bytes: float | None
+    collective_share: float
+
+    @property
+    def frequency(self) -> Literal["rare", "infrequent", "frequent"] | None:
+        if (rate := self.messages_per_s) is None:
+            return None
+        return "rare" if rate < _RARE_BELOW else "infrequent" if rate < _FREQUENT_FROM else "frequent"
+
+    @property
+    def size(self) -> Literal["small", "medium", "large"] | None:
+        if (size := self.median_message_bytes) is None:
+            return None
+        return "small" if size < _SMALL_BELOW_BYTES else "medium" if size < _LARGE_FROM_BYTES else "large"
+
+    @property
+    def synchronous(self) -> bool:
+        """Most of the bytes leave all ranks at the same moments."""
+        return self.collective_share > 0.5
+
+
+@dataclass(frozen=True)
+class ControlTraffic:
+    """Directed pairs that exchanged fewer than 10 messages and at most 1 KiB, out of `all_pairs`."""
+
+    pairs: int
+    all_pairs: int
+    bytes: int
+
+
+def character_of(traffic: Traffic) -> Character:
+    collective = _collective_flows(traffic)
+    direct_bytes = traffic.pairs.bytes[traffic.pairs.kind != Kind.COLLECTIVE].sum(dtype=float)
+    collective_bytes = traffic.pairs.bytes[traffic.pairs.kind == Kind.COLLECTIVE].sum(dtype=float) + collective[1].sum()
+    share = float(collective_bytes / ((collective_bytes + direct_bytes) or 1))
+    histogram = _histogram(traffic, collective)
+    if histogram is None or not histogram[0].any():
+        return Character(None, None, None, share)
+    messages, sizes = histogram
+    wall_s = 0 if traffic.timing is None else traffic.timing.wall_s(traffic.ranks).sum()
+    mean_bytes = sizes / np.maximum(messages, 1)
+    return Character(
+        messages_per_s=float(messages.sum() / wall_s) if wall_s else None,
+        median_message_bytes=float(mean_bytes[_middle(messages)]),
+        bulk_message_bytes=float(mean_bytes[_middle(sizes)]),
+        collective_share=share,
+    )
+
+
+def size_histogram(traffic: Traffic) -> Floats | None:
+    """A row of messages and a row of bytes, with a column for each bucket of `Sizes`. None without message counts."""
+    return _histogram(traffic, _collective_flows(traffic))
+
+
+def control_traffic(traffic: Traffic) -> ControlTraffic:
+    """Among the recorded pairs. Without message counts, the bytes alone decide."""
+    pairs = traffic.pairs
+    _, pair = np.unique(pairs.src.astype(np.int64) * traffic.ranks + pairs.dst, return_inverse=True)
+    sizes, messages = np.bincount(pair, pairs.bytes), np.bincount(pair, np.maximum(pairs.messages, 0))
+    control = (sizes <= _CONTROL_MAX_BYTES) & (messages < _CONTROL_BELOW_MESSAGES)
+    return ControlTraffic(int(control.sum()), len(sizes), int(sizes[control].sum()))
+
+
+def _middle(weights: Floats) -> int:
+    return int(np.searchsorted(np.cumsum(weights), weights.sum() / 2))
+
+
+def _collective_flows(traffic: Traffic) -> Floats:
+    """A row of messages and a row of bytes, with a column for each flow of the symbolic collectives."""
+    found = flows(_only_collectives(traffic), max_listed_pairs=0)
+    columns = [np.array([found.pairs.messages, found.pairs.bytes], float)]
+    for exchange in found.all_to_alls:
+        pairs = len(exchange.members) * (len(exchange.members) - 1)
+        columns.append(np.array([[exchange.messages], [exchange.bytes]]) * pairs)
+    return np.hstack(columns)
+
+
+def _only_collectives(traffic: Traffic) -> Traffic:
+    collectives = tuple(replace(collective, calls_by_interval=None) for collective in traffic.collectives)
+    return replace(traffic, pairs=Pairs.empty(), sizes=None, timing=None, collectives=collectives)
+
+
+def _histogram(traffic: Traffic, collective: Floats) -> Floats | None:
+    if (traffic.pairs.messages == UNKNOWN).any():
+        return None
+    sizes = complete_sizes(traffic)
+    messages, sent = np.hstack([np.array([sizes.messages, sizes.bytes], float), collective])
+    collective_bucket = np.frexp(np.floor(collective[1] / np.maximum(collective[0], 1e-9)))[1]
+    bucket = np.concatenate([sizes.bucket, np.minimum(collective_bucket, BUCKETS - 1)])
+    return np.array([np.bincount(bucket, messages, BUCKETS), np.bincount(bucket, sent, BUCKETS)], float)
