@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from topomap.base.errors import Notice, TopomapError
     from topomap.launch import write_plan
     from topomap.machine.cluster import Cluster
+    from topomap.machine.probe_folder import Probes
     from topomap.place.plan import Plan
     from topomap.report.loading import load
     from topomap.trace.readers.arrays import traffic_from_matrix
@@ -25,6 +26,7 @@ __all__ = [
     "Cluster",
     "Notice",
     "Plan",
+    "Probes",
     "TopomapError",
     "Traffic",
     "load",
@@ -39,6 +41,7 @@ _HOMES = {
     "Cluster": "machine.cluster",
     "Notice": "base.errors",
     "Plan": "place.plan",
+    "Probes": "machine.probe_folder",
     "TopomapError": "base.errors",
     "Traffic": "trace.traffic",
     "load": "report.loading",

@@ -91,6 +91,11 @@ def relative_error(given: Floats, fitted: Floats) -> float:
     return float(np.sqrt(np.mean(errors**2)))
 
 
+def describe_misfit(misfit: float) -> str:
+    verdict = "is a poor fit to a tree" if misfit > POOR_MISFIT else "fits a tree well"
+    return f"It {verdict}: the best one is off by {misfit:.0%} for a typical pair."
+
+
 def _collapse(merges: Floats, tolerance: float) -> tuple[npt.NDArray[np.intp], Floats]:
     """For each row of a SciPy linkage, the row that absorbs it (or itself), and the mean cost of that row's pairs."""
     leaves = len(merges) + 1

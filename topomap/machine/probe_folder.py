@@ -6,43 +6,67 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from topomap.base.archive import stored_format
 from topomap.base.errors import TopomapError
-from topomap.base.files import StrPath
+from topomap.base.files import StrPath, folder_kind
+from topomap.base.text.file import InputFile
 from topomap.machine.node import Node
-from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
+from topomap.machine.probed import (
+    FOLDER_KIND,
+    NETWORK_FILE,
+    NETWORK_PROBE_FORMAT,
+    NODE_PROBE_FORMAT,
+    NODE_SUFFIX,
+    NetworkProbe,
+    NodeProbe,
+)
 from topomap.machine.profile import Profile
 
 RecordT = TypeVar("RecordT")
 
 
-def read_probe_folder(folder: StrPath) -> tuple[NodeProbe, ...]:
-    """Every host's result, in order of file name. Raises TopomapError if there is none."""
-    probes = tuple(NODE_PROBE_FORMAT.read(path) for path in sorted(Path(folder).glob(f"*{NODE_SUFFIX}")))
-    if not probes:
-        raise TopomapError(
-            "there is no node's probe result here", hint="run `topomap probe -o DIR` on a compute node", path=folder
-        )
-    return probes
+@dataclasses.dataclass(frozen=True)
+class Probes:
+    """What a folder of results holds, or one file of it."""
+
+    nodes: tuple[NodeProbe, ...] = ()
+    network: NetworkProbe | None = None
+
+
+def is_probe_result(file: InputFile) -> bool:
+    if file.is_folder:
+        return folder_kind(file.path) == FOLDER_KIND or bool(_files(file.path))
+    return file.has_content and stored_format(file) in (NODE_PROBE_FORMAT.name, NETWORK_PROBE_FORMAT.name)
+
+
+def read_probes(path: StrPath) -> Probes:
+    """Reads a folder of results, with its hosts in order of name, or one file of it."""
+    files: Sequence[StrPath] = _files(Path(path)) if Path(path).is_dir() else [path]
+    if not files:
+        raise TopomapError("there is no probe result here", hint="run `topomap probe -o DIR` on a node", path=path)
+    networks = [file for file in files if stored_format(file) == NETWORK_PROBE_FORMAT.name]
+    return Probes(
+        tuple(NODE_PROBE_FORMAT.read(file) for file in files if file not in networks),
+        NETWORK_PROBE_FORMAT.read(networks[0]) if networks else None,
+    )
 
 
 def probed_nodes(folder: StrPath) -> dict[str, Node]:
     """Each probed host's node type. Hosts that are alike share one, whose profile is the median of theirs."""
+    probes = read_probes(folder).nodes
+    if not probes:
+        raise TopomapError(
+            "only the network was probed here", hint="run `topomap probe -o DIR` on a compute node too", path=folder
+        )
     nodes = {}
-    for group in alike(read_probe_folder(folder)):
+    for group in alike(probes):
         shared = dataclasses.replace(group[0].node, profile=typical_profile([probe.node.profile for probe in group]))
         nodes.update({probe.host: shared for probe in group})
     return nodes
 
 
 def alike(probes: Iterable[NodeProbe]) -> list[list[NodeProbe]]:
-    """Groups hosts with the same hardware. Sizes of memory are left out: firmware reserves a little more on some."""
-
-    def hardware(probe: NodeProbe) -> Hashable:
-        node = probe.node
-        memories = tuple(dataclasses.replace(memory, size_bytes=0) for memory in node.memories)
-        return node.model, node.cores, node.domains, memories, node.nics, node.gpus
-
-    return _grouped(probes, hardware)
+    return _grouped(probes, lambda probe: probe.node.hardware)
 
 
 def typical_profile(profiles: Sequence[Profile]) -> Profile:
@@ -58,6 +82,10 @@ def typical_profile(profiles: Sequence[Profile]) -> Profile:
         copies=tuple(_median_record([c for c in group if c.sizes_bytes == group[0].sizes_bytes]) for group in copies),
         forbidden_copies={method: why for profile in profiles for method, why in profile.forbidden_copies.items()},
     )
+
+
+def _files(folder: Path) -> list[Path]:
+    return [*sorted(folder.glob(f"*{NODE_SUFFIX}")), *folder.glob(NETWORK_FILE)]
 
 
 def _grouped(items: Iterable[RecordT], key: Callable[[RecordT], Hashable]) -> list[list[RecordT]]:

@@ -1,18 +1,23 @@
 """What `topomap probe` stores: `NodeProbe` in DIR/HOST.probe and `NetworkProbe` in DIR/network.fabric."""
 
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from topomap.base.archive import Format
-from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.cluster import Allowance
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
 
+FOLDER_KIND = "probe"
 NODE_SUFFIX = ".probe"
 NETWORK_FILE = "network.fabric"
+
+# With fewer disturbed samples than this, plenty of clean ones remain in each series.
+_TOLERABLE_DISTURBANCE = 0.25
 
 MPI_ROUTE = "mpi"
 """The name of the `Route` that the MPI library itself takes."""
@@ -22,7 +27,8 @@ MPI_ROUTE = "mpi"
 class Series:
     """Repeated timings of one thing. `quantity` ends in its unit, and `where` says what was timed.
 
-    `cpu_share` is, for each sample, the least fraction of the time for which a measuring thread had its CPU.
+    `cpu_share` is, for each sample, the least fraction of the time for which a measuring thread had its CPU. It is
+    empty for a check, such as that of the place of pages.
     """
 
     quantity: str
@@ -49,6 +55,10 @@ class Part:
     series: tuple[Series, ...] = ()
     disturbed: float = 0
     notes: tuple[str, ...] = ()
+
+    @property
+    def doubtful(self) -> bool:
+        return self.disturbed > _TOLERABLE_DISTURBANCE
 
 
 @dataclass(frozen=True)
@@ -82,31 +92,37 @@ class NodeProbe:
     sweep: tuple[SweepPoint, ...] = ()
     core_pairs: tuple[CorePair, ...] = ()
 
+    def with_profile(self, **figures: Any) -> "NodeProbe":
+        """With these fields of the profile replaced."""
+        return replace(self, node=replace(self.node, profile=replace(self.node.profile, **figures)))
+
 
 @dataclass(frozen=True, eq=False)
 class Route(ArrayValue):
     """Measured pairs of hosts over one rail, or over MPI_ROUTE. `src` and `dst` index the hosts.
 
     Each array of samples has a row for each pair. Latency is one-way. `first_message_ns` is the first round trip, which
-    includes making the connection.
+    includes making the connection. A pair that was not measured `alone` may have shared a link with others.
     """
 
     name: str
     transport: str
     src: Int32s
     dst: Int32s
+    alone: Bools
     first_message_ns: Floats
     latency_samples_ns: Floats
     bandwidth_samples_bytes_per_s: Floats
 
     @property
     def latency_ns(self) -> Floats:
-        """Other work only ever adds to a latency, so this is the lower quartile of each pair's samples."""
-        return np.asarray(np.quantile(self.latency_samples_ns, 0.25, axis=1))
+        """Other work only ever adds to a latency, so this is the least of each pair's samples."""
+        return np.asarray(self.latency_samples_ns.min(axis=1))
 
     @property
     def bandwidth_bytes_per_s(self) -> Floats:
-        return np.asarray(np.median(self.bandwidth_samples_bytes_per_s, axis=1))
+        """Likewise, the greatest."""
+        return np.asarray(self.bandwidth_samples_bytes_per_s.max(axis=1))
 
     def matrix(self, values: Floats, hosts: int) -> Floats:
         """A figure of each pair, such as `latency_ns`, from row to column. NaN where there is no measurement."""

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from topomap.base.errors import TopomapError
 from topomap.base.summary import Summary
 from topomap.machine.cluster import Cluster
+from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric
+from topomap.report.network_summary import summarise_fit
 from topomap.report.plan_summary import gain, summarise_plan, verdict
+from topomap.report.probe_summary import summarise_probes
 from topomap.report.traffic_summary import summarise_traffic
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic
@@ -21,7 +24,9 @@ def summarise(value: Loaded) -> Summary:
         return summarise_traffic(value)
     if isinstance(value, Plan):
         return summarise_plan(value)
-    return summarise_cluster(value) if isinstance(value, Cluster) else summarise_fabric(value)
+    if isinstance(value, Probes):
+        return summarise_probes(value)
+    return summarise_cluster(value) if isinstance(value, Cluster) else summarise_fabric(value) + summarise_fit(value)
 
 
 def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
@@ -31,7 +36,7 @@ def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
         return plan_csv(value)
     if isinstance(value, Cluster):
         return cluster_csv(value)
-    raise TopomapError("a network has no CSV form", hint="use --json")
+    raise TopomapError("a network or a probe result has no CSV form", hint="use --json")
 
 
 def as_data(value: Loaded) -> dict[str, object]:
@@ -41,7 +46,7 @@ def as_data(value: Loaded) -> dict[str, object]:
     if isinstance(value, Plan):
         return {**outcome_data(value), **_assignment_data(value)}
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return {"type": "cluster" if isinstance(value, Cluster) else "fabric", **fields}
+    return {"type": type(value).__name__.lower(), **fields}
 
 
 def outcome_data(plan: Plan) -> dict[str, object]:

@@ -13,11 +13,12 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics import is_fabric, read_fabric
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.hwloc.library import is_synthetic
+from topomap.machine.probe_folder import Probes, is_probe_result, read_probes
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
 from topomap.trace.readers import is_traffic, read_traffic
 from topomap.trace.traffic import Traffic
 
-Loaded = Traffic | Plan | Cluster | Fabric
+Loaded = Traffic | Plan | Cluster | Fabric | Probes
 
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|topology|!)")
 
@@ -37,6 +38,8 @@ def load(path: StrPath, **reading: Any) -> Loaded:
         return read_plan(file)
     if stored == CLUSTER_FORMAT.name:
         return CLUSTER_FORMAT.read(file)
+    if is_probe_result(file):
+        return read_probes(file)
     if _is_node(file):
         node, allowed = read_node(file)
         return Cluster((node,), (Host("node0", 0, allowed),), named=False, source=os.fspath(file))

@@ -1,0 +1,111 @@
+// The part of libibverbs's binary interface (IBVERBS_1.1) that the probe uses, so that it builds without the headers.
+// Structures that the library allocates are cut off after the last field needed. A test compares every offset and
+// constant with <infiniband/verbs.h>.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace topomap::probe::verbs {
+
+constexpr int kLocalWrite = 1, kRemoteWrite = 2, kRemoteRead = 4;
+constexpr int kReliableConnection = 2;
+constexpr int kStateInit = 1, kStateReadyToReceive = 2, kStateReadyToSend = 3;
+constexpr int kRdmaWrite = 0, kRdmaRead = 4;
+constexpr int kPortActive = 4;
+
+// Which fields of QueuePairAttributes to apply.
+constexpr int kSetState = 1 << 0, kSetAccess = 1 << 3, kSetPkeyIndex = 1 << 4, kSetPort = 1 << 5, kSetPath = 1 << 7,
+              kSetMtu = 1 << 8, kSetTimeout = 1 << 9, kSetRetries = 1 << 10, kSetRnrRetries = 1 << 11,
+              kSetReceiveSequence = 1 << 12, kSetReadsOut = 1 << 13, kSetRnrTimer = 1 << 15, kSetSendSequence = 1 << 16,
+              kSetReadsIn = 1 << 17, kSetFarQueuePair = 1 << 20;
+
+struct Device;
+struct ProtectionDomain;
+struct CompletionQueue;
+struct QueuePair;
+
+struct Segment {
+    uint64_t addr;
+    uint32_t length, lkey;
+};
+
+struct WorkRequest {
+    uint64_t wr_id;
+    WorkRequest *next;
+    Segment *sg_list;
+    int num_sge, opcode;
+    unsigned send_flags, imm_data;
+    uint64_t remote_addr;
+    uint32_t rkey;
+    char other_opcodes[76];
+};
+
+struct Completion {
+    uint64_t wr_id;
+    int status;
+    char rest[36];
+};
+
+// Polling and posting are inline functions in the header, which call through this table.
+struct Context {
+    Device *device;
+    void *before_poll_cq[11];
+    int (*poll_cq)(CompletionQueue *, int, Completion *);
+    void *before_post_send[13];
+    int (*post_send)(QueuePair *, WorkRequest *, WorkRequest **);
+};
+
+struct PortAttributes {
+    int state, max_mtu, active_mtu;
+    char before_lid[22];
+    uint16_t lid;
+    char rest[92]; // later versions have added fields
+};
+
+struct MemoryRegion {
+    void *before_handle[4];
+    uint32_t handle, lkey, rkey;
+};
+
+struct QueuePair {
+    void *before_handle[6];
+    uint32_t handle, qp_num;
+};
+
+struct Capacity {
+    uint32_t max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data;
+};
+
+struct QueuePairRequest {
+    void *qp_context;
+    CompletionQueue *send_cq, *recv_cq;
+    void *srq;
+    Capacity cap;
+    int qp_type, sq_sig_all;
+};
+
+struct GlobalRoute {
+    alignas(uint64_t) uint8_t dgid[16];
+    uint32_t flow_label;
+    uint8_t sgid_index, hop_limit, traffic_class;
+};
+
+struct Path {
+    GlobalRoute grh;
+    uint16_t dlid;
+    uint8_t sl, src_path_bits, static_rate, is_global, port_num;
+};
+
+struct QueuePairAttributes {
+    int qp_state, cur_qp_state, path_mtu, path_mig_state;
+    uint32_t qkey, rq_psn, sq_psn, dest_qp_num, qp_access_flags;
+    Capacity cap;
+    Path ah_attr, alt_ah_attr;
+    uint16_t pkey_index, alt_pkey_index;
+    uint8_t en_sqd_async_notify, sq_draining, max_rd_atomic, max_dest_rd_atomic, min_rnr_timer, port_num, timeout,
+        retry_cnt, rnr_retry, alt_port_num, alt_timeout;
+    uint32_t rate_limit;
+};
+
+} // namespace topomap::probe::verbs

@@ -1,0 +1,102 @@
+"""Latency and bandwidth of anything that moves a buffer: TCP, RDMA, MPI or a GPU's copy engine."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_double, c_size_t, c_void_p
+from pathlib import Path
+from typing import Literal
+
+from topomap.probe import native
+from topomap.probe.native import Samples
+
+Direction = Literal["send", "receive"]
+DIRECTIONS: tuple[Direction, ...] = ("send", "receive")
+
+TRANSFER_S = 0.03
+# A rendezvous or a slow start costs a round trip or two, which this many keep to a few percent.
+_ROUND_TRIPS_A_TRANSFER = 20
+# Several times the burst that a traffic shaper lets through at once.
+_FIRST_TRANSFER_BYTES = 256 << 10
+_MAX_GROWTH = 8
+_LATENCY_BATCH_S = 0.0005
+_WARMING_TRIPS = 3
+
+
+class Channel:
+    """The near end of a `topomap_channel`. `sent_bytes` counts what `transfer` has sent."""
+
+    def __init__(self, handle: c_void_p) -> None:
+        self.handle = handle
+        self.sent_bytes = 0
+
+    def round_trips(self, count: int) -> float:
+        """Returns seconds, as does `transfer`."""
+        return self._timed("round_trips", count)
+
+    def transfer(self, direction: Direction, size_bytes: int) -> float:
+        self.sent_bytes += size_bytes if direction == "send" else 0
+        return self._timed(direction, size_bytes)
+
+    def serve(self) -> None:
+        native.call("serve", self.handle)
+
+    def dismiss(self) -> None:
+        native.call("dismiss", self.handle)
+
+    def latency_ns(self, count: int) -> Samples:
+        """Half a round trip. Each sample is the mean of a batch."""
+        batch = max(1, int(_LATENCY_BATCH_S / min(self.round_trips(1) for _ in range(_WARMING_TRIPS))))
+        taken = [_watched(lambda: self.round_trips(batch)) for _ in range(count)]
+        return Samples(tuple(seconds / batch / 2 * 1e9 for seconds, _ in taken), tuple(share for _, share in taken))
+
+    def bandwidth(self, direction: Direction, latency_ns: float, count: int) -> Samples:
+        """One-way streams, which grow until each is long enough; that also opens TCP's window."""
+        round_trip_s = 2 * latency_ns / 1e9
+        enough_s = transfer_seconds(latency_ns)
+        size_bytes = _FIRST_TRANSFER_BYTES
+        rates: list[float] = []
+        shares: list[float] = []
+        while len(rates) < count:
+            seconds, share = _watched(lambda: self.transfer(direction, size_bytes))  # noqa: B023 (called at once)
+            if seconds >= enough_s:
+                rates.append(size_bytes / (seconds - round_trip_s))
+                shares.append(share)
+            else:
+                size_bytes = int(size_bytes * min(_MAX_GROWTH, 1.25 * enough_s / seconds))
+        return Samples(tuple(rates), tuple(shares))
+
+    def _timed(self, name: str, amount: int) -> float:
+        seconds = c_double()
+        native.call(name, self.handle, c_size_t(amount), byref(seconds))
+        return seconds.value
+
+
+def transfer_seconds(latency_ns: float) -> float:
+    """How long a stream must last on a path with this latency."""
+    return max(TRANSFER_S, _ROUND_TRIPS_A_TRANSFER * 2 * latency_ns / 1e9)
+
+
+@contextlib.contextmanager
+def opened(transport: str, *arguments: object) -> Iterator[Channel]:
+    """The arguments are those of topomap_probe_open_TRANSPORT, but for the last."""
+    handle = c_void_p()
+    native.call(f"open_{transport}", *arguments, byref(handle))
+    try:
+        yield Channel(handle)
+    finally:
+        native.close_channel(handle)
+
+
+def _watched(action: Callable[[], float]) -> tuple[float, float]:
+    """Adds the share of the time in which this thread was not kept waiting for a CPU. It may sleep as it likes."""
+    started_s, queued_s = time.monotonic(), _queued_s()
+    seconds = action()
+    return seconds, max(0.0, 1 - (_queued_s() - queued_s) / (time.monotonic() - started_s))
+
+
+def _queued_s() -> float:
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:  # a kernel without scheduler statistics
+        return 0.0

@@ -1,0 +1,171 @@
+"""Latency and bandwidth from each NUMA node's CPUs to each node's memory, and a size sweep that shows the caches."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from topomap.machine.node import Memory
+from topomap.machine.probed import NodeProbe, SweepPoint
+from topomap.machine.profile import MemoryPath
+from topomap.probe import native
+from topomap.probe.buffers import placed_buffer
+from topomap.probe.log import Log
+from topomap.probe.native import Buffer, Unmeasurable, Windows
+from topomap.probe.setting import Setting, Stage
+
+METHOD = (
+    "Latency is the time of a load in one random cycle through the cache lines of a buffer on huge pages. Bandwidth is "
+    "that of the fastest kernel in a race, and counts only the bytes asked for, not those that a write fetches first. "
+    "Buffers hold eight times the caches of the CPUs that use them. Saturated figures add up one thread on each core "
+    "of the domain; loaded ones are one thread's while the other cores read the same memory."
+)
+
+_BUDGET_S = 25
+# Four times would do for a cache that evicts its oldest line; many keep part of a stream instead.
+_CACHE_MULTIPLE = 8
+_SMALLEST_SWEEP_BYTES = 1 << 13
+_LINK_BYTES_PER_S = 3e9
+_MIB = 1 << 20
+_DIRECTIONS = ("read", "write")
+
+
+def schedule(setting: Setting) -> list[Stage]:
+    windows, memories = _windows(setting), len(setting.memories)
+    chain_bytes, stream_bytes = _buffer_bytes(setting)
+    crowds = len(_crowds(setting))
+    return [
+        Stage.allocating(memories * (chain_bytes + stream_bytes) + stream_bytes),
+        Stage("linking random cycles", 0, (memories * chain_bytes + sum(_sweep_sizes(setting))) / _LINK_BYTES_PER_S),
+        Stage.of("racing the kernels", crowds * sum(map(len, map(native.kernels, _DIRECTIONS))), windows),
+        Stage.of("sweeping sizes", 2 * len(_sweep_sizes(setting)), windows),
+        Stage.of(f"{len(setting.domains)} × {memories} matrices", _matrix_measurements(setting), windows),
+    ]
+
+
+def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
+    meter = _Meter(setting, log)
+    sweep = meter.race_and_sweep()
+    paths: list[MemoryPath] = []
+    for memory in setting.memories:
+        try:
+            paths += meter.paths_to(memory)
+        except Unmeasurable as reason:
+            log.note(f"NUMA node {memory.os_index} was left out: {reason}")
+    paths.sort(key=lambda path: (path.cpu_node, path.memory_node))
+    return dataclasses.replace(probe.with_profile(memory=tuple(paths)), sweep=sweep)
+
+
+class _Meter:
+    def __init__(self, setting: Setting, log: Log) -> None:
+        self._setting = setting
+        self._log = log
+        self._windows = _windows(setting)
+        self._chain_bytes, self._stream_bytes = _buffer_bytes(setting)
+        self._buffer = functools.partial(placed_buffer, setting, log, huge=True)
+        self._fastest: dict[tuple[str, bool], str] = {}
+
+    def race_and_sweep(self) -> tuple[SweepPoint, ...]:
+        """One thread and many can have different fastest kernels, so there is a race for each."""
+        crowds = _crowds(self._setting)
+        cpu = crowds[0][0]
+        with self._buffer(self._setting.home(cpu), self._stream_bytes) as buffer:
+            for cpus in crowds:
+                for direction in _DIRECTIONS:
+                    self._fastest[direction, len(cpus) > 1] = self._race(direction, cpus, buffer)
+            sizes = [size for size in _sweep_sizes(self._setting) if size <= buffer.bytes]
+            return tuple(self._sweep_point(cpu, buffer.head(size)) for size in sizes)
+
+    def paths_to(self, memory: Memory) -> list[MemoryPath]:
+        """All latencies come first: the chase must not find lines that a stream has left in a cache."""
+        domains = self._setting.domains
+        with self._buffer(memory, self._chain_bytes) as chain, self._buffer(memory, self._stream_bytes) as bulk:
+            linker = self._setting.cpus_near(memory)[0]
+            native.link(linker, chain)
+            native.pass_over(self._fastest["read", False], [linker], bulk.head(chain.bytes))
+            where = {index: {"cpu_node": index, "memory_node": memory.os_index} for index in domains}
+            latencies = {index: self._latencies(cpus, chain, bulk, where[index]) for index, cpus in domains.items()}
+            return [
+                MemoryPath(index, memory.os_index, **latencies[index], **self._rates(cpus, chain, bulk, where[index]))
+                for index, cpus in domains.items()
+            ]
+
+    def _race(self, direction: str, cpus: Sequence[int], buffer: Buffer) -> str:
+        """The kernels take turns in several heats, so that a change in the machine's pace favours none."""
+        heat = Windows(min(self._windows.count, 5), self._windows.seconds)
+        heats = (self._windows.count + 1) // (heat.count + 1)
+        kernels = native.kernels(direction)
+        results = [[native.stream(kernel, cpus, buffer, heat) for kernel in kernels] for _ in range(heats)]
+        rates: dict[str, float] = {
+            kernel: self._log.record(
+                "race_bytes_per_s", native.Samples.joined(samples), kernel=kernel, threads=len(cpus)
+            )
+            for kernel, *samples in zip(kernels, *results, strict=True)
+        }
+        return max(rates, key=rates.__getitem__)
+
+    def _sweep_point(self, cpu: int, buffer: Buffer) -> SweepPoint:
+        native.link(cpu, buffer)
+        latency = native.chase_ns(cpu, buffer, self._windows)
+        # The winner of the race may load only part of each line, which says nothing of the first caches.
+        rate = native.stream(native.kernels("read")[0], [cpu], buffer, self._windows)
+        return SweepPoint(
+            buffer.bytes,
+            self._log.record("sweep_latency_ns", latency, cpu=cpu, size_bytes=buffer.bytes),
+            self._log.record("sweep_read_bytes_per_s", rate, cpu=cpu, size_bytes=buffer.bytes),
+        )
+
+    def _latencies(self, cpus: Sequence[int], chain: Buffer, bulk: Buffer, where: dict[str, int]) -> dict[str, float]:
+        *others, cpu = cpus
+        samples = {"latency_ns": native.chase_ns(cpu, chain, self._windows)}
+        if others:
+            with native.load(self._fastest["read", True], others, bulk):
+                samples["loaded_latency_ns"] = native.chase_ns(cpu, chain, self._windows)
+        return {name: self._log.record(name, taken, **where) for name, taken in samples.items()}
+
+    def _rates(self, cpus: Sequence[int], own: Buffer, bulk: Buffer, where: dict[str, int]) -> dict[str, float]:
+        *others, cpu = cpus
+        rates = {}
+
+        def take(name: str, direction: str, team: Sequence[int], buffer: Buffer) -> None:
+            kernel = self._fastest[direction, len(team) > 1]
+            samples = native.stream(kernel, team, buffer, self._windows)
+            rates[name] = self._log.record(name, samples, **where, kernel=kernel, threads=len(team))
+
+        for direction in _DIRECTIONS:
+            take(f"{direction}_bytes_per_s", direction, [cpu], own)
+            if others:
+                take(f"saturated_{direction}_bytes_per_s", direction, cpus, bulk)
+        if others:
+            with native.load(self._fastest["read", True], others, bulk):
+                take("loaded_read_bytes_per_s", "read", [cpu], own)
+        return rates
+
+
+def _crowds(setting: Setting) -> list[tuple[int, ...]]:
+    """One CPU and, if it has more, the largest domain. The first CPU of a domain takes most interrupts."""
+    largest = max(setting.domains.values(), key=len)
+    return [largest[-1:], largest] if len(largest) > 1 else [largest]
+
+
+def _buffer_bytes(setting: Setting) -> tuple[int, int]:
+    """For one thread, and for a whole domain."""
+
+    def enough(teams: list[tuple[int, ...]]) -> int:
+        return -(-max(map(setting.cache_bytes, teams)) // _MIB) * _MIB * _CACHE_MULTIPLE
+
+    domains = list(setting.domains.values())
+    return enough([cpus[-1:] for cpus in domains]), enough(domains)
+
+
+def _sweep_sizes(setting: Setting) -> list[int]:
+    largest = _buffer_bytes(setting)[0] // 2
+    sizes = [1 << power for power in range(largest.bit_length()) if 1 << power >= _SMALLEST_SWEEP_BYTES]
+    return sizes[:: 4 if setting.options.quick else 1]
+
+
+def _matrix_measurements(setting: Setting) -> int:
+    return len(setting.memories) * sum(7 if len(cpus) > 1 else 3 for cpus in setting.domains.values())
+
+
+def _windows(setting: Setting) -> Windows:
+    return setting.windows(_matrix_measurements(setting), _BUDGET_S)

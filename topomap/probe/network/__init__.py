@@ -1,0 +1,1 @@
+"""The network probe, which the user's launcher starts with one rank on each host."""

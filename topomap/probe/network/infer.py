@@ -1,0 +1,140 @@
+"""From figures between hosts to the switches between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.values import Bools, Floats
+from topomap.machine.fit import fit_tree
+from topomap.machine.probed import Route
+
+# Rates below this share of what the same hosts reach elsewhere were held back by something between them.
+_HELD_BACK = 0.8
+SLOW = 0.7
+"""Below this share of its like, a host or link is reported."""
+
+# How much dearer it must be between groups than within them for a switch to be believed. A hop on InfiniBand adds
+# about a fifth to the latency; rates vary more for reasons of their own.
+_LATENCY_CONTRAST = 1.12
+_BANDWIDTH_CONTRAST = 1.5
+# The share of pairs that may contradict a split.
+_STRAYS = 0.1
+
+Hosts = npt.NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """Full matrices from row to column, with NaN on the diagonal. `known` marks the pairs that were measured."""
+
+    latency_ns: Floats
+    bandwidth_bytes_per_s: Floats
+    known: Bools
+    latency_noise: float = 0
+
+    @classmethod
+    def of(cls, route: Route, hosts: int) -> "Figures":
+        """A rate that was held back while other pairs ran says nothing of this pair alone, and counts as unknown."""
+        rates = route.matrix(np.where(held_back(route, hosts), np.nan, route.bandwidth_bytes_per_s), hosts)
+        low, middle = np.quantile(route.latency_samples_ns, (0, 0.25), axis=1)
+        latency_ns = _completed(route.matrix(route.latency_ns, hosts))
+        return cls(latency_ns, 1 / _completed(1 / rates), ~np.isnan(rates), float(np.median(middle / low)) - 1)
+
+    @property
+    def best_bytes_per_s(self) -> Floats:
+        """What each host reaches with its best partner, in its slower direction."""
+        rates = self.bandwidth_bytes_per_s
+        return np.asarray(np.minimum(np.nanmax(rates, axis=0), np.nanmax(rates, axis=1)))
+
+    @property
+    def slow_hosts(self) -> Bools:
+        return np.asarray(self.best_bytes_per_s < SLOW * np.median(self.best_bytes_per_s))
+
+
+@dataclass(eq=False)
+class Switch:
+    """`latency_ns` is between two hosts whose paths part here."""
+
+    hosts: list[int]
+    switches: list["Switch"]
+    latency_ns: float
+    name: str = ""
+
+    def walk(self) -> Iterator["Switch"]:
+        """Each after those below it."""
+        for switch in self.switches:
+            yield from switch.walk()
+        yield self
+
+    def below(self) -> list[int]:
+        return sorted(host for switch in self.walk() for host in switch.hosts)
+
+
+def held_back(route: Route, hosts: int) -> Bools:
+    """The rows that ran beside other pairs, and were slower than both their hosts are with some other partner."""
+    best = np.zeros(hosts)
+    for ends in (route.src, route.dst):
+        np.maximum.at(best, ends, route.bandwidth_bytes_per_s)
+    return ~route.alone & (route.bandwidth_bytes_per_s < _HELD_BACK * np.minimum(best[route.src], best[route.dst]))
+
+
+def infer_switches(figures: Figures) -> Switch:
+    """Returns the top switch. A slow host looks far from everything, so it joins the host of least latency from it."""
+    sound, slow = np.flatnonzero(~figures.slow_hosts), np.flatnonzero(figures.slow_hosts)
+    top = _switch_over(sound, figures)
+    holder = {host: switch for switch in top.walk() for host in switch.hosts}
+    for host in slow.tolist():
+        holder[int(sound[np.argmin(figures.latency_ns[host, sound])])].hosts.append(host)
+    for number, switch in enumerate(top.walk()):
+        switch.name = f"switch{number}"
+    return top
+
+
+def _completed(costs: Floats) -> Floats:
+    """Fills each gap as a tree would: with the dearest step on the cheapest chain of measured pairs."""
+    from scipy.cluster.hierarchy import cophenet, linkage
+    from scipy.spatial.distance import squareform
+
+    either = np.nan_to_num(np.fmin(costs, costs.T), nan=float(np.nanmax(costs)))
+    chained = squareform(cophenet(linkage(squareform(either, checks=False), "single")))
+    np.fill_diagonal(chained, np.nan)
+    return np.where(np.isnan(costs), chained, costs)
+
+
+def _switch_over(hosts: Hosts, figures: Figures) -> Switch:
+    among = np.ix_(hosts, hosts)
+    latency_ns = figures.latency_ns[among]
+    # Of the two figures, the one that divides these hosts more sharply goes first.
+    _, groups = max(
+        _split(latency_ns, _LATENCY_CONTRAST + 2 * figures.latency_noise),
+        _split(1 / figures.bandwidth_bytes_per_s[among], _BANDWIDTH_CONTRAST),
+        key=lambda split: split[0],
+    )
+    apart = _apart(groups)
+    return Switch(
+        hosts=[int(hosts[group[0]]) for group in groups if len(group) == 1],
+        switches=[_switch_over(hosts[sorted(group)], figures) for group in sorted(groups, key=min) if len(group) > 1],
+        latency_ns=float(np.median(latency_ns[apart])) if apart.any() else 0.0,
+    )
+
+
+def _split(costs: Floats, least_contrast: float) -> tuple[float, list[list[int]]]:
+    """The top groups of the best-fitting tree and their contrast or, if it is too low, each host alone and 0."""
+    fit = fit_tree(np.nan_to_num(costs), tolerance=1 - 1 / least_contrast)
+    members = fit.members()
+    groups = [members[child] for child in fit.children()[-1]]
+    if len(groups) < len(costs):
+        apart = _apart(groups)
+        contrast = float(np.quantile(costs[apart], _STRAYS) / np.nanquantile(costs[~apart], 1 - _STRAYS))
+        if contrast >= least_contrast:
+            return contrast, groups
+    return 0, [[host] for host in range(len(costs))]
+
+
+def _apart(groups: Sequence[list[int]]) -> Bools:
+    label = np.empty(sum(map(len, groups)), np.intp)
+    for number, group in enumerate(groups):
+        label[group] = number
+    return np.asarray(label[:, np.newaxis] != label)

@@ -1,0 +1,135 @@
+"""The inferred switches as a `Fabric`, how well that explains the measurements, and what stands out from it."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.units import format_rate, format_seconds
+from topomap.base.values import Floats
+from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.machine.fit import POOR_MISFIT, relative_error
+from topomap.machine.probed import Uplink
+from topomap.machine.profile import Speed
+from topomap.probe.network.infer import SLOW, Figures, Switch
+
+# The misfit is that of the time of a message of this size, in which both latency and rate can show.
+_MESSAGE_BYTES = 64 << 10
+# Latencies scatter more than rates do.
+_SLOW_LATENCY = 2
+_MOST_FINDINGS = 20
+
+
+@dataclass(frozen=True)
+class Model:
+    fabric: Fabric
+    misfit: float
+    slow: tuple[str, ...]
+
+
+def build_model(hosts: Sequence[str], figures: Figures, top: Switch, uplinks: Sequence[Uplink]) -> Model:
+    """The fabric keeps the whole matrices too if the tree explains them badly."""
+    latency_ns, rate = _expected(figures, top)
+    known = figures.known
+    misfit = relative_error(
+        (figures.latency_ns + _MESSAGE_BYTES * 1e9 / figures.bandwidth_bytes_per_s)[known],
+        (latency_ns + _MESSAGE_BYTES * 1e9 / rate)[known],
+    )
+    matrix = HostMatrix(np.nan_to_num(figures.latency_ns), figures.bandwidth_bytes_per_s)
+    switches, links = _links(figures, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
+    slow = [*slow_hosts(hosts, figures), *_slow_uplinks(top, uplinks), *_slow_pairs(hosts, figures, latency_ns, rate)]
+    if len(slow) > _MOST_FINDINGS:
+        slow[_MOST_FINDINGS:] = [f"{len(slow) - _MOST_FINDINGS:,} more are slow"]
+    fabric = Fabric(tuple(hosts), switches, links, matrix if misfit > POOR_MISFIT else None, measured=True)
+    return Model(fabric, misfit, tuple(slow))
+
+
+def rail_speed(figures: Figures) -> Speed:
+    """What a typical host gets with its best partner, which is the card's own speed."""
+    return Speed(float(np.median(np.nanmin(figures.latency_ns, axis=1))), float(np.median(figures.best_bytes_per_s)))
+
+
+def _host_latency_ns(figures: Figures, switch: Switch, host: int) -> float:
+    """Half of the way between two of the switch's hosts, or more for one that is far from all."""
+    half = switch.latency_ns / 2
+    return max(half, float(np.nanmin(figures.latency_ns[host])) - half) if figures.slow_hosts[host] else half
+
+
+def _links(figures: Figures, top: Switch, uplink_rates: dict[str, float]) -> tuple[tuple[str, ...], Links]:
+    switches = list(top.walk())
+    # Nothing can tell a switch with two ports from a cable.
+    trunk = len(top.switches) == 2 and not top.hosts
+    if trunk:
+        switches.pop()
+    vertex = {switch: len(figures.known) + number for number, switch in enumerate(switches)}
+    best = figures.best_bytes_per_s
+    rows: list[tuple[int, int, float, float]] = []
+    for switch in switches:
+        rows += [(host, vertex[switch], best[host], _host_latency_ns(figures, switch, host)) for host in switch.hosts]
+        rows += [
+            (vertex[low], vertex[switch], uplink_rates[low.name], max(0, switch.latency_ns - low.latency_ns) / 2)
+            for low in switch.switches
+        ]
+    if trunk:
+        rate = statistics.mean(uplink_rates[side.name] for side in top.switches)
+        latency_ns = max(0, top.latency_ns - statistics.mean(side.latency_ns for side in top.switches))
+        rows.append((vertex[top.switches[0]], vertex[top.switches[1]], rate, latency_ns))
+    return tuple(switch.name for switch in switches), Links(*map(np.array, zip(*rows, strict=True)))
+
+
+def _expected(figures: Figures, top: Switch) -> tuple[Floats, Floats]:
+    """The latency and rate of each pair alone: those typical of the switch where it parts, unless a host is slow."""
+    latency_ns, rate = np.zeros_like(figures.latency_ns), np.zeros_like(figures.latency_ns)
+    parts_at = np.zeros(figures.known.shape, np.intp)
+    switches = list(top.walk())
+    for number, switch in reversed(list(enumerate(switches))):
+        below = np.array(switch.below())
+        parts_at[np.ix_(below, below)] = number
+    np.fill_diagonal(parts_at, -1)
+    detour_ns = np.zeros(len(parts_at))
+    for number, switch in enumerate(switches):
+        here = parts_at == number
+        latency_ns[here], rate[here] = switch.latency_ns, np.median(figures.bandwidth_bytes_per_s[here])
+        for host in switch.hosts:
+            detour_ns[host] = _host_latency_ns(figures, switch, host) - switch.latency_ns / 2
+    limit = np.where(figures.slow_hosts, figures.best_bytes_per_s, np.inf)
+    np.fill_diagonal(rate, np.nan)
+    return latency_ns + np.add.outer(detour_ns, detour_ns), np.minimum(rate, np.minimum.outer(limit, limit))
+
+
+def slow_hosts(hosts: Sequence[str], figures: Figures) -> list[str]:
+    best = figures.best_bytes_per_s
+    return [
+        f"{hosts[host]} reaches only {format_rate(best[host])}, where most hosts reach {format_rate(np.median(best))}"
+        for host in np.flatnonzero(figures.slow_hosts).tolist()
+    ]
+
+
+def _slow_uplinks(top: Switch, uplinks: Sequence[Uplink]) -> list[str]:
+    by_name = {uplink.switch: uplink for uplink in uplinks}
+    findings = []
+    for switch in top.walk():
+        siblings = [by_name[low.name] for low in switch.switches]
+        for uplink in siblings:
+            usual = statistics.median(like.together_bytes_per_s for like in siblings if like.streams == uplink.streams)
+            if uplink.together_bytes_per_s < SLOW * usual:
+                findings.append(
+                    f"the uplink of {uplink.switch} carries {format_rate(uplink.together_bytes_per_s)}, "
+                    f"where those like it carry {format_rate(usual)}"
+                )
+    return findings
+
+
+def _slow_pairs(hosts: Sequence[str], figures: Figures, latency_ns: Floats, rate: Floats) -> list[str]:
+    narrow = figures.known & (figures.bandwidth_bytes_per_s < SLOW * rate)
+    late = np.triu(figures.known & (figures.latency_ns > _SLOW_LATENCY * latency_ns))
+    return [
+        f"{hosts[src]} sends to {hosts[dst]} at {format_rate(figures.bandwidth_bytes_per_s[src, dst])}, "
+        f"where such pairs reach {format_rate(rate[src, dst])}"
+        for src, dst in np.argwhere(narrow)
+    ] + [
+        f"a message between {hosts[src]} and {hosts[dst]} takes {format_seconds(figures.latency_ns[src, dst] / 1e9)}, "
+        f"where such pairs take {format_seconds(latency_ns[src, dst] / 1e9)}"
+        for src, dst in np.argwhere(late)
+    ]

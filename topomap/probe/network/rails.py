@@ -1,0 +1,146 @@
+"""The ways from one host to another: the MPI library's own, and each card that all hosts have."""
+
+import contextlib
+import hmac
+import secrets
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from ctypes import byref
+from dataclasses import dataclass
+from typing import Protocol
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.machine.node import Nic, Node
+from topomap.machine.probed import MPI_ROUTE
+from topomap.probe import tcp, verbs
+from topomap.probe.channel import Channel, opened
+from topomap.probe.native import Buffer, Unmeasurable
+from topomap.probe.network.world import World
+
+_TOKEN_BYTES = 16
+_RDMA_BUFFER_BYTES = 8 << 20
+
+
+class Rail(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def transport(self) -> str: ...
+
+    def connect(self, peer: int) -> contextlib.AbstractContextManager[tuple[Channel, float]]:
+        """Both ends call this. It gives the seconds that connecting took, and raises Unmeasurable if that fails."""
+
+
+@dataclass(frozen=True)
+class MpiRail:
+    """`first_exchange_s` is by peer. It is taken before anything else, as any message makes the connection."""
+
+    buffer: Buffer
+    first_exchange_s: dict[int, float]
+    name: str = MPI_ROUTE
+    transport: str = "mpi"
+
+    @contextlib.contextmanager
+    def connect(self, peer: int) -> Iterator[tuple[Channel, float]]:
+        with opened("mpi", peer, byref(self.buffer)) as channel:
+            yield channel, self.first_exchange_s.get(peer, 0.0)
+
+
+@dataclass(frozen=True)
+class TcpRail:
+    """The higher rank listens only while it expects its peer, and accepts nobody who lacks the token sent by MPI."""
+
+    world: World
+    buffer: Buffer
+    name: str
+    address: str
+    transport: str = "tcp"
+
+    @contextlib.contextmanager
+    def connect(self, peer: int) -> Iterator[tuple[Channel, float]]:
+        with contextlib.ExitStack() as stack:
+            connection, seconds = self._connection(peer, stack)
+            before = tcp.sent_bytes(self.name)
+            channel = stack.enter_context(tcp.tcp_channel(connection, self.buffer))
+            yield channel, seconds
+            tcp.require_carried(self.name, before, channel.sent_bytes)
+
+    def _connection(self, peer: int, stack: contextlib.ExitStack) -> tuple[socket.socket, float]:
+        own = stack.enter_context(socket.socket())
+        own.settimeout(tcp.CONNECT_TIMEOUT_S)
+        own.bind((self.address, 0))
+        listens = peer < self.world.rank
+        if listens:
+            own.listen()
+        token = secrets.token_bytes(_TOKEN_BYTES)
+        offer, _ = self.world.swap(
+            peer, socket.inet_aton(self.address) + own.getsockname()[1].to_bytes(2, "big") + token
+        )
+        started_s = time.perf_counter()
+        try:
+            if listens:
+                connection = stack.enter_context(own.accept()[0])
+                connection.settimeout(tcp.CONNECT_TIMEOUT_S)
+                if not hmac.compare_digest(tcp.receive_exactly(connection, _TOKEN_BYTES), token):
+                    raise Unmeasurable("something other than this probe connected")
+            else:
+                connection = own
+                connection.connect((socket.inet_ntoa(offer[:4]), int.from_bytes(offer[4:6], "big")))
+                connection.sendall(offer[6:])
+        except OSError as error:
+            raise Unmeasurable(f"cannot connect: {error}") from error
+        return connection, time.perf_counter() - started_s
+
+
+@dataclass(frozen=True)
+class VerbsRail:
+    world: World
+    buffer: Buffer
+    nic: Nic
+    transport: str = "verbs"
+
+    @property
+    def name(self) -> str:
+        return self.nic.name
+
+    @contextlib.contextmanager
+    def connect(self, peer: int) -> Iterator[tuple[Channel, float]]:
+        with contextlib.ExitStack() as stack:
+            end = self.world.together(peer, lambda: stack.enter_context(verbs.endpoint(self.nic, self.buffer)))
+            far, _ = self.world.swap(peer, end.address)
+            started_s = time.perf_counter()
+            self.world.together(peer, lambda: end.connect(far))
+            # The far end takes no part in a transfer, so it must be told when its queue pair may go.
+            stack.callback(self.world.swap, peer, b"\0")
+            yield end.channel, time.perf_counter() - started_s
+
+
+def local_rails(world: World, node: Node, buffer: Buffer) -> dict[str, TcpRail | VerbsRail]:
+    rails: dict[str, TcpRail | VerbsRail] = {}
+    addresses = tcp.interface_addresses()
+    for nic in node.nics:
+        if nic.active and verbs.speaks_verbs(nic):
+            rails[nic.name] = VerbsRail(world, buffer.head(verbs.lockable_bytes(_RDMA_BUFFER_BYTES)), nic)
+        if nic.active and nic.interface in addresses:
+            rails[nic.interface] = TcpRail(
+                world, buffer.head(tcp.BUFFER_BYTES), nic.interface, addresses[nic.interface]
+            )
+    return rails
+
+
+def common_rails(offers: Sequence[dict[str, str]], wanted: Sequence[str]) -> list[str]:
+    """The names that every host offers, each with an IP address or "" for RDMA; only those `wanted`, if any are.
+
+    An address that two hosts share is on a private network of each, such as a container's.
+    """
+    common = [name for name in sorted(offers[0]) if all(name in offer for offer in offers)]
+    common = [name for name in common if not offers[0][name] or len({offer[name] for offer in offers}) == len(offers)]
+    for name in wanted:
+        if name not in (*common, MPI_ROUTE):
+            raise TopomapError(
+                f"not every host has a rail {quoted(name)} that is up",
+                hint=f"--rail takes {', '.join([*common, MPI_ROUTE])} here",
+            )
+    return [name for name in common if name in wanted or not wanted]

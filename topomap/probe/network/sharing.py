@@ -1,0 +1,67 @@
+"""What an uplink carries for many hosts at once, and whether a transfer goes on while its ranks compute."""
+
+import contextlib
+import statistics
+from dataclasses import dataclass
+
+from topomap.machine.probed import Uplink
+from topomap.probe.channel import transfer_seconds
+from topomap.probe.native import Buffer
+from topomap.probe.network.rails import MpiRail
+from topomap.probe.network.world import World
+
+# Beyond this many streams, each is made shorter, so that a narrow uplink does not take minutes.
+_FULL_LENGTH_STREAMS = 4
+# The first pass opens TCP's windows, and the best of all is kept.
+_UPLINK_PASSES = 3
+_OVERLAP_TRANSFER_S = 0.1
+# Above every library's eager limit.
+_LEAST_OVERLAP_BYTES = 1 << 20
+_OVERLAP_PASSES = 3
+
+
+@dataclass(frozen=True)
+class UplinkTest:
+    """Each of `senders` is below the switch and streams to one of `receivers`, which are not."""
+
+    switch: str
+    senders: list[int]
+    receivers: list[int]
+    latency_ns: float
+    alone_bytes_per_s: list[float]
+
+
+def measure_uplink(world: World, rail: MpiRail, test: UplinkTest) -> Uplink | None:
+    """None but on the root."""
+    streams = len(test.senders)
+    duration_s = transfer_seconds(test.latency_ns) * min(1, _FULL_LENGTH_STREAMS / streams)
+    size_bytes = int(statistics.median(test.alone_bytes_per_s) * duration_s)
+    peers = dict(zip(test.senders + test.receivers, test.receivers + test.senders, strict=True))
+    sends, seconds = world.rank in test.senders, [0.0] * _UPLINK_PASSES
+    with rail.connect(peers[world.rank]) if world.rank in peers else contextlib.nullcontext((None, 0)) as (channel, _):
+        for number in range(_UPLINK_PASSES):
+            world.largest()
+            if channel and sends:
+                seconds[number] = channel.transfer("send", size_bytes)
+                channel.dismiss()
+            elif channel:
+                channel.serve()
+    passes = list(zip(*world.gather(seconds, list[float]), strict=True))
+    if not passes:
+        return None
+    quickest_s = min(map(max, passes))
+    streaming_s = max(quickest_s - 2 * test.latency_ns / 1e9, quickest_s / 2)
+    return Uplink(test.switch, streams, streams * size_bytes / streaming_s, sum(test.alone_bytes_per_s))
+
+
+def overlap_bytes(bytes_per_s: float) -> int:
+    return max(_LEAST_OVERLAP_BYTES, int(bytes_per_s * _OVERLAP_TRANSFER_S))
+
+
+def measure_overlap(world: World, peer: int, message: Buffer) -> float:
+    """Between the root and `peer`; the ratio is the root's. Each computes for as long as the transfer takes alone."""
+    if world.rank not in (0, peer):
+        return 0
+    other = peer - world.rank
+    alone_s = min(world.overlapped_s(other, message, 0) for _ in range(_OVERLAP_PASSES))
+    return min(world.overlapped_s(other, message, alone_s) for _ in range(_OVERLAP_PASSES)) / alone_s

@@ -1,0 +1,103 @@
+"""Runs the probes of one node, and stores each as it ends."""
+
+import dataclasses
+import os
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from topomap.base.errors import Progress, TopomapError, no_progress, notice
+from topomap.base.files import StrPath, atomic_file
+from topomap.machine.hwloc import LOCAL, within_affinity, xml_of
+from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
+from topomap.probe import copies, cores, devices, memory, tcp
+from topomap.probe.annotate import annotated_xml
+from topomap.probe.folder import claim_folder, host_file
+from topomap.probe.log import Log, warn_if_disturbed
+from topomap.probe.native import Unmeasurable
+from topomap.probe.setting import Options, Setting, Stage
+
+
+@dataclass(frozen=True)
+class _Kind:
+    method: str
+    schedule: Callable[[Setting], list[Stage]]
+    measure: Callable[[Setting, Log, NodeProbe], NodeProbe]
+
+
+_KINDS = {
+    name: _Kind(module.METHOD, module.schedule, module.measure)
+    for name, module in (("memory", memory), ("cores", cores), ("copy", copies), ("io", devices))
+}
+NODE_KINDS = tuple(_KINDS)
+
+
+def schedule_node(kinds: Sequence[str], options: Options, node: StrPath = LOCAL) -> dict[str, list[Stage]]:
+    """What `probe_node` would do, here or on any node that `read_node` can read."""
+    setting = _setting(xml_of(node), node, options)
+    return {name: [stage for stage in _KINDS[name].schedule(setting) if stage.seconds] for name in kinds}
+
+
+def probe_node(kinds: Sequence[str], options: Options, folder: Path, progress: Progress = no_progress) -> NodeProbe:
+    """Writes FOLDER/HOST.probe and FOLDER/HOST.xml. This host's earlier results of other kinds are kept."""
+    for variable in ("HWLOC_XMLFILE", "HWLOC_SYNTHETIC"):
+        if variable in os.environ:
+            raise TopomapError(f"{variable} hides the real machine, which is the one measured", hint="unset it")
+    for peer in options.peers:
+        tcp.parse_address(peer)
+    xml = xml_of(LOCAL)
+    setting = _setting(xml, LOCAL, options)
+    claim_folder(folder)
+    probe = _resumed(folder, NodeProbe(socket.gethostname(), setting.node, setting.allowed))
+    if len(setting.cores) < len(setting.node.cores):
+        notice(
+            f"this process may use {len(setting.cores)} of the {len(setting.node.cores)} cores of {probe.host}, and "
+            "only those are measured; for all, start it unbound (`srun --cpu-bind=none`, `mpirun --bind-to none`)"
+        )
+    for name in kinds:
+        probe = _with_part(name, setting, probe, progress)
+        NODE_PROBE_FORMAT.write(probe, host_file(folder, NODE_SUFFIX))
+        with atomic_file(host_file(folder, ".xml")) as draft:
+            draft.write_bytes(annotated_xml(xml, probe.node.profile))
+    return probe
+
+
+def _setting(xml: bytes, source: StrPath, options: Options) -> Setting:
+    setting = Setting.of(xml, os.fspath(source), options)
+    if source == LOCAL:
+        allowed = within_affinity(setting.node, setting.allowed, os.sched_getaffinity(0))
+        setting = dataclasses.replace(setting, allowed=allowed)
+    if not setting.cores or not setting.memories:
+        raise TopomapError("this node has no CPU or no memory that a job may use", hint="check it with `lstopo`")
+    return setting
+
+
+def _resumed(folder: Path, fresh: NodeProbe) -> NodeProbe:
+    path = host_file(folder, NODE_SUFFIX)
+    if not path.exists():
+        return fresh
+    earlier = NODE_PROBE_FORMAT.read(path)
+    if (earlier.node.model, earlier.node.cores) != (fresh.node.model, fresh.node.cores):
+        raise TopomapError(
+            "this is the result of a host with the same name and other CPUs",
+            hint="delete it, or choose another folder with -o",
+            path=path,
+        )
+    node = dataclasses.replace(fresh.node, profile=earlier.node.profile)
+    return dataclasses.replace(earlier, node=node, allowed=fresh.allowed)
+
+
+def _with_part(name: str, setting: Setting, probe: NodeProbe, progress: Progress) -> NodeProbe:
+    kind = _KINDS[name]
+    log = Log(name, sum(stage.measurements for stage in kind.schedule(setting)), progress)
+    try:
+        probe = kind.measure(setting, log, probe)
+    except Unmeasurable as reason:
+        if name in probe.parts:
+            notice(f"the {name} probe could not run ({reason}), so its earlier result is kept")
+            return probe
+        log.note(f"nothing was measured: {reason}")
+    part = log.finish(kind.method)
+    warn_if_disturbed(name, probe.host, part)
+    return dataclasses.replace(probe, parts={**probe.parts, name: part})
