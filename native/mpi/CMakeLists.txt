@@ -11,3 +11,16 @@ add_custom_command(
 add_library(topomap_mpi_abi STATIC abi/abi.c abi/constants.c abi/queries.c ${generated}/mpi/functions.h)
 target_include_directories(topomap_mpi_abi PUBLIC ${generated})
 target_link_libraries(topomap_mpi_abi PUBLIC ${CMAKE_DL_LIBS})
+
+# Preloaded into users' ranks: see interposer/interposer.h.
+file(GLOB guest_sources CONFIGURE_DEPENDS interposer/*.c tracer/*.c)
+add_library(topomap_mpi MODULE ${guest_sources} ${generated}/mpi/wrappers.c)
+target_link_libraries(topomap_mpi PRIVATE topomap_mpi_abi Threads::Threads)
+# A preloaded library has static thread-local storage, which is reached without a function call.
+target_compile_options(topomap_mpi PRIVATE -ftls-model=initial-exec)
+target_link_options(topomap_mpi PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/interposer/exports.map LINKER:-Bsymbolic LINKER:--no-undefined)
+
+add_executable(topomap-collector collector/main.c collector/node_file.c)
+
+install(TARGETS topomap_mpi topomap-collector DESTINATION ${TOPOMAP_NATIVE_DIR})

@@ -11,6 +11,7 @@ from pathlib import Path
 from table import COUNT_ARRAYS, COUNTS, FUNCTIONS, PARAMETER_TYPES, Function
 
 _BANNER = "/* Generated from native/mpi/generate/table.py. */"
+_FREQUENT_CALLS = ("SEND", "RECEIVE", "POST", "WAIT")
 
 
 @dataclass(frozen=True)
@@ -66,42 +67,49 @@ def _narrowed_call(form: Form) -> Iterator[str]:
         return f"narrow_count(&narrowing, {argument})"
 
     wide = [argument for argument in form.arguments if argument in COUNTS or argument in COUNT_ARRAYS]
-    arguments = [f"narrow_{argument}" if argument in wide else argument for argument in form.arguments]
+    arguments = [f"int_{argument}" if argument in wide else argument for argument in form.arguments]
     yield "    struct narrowing narrowing = {0};"
     yield from (
-        f"    {'const int *' if name in COUNT_ARRAYS else 'int '}narrow_{name} = {narrowed(name)};" for name in wide
+        f"    {'const int *' if name in COUNT_ARRAYS else 'int '}int_{name} = {narrowed(name)};" for name in wide
     )
     yield f"    int result = narrowing.error ? narrowing.error : MPI_{form.function.name}({_joined(arguments)});"
     yield f"    narrowing_end(&narrowing, {'result ? NULL : request' if 'request' in arguments else 'NULL'});"
     yield "    return result;"
 
 
+def _recorded(function: Function, call: str) -> Iterator[str]:
+    if function.call == "UNTIMED":
+        yield f"    int result = {call};"
+        if function.after:
+            yield f"    if (result == 0) {function.after};"
+        return
+    yield f"    struct moment start = call_starts(CALL_{function.call});"
+    yield f"    int result = {call};"
+    if function.after:
+        yield f"    if (recording_begins(start, result)) {{ {function.after}; recording_ends(); }}"
+    else:
+        yield "    call_ends(start);"
+
+
 def _wrapper(form: Form) -> Iterator[str]:
     function, name, arguments = form.function, form.name, _joined(form.arguments)
     parameters = _joined(["const struct mpi_functions *next", *form.parameters])
 
-    yield f"\nstatic int missing_{name}({_joined(form.parameters, 'void')}) {{"
+    yield f"\nCOLD int missing_{name}({_joined(form.parameters, 'void')}) {{"
     if form.large:
         yield from _narrowed_call(form)
     else:
         yield f"    {''.join(f'(void){argument}; ' for argument in form.arguments)}return mpi_abi.err_unsupported;"
     yield "}"
 
-    yield f"WRAPPER int wrap_{name}({parameters}) {{"
+    yield f"{'HOT' if function.call in _FREQUENT_CALLS else 'SHARED'} int wrap_{name}({parameters}) {{"
     yield f"    if (lacks(next->{name} != NULL) && !next->{name}) return missing_{name}({arguments});"
     if function.always:
         yield f"    {function.always};"
     yield f"    if (!enter_mpi()) return next->{name}({arguments});"
     if function.before:
         yield f"    {function.before};"
-    yield f"    struct moment start = call_starts(CALL_{function.call});"
-    yield f"    int result = (mpi_overrides.{name} ? mpi_overrides.{name} : next->{name})({arguments});"
-    if function.call == "UNTIMED" and function.after:
-        yield f"    if (result == 0) {function.after};"
-    elif function.after:
-        yield f"    if (recording_begins(start, result)) {{ {function.after}; recording_ends(); }}"
-    else:
-        yield "    call_ends(start);"
+    yield from _recorded(function, f"(mpi_overrides.{name} ? mpi_overrides.{name} : next->{name})({arguments})")
     yield "    leave_mpi();\n    return result;\n}"
 
     for prefix, table in (("MPI", "&next_tool"), ("PMPI", "&pmpi")):

@@ -92,7 +92,9 @@ def _rma_forms(name: str, parameters: str, sent: str, fetched: str) -> list[Func
 
 def _completion(name: str, parameters: str, completed: str) -> Function:
     watched = "n, requests" if "requests" in parameters else "1, request"
-    return Function(name, parameters, "WAIT", before=f"WATCH_REQUESTS({watched})", after=completed)
+    return Function(
+        name, parameters, "WAIT", before=f"watch_requests({watched})", after=f"record_completions({completed})"
+    )
 
 
 def _plain(call: str, **functions: str) -> list[Function]:
@@ -164,14 +166,14 @@ _POINT_TO_POINT = [
     ),
     *_plain("POST", Irecv="buf count type source tag comm request", Imrecv="buf count type message request"),
     *_plain("WAIT", Iprobe="source tag comm flag status", Improbe="source tag comm flag message status"),
-    _completion("Wait", "request status", "COMPLETED(1, NULL)"),
-    _completion("Waitall", "n requests statuses", "COMPLETED(n, NULL)"),
-    _completion("Waitany", "n requests index status", "COMPLETED(1, index)"),
-    _completion("Waitsome", "n requests outcount indices statuses", "COMPLETED(*outcount, indices)"),
-    _completion("Test", "request flag status", "COMPLETED(*flag ? 1 : 0, NULL)"),
-    _completion("Testall", "n requests flag statuses", "COMPLETED(*flag ? n : 0, NULL)"),
-    _completion("Testany", "n requests index flag status", "COMPLETED(*flag ? 1 : 0, index)"),
-    _completion("Testsome", "n requests outcount indices statuses", "COMPLETED(*outcount, indices)"),
+    _completion("Wait", "request status", "1, NULL"),
+    _completion("Waitall", "n requests statuses", "n, NULL"),
+    _completion("Waitany", "n requests index status", "1, index"),
+    _completion("Waitsome", "n requests outcount indices statuses", "*outcount, indices"),
+    _completion("Test", "request flag status", "*flag ? 1 : 0, NULL"),
+    _completion("Testall", "n requests flag statuses", "*flag ? n : 0, NULL"),
+    _completion("Testany", "n requests index flag status", "*flag ? 1 : 0, index"),
+    _completion("Testsome", "n requests outcount indices statuses", "*outcount, indices"),
 ]
 
 _SEND, _RECV = "sendbuf sendcount sendtype", "recvbuf recvcount recvtype"

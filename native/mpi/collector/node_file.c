@@ -1,0 +1,85 @@
+#include "mpi/collector/node_file.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "mpi/tracer/clock.h"
+
+enum { CELLS_AT_ONCE = 4096 };
+
+struct snapshot {
+    int record;
+    struct process_header header;
+};
+
+static size_t take_snapshots(const struct member *members, size_t count, struct snapshot *snapshots) {
+    size_t taken = 0;
+    for (const struct member *member = members; member < members + count; member++) {
+        struct snapshot *snapshot = &snapshots[taken];
+        if (member->record < 0 ||
+            pread(member->record, &snapshot->header, sizeof snapshot->header, 0) != sizeof snapshot->header)
+            continue;
+        snapshot->record = member->record;
+        snapshot->header.seen_ns = member->connection < 0 ? member->gone_ns : monotonic_ns();
+        taken++;
+    }
+    return taken;
+}
+
+static bool copy_cells(const struct snapshot *snapshot, FILE *file) {
+    static struct cell cells[CELLS_AT_ONCE];
+    for (size_t first = 0; first < snapshot->header.cells; first += CELLS_AT_ONCE) {
+        size_t left = snapshot->header.cells - first;
+        size_t bytes = sizeof *cells * (left < CELLS_AT_ONCE ? left : CELLS_AT_ONCE);
+        off_t offset = (off_t)(sizeof snapshot->header + first * sizeof *cells);
+        if (pread(snapshot->record, cells, bytes, offset) != (ssize_t)bytes || fwrite(cells, bytes, 1, file) != 1)
+            return false;
+    }
+    return true;
+}
+
+static bool write_content(FILE *file, const struct snapshot *snapshots, size_t count, bool settled) {
+    struct node_header header = {NODE_FILE_MAGIC, NODE_FILE_VERSION, count, settled};
+    bool written = fwrite(&header, sizeof header, 1, file) == 1;
+    for (size_t index = 0; written && index < count; index++)
+        written = fwrite(&snapshots[index].header, sizeof snapshots[index].header, 1, file) == 1;
+    for (size_t index = 0; written && index < count; index++)
+        written = copy_cells(&snapshots[index], file);
+    return written && fflush(file) == 0 && fsync(fileno(file)) == 0;
+}
+
+static int replace_file(const char *folder, const struct snapshot *snapshots, size_t count, bool settled) {
+    /* A second collector on this host, as in a container with a network of its own, must not take the same name. */
+    static uint64_t identity;
+    if (!identity)
+        identity = snapshots[0].header.identity ^ (uint64_t)getpid();
+    char draft[PATH_MAX];
+    char path[PATH_MAX];
+    if (snprintf(draft, sizeof draft, "%s/nodes/%016" PRIx64 ".draft", folder, identity) >= PATH_MAX ||
+        snprintf(path, sizeof path, "%s/nodes/%016" PRIx64 ".node", folder, identity) >= PATH_MAX)
+        return ENAMETOOLONG;
+    FILE *file = fopen(draft, "we");
+    if (!file)
+        return errno;
+    errno = EIO;
+    int error = write_content(file, snapshots, count, settled) ? 0 : errno;
+    if ((fclose(file) != 0 || (!error && rename(draft, path) != 0)) && !error)
+        error = errno;
+    if (error)
+        unlink(draft);
+    return error;
+}
+
+int write_node_file(const char *folder, const struct member *members, size_t count, bool settled) {
+    struct snapshot *snapshots = calloc(count + 1, sizeof *snapshots);
+    if (!snapshots)
+        return ENOMEM;
+    size_t taken = take_snapshots(members, count, snapshots);
+    int error = taken ? replace_file(folder, snapshots, taken, settled) : 0;
+    free(snapshots);
+    return error;
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "mpi/tracer/layout.h"
+
+/* A process that has joined. Its record outlives it. */
+struct member {
+    int connection; /* -1 once it is gone */
+    int record;     /* -1 until it has been handed over */
+    bool has_finished;
+    uint64_t gone_ns;
+};
+
+/* Replaces the node's file in `folder` with a copy of all records as they are now. Returns 0 or an errno. */
+int write_node_file(const char *folder, const struct member *members, size_t count, bool settled);

@@ -1,0 +1,29 @@
+/* The preloaded library defines both MPI_X and PMPI_X, since Fortran bindings often call only the second. Each wrapper
+ * passes the call on to the next profiling tool or the library, and tells the tracer about it.
+ *
+ * To take over a call, set its field of mpi_overrides before the program makes it:
+ *
+ *     __attribute__((constructor)) static void install(void) { mpi_overrides.Bcast = my_bcast; }
+ *
+ * An override sees only the program's own calls, from any language, and the tracer records them as the program made
+ * them. It reaches the library through `pmpi`, which is filled by then. In MPICH's family the upper half of a handle
+ * argument is arbitrary: apply mpi_abi.handle_mask before comparing. */
+#pragma once
+
+#include "mpi/abi/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern struct mpi_functions mpi_overrides __attribute__((visibility("hidden")));
+
+/* Marks the calling thread as one of topomap's own, whose calls are neither traced nor taken over. */
+void interposer_ignore_thread(void);
+
+/* Prints "topomap: MESSAGE" on standard error, unless a rank on this node already has for the same `topic`. */
+void warn_once(const char *topic, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,45 @@
+/* What the generated wrappers are made of. */
+#pragma once
+
+#include "mpi/abi/queries.h"
+#include "mpi/interposer/interposer.h"
+#include "mpi/interposer/narrowing.h"
+#include "mpi/tracer/hooks.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* A wrapper's body is copied into MPI_X and PMPI_X only where a nanosecond shows. */
+#define HOT static inline __attribute__((always_inline))
+#define SHARED static __attribute__((noinline))
+#define COLD static __attribute__((noinline, cold))
+
+#pragma GCC visibility push(hidden)
+
+/* The MPI_X of the next profiling tool, or else of the library. */
+extern struct mpi_functions next_tool;
+
+/* Calls made from inside another come from the library or from a tool, and are passed straight on. */
+extern _Thread_local bool inside_mpi;
+
+void interposer_attach(void);
+
+#pragma GCC visibility pop
+
+/* The library is looked for at the first call, because a program may load it long after this one. */
+static inline bool lacks(bool function_is_known) {
+    if (__builtin_expect(function_is_known, true))
+        return false;
+    interposer_attach();
+    return true;
+}
+
+static inline bool enter_mpi(void) {
+    if (__builtin_expect(inside_mpi, false))
+        return false;
+    inside_mpi = true;
+    return true;
+}
+
+static inline void leave_mpi(void) {
+    inside_mpi = false;
+}

@@ -1,0 +1,110 @@
+/* What the wrappers tell the tracer. generate/table.py says which call uses which hook. */
+#pragma once
+
+#include "mpi/tracer/blocks.h"
+#include "mpi/tracer/requests.h"
+
+#pragma GCC visibility push(hidden)
+
+/* These take the lock themselves, and do nothing unless the job is being traced. */
+void tracer_prepare(void);
+void tracer_world_opened(void);
+void tracer_world_closing(void);
+void tracer_session_opened(const void *session);
+void tracer_session_closing(const void *session);
+void tracer_aborting(void);
+void tracer_control(int level);
+
+/* The handle at `freed` may come back with another meaning. */
+void forget_comm(const void *freed);
+void forget_window(const void *freed);
+void forget_type(const void *freed);
+void forget_request(const void *freed);
+
+/* These run between recording_begins and recording_ends. Messages are counted at their sender. */
+void record_send(struct issue issue, mpi_handle comm, int dest, int64_t count, mpi_handle type);
+void record_starts(int count, const void *handles);
+void record_rma(mpi_handle window, int target, const struct blocks *sent, const struct blocks *fetched);
+void record_rooted(struct issue issue, enum operation operation, mpi_handle comm, int root,
+                   const struct blocks *at_root, const struct blocks *elsewhere);
+void record_rootless(struct issue issue, enum operation operation, mpi_handle comm, const struct blocks *blocks);
+void record_alltoallv(struct issue issue, mpi_handle comm, const struct blocks *sent);
+void record_neighbourhood(struct issue issue, mpi_handle comm, const struct blocks *sent);
+void record_grid(const void *new_comm);
+void record_graph(const void *new_comm);
+
+/* Drops what record_send remembers about communicators and the phase. */
+void forget_routes(void);
+
+/* A call that completes requests overwrites their handles, so they are copied before it. */
+struct watched_requests {
+    mpi_handle *handles;
+    int count, capacity;
+};
+
+extern _Thread_local struct watched_requests watched;
+extern _Atomic bool sends_have_requests;
+
+void copy_watched_requests(int count, const void *handles);
+void land_watched_requests(int count, const int *indices);
+
+#pragma GCC visibility pop
+
+static inline void watch_requests(int count, const void *handles) {
+    if (sends_have_requests)
+        copy_watched_requests(count, handles);
+}
+
+/* `indices` is NULL if the first `count` requests are the ones that completed. */
+static inline void record_completions(int count, const int *indices) {
+    if (sends_have_requests)
+        land_watched_requests(count, indices);
+}
+
+/* `ticks` is 0 if the call is not timed. */
+struct moment {
+    enum call call;
+    uint64_t ticks;
+};
+
+static inline struct moment call_starts(enum call call) {
+    return (struct moment){call, recorder.timing ? clock_ticks() : 0};
+}
+
+static inline void book_call(struct moment start, uint64_t end_ticks) {
+    struct cell *calls = recorder.phase->calls[start.call];
+    calls->count++;
+    calls->amount += ns_between(start.ticks, end_ticks);
+}
+
+static inline void call_ends(struct moment start) {
+    if (start.ticks) {
+        uint64_t end_ticks = clock_ticks();
+        recorder_lock();
+        book_call(start, end_ticks);
+        recorder_unlock();
+    }
+}
+
+/* Like call_ends. If it returns true, the call's traffic is to be recorded, and the lock is held. */
+static inline bool recording_begins(struct moment start, int result) {
+    if (!recorder.on || UNLIKELY(result != 0)) {
+        call_ends(start);
+        return false;
+    }
+    uint64_t end_ticks = start.ticks ? clock_ticks() : 0;
+    recorder_lock();
+    if (start.ticks) {
+        book_call(start, end_ticks);
+        uint64_t start_ns = ns_between(tick_clock.origin_ticks, start.ticks);
+        if (LIKELY(start_ns > recorder.call_ns))
+            recorder.call_ns = start_ns;
+        if (UNLIKELY(recorder.call_ns >= recorder.next_survey_ns))
+            recorder_survey();
+    }
+    return true;
+}
+
+static inline void recording_ends(void) {
+    recorder_unlock();
+}

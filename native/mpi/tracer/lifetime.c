@@ -1,0 +1,179 @@
+/* When the tracer is on: from the first MPI_Init or session until the last of them ends. */
+#include <stdlib.h>
+
+#include "mpi/interposer/interposer.h"
+#include "mpi/tracer/hooks.h"
+#include "mpi/tracer/link.h"
+#include "mpi/tracer/peers.h"
+
+/* Stands for MPI_Init among the sessions. No valid handle is 0. */
+enum { WORLD_MODEL = 0 };
+
+struct instance {
+    struct instance *next;
+    mpi_handle session, world_group;
+};
+
+static struct instance *instances;
+static enum { UNOPENED, OPEN, UNUSABLE } record_state;
+
+/* topomap/trace/recorder.py sets these. `folder` is NULL if the job is not to be traced. */
+static struct {
+    char *folder;
+    bool counts_only, tcp;
+} settings;
+
+static bool is_set(const char *variable) {
+    const char *value = getenv(variable);
+    return value && strcmp(value, "1") == 0;
+}
+
+static void prepare(void) {
+    const char *folder = getenv("TOPOMAP_TRACE");
+    if (!folder || !folder[0])
+        return;
+    if (mpi_abi.family == MPI_FAMILY_UNKNOWN) {
+        warn_once("unknown MPI", "this MPI library has none of the interfaces of Open MPI, MPICH and MPI 5, so "
+                                 "nothing is traced; the job goes on");
+        return;
+    }
+    settings.folder = strdup(folder);
+    settings.counts_only = is_set("TOPOMAP_TRACE_COUNTS_ONLY");
+    settings.tcp = is_set("TOPOMAP_TRACE_TCP");
+    clock_begin_calibration();
+}
+
+void tracer_prepare(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+}
+
+static void forget_all_handles(void) {
+    peers_set_world(instances ? instances->world_group : 0);
+    forget_routes();
+    type_cache_clear();
+}
+
+static void open_instance(mpi_handle session, mpi_handle world_group) {
+    if (record_state == UNOPENED) {
+        int rank = 0;
+        int ranks = 0;
+        pmpi.Group_rank(world_group, &rank);
+        pmpi.Group_size(world_group, &ranks);
+        record_state =
+            recorder_open(settings.folder, rank, ranks, !settings.counts_only, settings.tcp) ? OPEN : UNUSABLE;
+    }
+    struct instance *instance = record_state == OPEN ? recorder_allocate(sizeof *instance) : NULL;
+    if (!instance) {
+        pmpi.Group_free(&world_group);
+        return;
+    }
+    *instance = (struct instance){instances, session, world_group};
+    instances = instance;
+    forget_all_handles();
+    if (!instance->next)
+        recorder_start();
+}
+
+static void close_instance(mpi_handle session) {
+    pthread_mutex_lock(&recorder.lock);
+    struct instance **link = &instances;
+    while (*link && (*link)->session != session)
+        link = &(*link)->next;
+    struct instance *instance = *link;
+    if (instance) {
+        *link = instance->next;
+        pmpi.Group_free(&instance->world_group);
+        free(instance);
+        forget_all_handles();
+        if (!instances)
+            recorder_finish();
+    }
+    pthread_mutex_unlock(&recorder.lock);
+}
+
+void tracer_world_opened(void) {
+    if (!settings.folder)
+        return;
+    /* A spawned job has ranks of its own, which would be mistaken for its parent's. */
+    mpi_handle parent = 0;
+    if (pmpi.Comm_get_parent(&parent) == 0 && parent != mpi_abi.comm_null)
+        return;
+    int thread_level = 0;
+    mpi_handle world_group = 0;
+    pmpi.Query_thread(&thread_level);
+    pmpi.Comm_group(mpi_abi.comm_world, &world_group);
+    pthread_mutex_lock(&recorder.lock);
+    if (thread_level == mpi_abi.thread_multiple)
+        recorder.threaded = true;
+    open_instance(WORLD_MODEL, world_group);
+    pthread_mutex_unlock(&recorder.lock);
+}
+
+void tracer_session_opened(const void *session) {
+    mpi_handle world_group = 0;
+    if (!settings.folder || pmpi.Group_from_session_pset(mpi_handle_at(session, 0), "mpi://WORLD", &world_group) != 0)
+        return;
+    pthread_mutex_lock(&recorder.lock);
+    /* Different sessions may be used by different threads, whatever level each has. */
+    recorder.threaded = true;
+    open_instance(mpi_handle_at(session, 0), world_group);
+    pthread_mutex_unlock(&recorder.lock);
+}
+
+void tracer_world_closing(void) {
+    close_instance(WORLD_MODEL);
+}
+
+void tracer_session_closing(const void *session) {
+    if (session && settings.folder)
+        close_instance(mpi_handle_at(session, 0));
+}
+
+/* Without the lock: programs abort from signal handlers too. */
+void tracer_aborting(void) {
+    if (recorder.on)
+        link_save();
+}
+
+void tracer_control(int level) {
+    if (!recorder.on || level < 0)
+        return;
+    recorder_lock();
+    recorder_enter_phase(level < UINT16_MAX ? level : UINT16_MAX);
+    forget_routes();
+    recorder_unlock();
+}
+
+static void forget(void (*forget_handle)(mpi_handle), const void *freed) {
+    if (!recorder.on || !freed)
+        return;
+    recorder_lock();
+    forget_handle(mpi_handle_at(freed, 0));
+    recorder_unlock();
+}
+
+static void forget_comm_handle(mpi_handle comm) {
+    peers_forget(comm, false);
+    forget_routes();
+}
+
+static void forget_window_handle(mpi_handle window) {
+    peers_forget(window, true);
+}
+
+void forget_comm(const void *freed) {
+    forget(forget_comm_handle, freed);
+}
+
+void forget_window(const void *freed) {
+    forget(forget_window_handle, freed);
+}
+
+void forget_type(const void *freed) {
+    forget(type_cache_forget, freed);
+}
+
+void forget_request(const void *freed) {
+    forget(request_forget, freed);
+}

@@ -1,0 +1,68 @@
+/* The tracer's state, and the booking of time. Everything in tracer/ runs between recorder_lock and recorder_unlock. */
+#pragma once
+
+#include <pthread.h>
+#include <stddef.h>
+
+#include "mpi/interposer/map.h"
+#include "mpi/tracer/clock.h"
+#include "mpi/tracer/layout.h"
+
+#define LIKELY(condition) __builtin_expect(!!(condition), true)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), false)
+
+struct phase {
+    uint16_t number;
+    struct cell *span;
+    struct cell *calls[CALL_KINDS];
+    struct cell *gaps[BUCKETS];
+};
+
+struct recorder {
+    /* These three are read without the lock. */
+    _Atomic bool on, timing, threaded;
+    int rank;
+    struct phase *phase;
+    uint64_t call_ns; /* when the latest call began; it never runs backwards */
+    uint64_t next_survey_ns;
+    pthread_mutex_t lock;
+};
+
+extern struct recorder recorder __attribute__((visibility("hidden")));
+
+/* Makes the record, once. Returns false after a warning. */
+bool recorder_open(const char *folder, int rank, int ranks, bool timing, bool tcp);
+
+/* A program that uses Sessions may start again after it has finished. */
+void recorder_start(void);
+void recorder_finish(void);
+
+void recorder_enter_phase(uint16_t number);
+
+/* Looks at what changes without an MPI call: the libraries that are loaded, and TCP connections. */
+void recorder_survey(void);
+
+/* Warns, and stops recording for good. */
+void recorder_give_up(const char *problem, int error);
+
+/* These give up when memory runs out, and then return NULL. */
+void *recorder_allocate(size_t bytes);
+struct map_entry *recorder_entry(struct map *map, uint64_t first, uint64_t second);
+
+/* The object that `map` holds under a key. A new one is zeroed. */
+void *recorder_object(struct map *map, uint64_t first, uint64_t second, size_t bytes);
+
+static inline void recorder_lock(void) {
+    if (UNLIKELY(recorder.threaded))
+        pthread_mutex_lock(&recorder.lock);
+}
+
+static inline void recorder_unlock(void) {
+    if (UNLIKELY(recorder.threaded))
+        pthread_mutex_unlock(&recorder.lock);
+}
+
+/* For values below 2^63. */
+static inline int bucket_of(uint64_t value) {
+    return 63 - __builtin_clzll(2 * value + 1);
+}

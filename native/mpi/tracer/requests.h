@@ -1,0 +1,30 @@
+/* What the tracer remembers about requests: what a persistent one does at each start, and which sends are in flight. */
+#pragma once
+
+#include "mpi/abi/abi.h"
+#include "mpi/tracer/streams.h"
+
+/* When a call's traffic happens. `request` points to the handle that the call has just made. */
+struct issue {
+    const void *request;
+    bool is_persistent;
+};
+
+#define BLOCKING ((struct issue){NULL, false})
+#define STARTED(request) ((struct issue){(request), false})
+#define PERSISTENT(request) ((struct issue){(request), true})
+
+/* One message of a flow, or one call of a collective. */
+struct event {
+    struct cell head;
+    uint64_t bytes;
+    bool keeps_timeline; /* for a collective, one member does */
+};
+
+/* Counts the event now, or at each start of a persistent request. */
+void submit(struct issue issue, struct event event);
+
+/* Notes the gaps before a point-to-point message, and what is in flight. `request` is NULL for a blocking send. */
+void time_send(struct stream *flow, uint64_t bytes, const void *request);
+
+void request_forget(mpi_handle request);
