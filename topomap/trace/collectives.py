@@ -104,10 +104,8 @@ class _Exchange:
 
     def totals(self) -> Floats:
         """Bytes and messages of all pairs together."""
-        size, first_side = len(self.group.members), self.group.first_side
-        position = np.arange(size)
-        peers = np.where(position < first_side, size - first_side, first_side or size - 1)
-        totals: Floats = peers @ (self.by_sender + self.by_receiver) + position[::-1] @ self.upwards
+        higher_members = np.arange(len(self.group.members))[::-1]
+        totals: Floats = self.group.peer_counts() @ (self.by_sender + self.by_receiver) + higher_members @ self.upwards
         return totals
 
 

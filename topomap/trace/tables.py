@@ -108,6 +108,11 @@ class Group(ArrayValue):
     members: Int32s
     first_side: int = 0
 
+    def peer_counts(self) -> Int64s:
+        """How many others each member can send to."""
+        size = len(self.members)
+        return np.where(np.arange(size) < self.first_side, size - self.first_side, self.first_side or size - 1)
+
 
 @dataclass(frozen=True, eq=False)
 class TracedBinding(ArrayValue):

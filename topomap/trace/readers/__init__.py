@@ -9,7 +9,7 @@ from topomap.base.files import StrPath
 from topomap.base.text.file import InputFile
 from topomap.base.text.numbers import DECIMAL_MARKS
 from topomap.base.text.table import TextTable
-from topomap.trace.readers import dense, edges, matrix_market, metis, numpy_files, openmpi, scotch, stored
+from topomap.trace.readers import dense, edges, matrix_market, metis, numpy_files, openmpi, scotch, stored, trace_folder
 from topomap.trace.readers.arrays import with_messages
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
@@ -26,6 +26,7 @@ class TrafficFormat(NamedTuple):
 # The first to recognise a file reads it, so folders and binary formats come before text, and edge lists last.
 FORMATS = {
     "topomap": TrafficFormat(stored.recognises, stored.read),
+    "trace": TrafficFormat(trace_folder.recognises, trace_folder.read, folders=True),
     "openmpi": TrafficFormat(openmpi.recognises, openmpi.read, folders=True),
     "numpy": TrafficFormat(numpy_files.recognises, numpy_files.read),
     "matrix-market": TrafficFormat(matrix_market.recognises, matrix_market.read),

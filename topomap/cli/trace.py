@@ -1,0 +1,86 @@
+"""`topomap trace`: record the traffic of an unmodified MPI program."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from topomap.base.errors import TopomapError, notice
+from topomap.base.summary import printable
+from topomap.base.units import counted, format_bytes
+from topomap.system.allocation import expand_job_id
+from topomap.trace.recorder import Recording
+from topomap.trace.recording.folder import merge
+from topomap.trace.traffic import Traffic
+
+_EXAMPLES = """\b
+Examples:
+  topomap trace -o trace -- mpirun -n 64 ./app
+  topomap trace -o trace-%j --counts-only -- srun ./app
+  eval "$(topomap trace --print-env -o trace)"; srun ./app; topomap trace --merge trace
+"""
+
+
+@click.command(epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
+@click.option("-o", "--output", metavar="DIR", help="A folder that every host can write to. %j is the job's id.")
+@click.option("--counts-only", is_flag=True, help="Record no timing, for the lowest overhead.")
+@click.option("--tcp", is_flag=True, help="Sample the job's TCP connections too, for `topomap advise`.")
+@click.option("--force", is_flag=True, help="Replace a trace that is already in DIR.")
+@click.option("--print-env", is_flag=True, help="Prepare DIR and print the variables for a job script; run nothing.")
+@click.option("--merge", "to_merge", metavar="DIR", help="Merge the node files of a job that has ended; run nothing.")
+@click.argument("launch", nargs=-1, type=click.UNPROCESSED, metavar="[-- LAUNCH...]")
+def command(
+    output: str | None,
+    counts_only: bool,
+    tcp: bool,
+    force: bool,
+    print_env: bool,
+    to_merge: str | None,
+    launch: tuple[str, ...],
+) -> int:
+    """Record the traffic of an unmodified MPI program.
+
+    LAUNCH is your usual launch line. The exit status is the job's own, or 1 if it succeeded and left no trace.
+    """
+    if [bool(launch), print_env, to_merge is not None].count(True) != 1:
+        raise click.UsageError("give one of a launch line after --, --print-env and --merge DIR")
+    if to_merge is not None:
+        if output or counts_only or tcp:
+            raise click.UsageError("--merge takes no other options")
+        folder = expand_job_id(to_merge)
+        report_trace(merge(folder), folder)
+        return 0
+    if not output:
+        raise click.UsageError("name the trace folder with -o DIR")
+    folder = expand_job_id(output)
+    recording = Recording.prepare(folder, counts_only=counts_only, tcp=tcp, force=force)
+    if print_env:
+        click.echo("\n".join(recording.shell_lines()))
+        return 0
+    return finish_trace(recording, launch, recording.run(launch))
+
+
+def finish_trace(recording: Recording, launch: tuple[str, ...], status: int) -> int:
+    """Merges and reports the trace of a job that has ended, and returns the status to exit with."""
+    try:
+        traffic = recording.finish(launch, status)
+    except TopomapError as error:
+        click.echo(f"error: {error}", err=True)
+        return status or 1
+    report_trace(traffic, recording.folder)
+    return status
+
+
+def report_trace(traffic: Traffic, folder: Path) -> None:
+    """On standard error, since standard output is the job's."""
+    for note in traffic.notes:
+        notice(note)
+    calls = sum(collective.calls for collective in traffic.collectives)
+    name = shlex.quote(str(folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder))
+    lines = (
+        f"{'Partial trace' if traffic.partial else 'Trace'} of {counted(traffic.ranks, 'rank')}: "
+        f"{format_bytes(traffic.pairs.bytes.sum(dtype=float))} in "
+        f"{counted(int(traffic.pairs.messages.sum()), 'message')}, and {counted(calls, 'collective call')}.\n"
+        f"Next: `topomap show {name}` or `topomap place {name} -o plan`"
+    )
+    click.echo(printable(lines), err=True)

@@ -1,0 +1,163 @@
+"""Runs a job with the tracer preloaded into its ranks."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import StrPath
+from topomap.system.launcher import pass_variables, recognise
+from topomap.system.native import native_path
+from topomap.system.process import Command, run_job
+from topomap.trace.recording import folder as trace_folder
+from topomap.trace.traffic import Traffic
+
+_PRELOAD = "LD_PRELOAD"
+_ASSIGNMENT = re.compile(rf"(?:^|(?<=[,=])){_PRELOAD}=([^,]*)")
+_CONTAINER = re.compile(r"(.*/)?(apptainer|singularity|shifter|podman(-hpc)?|docker|ch-run|enroot)|--container-image.*")
+_FULL_DISK_BYTES = 1 << 20
+
+# A job that ended well has waited for its collectors. One that was killed has not.
+_SETTLING_S = 0.5
+_SETTLING_AFTER_FAILURE_S = 3
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A trace folder that is ready for a job. Give its ranks `variables()`, run it, and call `finish`."""
+
+    folder: Path
+    counts_only: bool = False
+    tcp: bool = False
+
+    @classmethod
+    def prepare(
+        cls, path: StrPath, *, counts_only: bool = False, tcp: bool = False, force: bool = False
+    ) -> "Recording":
+        interposer_path()
+        return cls(trace_folder.prepare(path, force=force), counts_only, tcp)
+
+    def settings(self) -> dict[str, str]:
+        """The variables apart from LD_PRELOAD. native/mpi/tracer/lifetime.c reads them."""
+        switches = {"TOPOMAP_TRACE_COUNTS_ONLY": self.counts_only, "TOPOMAP_TRACE_TCP": self.tcp}
+        return {"TOPOMAP_TRACE": str(self.folder)} | {name: "1" for name, is_on in switches.items() if is_on}
+
+    def variables(self) -> dict[str, str]:
+        return {_PRELOAD: preload_list(os.environ.get(_PRELOAD, "")), **self.settings()}
+
+    def command(self, words: Sequence[str]) -> Command:
+        """A user's launch line with the tracer added, also to each LD_PRELOAD that the line sets itself."""
+        words, own_lists = _with_interposer(words)
+        return pass_variables(words, self.variables() | ({_PRELOAD: own_lists[0]} if own_lists else {}))
+
+    def shell_lines(self) -> list[str]:
+        """What a job script needs, for `eval`."""
+        library = interposer_path()
+        passed = " ".join(f"-x {name}" for name in (_PRELOAD, *self.settings()))
+        return [
+            f'export {_PRELOAD}={shlex.quote(str(library))}"${{{_PRELOAD}:+:${_PRELOAD}}}"',
+            *(f"export {name}={shlex.quote(value)}" for name, value in self.settings().items()),
+            f"# Open MPI's mpirun passes them to other hosts only with: {passed}",
+            _comment(f"A container needs: --bind {shlex.quote(str(library.parent))} --bind {self._quoted_folder}"),
+            _comment(f"After the job: topomap trace --merge {self._quoted_folder}"),
+        ]
+
+    def run(self, words: Sequence[str]) -> int:
+        """Runs a launch line to its end, and returns its exit status."""
+        try:
+            return run_job(self.command(words))
+        except TopomapError:
+            trace_folder.abandon(self.folder)
+            raise
+
+    def finish(self, words: Sequence[str], status: int) -> Traffic:
+        """Merges the trace of a job that has ended. The job's words and status help to say why there is none."""
+        trace_folder.wait_until_settled(self.folder, _SETTLING_AFTER_FAILURE_S if status else _SETTLING_S)
+        if trace_folder.has_node_files(self.folder):
+            return trace_folder.merge(self.folder)
+        trace_folder.abandon(self.folder)
+        cause, hint = next(self._likely_causes(words, status))
+        older = "; the earlier trace is still there" if (self.folder / trace_folder.MERGED_FILE).exists() else ""
+        raise TopomapError(f"the job recorded nothing, probably because {cause}{older}", hint=hint)
+
+    @property
+    def _quoted_folder(self) -> str:
+        return shlex.quote(str(self.folder))
+
+    def _likely_causes(self, words: Sequence[str], status: int) -> Iterator[tuple[str, str]]:
+        if self.folder.exists() and shutil.disk_usage(self.folder).free < _FULL_DISK_BYTES:
+            yield f"the disk of {self.folder} is full", "choose another place with -o"
+        if status:
+            yield f"it ended with status {status} before MPI_Init returned", "check that it runs without topomap"
+        if any(_CONTAINER.fullmatch(word) for word in words):
+            yield (
+                "its container hides the tracer or drops LD_PRELOAD",
+                "`topomap trace --print-env -o DIR` shows the variables and binds to give the container",
+            )
+        for word in filter(_is_static_mpi_program, words):
+            yield f"MPI is linked statically into {quoted(word)}", "link it with the shared MPI library"
+        if recognise(words) is None:
+            yield (
+                f"{quoted(words[0])} is no MPI launcher, and started no MPI program that kept LD_PRELOAD",
+                "put `topomap trace` directly before mpirun, mpiexec or srun",
+            )
+        yield (
+            "the program never called MPI_Init, or its hosts cannot see the tracer or the trace folder",
+            f"look for messages above; every host needs {interposer_path()} and {self.folder} under those names",
+        )
+
+
+def interposer_path() -> Path:
+    """The library that holds the tracer and the runtime."""
+    path = native_path("libtopomap_mpi.so")
+    if re.search(r"[\s:]", str(path)):
+        raise TopomapError(
+            "LD_PRELOAD cannot hold a path with a space or a colon", hint="install topomap elsewhere", path=path
+        )
+    return path
+
+
+def preload_list(own_list: str) -> str:
+    """The interposer, and then the user's libraries, so that it can tell their MPI calls from the program's."""
+    own = [path for path in re.split(r"[\s:]+", own_list) if path]
+    # AddressSanitizer refuses to run unless it comes first.
+    first = [path for path in own if Path(path).name.startswith(("libasan", "libclang_rt.asan"))]
+    return ":".join(dict.fromkeys([*first, str(interposer_path()), *own]))
+
+
+def _with_interposer(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words, and the lists that they now set: `LD_PRELOAD=X`, `-genv LD_PRELOAD X` or `-x LD_PRELOAD`."""
+    lists: list[str] = []
+
+    def widened(own_list: str) -> str:
+        lists.append(preload_list(own_list))
+        return lists[-1]
+
+    changed = []
+    for position, word in enumerate(words):
+        before = tuple(words[max(position - 2, 0) : position])
+        if word == _PRELOAD and before[-1:] == ("-x",):
+            changed.append(f"{_PRELOAD}={widened(os.environ.get(_PRELOAD, ''))}")
+        elif before in (("-genv", _PRELOAD), ("-env", _PRELOAD)):
+            changed.append(widened(word))
+        else:
+            changed.append(_ASSIGNMENT.sub(lambda match: f"{_PRELOAD}={widened(match[1])}", word))
+    return changed, lists
+
+
+def _is_static_mpi_program(word: str) -> bool:
+    """A program that holds an MPI library names its profiling entry, and needs no libmpi."""
+    try:
+        content = Path(shutil.which(word) or os.devnull).read_bytes()
+    except (OSError, ValueError):
+        return False
+    return content.startswith(b"\x7fELF") and b"PMPI_Init" in content and not re.search(rb"libmpi\w*\.so", content)
+
+
+def _comment(text: str) -> str:
+    """A line break in a path must not end the comment."""
+    return "# " + text.replace("\n", "\n# ")

@@ -1,0 +1,137 @@
+"""Turns the records of a job's processes into its `Traffic`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from topomap.base.indexes import format_list, from_mask
+from topomap.base.limits import MAX_CPU_INDEX
+from topomap.base.units import counted
+from topomap.base.values import Int64s
+from topomap.trace.recording import groups, layout, tcp, timing
+from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording.layout import CellType, Flag
+from topomap.trace.recording.node_files import keeping
+from topomap.trace.tables import Pairs, Sizes, TracedBinding
+from topomap.trace.traffic import Traffic
+
+_PHASED = (CellType.SPAN, CellType.CALLS, CellType.GAPS, CellType.FLOW, CellType.COLLECTIVE)
+
+_NOTES = {
+    Flag.GAVE_UP: "The tracer stopped early on {ranks}; the job's output says why.",
+    Flag.LOADED_NCCL: "NCCL was loaded by {ranks}. Its traffic does not pass through MPI, and is not in this trace.",
+    Flag.LOADED_RCCL: "RCCL was loaded by {ranks}. Its traffic does not pass through MPI, and is not in this trace.",
+    Flag.HAS_FOREIGN_PEERS: "Traffic between {ranks} and processes of another job, such as spawned ones, is left out.",
+}
+
+
+def assemble(records: Records) -> Traffic:
+    """Raises ValueError or IndexError for records that no tracer wrote."""
+    sizes_of_jobs = records.processes["ranks"]
+    ranks = int(sizes_of_jobs.max())
+    records = keeping(records, np.flatnonzero(sizes_of_jobs == ranks))
+    axis = timing.time_axis(records)
+    records, phases = _without_pauses(records)
+    pairs, sizes, flows, pair_of_flow = _pairs(records)
+    declared = groups.read_groups(records, ranks, axis)
+    gaps = _gaps_in(records, ranks)
+    return Traffic(
+        ranks=ranks,
+        pairs=pairs,
+        phases=phases,
+        groups=declared.groups,
+        collectives=declared.collectives,
+        sizes=sizes,
+        binding=_binding(records, ranks),
+        timing=axis and timing.read_timing(records, axis, flows, pair_of_flow),
+        grids=declared.grids,
+        graphs=declared.graphs,
+        tcp=tcp.read_connections(records) if records.flagged(Flag.SAMPLED_TCP).any() else None,
+        mpi_library=_library_name(records.processes["library"][0]),
+        partial=bool(gaps) or bool(records.flagged(Flag.GAVE_UP).any()),
+        notes=(*gaps, *_remarks(records, len(sizes_of_jobs)), *declared.notes),
+    )
+
+
+def _without_pauses(records: Records) -> tuple[Records, tuple[str, ...]]:
+    """Numbers the other phases from 0, and names them."""
+    numbers = np.setdiff1d(np.append(records.cells[CellType.SPAN].phase, layout.FIRST_PHASE), layout.PAUSED_PHASE)
+    cells = dict(records.cells)
+    for cell_type in _PHASED:
+        kept = cells[cell_type].take(cells[cell_type].phase != layout.PAUSED_PHASE)
+        cells[cell_type] = replace(kept, phase=np.searchsorted(numbers, kept.phase).astype(np.int32))
+    names = tuple("main" if number == layout.FIRST_PHASE else f"phase {number}" for number in numbers)
+    return replace(records, cells=cells), names
+
+
+def _pairs(records: Records) -> tuple[Pairs, Sizes, Cells, Int64s]:
+    """Also returns the flows that carried anything, and the row of each. Two ranks may both count one RMA pair."""
+    flows = records.cells[CellType.FLOW]
+    buckets = records.cells[CellType.SIZE]
+    buckets, flow = buckets.take(buckets.count > 0).owned_by(flows)
+    is_used = np.bincount(flow, minlength=len(flows)) > 0
+    flows, flow = flows.take(is_used), (np.cumsum(is_used) - 1)[flow]
+
+    same_pair = Grouping(flows.detail, flows.phase, flows.x, flows.y)
+    pair = same_pair.group_of_row[flow]
+    same_size = Grouping(pair, buckets.detail)
+    first = same_size.first_row
+    sizes = Sizes(pair[first], buckets.detail[first], same_size.sum(buckets.count), same_size.sum(buckets.amount))
+    totals, heads = Grouping(sizes.pair), flows.take(same_pair.first_row)
+    pairs = Pairs(heads.x, heads.y, totals.sum(sizes.bytes), totals.sum(sizes.messages), heads.detail, heads.phase)
+    return pairs, sizes, flows, same_pair.group_of_row
+
+
+def _binding(records: Records, ranks: int) -> TracedBinding | None:
+    present, process = np.unique(records.processes["rank"], return_index=True)
+    if len(present) < ranks:
+        return None
+    words = records.cells[CellType.CPUS]
+    if words.x.max(initial=0) > MAX_CPU_INDEX:
+        raise ValueError(f"a CPU's index is above {MAX_CPU_INDEX}")
+    masks = [0] * len(records.processes)
+    for owner, first_cpu, bits in zip(
+        words.process.tolist(), words.x.tolist(), words.count.view(np.uint64).tolist(), strict=True
+    ):
+        masks[owner] |= bits << first_cpu
+    host_numbers: dict[bytes, int] = {}
+    mask_numbers: dict[int, int] = {}
+    host = [host_numbers.setdefault(name, len(host_numbers)) for name in records.processes["host"][process].tolist()]
+    cpu_list = [mask_numbers.setdefault(masks[row], len(mask_numbers)) for row in process.tolist()]
+    return TracedBinding(
+        hosts=tuple(name.decode(errors="replace") for name in host_numbers),
+        host=np.array(host, np.int32),
+        cpu_lists=tuple(format_list(from_mask(mask)) for mask in mask_numbers),
+        cpu_list=np.array(cpu_list, np.int32),
+    )
+
+
+def _library_name(version: bytes) -> str:
+    """The start of MPI_Get_library_version, as in "Open MPI v4.1.4" and "MPICH 4.0.2"."""
+    first_line = version.decode(errors="replace").partition("\n")[0].partition(",")[0]
+    return " ".join(word for word in first_line.split() if word != "Version:")
+
+
+def _gaps_in(records: Records, ranks: int) -> list[str]:
+    """Why the trace is partial."""
+    notes = []
+    if unfinished := np.count_nonzero(~records.flagged(Flag.FINISHED)):
+        notes.append(f"{counted(int(unfinished), 'rank')} had not reached MPI_Finalize when last saved.")
+    if len(missing := np.setdiff1d(np.arange(ranks), records.processes["rank"])):
+        notes.append(
+            f"There is no record of {counted(len(missing), 'rank')}, from rank {missing[0]}. Their hosts may lack "
+            "topomap's library or the trace folder, or the job ended before they were saved."
+        )
+    return notes
+
+
+def _remarks(records: Records, all_processes: int) -> list[str]:
+    counts = {flag: int(np.count_nonzero(records.flagged(flag))) for flag in _NOTES}
+    notes = [_NOTES[flag].format(ranks=counted(count, "rank")) for flag, count in counts.items() if count]
+    if (runs := np.bincount(records.processes["rank"]).max()) > 1:
+        notes.append(f"The command started {runs} jobs of this size, and their traffic is added up.")
+    if left_out := all_processes - len(records.processes):
+        notes.append(
+            f"The command also started smaller jobs, with {counted(left_out, 'rank')} in all. They are left out."
+        )
+    return notes

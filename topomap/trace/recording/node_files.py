@@ -1,0 +1,130 @@
+"""Reads node files. Each is whole, because a collector replaces its file in one step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.errors import TopomapError
+from topomap.base.limits import MAX_RANKS
+from topomap.trace.recording import layout
+from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording.layout import CellType
+
+# The timelines of a larger trace are made coarser as they are read, down to a sixteenth of their intervals.
+_CELLS_AT_FULL_DETAIL = 1 << 23
+_MOST_HALVINGS = 4
+
+
+class NodeHeaders(NamedTuple):
+    settled: bool
+    processes: npt.NDArray[np.void]
+
+
+def read_headers(path: Path) -> NodeHeaders:
+    with _opened(path) as file:
+        return _headers(file, path)
+
+
+def read_records(paths: Sequence[Path]) -> Records:
+    """The records of all files, except those that a later copy of the same process replaces."""
+    total_cells = sum(path.stat().st_size for path in paths) // layout.CELL.itemsize
+    halvings = min((total_cells // _CELLS_AT_FULL_DETAIL).bit_length(), _MOST_HALVINGS)
+    headers: list[npt.NDArray[np.void]] = []
+    parts: dict[CellType, list[Cells]] = {cell_type: [] for cell_type in CellType}
+    first_process = first_id = 0
+    for path in paths:
+        with _opened(path) as file:
+            processes = _headers(file, path).processes
+            raw = np.frombuffer(file.read(), layout.CELL)
+        for cell_type, cells in _by_type(raw, processes, first_process, first_id).items():
+            parts[cell_type].append(_halved(cells, halvings) if cell_type == CellType.INTERVAL else cells)
+        headers.append(processes)
+        first_process, first_id = first_process + len(processes), first_id + len(raw)
+    records = Records(
+        np.concatenate(headers), {cell_type: Cells.concat(parts.pop(cell_type)) for cell_type in CellType}
+    )
+    copies = Grouping(records.processes["identity"], records.processes["seen_ns"])
+    identity = records.processes["identity"][copies.first_row]
+    return keeping(records, np.sort(copies.first_row[np.append(identity[1:] != identity[:-1], True)]))
+
+
+def keeping(records: Records, rows: npt.NDArray[np.intp]) -> Records:
+    """The records of some processes, given in ascending order."""
+    if len(rows) == len(records.processes):
+        return records
+    kept = {cell_type: cells.take(np.isin(cells.process, rows)) for cell_type, cells in records.cells.items()}
+    return Records(
+        records.processes[rows],
+        {
+            cell_type: replace(cells, process=np.searchsorted(rows, cells.process).astype(np.int32))
+            for cell_type, cells in kept.items()
+        },
+    )
+
+
+def _opened(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise TopomapError(f"cannot read this: {error.strerror}", hint="check its permissions", path=path) from error
+
+
+def _headers(file: BinaryIO, path: Path) -> NodeHeaders:
+    damaged = TopomapError(
+        "this node file is cut short or damaged",
+        hint="copy it again from where it was written, or delete it to read the other nodes",
+        path=path,
+    )
+    left_bytes = file.seek(0, 2) - file.seek(0) - layout.NODE_HEADER.itemsize
+    if left_bytes < 0:
+        raise damaged
+    node = np.frombuffer(file.read(layout.NODE_HEADER.itemsize), layout.NODE_HEADER)[0]
+    if node["magic"] == layout.MAGIC and node["version"] > layout.VERSION:
+        raise TopomapError("a newer topomap wrote this node file", hint="upgrade topomap", path=path)
+    header_bytes = int(node["processes"]) * layout.PROCESS_HEADER.itemsize
+    if node["magic"] != layout.MAGIC or not 0 < header_bytes <= left_bytes:
+        raise damaged
+    processes = np.frombuffer(file.read(header_bytes), layout.PROCESS_HEADER)
+    is_sound = (processes["rank"] >= 0) & (processes["rank"] < processes["ranks"]) & (processes["ranks"] <= MAX_RANKS)
+    if not is_sound.all() or header_bytes + int(processes["cells"].sum()) * layout.CELL.itemsize != left_bytes:
+        raise damaged
+    return NodeHeaders(bool(node["settled"]), processes)
+
+
+def _by_type(
+    raw: npt.NDArray[np.void], processes: npt.NDArray[np.void], first_process: int, first_id: int
+) -> dict[CellType, Cells]:
+    counts = processes["cells"].astype(np.int64)
+    process = np.repeat(np.arange(len(processes), dtype=np.int32), counts)
+    first_id_of_process = first_id + np.cumsum(counts) - counts
+    types = np.ascontiguousarray(raw["type"])
+    tables = {}
+    for cell_type in CellType:
+        rows = np.flatnonzero(types == cell_type)
+        cells = raw.take(rows)
+        tables[cell_type] = Cells(
+            process=process[rows] + first_process,
+            id=rows + first_id,
+            owner=first_id_of_process[process[rows]] + cells["owner"],
+            **{name: cells[name] for name in ("detail", "phase", "x", "y", "count", "amount")},
+        )
+    return tables
+
+
+def _halved(intervals: Cells, halvings: int) -> Cells:
+    if not halvings or not len(intervals):
+        return intervals
+    log2_ns = int(intervals.detail.max()) + halvings
+    interval = intervals.x >> (log2_ns - intervals.detail.astype(np.int32))
+    same = Grouping(intervals.owner, interval)
+    return replace(
+        intervals.take(same.first_row),
+        detail=np.full(len(same), log2_ns),
+        x=interval[same.first_row],
+        count=same.sum(intervals.count),
+        amount=same.sum(intervals.amount),
+    )

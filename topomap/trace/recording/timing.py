@@ -1,0 +1,98 @@
+"""The timing tables of a trace, from its records."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from topomap.base.values import Int64s
+from topomap.trace.recording import layout
+from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording.layout import CellType, Flag
+from topomap.trace.tables import Bursts, CallTimes, Gaps, Spans, Timeline, Timing
+
+_NS_PER_S = 1e9
+
+
+class TimeAxis(NamedTuple):
+    """Each stream widened its own intervals as time passed. The widest of them serve for all."""
+
+    log2_ns: int
+    intervals: int
+
+    def interval_of(self, cells: Cells) -> Int64s:
+        return cells.x.astype(np.int64) >> (self.log2_ns - cells.detail.astype(np.int64))
+
+
+def time_axis(records: Records) -> TimeAxis | None:
+    """None unless every process was timed. The axis covers the whole run, pauses included."""
+    if not records.flagged(Flag.TIMED).all():
+        return None
+    spans, cells = records.cells[CellType.SPAN], records.cells[CellType.INTERVAL]
+    end_ns = int(np.bincount(spans.process, _span_ns(records)).max(initial=0))
+    log2_ns = max(int(cells.detail.max(initial=layout.FIRST_LOG2_NS)), (end_ns // layout.INTERVALS).bit_length())
+    last_used = int(TimeAxis(log2_ns, layout.INTERVALS).interval_of(cells).max(initial=0))
+    if last_used >= layout.INTERVALS:
+        raise ValueError(f"there are more than {layout.INTERVALS} intervals of time")
+    return TimeAxis(log2_ns, max(last_used, end_ns >> log2_ns) + 1)
+
+
+def read_timing(records: Records, axis: TimeAxis, flows: Cells, pair_of_flow: Int64s) -> Timing:
+    return Timing(
+        interval_s=2**axis.log2_ns / _NS_PER_S,
+        intervals=axis.intervals,
+        spans=_spans(records),
+        calls=_calls(records),
+        timeline=_timeline(records, axis, flows, pair_of_flow),
+        gaps=_gaps(records),
+        bursts=_bursts(records, flows, pair_of_flow),
+    )
+
+
+def _span_ns(records: Records) -> Int64s:
+    """A span that was never closed lasts until its process was last seen."""
+    spans = records.cells[CellType.SPAN]
+    still_open_ns = np.maximum(records.processes["seen_ns"][spans.process] - spans.count, 0)
+    return spans.amount + np.where(spans.count > 0, still_open_ns, 0)
+
+
+def _spans(records: Records) -> Spans:
+    cells = records.cells[CellType.SPAN]
+    rank = records.rank_of(cells)
+    same = Grouping(rank, cells.phase)
+    return Spans(rank[same.first_row], cells.phase[same.first_row], same.sum(_span_ns(records)) / _NS_PER_S)
+
+
+def _by_rank_phase_and_detail(records: Records, cell_type: CellType) -> tuple[Cells, Cells, Grouping]:
+    """The cells that counted anything, the first of each group, and the groups."""
+    cells = records.cells[cell_type].take(records.cells[cell_type].count > 0)
+    same = Grouping(records.rank_of(cells), cells.phase, cells.detail)
+    return cells, cells.take(same.first_row), same
+
+
+def _calls(records: Records) -> CallTimes:
+    cells, heads, same = _by_rank_phase_and_detail(records, CellType.CALLS)
+    seconds = same.sum(cells.amount) / _NS_PER_S
+    return CallTimes(records.rank_of(heads), heads.phase, heads.detail, same.sum(cells.count), seconds)
+
+
+def _gaps(records: Records) -> Gaps:
+    cells, heads, same = _by_rank_phase_and_detail(records, CellType.GAPS)
+    return Gaps(records.rank_of(heads), heads.phase, heads.detail, same.sum(cells.count))
+
+
+def _timeline(records: Records, axis: TimeAxis, flows: Cells, pair_of_flow: Int64s) -> Timeline:
+    cells, flow = records.cells[CellType.INTERVAL].owned_by(flows)
+    pair, interval = pair_of_flow[flow], axis.interval_of(cells)
+    same = Grouping(pair, interval)
+    rows = Timeline(
+        pair[same.first_row], interval[same.first_row].astype(np.uint8), same.sum(cells.amount), same.sum(cells.count)
+    )
+    return rows.take(rows.messages > 0)
+
+
+def _bursts(records: Records, flows: Cells, pair_of_flow: Int64s) -> Bursts:
+    rests, flow = records.cells[CellType.RESTS].owned_by(flows)
+    same = Grouping(pair := pair_of_flow[flow])
+    return Bursts(
+        pair[same.first_row], same.max(flows.amount[flow]), same.max(rests.amount) / _NS_PER_S, same.sum(rests.count)
+    )
