@@ -1,6 +1,7 @@
 #include "match/coarsen.hpp"
 
 #include "match/row_builder.hpp"
+#include "match/weight_class.hpp"
 
 #include <algorithm>
 
@@ -10,7 +11,9 @@ namespace {
 // Ratings are blurred by up to this share, so that repeated tries differ where weights are equal.
 constexpr float kRatingNoise = 0.03F;
 // A vertex would rather join its favourite's cluster than pair up along an edge this much weaker.
-constexpr float kWeakestPartner = 0.5F;
+constexpr float kWeakestPartner = 0.8F;
+// Ties that are weaker still, by eight doublings, count as equal.
+constexpr int32_t kTieClasses = 64;
 constexpr double kMinShrinkage = 0.05;
 
 /// Pairs vertices along heavy edges. A plain matching stalls around hubs and buries light edges in dense graphs, so
@@ -102,6 +105,26 @@ private:
     std::vector<int32_t> size_;
 };
 
+/// Vertices by their strongest tie for their size, so that weak ties do not take partners from strong ones. The order
+/// is rough, which makes it quick to find and leaves neighbours close together in it.
+std::vector<Vertex> strongest_first(const Graph &graph) {
+    std::vector<float> inverse_size(graph.vertices());
+    for (Vertex v = 0; v < graph.vertices(); ++v)
+        inverse_size[v] = 1 / static_cast<float>(graph.size[v]);
+    Partition rank(graph.vertices());
+    int32_t strongest = 0;
+    for (Vertex v = 0; v < graph.vertices(); ++v) {
+        float tie = 0;
+        for (const Arc arc : graph.around(v))
+            tie = std::max(tie, arc.weight * inverse_size[arc.to]);
+        rank[v] = weight_class(tie * inverse_size[v]);
+        strongest = std::max(strongest, rank[v]);
+    }
+    for (Block &place : rank)
+        place = std::min(strongest - place, kTieClasses - 1);
+    return Members(rank, kTieClasses).take_sorted();
+}
+
 } // namespace
 
 Partition Coarsening::project(const Partition &coarse) const {
@@ -120,7 +143,7 @@ Partition Coarsening::restrict(const Partition &fine) const {
 
 Coarsening coarsen(const Graph &graph, int32_t max_size, const Partition &apart, Random &random) {
     Clustering clustering(graph, max_size, apart, random);
-    for (Vertex v = 0; v < graph.vertices(); ++v)
+    for (const Vertex v : strongest_first(graph))
         clustering.place(v);
     Coarsening result;
     result.cluster = clustering.take();

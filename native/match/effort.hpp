@@ -2,13 +2,37 @@
 
 #include "match/match.h"
 
+#include <cstdint>
+
 namespace topomap::match {
 
-struct Effort {
-    int bisection_tries;
+/// How hard one branch's ranks are divided among its children.
+struct LevelEffort {
+    int attempts;        // independent ones, each with its own coarsening
+    int population;      // partitions of the coarsest graph, of which ever fewer go on to the finer ones
+    int bisection_tries; // at each split of such a partition
+    int sweeps;          // of annealing, on each graph
     int pairwise_rounds;
 };
 
-constexpr Effort kEfforts[] = {{1, 1}, {2, 2}, {4, 3}};
+struct Effort {
+    LevelEffort top; // of the first branch that divides the ranks; attempts give a second core work there
+    LevelEffort lower;
+    int restarts;              // of each subtree, judged by its whole cost; with 1 only the whole tree is solved, once
+    int small_restarts;        // the same for a small problem, ...
+    int64_t small_work;        // ... as far as they stay within the work of a graph with this many arcs
+    int exchange_sweeps;       // of annealing on the true cost, for a very small problem
+    int32_t trust_tiling_from; // the number of ranks from which a good tiling of a grid ends the search
+};
+
+/// By topomap_match_effort.
+constexpr Effort kEfforts[] = {
+    {{2, 3, 1, 20, 1}, {1, 2, 1, 20, 1}, 1, 2, 20'000, 30, 0},
+    {{2, 8, 1, 150, 2}, {1, 4, 2, 200, 2}, 1, 8, 80'000, 200, 2048},
+    {{2, 12, 2, 600, 3}, {1, 6, 2, 600, 3}, 3, 24, 600'000, 2000, 1 << 17},
+};
+
+/// For what remains to be done when time has run out.
+constexpr LevelEffort kHurried = {1, 1, 1, 0, 0};
 
 } // namespace topomap::match

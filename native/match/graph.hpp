@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace topomap::match {
@@ -63,6 +64,9 @@ public:
 
     Span<Vertex> of(Block block) const { return {sorted_.data() + first_[block], sorted_.data() + first_[block + 1]}; }
     Vertex position(Vertex v) const { return position_[v]; }
+
+    /// All vertices, block after block.
+    std::vector<Vertex> take_sorted() && { return std::move(sorted_); }
 
 private:
     std::vector<Vertex> first_;

@@ -20,7 +20,7 @@ public:
         : flows_(flows), branch_(branch), setting_(setting), tree_(setting.tree), children_(tree_.children(branch)),
           pinned_(setting.confinement.pins(flows, branch)), price_(cut_price()) {}
 
-    Partition divide(const Effort &effort, Random random) const {
+    Partition divide(const LevelEffort &effort, Random random) const {
         if (tree_.height(branch_) == 1)
             return in_rank_order();
         if (!pinned_.empty() && std::count(pinned_.begin(), pinned_.end(), kNone) == 0)
@@ -103,7 +103,7 @@ private:
         return blocks;
     }
 
-    Partition divide_among(const std::vector<Block> &chosen, const Effort &effort, Random random) const {
+    Partition divide_among(const std::vector<Block> &chosen, const LevelEffort &effort, Random random) const {
         if (chosen.size() == 1)
             return Partition(flows_.vertices(), chosen.front());
         const Blocks blocks = blocks_for(chosen);
@@ -114,7 +114,8 @@ private:
             bytes_suffice ? Graph() : level_graph(flows_, price_, slots, equal_blocks, random.fork(0));
         const Graph &graph = bytes_suffice ? flows_.graph : blended;
 
-        Partition partition = Partitioner(blocks, effort, setting_.workers, setting_.monitor).split(graph, random);
+        Partition partition =
+            partition_graph(graph, blocks, effort, random.fork(1), setting_.workers, setting_.monitor);
         partition.resize(flows_.vertices());
         for (Block &block : partition)
             block = chosen[block];
@@ -132,7 +133,7 @@ private:
 
 } // namespace
 
-Partition divide_among_children(const Flows &flows, Branch branch, const Setting &setting, const Effort &effort,
+Partition divide_among_children(const Flows &flows, Branch branch, const Setting &setting, const LevelEffort &effort,
                                 Random random) {
     return Level(flows, branch, setting).divide(effort, random);
 }

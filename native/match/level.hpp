@@ -16,7 +16,7 @@ struct Setting {
 };
 
 /// Decides which child of `branch` each vertex enters, by position among the children.
-Partition divide_among_children(const Flows &flows, Branch branch, const Setting &setting, const Effort &effort,
+Partition divide_among_children(const Flows &flows, Branch branch, const Setting &setting, const LevelEffort &effort,
                                 Random random);
 
 } // namespace topomap::match

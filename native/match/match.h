@@ -69,6 +69,21 @@ struct topomap_match_options {
 TOPOMAP_MATCH_API int topomap_match(const struct topomap_match_graph *graph, const struct topomap_match_tree *tree,
                                     const int32_t *within, const struct topomap_match_options *options, int32_t *slot);
 
+#define TOPOMAP_MATCH_MAX_AXES 8
+
+struct topomap_match_grid {
+    int32_t axes; /* 0 if there is no grid */
+    int32_t side[TOPOMAP_MATCH_MAX_AXES];
+    int32_t periodic[TOPOMAP_MATCH_MAX_AXES];
+    double share; /* of the flows' bytes, between neighbours on the grid, diagonal ones included */
+};
+
+/* Looks for a process grid in the heaviest flows, however the ranks are numbered. If there is one, `cell` receives
+ * each rank's position in row-major order. Of the options, only threads and monitor count. */
+TOPOMAP_MATCH_API int topomap_match_detect_grid(const struct topomap_match_graph *graph,
+                                                const struct topomap_match_options *options,
+                                                struct topomap_match_grid *grid, int32_t *cell);
+
 #ifdef __cplusplus
 }
 #endif

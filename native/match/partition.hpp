@@ -9,18 +9,7 @@
 namespace topomap::match {
 
 /// Splits a graph of single ranks into blocks of exact sizes with a small cut.
-class Partitioner {
-public:
-    Partitioner(const Blocks &blocks, const Effort &effort, Workers &workers, const Monitor &monitor)
-        : blocks_(blocks), effort_(effort), workers_(workers), monitor_(monitor) {}
-
-    Partition split(const Graph &graph, Random random) const;
-
-private:
-    const Blocks &blocks_;
-    const Effort &effort_;
-    Workers &workers_;
-    const Monitor &monitor_;
-};
+Partition partition_graph(const Graph &graph, const Blocks &blocks, const LevelEffort &effort, Random random,
+                          Workers &workers, const Monitor &monitor);
 
 } // namespace topomap::match

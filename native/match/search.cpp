@@ -1,46 +1,184 @@
 #include "match/search.hpp"
 
 #include "match/cost.hpp"
+#include "match/exchange.hpp"
+#include "match/grid/detect.hpp"
+#include "match/grid/tiling.hpp"
+
+#include <algorithm>
+#include <limits>
 
 namespace topomap::match {
 namespace {
 
-Placement descend(const Flows &flows, Branch branch, const Setting &setting, const Effort &effort, Random random) {
-    const Tree &tree = setting.tree;
-    Placement placement(flows.vertices(), tree.slots(branch).first);
-    if (tree.height(branch) == 0 || placement.empty())
-        return placement;
-    const Partition child_of = divide_among_children(flows, branch, setting, effort, random);
-    const Span<Branch> children = tree.children(branch);
-    if (tree.height(branch) == 1) {
-        for (Vertex v = 0; v < flows.vertices(); ++v)
+// On a grid, partitioning ends several percent above boxes of the best proportions.
+constexpr double kGoodTiling = 1.06;
+// The tiler does not see flows off the grid, so they must be too light to matter.
+constexpr double kTrustedGridShare = 0.98;
+// The work on a vertex, in arcs.
+constexpr int64_t kArcsPerVertex = 6;
+
+struct Solution {
+    Placement placement; // empty if there is none yet
+    double cost = std::numeric_limits<double>::infinity();
+
+    /// Of equals, the one that came first stays.
+    bool take_if_cheaper(Solution other) {
+        const bool takes = !other.placement.empty() && (placement.empty() || is_cheaper(other.cost, cost));
+        if (takes)
+            *this = std::move(other);
+        return takes;
+    }
+};
+
+/// A branch with the ranks that go below it, and its part of the whole work for the report of progress.
+struct Task {
+    const Flows &flows;
+    Branch branch;
+    Random random;
+    double share;
+};
+
+class Search {
+public:
+    Search(const Flows &flows, const Setting &setting, const Effort &effort)
+        : all_(flows), setting_(setting), tree_(setting.tree), effort_(effort) {
+        const auto work = static_cast<int64_t>(flows.graph.arcs.size()) + kArcsPerVertex * flows.vertices();
+        restarts_ =
+            static_cast<int>(std::clamp<int64_t>(effort.small_work / work, effort.restarts, effort.small_restarts));
+    }
+
+    Placement run(Random random) const {
+        Solution best = judged(all_, identity(all_.vertices()));
+        if (try_tiling(best))
+            return std::move(best.placement);
+
+        // Neighbours get nearby numbers, which suits the caches and makes coarsening regular.
+        const Flows local = renumbered(all_, breadth_first_order(all_.graph), setting_.workers);
+        Solution found{best.placement, best.cost};
+        for (size_t v = 0; v < found.placement.size(); ++v)
+            found.placement[v] = best.placement[local.rank[v]];
+        improve({local, tree_.root(), random.fork(0), 1}, found);
+        if (suits_exchange(local, tree_))
+            found.take_if_cheaper(judged(
+                local, exchange_ranks(local, setting_, found.placement, effort_.exchange_sweeps, random.fork(1))));
+
+        Placement by_rank(all_.vertices());
+        for (Vertex v = 0; v < local.vertices(); ++v)
+            by_rank[local.rank[v]] = found.placement[v];
+        return by_rank;
+    }
+
+private:
+    Solution judged(const Flows &flows, Placement placement) const {
+        if (!setting_.confinement.allows(flows, placement))
+            return {};
+        const double cost = placement_cost(flows, tree_, placement, setting_.workers);
+        return {std::move(placement), cost};
+    }
+
+    /// Returns whether the tiling is so good that nothing else need be tried.
+    bool try_tiling(Solution &best) const {
+        const std::optional<Grid> grid = detect_grid(all_.graph, setting_.workers, setting_.monitor);
+        if (!grid)
+            return false;
+        const Stencil stencil(all_, *grid, setting_.workers);
+        std::optional<Tiling> tiling = tile(all_, *grid, stencil, tree_);
+        if (!tiling || !setting_.confinement.allows(all_, tiling->placement))
+            return false;
+        best.take_if_cheaper(judged(all_, std::move(tiling->placement)));
+
+        const auto spans_all = [&](const Clique &clique) { return span_of(clique.members).size() == all_.vertices(); };
+        return all_.vertices() >= effort_.trust_tiling_from && all_.vertices() == tree_.slots(tree_.root()).size() &&
+               tiling->awkwardness <= kGoodTiling && stencil.share() >= kTrustedGridShare &&
+               std::all_of(all_.cliques.begin(), all_.cliques.end(), spans_all);
+    }
+
+    /// Solves the task afresh several times and keeps the best, then does the same inside each child.
+    void improve(const Task &task, Solution &best) const {
+        const int height = tree_.height(task.branch);
+        const bool goes_on = restarts_ > 1 && height > 2;
+        const double share_here = goes_on ? task.share * 2 / height : task.share;
+        std::vector<Solution> fresh(restarts_);
+        setting_.workers.for_each(restarts_, [&](int restart) {
+            if (setting_.monitor.out_of_time() && (restart > 0 || task.branch != tree_.root()))
+                return;
+            const Task again{task.flows, task.branch, task.random.fork(restart), share_here / restarts_};
+            fresh[restart] = judged(task.flows, descend(again));
+        });
+        for (Solution &solution : fresh)
+            best.take_if_cheaper(std::move(solution));
+        if (goes_on)
+            improve_children({task.flows, task.branch, task.random.fork(restarts_), task.share - share_here}, best);
+    }
+
+    void improve_children(const Task &task, Solution &whole) const {
+        Partition child_of(task.flows.vertices());
+        for (Vertex v = 0; v < task.flows.vertices(); ++v)
+            child_of[v] = tree_.child_holding(task.branch, whole.placement[v]);
+        Placement placement = for_children(task, child_of, [&](const Task &inner, Span<Vertex> members) {
+            Placement part;
+            for (const Vertex v : members)
+                part.push_back(whole.placement[v]);
+            if (tree_.height(inner.branch) < 2)
+                return part;
+            Solution best = judged(inner.flows, std::move(part));
+            improve(inner, best);
+            return std::move(best.placement);
+        });
+        whole = judged(task.flows, std::move(placement));
+    }
+
+    /// Divides the ranks level by level.
+    Placement descend(const Task &task) const {
+        const int height = tree_.height(task.branch);
+        Placement placement(task.flows.vertices(), tree_.slots(task.branch).first);
+        if (height == 0)
+            return placement;
+        const LevelEffort &planned = task.flows.vertices() == all_.vertices() ? effort_.top : effort_.lower;
+        const Partition child_of =
+            divide_among_children(task.flows, task.branch, setting_,
+                                  setting_.monitor.out_of_time() ? kHurried : planned, task.random.fork(0));
+        const double share_here = task.share / std::max(1, height - 1);
+        setting_.monitor.advance(share_here);
+        if (height > 1)
+            return for_children({task.flows, task.branch, task.random.fork(1), task.share - share_here}, child_of,
+                                [&](const Task &inner, Span<Vertex>) { return descend(inner); });
+        for (Vertex v = 0; v < task.flows.vertices(); ++v)
             placement[v] += child_of[v];
-        setting.monitor.advance(static_cast<double>(flows.vertices()) / tree.slots(tree.root()).size());
         return placement;
     }
-    const Members members(child_of, children.size());
-    setting.workers.for_each(children.size(), [&](Block child) {
-        const Placement inner = descend(flows_inside(flows, child_of, members, child), children[child], setting, effort,
-                                        random.fork(child + 2));
-        for (const Vertex v : members.of(child))
-            placement[v] = inner[members.position(v)];
-    });
-    return placement;
-}
+
+    /// Joins the placements that `solve(inner task, its vertices in this task)` returns for the children in use.
+    template <class Solve>
+    Placement for_children(const Task &task, const Partition &child_of, const Solve &solve) const {
+        const Span<Branch> children = tree_.children(task.branch);
+        const Members members(child_of, children.size());
+        Placement placement(task.flows.vertices());
+        setting_.workers.for_each(children.size(), [&](Block child) {
+            const Span<Vertex> inside = members.of(child);
+            if (inside.size() == 0)
+                return;
+            const Flows flows = flows_inside(task.flows, child_of, members, child);
+            const double share = task.share * inside.size() / task.flows.vertices();
+            const Placement part = solve({flows, children[child], task.random.fork(child), share}, inside);
+            for (const Vertex v : inside)
+                placement[v] = part[members.position(v)];
+        });
+        return placement;
+    }
+
+    const Flows &all_;
+    const Setting &setting_;
+    const Tree &tree_;
+    const Effort &effort_;
+    int restarts_;
+};
 
 } // namespace
 
-Placement search(const Flows &flows, const Setting &setting, topomap_match_effort effort, Random random) {
-    const Flows local = renumbered(flows, breadth_first_order(flows.graph), setting.workers);
-    const Placement found = descend(local, setting.tree.root(), setting, kEfforts[effort], random);
-    Placement placement(found.size());
-    for (Vertex v = 0; v < local.vertices(); ++v)
-        placement[local.rank[v]] = found[v];
-
-    const Placement in_order = identity(flows.vertices());
-    const auto cost = [&](const Placement &some) { return placement_cost(flows, setting.tree, some, setting.workers); };
-    return setting.confinement.allows(flows, in_order) && !is_cheaper(cost(placement), cost(in_order)) ? in_order
-                                                                                                       : placement;
+Placement search(const Flows &flows, const Setting &setting, const Effort &effort, Random random) {
+    return flows.vertices() == 0 ? Placement() : Search(flows, setting, effort).run(random);
 }
 
 } // namespace topomap::match

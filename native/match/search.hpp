@@ -5,6 +5,6 @@
 namespace topomap::match {
 
 /// The best placement that the effort finds. The vertices of `flows` are the ranks.
-Placement search(const Flows &flows, const Setting &setting, topomap_match_effort effort, Random random);
+Placement search(const Flows &flows, const Setting &setting, const Effort &effort, Random random);
 
 } // namespace topomap::match

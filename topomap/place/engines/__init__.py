@@ -1,11 +1,10 @@
 """Engines give each rank of a `Problem` a slot."""
 
 import importlib
-import os
 
 from topomap.base.errors import Progress, TopomapError, no_progress, quoted
 from topomap.base.values import Int32s
-from topomap.place.engines.options import EFFORTS, Options
+from topomap.place.engines.options import EFFORTS, Options, usable_cpus
 from topomap.place.problem import Problem
 
 __all__ = ["EFFORTS", "ENGINES", "match"]
@@ -37,6 +36,6 @@ def match(
         raise TopomapError(f"cannot work with {jobs} jobs", hint="give 1 or more")
     if time_limit_s is not None and not time_limit_s > 0:
         raise TopomapError(f"the time limit {time_limit_s} is not positive", hint="give seconds, such as 2.5")
-    options = Options(effort, seed, jobs or len(os.sched_getaffinity(0)), time_limit_s, progress)
+    options = Options(effort, seed, jobs or usable_cpus(), time_limit_s, progress)
     slot: Int32s = importlib.import_module(ENGINES[engine]).solve(problem, options)
     return slot

@@ -13,6 +13,7 @@ from topomap.place.problem import Graph, SlotTree
 from topomap.system.native import native_library
 
 _POLL_S = 0.05
+_MAX_AXES = 8
 _MAX_THREADS = 1024
 _INVALID, _INFEASIBLE, _NO_MEMORY = 1, 2, 4
 
@@ -59,6 +60,15 @@ class _Options(ctypes.Structure):
         ("seed", ctypes.c_uint64),
         ("time_limit_s", ctypes.c_double),
         ("monitor", ctypes.POINTER(_Monitor)),
+    )
+
+
+class NativeGrid(ctypes.Structure):
+    _fields_ = (
+        ("axes", ctypes.c_int32),
+        ("side", ctypes.c_int32 * _MAX_AXES),
+        ("periodic", ctypes.c_int32 * _MAX_AXES),
+        ("share", ctypes.c_double),
     )
 
 

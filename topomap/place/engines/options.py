@@ -1,5 +1,6 @@
 """What every engine is told besides the problem."""
 
+import os
 from dataclasses import dataclass
 
 from topomap.base.errors import Progress
@@ -16,3 +17,7 @@ class Options:
     jobs: int
     time_limit_s: float | None
     progress: Progress
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0))

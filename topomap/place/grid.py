@@ -1,0 +1,70 @@
+"""Process grids: finding one in traffic, and making up the traffic of one."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.errors import TopomapError, no_progress
+from topomap.base.limits import MAX_RANKS
+from topomap.base.values import ArrayValue, Int32s
+from topomap.place.engines import binding
+from topomap.place.engines.options import Options, usable_cpus
+from topomap.place.problem import Graph
+from topomap.trace.traffic import Traffic
+
+MAX_DIMENSIONS = 4
+
+# Below this share of the bytes, a grid in the heaviest flows does not describe the program.
+_MIN_SHARE = 0.5
+# Any size gives the same plan. This one is typical of a halo, so that summaries read plausibly.
+_HALO_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessGrid(ArrayValue):
+    """`coordinates` has a row for each rank. `share` of the bytes flow between neighbours, diagonal ones included.
+
+    Traffic cannot tell a periodic side of 2 from a plain one, nor always a periodic side of 4 from two sides of 2.
+    """
+
+    shape: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    coordinates: Int32s
+    share: float
+
+
+def detect_grid(graph: Graph) -> ProcessGrid | None:
+    """The grid of 2 to 4 dimensions that the heaviest flows form, however the ranks are numbered.
+
+    Neighbours may be those along the axes or the diagonal ones too. Other flows must be lighter than the grid's.
+    """
+    found, cell = binding.NativeGrid(), np.empty(graph.ranks, np.int32)
+    flows, cells = binding.graph_argument(graph), binding.address(cell, graph.ranks)
+    detect = binding.library().topomap_match_detect_grid
+    options = Options("default", 0, usable_cpus(), None, no_progress)
+    binding.run(lambda native: detect(flows, native, ctypes.byref(found), cells), options, "Looking for a grid")
+    if not 2 <= found.axes <= MAX_DIMENSIONS or found.share < _MIN_SHARE:
+        return None
+    shape = tuple(found.side[: found.axes])
+    periodic = tuple(map(bool, found.periodic[: found.axes]))
+    return ProcessGrid(shape, periodic, np.stack(np.unravel_index(cell, shape), axis=1), found.share)
+
+
+def grid_traffic(shape: Sequence[int], *, periodic: bool = False) -> Traffic:
+    """Equal halos between neighbours along each axis. Ranks are in row-major order, as from MPI_Cart_create."""
+    name = "x".join(map(str, shape))
+    if not 1 <= len(shape) <= MAX_DIMENSIONS or min(shape) < 1:
+        raise TopomapError(f"{name} is not a grid", hint=f"give 1 to {MAX_DIMENSIONS} positive sides, such as 32x32x16")
+    if (ranks := math.prod(shape)) > MAX_RANKS:
+        raise TopomapError(f"the grid {name} has {ranks} ranks", hint=f"topomap places at most {MAX_RANKS}")
+    rank = np.arange(ranks, dtype=np.int32).reshape(shape)
+    low, high = [], []
+    for axis, side in enumerate(shape):
+        steps = np.arange(side if periodic and side > 1 else side - 1)
+        low.append(rank.take(steps, axis).ravel())
+        high.append(rank.take((steps + 1) % side, axis).ravel())
+    src, dst = np.concatenate(low + high), np.concatenate(high + low)
+    return Traffic.from_pairs(src, dst, np.full(len(src), _HALO_BYTES), ranks=ranks)
