@@ -16,9 +16,11 @@ import numpy as np
 from topomap.base.errors import Notice, TopomapError
 from topomap.base.text.file import InputFile
 from topomap.base.text.table import TextTable
+from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
 from topomap.machine.distances import read_distances
 from topomap.machine.fabrics import is_fabric, read_fabric
 from topomap.machine.hosts import read_hosts
+from topomap.machine.hwloc import parse_node
 from topomap.system.hostlist import compress_hostlist, expand_hostlist
 from topomap.trace.readers import is_traffic, read_traffic
 from topomap.trace.traffic import Traffic
@@ -65,10 +67,16 @@ def _both_paths(data: bytes) -> None:
     assert results[0] == results[1] or b"\0" in data or not data.isascii()
 
 
-def _stored_traffic() -> bytes:
+def _stored(value: Traffic | Cluster) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        Traffic.from_pairs([0, 1], [1, 2], [5, 7], [1, 2]).save(path := Path(folder, "traffic"))
+        value.save(path := Path(folder, "value"))
         return path.read_bytes()
+
+
+def _stored_cluster() -> bytes:
+    node, allowed = parse_node(_samples("hwloc")()[0], "sample")
+    fabric = read_fabric(_in_memory(b"SwitchName=s Nodes=n1"))
+    return _stored(Cluster((node,), (Host("n1", allowed=allowed),), fabric))
 
 
 def _members(archive: bytes) -> bytes:
@@ -77,14 +85,13 @@ def _members(archive: bytes) -> bytes:
         return b"<<>>".join(part for name in opened.namelist() for part in (name.encode(), opened.read(name)))
 
 
-def _zipped(data: bytes) -> None:
+def _zipped(data: bytes) -> InputFile:
     parts = data.split(b"<<>>")
     with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
         for name, member in dict(zip(parts[::2], parts[1::2], strict=False)).items():
             if name.isascii() and name.decode().isprintable() and name:
                 archive.writestr(name.decode(), member)
-    if archive.namelist() and len(set(archive.namelist())) == len(archive.namelist()):
-        read_traffic(_in_memory(out.getvalue()))
+    return _in_memory(out.getvalue())
 
 
 def _binary_samples() -> list[bytes]:
@@ -92,7 +99,8 @@ def _binary_samples() -> list[bytes]:
     np.save(npy := io.BytesIO(), matrix)
     np.savez(columns := io.BytesIO(), src=index, dst=1 - index, bytes=index + 0.5)
     np.savez(csr := io.BytesIO(), format=b"csr", shape=[2, 2], indptr=[0, 1, 2], indices=1 - index, data=[5, 7])
-    return [npy.getvalue(), gzip.compress(b"0,1,5\n"), columns.getvalue(), csr.getvalue(), _stored_traffic()]
+    stored = _stored(read_traffic(_in_memory(_samples("openmpi")()[0])))
+    return [npy.getvalue(), gzip.compress(b"0,1,5\n", mtime=0), columns.getvalue(), csr.getvalue(), stored]
 
 
 def _samples(name: str) -> Callable[[], list[bytes]]:
@@ -120,8 +128,12 @@ TARGETS = {
     "both-paths": Target(_both_paths, _samples("tables")),
     "distances": Target(_distances, _samples("tables")),
     "binary": Target(_traffic, _binary_samples),
-    "zip-members": Target(_zipped, lambda: [_members(archive) for archive in _binary_samples()[2:]]),
+    "zip-members": Target(
+        lambda data: read_traffic(_zipped(data)), lambda: [_members(archive) for archive in _binary_samples()[2:]]
+    ),
     "hostlist": Target(_hostlist, _samples("hosts")),
     "hosts": Target(lambda data: read_hosts(_in_memory(data)), _samples("hosts")),
+    "hwloc": Target(lambda data: parse_node(data, "input"), _samples("hwloc")),
+    "cluster-members": Target(lambda data: CLUSTER_FORMAT.read(_zipped(data)), lambda: [_members(_stored_cluster())]),
     "fabrics": Target(_fabric, _samples("fabrics")),
 }

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import io
 import math
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -146,7 +147,12 @@ def parse_npy(data: bytes) -> npt.NDArray[Any]:
     stream = io.BytesIO(data)
     major, _ = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(stream)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            shape, fortran_order, dtype = read_header(stream)
+    except Exception as error:  # NumPy hands the header to Python's parser, and lets all of its errors through
+        raise ValueError("an array's header makes no sense") from error
     if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
         raise ValueError("an array is not numeric, or is shorter or longer than its header says")
     return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran_order else "C")
