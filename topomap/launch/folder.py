@@ -20,6 +20,7 @@ from topomap.system.native import native_path
 from topomap.system.process import Command
 
 SCRIPT = "launch.sh"
+WRAPPER = "topomap-exec"
 
 _RECORD = "launch.json"
 _FALLBACK_LAUNCHER = "openmpi5"
@@ -52,12 +53,18 @@ class Launch:
         """The whole line up to the program. With no program after it, it only checks each rank's place."""
         return self.expression.command.then(
             *launcher_args,
-            native_path("topomap-exec"),
+            native_path(WRAPPER),
             f"--launcher={self.expression.rank_source}",
             *([] if self.expression.binds else ["--bind"]),
             *(["--keep-going"] if keep_going else []),
             self.table,
         )
+
+    def is_written(self, options: LaunchOptions) -> bool:
+        """Whether `folder` has all the files, with a table that was made for these options."""
+        if not all((self.folder / name).is_file() for name in (RANKS_FILE, *self.expression.files)):
+            return False
+        return self.table.read_bytes() == rank_table(self.job, options)
 
     def write_files(self, destination: Path, options: LaunchOptions) -> None:
         """`destination` is `folder`, or a draft that will become it."""

@@ -40,11 +40,7 @@ class Job:
     """Only hosts that hold a rank count, in the plan's order. `host` and `share` are arrays by rank."""
 
     def __init__(self, plan: Plan) -> None:
-        if plan.cluster.abstract:
-            raise TopomapError(
-                "this plan is for an abstract machine, which has no hosts or CPUs to launch on",
-                hint="place with --node and --hosts instead of --tree or --distances",
-            )
+        require_hosts(plan)
         self.plan = plan
         used, host = np.unique(plan.host, return_inverse=True)
         self.host: Int32s = host.astype(np.int32)
@@ -103,6 +99,14 @@ class Job:
     def host_lines(self) -> str:
         """Each rank's host on a line of its own."""
         return "".join(f"{self.names[host]}\n" * count for host, count in self.runs)
+
+
+def require_hosts(plan: Plan) -> None:
+    if plan.cluster.abstract:
+        raise TopomapError(
+            "this plan is for an abstract machine, which has no hosts or CPUs to launch on",
+            hint="place with --node and --hosts instead of --tree or --distances",
+        )
 
 
 def _launchable(name: str) -> str:

@@ -1,0 +1,49 @@
+"""`topomap export`."""
+
+from pathlib import Path
+
+import click
+
+from topomap.cli.launch_options import launch_options, options_for_files
+from topomap.cli.output import print_json
+from topomap.launch import write_plan
+from topomap.launch.folder import read_record
+from topomap.launch.job import require_hosts
+from topomap.launch.options import GpuVisibility
+from topomap.place.plan import read_plan
+from topomap.system.allocation import expand_job_id
+
+_EXAMPLES = """\b
+Examples:
+  topomap export plan --launcher slurm -o plan-slurm
+  topomap export plan --launcher openmpi5 --gpu-visibility all -o plan --force
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("folder", metavar="PLAN", type=click.Path(path_type=Path))
+@launch_options
+@click.option("-o", "--output", required=True, metavar="DIR", help="The new plan folder. %j is the job's id.")
+@click.option("--force", is_flag=True, help="Replace a plan that is already there.")
+@click.option("--json", "as_json", is_flag=True, help="Print the folder and the command as JSON.")
+def command(
+    folder: Path,
+    launcher: str | None,
+    mpi: str | None,
+    gpu_visibility: GpuVisibility | None,
+    output: str,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Write the same plan for another launcher, and print its command."""
+    plan = read_plan(folder)
+    require_hosts(plan)
+    if record := read_record(folder):
+        launcher = launcher or (record.launcher if record.chosen else None)
+        mpi, gpu_visibility = mpi or record.options.mpi, gpu_visibility or record.options.gpu_visibility
+    target = expand_job_id(output)
+    line = write_plan(plan, target, launcher=launcher, force=force, options=options_for_files(mpi, gpu_visibility))
+    if as_json:
+        print_json({"folder": str(target), "command": line})
+    else:
+        click.echo(f"{line} PROGRAM")

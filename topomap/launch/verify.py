@@ -1,0 +1,139 @@
+"""Compares a plan with what each rank of a real MPI job finds for itself."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from topomap.base.errors import TopomapError
+from topomap.base.indexes import format_list
+from topomap.base.summary import Grid, Summary
+from topomap.base.units import counted
+from topomap.launch.folder import WRAPPER, Launch
+from topomap.launch.job import Job, Share
+from topomap.launch.options import LaunchOptions, Variable
+from topomap.launch.request import Request
+from topomap.launch.run import LAUNCH_TIMEOUT_S
+from topomap.launch.settings import GpuList, gpu_list, share_variables
+from topomap.system.native import native_path
+from topomap.system.process import Command, capture, last_lines
+
+# native/exec/checker.c prints these. A launcher may put a tag of its own in front.
+_FACT = re.compile(r"topomap-check ([0-9]+) (\S+) ?([^\r\n]*)")
+_UNSET = "(not set)"
+
+_Facts = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Difference:
+    rank: int
+    what: str
+    planned: str
+    found: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`failure` is why the job as a whole could not be checked, if it could not."""
+
+    ranks: int
+    hosts: int
+    launcher: str
+    differences: tuple[Difference, ...]
+    failure: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.differences and not self.failure
+
+    def summary(self) -> Summary:
+        job = f"{counted(self.ranks, 'rank')} on {counted(self.hosts, 'host')} under {self.launcher}"
+        if self.passed:
+            return [f"Verified {job}: every host, CPU mask, memory policy and device is as planned."]
+        rows = tuple((str(entry.rank), entry.what, entry.planned, entry.found) for entry in self.differences)
+        title = f"{counted(len(rows), 'difference')} from the plan, among {job}"
+        table = Grid(title, ("rank", "what", "planned", "found"), rows, labels=4)
+        return [*([table] if rows else []), *([self.failure] if self.failure else [])]
+
+
+def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Verdict:
+    """Runs the checker under the plan's command, or under the user's `own_line`, which ends where a program goes."""
+    if request.library is None:
+        raise TopomapError(
+            "no MPI library was found for the checker to load",
+            hint="load your MPI module, or pass --mpi with the path of libmpi.so",
+        )
+    start = _under(own_line, launch) if own_line else launch.command(request.launcher_args, keep_going=True)
+    command = start.then(native_path("topomap-checker"), request.library.path, launch.table)
+    result = capture(command, timeout_s=LAUNCH_TIMEOUT_S)
+    facts: dict[int, _Facts] = defaultdict(dict)
+    for rank, name, value in _FACT.findall(result.stdout):
+        facts[int(rank)][name] = value
+    job = launch.job
+    failure = _other_size(job, facts)
+    differences = tuple(_differences(job, facts, request.options)) if facts and not failure else ()
+    if result.returncode or not facts:
+        failure += f"The checker's job ended with status {result.returncode}.{last_lines(result.stderr)}"
+    return Verdict(job.ranks, len(job.names), request.launcher.title, differences, failure)
+
+
+def _under(line: Sequence[str], launch: Launch) -> Command:
+    """The wrapper that is added binds no CPUs, so that the line is judged as it is."""
+    if any(Path(word).name == WRAPPER for word in line):
+        return Command(tuple(line))
+    return Command(tuple(line)).then(native_path(WRAPPER), "--keep-going", launch.table)
+
+
+def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
+    sizes = {found["size"] for found in facts.values() if "size" in found} - {str(job.ranks)}
+    if not sizes:
+        return ""
+    cause = " The launcher and the MPI library do not belong together: check --mpi." if sizes == {"1"} else ""
+    return f"MPI_COMM_WORLD has a size of {min(sizes)}, and the plan is for {counted(job.ranks, 'rank')}.{cause} "
+
+
+def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions) -> Iterator[Difference]:
+    variables = [{entry.name: entry for entry in of_share} for of_share in share_variables(job, options)]
+    for rank, (host, position) in enumerate(zip(job.host.tolist(), job.share.tolist(), strict=True)):
+        if rank not in facts:
+            yield Difference(rank, "report", "one", "none")
+            continue
+        share, found = job.shares[position], facts[rank]
+        comparisons = [
+            ("host", job.names[host], found.get("host")),
+            *_placement(share, found),
+            *((f"card {name}", "present", found.get(f"card:{name}")) for name in share.binding.nics),
+            *_gpus(gpu_list(share, options.gpu_visibility), found),
+            *(_variable(entry, found) for entry in variables[position].values()),
+        ]
+        yield from (Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen)
+
+
+def _placement(share: Share, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
+    binding, mems = share.binding, format_list(share.binding.mems)
+    yield "CPUs", format_list(binding.cpus), found.get("cpus")
+    policy = "local" if binding.memory_policy == "local" else f"{binding.memory_policy} {mems}"
+    yield "memory policy", policy, f"{found.get('policy')} {found.get('mems')}".strip()
+    # A kernel without NUMA, or a container, may not tell.
+    if mems and found.get("page", "-1") not in ("-1", *map(str, binding.mems)):
+        yield "node of a new page", mems, found["page"]
+
+
+def _gpus(gpus: GpuList, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
+    if not gpus.variable:
+        return
+    given = found.get("$TOPOMAP_INHERITED_GPUS", "").replace(",", " ").split()
+    if all(name.isdecimal() for name in given):
+        given.sort(key=int)
+    spelling = dict(zip(gpus.allowed, given, strict=True)) if len(given) == len(gpus.allowed) else {}
+    planned = ",".join(spelling.get(index, str(index)) for index in gpus.visible)
+    yield gpus.variable, planned, found.get(f"${gpus.variable}", _UNSET)
+
+
+def _variable(variable: Variable, found: _Facts) -> tuple[str, str, str]:
+    seen = found.get(f"${variable.name}", _UNSET)
+    if variable.action == "prepend" and seen.startswith(f"{variable.value}:"):
+        seen = variable.value
+    return variable.name, _UNSET if variable.action == "unset" else variable.value, seen
