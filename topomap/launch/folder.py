@@ -32,22 +32,18 @@ class Record:
     """What a folder's files were written for. With `chosen`, the user named the launcher."""
 
     launcher: str
-    version: tuple[int, ...]
     chosen: bool
     options: LaunchOptions
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A job in one launcher's terms, with files that belong in `folder`, an absolute path."""
+    """A job in one launcher's terms, with its files in `folder` and the wrapper's in `table`. Paths are absolute."""
 
     job: Job
     expression: Expression
     folder: Path
-
-    @property
-    def table(self) -> Path:
-        return self.folder / RANKS_FILE
+    table: Path
 
     def command(self, launcher_args: tuple[str, ...] = (), *, keep_going: bool = False) -> Command:
         """The whole line up to the program. With no program after it, it only checks each rank's place."""
@@ -60,23 +56,16 @@ class Launch:
             self.table,
         )
 
-    def is_written(self, options: LaunchOptions) -> bool:
-        """Whether `folder` has all the files, with a table that was made for these options."""
-        if not all((self.folder / name).is_file() for name in (RANKS_FILE, *self.expression.files)):
-            return False
-        return self.table.read_bytes() == rank_table(self.job, options)
-
-    def write_files(self, destination: Path, options: LaunchOptions) -> None:
+    def write_launcher_files(self, destination: Path) -> None:
         """`destination` is `folder`, or a draft that will become it."""
         for name, text in self.expression.files.items():
             (destination / name).write_text(text)
-        (destination / RANKS_FILE).write_bytes(rank_table(self.job, options))
 
 
 def prepare(plan: Plan, launcher: Launcher, folder: Path) -> Launch:
     """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
     job, absolute = Job(plan), folder.resolve()
-    return Launch(job, express(job, launcher, absolute), absolute)
+    return Launch(job, express(job, launcher, absolute), absolute, absolute / RANKS_FILE)
 
 
 def write_plan(
@@ -96,7 +85,7 @@ def write_plan(
         if plan.cluster.abstract:
             return None
         found = find_launcher(launcher) or _assumed(launcher)
-        record = Record(found.name, found.version, launcher is not None, options or LaunchOptions())
+        record = Record(found.name, launcher is not None, options or LaunchOptions())
         (draft / _RECORD).write_bytes(msgspec.json.encode(record) + b"\n")
         if plan.cluster.named:
             return _write_launch(prepare(plan, found, Path(folder)), draft, record.options)
@@ -126,7 +115,8 @@ def _assumed(name: str | None) -> Launcher:
 
 
 def _write_launch(launch: Launch, draft: Path, options: LaunchOptions) -> str:
-    launch.write_files(draft, options)
+    launch.write_launcher_files(draft)
+    (draft / RANKS_FILE).write_bytes(rank_table(launch.job, options))
     line = str(launch.command())
     script = draft / SCRIPT
     script.write_text(

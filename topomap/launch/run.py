@@ -12,6 +12,7 @@ from topomap.base.files import writing
 from topomap.launch.discover import discover
 from topomap.launch.folder import Launch, prepare, read_record
 from topomap.launch.job import Job
+from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.request import Request
 from topomap.machine.cluster import Cluster, Host
 from topomap.place.plan import Plan
@@ -47,24 +48,23 @@ def fit_to_hosts(plan: Plan, request: Request) -> Plan:
 
 @contextlib.contextmanager
 def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Iterator[Launch]:
-    """The launch, with its files in place until the block ends.
+    """The launch, with its files in a private folder until the block ends, so that several jobs can share a plan.
 
-    With `stored`, `folder` holds this very plan, and its own files are used if they were written for this request.
-    Otherwise there is a private folder, so that jobs can share a plan.
+    With `stored`, `folder` holds this very plan. Its launcher files are then used as they stand, if they are for this
+    launcher, so that what is checked is what the command in that folder does.
     """
-    record, launcher = read_record(folder), request.launcher
-    if stored and record and (record.launcher, record.version) == (launcher.name, launcher.version):
-        launch = prepare(plan, launcher, folder)
-        if launch.is_written(request.options):
-            yield launch
-            return
     # Every host must see these files, which rules out /tmp.
     parent = folder if folder.is_dir() and os.access(folder, os.W_OK) else Path.cwd()
     with contextlib.ExitStack() as stack:
         with writing(parent):
-            private = tempfile.TemporaryDirectory(prefix=".topomap-run-", dir=parent, ignore_cleanup_errors=True)
-            launch = prepare(plan, launcher, Path(stack.enter_context(private)))
-            launch.write_files(launch.folder, request.options)
+            temporary = tempfile.TemporaryDirectory(prefix=".topomap-run-", dir=parent, ignore_cleanup_errors=True)
+            private = Path(stack.enter_context(temporary)).resolve()
+            launch = _from_own_files(plan, request, folder) if stored else None
+            if launch is None:
+                launch = prepare(plan, request.launcher, private)
+                launch.write_launcher_files(private)
+            launch = dataclasses.replace(launch, table=private / RANKS_FILE)
+            launch.table.write_bytes(rank_table(launch.job, request.options))
         yield launch
 
 
@@ -98,6 +98,14 @@ def unplanned_command(request: Request, plan: Plan | None, ranks: int | None) ->
         job = Job(plan)
         slots = list(zip(job.names, map(len, job.ranks_by_host), strict=True))
     return None if ranks is None else default_launch(request.launcher, ranks, slots).then(*request.launcher_args)
+
+
+def _from_own_files(plan: Plan, request: Request, folder: Path) -> Launch | None:
+    record = read_record(folder)
+    if record is None or record.launcher != request.launcher.name:
+        return None
+    launch = prepare(plan, request.launcher, folder)
+    return launch if all((folder / name).is_file() for name in launch.expression.files) else None
 
 
 def _hosts_at_hand(job: Job) -> list[str]:

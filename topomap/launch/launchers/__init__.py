@@ -19,6 +19,11 @@ _LAUNCHERS: dict[str, Callable[[Job, Launcher, Path], Expression]] = {
 }
 
 
+def moves_ranks_freely(launcher: Launcher) -> bool:
+    """Whether it can put any rank on any host."""
+    return launcher.name != "mpich" or mpich.has_rank_map(launcher)
+
+
 def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     """The job in the launcher's terms, for files that will stand in `folder`."""
     return _LAUNCHERS[launcher.name](job, launcher, folder)

@@ -1,0 +1,142 @@
+"""`run` and `verify` under each real launcher, over several hosts. The ranks' own kernel reports are the oracle."""
+
+import json
+import re
+
+import pytest
+from support.commands import TOPOMAP
+from support.mpis import get_mpi
+from support.plans import A, B, expected, plan_of, reported, where_program
+
+from topomap.base.errors import TopomapError
+from topomap.launch import write_plan
+
+# No order here is its own inverse. In the first two, the hosts' lists of masks differ from each other.
+FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A, B)), ("n0", (B,)), ("n1", (A,))]
+CYCLIC = [("n1", (B,)), ("n2", (A, B)), ("n0", (A,)), ("n1", (A,))]
+ALIKE = [("n1", (B,)), ("n2", (B,)), ("n0", (B,)), ("n1", (A,)), ("n2", (A,))]
+SALLOC = ["salloc", "--quiet", "--nodes=3", "--nodelist=n[0-2]", "--exclusive"]
+
+
+def hardest(mpi):
+    return CYCLIC if mpi.name == "mpich4" else FREE
+
+
+@pytest.fixture
+def write(monkeypatch, tmp_path):
+    """Writes a plan for an MPI's own launcher, or for another, and returns it with its line."""
+
+    def write_for(mpi, layout, launcher=None, **changes):
+        monkeypatch.setenv("PATH", mpi.env["PATH"])
+        plan = plan_of(layout, **changes)
+        return plan, write_plan(plan, tmp_path / "plan", launcher=launcher, force=True)
+
+    return write_for
+
+
+def swap_cpus(path):
+    """Spoils a launcher's file, as a slip of the hand would: the two ranks on n1 exchange their CPUs."""
+    text = path.read_text()
+    first, second = re.findall(r"n1 slot=(\S+)", text) or re.search(r"n1:.*user:(.*)", text)[1].split(",")
+    if "slot=" in text:
+        path.write_text(re.sub(r"n1 slot=(\S+)", lambda m: f"n1 slot={second if m[1] == first else first}", text))
+    else:
+        path.write_text(re.sub(r"(n1:.*user:).*", rf"\g<1>{second},{first}", text))
+
+
+def test_run_puts_each_thread_on_its_cpu_and_verify_agrees(mpi, bed, write, tmp_path):
+    plan, _ = write(mpi, hardest(mpi))
+    ran = bed.topomap("run", "plan", "--", where_program(mpi), mpi=mpi, cwd=tmp_path)
+    assert reported(ran.stdout) == expected(plan)
+    assert bed.topomap("verify", "plan", mpi=mpi, cwd=tmp_path).stdout.startswith(f"Verified {plan.ranks} ranks")
+    assert not list(tmp_path.rglob(".topomap-run-*"))
+
+
+def test_the_printed_line_binds_through_the_launcher_itself(mpi, bed, write):
+    plan, line = write(mpi, ALIKE)
+    assert "--bind " not in line
+    assert reported(bed.run(["sh", "-c", f"{line} {where_program(mpi)}"], mpi=mpi).stdout) == expected(plan)
+
+
+def test_verify_lists_a_wrong_binding_and_run_does_not_start_the_program(mpi, bed, write, tmp_path):
+    write(mpi, ALIKE)
+    options = {"mpi": mpi, "cwd": tmp_path, "status": 1}
+    if mpi.name == "intelmpi":
+        spoil = [f"--launcher-arg={word}" for word in ("-genv", "I_MPI_PIN_DOMAIN", f"[{1 << A:#x},{1 << B:#x}]")]
+        wrong = {0, 1, 2, 3, 4}
+    else:
+        swap_cpus(tmp_path / "plan" / ("hostfile" if mpi.launcher == "mpich" else "rankfile"))
+        spoil, wrong = [], {0, 3}
+    differences = json.loads(bed.topomap("verify", "plan", "--json", *spoil, **options).stdout)["differences"]
+    assert {entry["rank"] for entry in differences if entry["what"] == "CPUs"} == wrong
+    assert {"rank": 0, "what": "CPUs", "planned": str(B), "found": str(A)} in differences
+
+    stopped = bed.topomap("run", "plan", *spoil, "--", "touch", "started", **options)
+    assert re.search(r"rank . on n.: the plan has CPUs \d+, but the launcher gave it", stopped.stderr)
+    assert not (tmp_path / "started").exists()
+
+
+def test_mpich_4_0_refuses_an_order_that_it_cannot_express(write, tmp_path):
+    with pytest.raises(TopomapError, match=r"(?s)MPICH 4\.0\S* has no rank map.*--within-nodes"):
+        write(get_mpi("mpich4"), FREE)
+    assert not list(tmp_path.iterdir())
+
+
+def test_ranks_that_share_cpus_are_launched(mpi, bed, write):
+    plan, line = write(mpi, [("n1", (B,)), ("n1", (A,)), ("n1", (B,)), ("n0", (A,))])
+    assert reported(bed.run(["sh", "-c", f"{line} {where_program(mpi)}"], mpi=mpi).stdout) == expected(plan)
+
+
+@pytest.mark.parametrize("other", ["n1.cluster.test", "10.77.0.2"])
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5", "mpich5"], indirect=True)
+def test_long_names_and_addresses_are_hosts_too(mpi, other, bed, write, tmp_path):
+    write(mpi, [(other, (B,)), ("n0", (A,))])
+    assert "Verified" in bed.topomap("verify", "plan", mpi=mpi, cwd=tmp_path).stdout
+
+
+def test_a_librarys_own_launcher_obeys_the_plan_inside_a_slurm_job(mpi, slurm_bed, write, tmp_path):
+    plan, _ = write(mpi, hardest(mpi))
+    command = [*SALLOC, f"--ntasks={plan.ranks}", *TOPOMAP, "run", "plan", "--", where_program(mpi)]
+    assert reported(slurm_bed.run(command, mpi=mpi, cwd=tmp_path).stdout) == expected(plan)
+
+
+@pytest.mark.parametrize(("library", "layout"), [("openmpi4", FREE), ("openmpi4", ALIKE), ("mpich5", FREE)])
+def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
+    mpi = get_mpi(library)
+    plan, line = write(mpi, layout, "slurm")
+    assert ("mask_cpu" in line) == (layout is ALIKE)
+    options = {"mpi": mpi, "cwd": tmp_path}
+    ran = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", where_program(mpi)], **options)
+    assert reported(ran.stdout) == expected(plan)
+    assert "under Slurm" in slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan"], **options).stdout
+
+
+def test_verify_catches_srun_binding_and_placing_wrongly(slurm_bed, write, tmp_path):
+    mpi = get_mpi("openmpi4")
+    write(mpi, ALIKE, "slurm")
+    (tmp_path / "plan/hostfile").write_text("n2\nn1\nn0\nn1\nn2\n")
+    command = [*SALLOC, *TOPOMAP, "verify", "plan", "--json", f"--launcher-arg=--cpu-bind=mask_cpu:{1 << B:#x}"]
+    differences = json.loads(slurm_bed.run(command, mpi=mpi, cwd=tmp_path, status=1).stdout)["differences"]
+    assert [(entry["rank"], entry["what"], entry["found"]) for entry in differences] == [
+        (0, "host", "n2"),
+        (1, "host", "n1"),
+        (3, "CPUs", str(B)),
+        (4, "CPUs", str(B)),
+    ]
+
+
+def test_one_batch_script_runs_a_hybrid_program_on_two_sets_of_hosts(slurm_bed, write, tmp_path):
+    mpi = get_mpi("openmpi4")
+    plan, _ = write(mpi, [("b", (A, B)), ("a", (A, B))], "slurm")
+    script = tmp_path / "job.sh"
+    script.write_text(
+        "#!/bin/sh\n#SBATCH --nodes=2 --ntasks-per-node=1 --cpus-per-task=2 --exclusive\n"
+        f"export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK\n{' '.join(TOPOMAP)} run plan -- {where_program(mpi)}\n"
+        "echo status $? >$SLURM_JOB_NAME.done\n"
+    )
+    for name, hosts in {"first": ["n0", "n1"], "second": ["n2", "n3"]}.items():
+        submit = f"sbatch -J {name} -o {name}.out -w {','.join(hosts)} job.sh"
+        slurm_bed.run(["sh", "-c", f"{submit} && until [ -s {name}.done ]; do sleep 0.1; done"], mpi=mpi, cwd=tmp_path)
+        output = (tmp_path / f"{name}.out").read_text()
+        assert (tmp_path / f"{name}.done").read_text() == "status 0\n", output
+        assert reported(output) == expected(plan, hosts)

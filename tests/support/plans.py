@@ -1,0 +1,65 @@
+"""Plans written out rank by rank, and what a real job says of where it ran."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from support.commands import ROOT
+from support.mpis import Mpi
+from topomap.base.indexes import format_list
+from topomap.machine.cluster import Allowance, Cluster, Host
+from topomap.machine.hwloc import read_node
+from topomap.machine.node import Node
+from topomap.place.plan import Binding, Plan
+from topomap.place.problem import SlotTree
+
+A, B = (sorted(os.sched_getaffinity(0)) * 2)[:2]
+"""Two CPUs of this machine."""
+
+Layout = Sequence[tuple[str, tuple[int, ...] | Binding]]
+"""The host and CPUs of each rank."""
+
+
+def plan_of(layout: Layout, node: tuple[Node, Allowance] | None = None, **changes: object) -> Plan:
+    """A thread for each CPU, on hosts like `node` (default: this machine). `changes` apply to every Binding."""
+    kind, allowed = node or read_node("local")
+    names = sorted({host for host, _ in layout})
+    bindings = tuple(dataclasses.replace(_binding(kind, share), **changes) for _, share in layout)
+    ranks = np.arange(len(layout))
+    zeros = np.zeros(len(layout) + 1, int)
+    return Plan(
+        cluster=Cluster((kind,), tuple(Host(name, allowed=allowed) for name in names)),
+        tree=SlotTree(np.array([-1, *zeros[1:]]), zeros, zeros, zeros, ("core",)),
+        slot=ranks,
+        host=np.array([names.index(host) for host, _ in layout]),
+        binding=ranks,
+        bindings=bindings,
+    )
+
+
+def _binding(node: Node, share: tuple[int, ...] | Binding) -> Binding:
+    if isinstance(share, Binding):
+        return share
+    mems = tuple(m.os_index for m in node.memories if m.kind == "dram" and set(share) & set(m.near_cpus))
+    return Binding(share, tuple((cpu,) for cpu in share), mems)
+
+
+def where_program(mpi: Mpi) -> str:
+    return str(mpi.compile(ROOT / "tests/programs/where.c", "-fopenmp"))
+
+
+def reported(output: str) -> list[str]:
+    return sorted(line for line in output.splitlines() if line.startswith("where "))
+
+
+def expected(plan: Plan, names: Sequence[str] | None = None) -> list[str]:
+    """What `where_program` prints under the plan, perhaps on hosts with other names."""
+    names = names or [host.name for host in plan.cluster.hosts]
+    sharing = np.bincount(plan.host)
+    return sorted(
+        f"where {rank} {thread} {names[host]} {sharing[host]} {format_list(place)}"
+        for rank, (host, binding) in enumerate(zip(plan.host, plan.binding, strict=True))
+        for thread, place in enumerate(plan.bindings[binding].places)
+    )

@@ -1,0 +1,28 @@
+"""`topomap doctor`."""
+
+import click
+
+from topomap.base.summary import as_text
+from topomap.cli.output import print_json
+from topomap.launch.doctor import examine, summarise
+
+_EXAMPLES = """\b
+Examples:
+  topomap doctor
+  srun -N1 topomap doctor --json     # what a compute node has
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def command(as_json: bool) -> int:
+    """Say what was found on this system, and how to get the rest.
+
+    Exits with 1 only if topomap's own installation is incomplete.
+    """
+    findings = examine()
+    if as_json:
+        print_json(findings)
+    else:
+        click.echo(as_text(summarise(findings)))
+    return int(any(finding.required and not finding.found for finding in findings))

@@ -1,0 +1,145 @@
+"""`topomap run`."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from topomap.base.errors import TopomapError, notice
+from topomap.base.files import check_replaceable, folder_kind
+from topomap.base.summary import as_text
+from topomap.cli.launch_options import launch_options, launcher_arg_option
+from topomap.cli.plan_options import plan_from_options, plan_options
+from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.launch import write_plan
+from topomap.launch.folder import read_record
+from topomap.launch.launchers import moves_ranks_freely
+from topomap.launch.options import GpuVisibility
+from topomap.launch.request import Request, make_request
+from topomap.launch.run import NotPlaced, checked_command, fit_to_hosts, staged, unplanned_command
+from topomap.place.plan import Plan, read_plan
+from topomap.report.plan_summary import summarise_plan
+from topomap.system.allocation import current_allocation, expand_job_id
+from topomap.system.process import Command, run_job
+
+_EXAMPLES = """\b
+Examples:
+  topomap run plan -- ./app input.dat
+  topomap run --traffic trace --fallback -- ./app     # in a job script: discover, place and launch
+  topomap run --ranks 8 -- ./app                      # no trace: CPUs, memory and devices only
+  topomap run plan --launcher-arg=--tag-output -- ./app
+"""
+
+
+@dataclasses.dataclass
+class _Source:
+    """Where the plan comes from. `plan` and `ranks` hold what is known so far, for --fallback."""
+
+    folder: Path
+    stored: bool
+    traffic: str | None = None
+    ranks: int | None = None
+    plan: Plan | None = None
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("words", metavar="[PLAN] -- PROGRAM...", nargs=-1)
+@launch_options
+@launcher_arg_option
+@click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
+@click.option("--traffic", metavar="TRACE", help="Plan for this traffic first, in place of PLAN.")
+@click.option("--ranks", type=int, metavar="N", help="Plan for N ranks first, in place of PLAN.")
+@click.option("-o", "--output", metavar="DIR", help="Where to keep a new plan.  [default: topomap-plan-%j]")
+@click.option("--force", is_flag=True, help="Replace a plan or trace that is already there.")
+@traffic_options
+@plan_options
+def command(
+    words: tuple[str, ...],
+    launcher: str | None,
+    mpi: str | None,
+    gpu_visibility: GpuVisibility | None,
+    launcher_args: tuple[str, ...],
+    fallback: bool,
+    traffic: str | None,
+    ranks: int | None,
+    output: str | None,
+    force: bool,
+    reading: TrafficOptions,
+    **planning: Any,
+) -> int:
+    """Launch a program under a plan, refitted to the allocated hosts, and return its exit status.
+
+    No rank of the program starts unless every rank is in its place. The options from --traffic on plan first.
+    """
+    if traffic is None and ranks is None:
+        _refuse_planning_options([*planning, *vars(reading), "output"])
+        source, program = _Source(Path(words[0] if words else ""), stored=True), words[1:]
+    else:
+        source, program = _Source(expand_job_id(output or "topomap-plan-%j"), False, traffic, ranks), words
+    _check_program(program, source)
+    request = make_request(
+        read_record(source.folder) if source.stored else None,
+        launcher=launcher,
+        mpi=mpi,
+        program=program[0],
+        gpu_visibility=gpu_visibility,
+        launcher_args=launcher_args,
+    )
+    with contextlib.ExitStack() as stack:
+        try:
+            plan = _stored_plan(source, request) if source.stored else _new_plan(source, request, reading, planning, force)
+            launch = stack.enter_context(staged(plan, request, source.folder, stored=plan is source.plan))
+            start = checked_command(launch, request)
+        except TopomapError as error:
+            if not fallback and isinstance(error, NotPlaced):
+                click.echo(f"error: {error}", err=True)
+                return 1
+            start = _unplanned(error, source, request, fallback)
+        return run_job(start.then(*program))
+
+
+def _refuse_planning_options(names: list[str]) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[-1]} is for making a plan: give --traffic or --ranks in place of PLAN.")
+
+
+def _check_program(program: tuple[str, ...], source: _Source) -> None:
+    if not program:
+        raise click.UsageError("Give a plan and a program: topomap run PLAN -- ./app")
+    if not source.stored and folder_kind(Path(program[0])) == "plan":
+        raise click.UsageError("Give either PLAN, or --traffic or --ranks, which make a new plan.")
+
+
+def _stored_plan(source: _Source, request: Request) -> Plan:
+    source.plan = read_plan(source.folder)
+    source.ranks = source.plan.ranks
+    return fit_to_hosts(source.plan, request)
+
+
+def _new_plan(source: _Source, request: Request, reading: TrafficOptions, planning: dict[str, Any], force: bool) -> Plan:
+    traffic = None if source.traffic is None else reading.read(source.traffic, source.ranks)
+    source.ranks = source.ranks if traffic is None else traffic.ranks
+    check_replaceable(source.folder, "plan", force=force)
+    if traffic is not None and not planning["within_nodes"] and not moves_ranks_freely(request.launcher):
+        notice(f"{request.launcher.title} cannot put any rank on any host, so ranks move only within their hosts")
+        planning = {**planning, "within_nodes": True}
+    plan = plan_from_options((source.ranks or 0) if traffic is None else traffic, planning, request.launcher.name, request.launcher_args)
+    source.plan = plan
+    write_plan(plan, source.folder, launcher=request.launcher.name, force=force, options=request.options)
+    # Standard output is the program's.
+    click.echo(as_text([*summarise_plan(plan), f"The plan is in {source.folder}."]), err=True)
+    discovered = planning["node"] is None and planning["node_count"] is None and current_allocation() is not None
+    return plan if discovered else fit_to_hosts(plan, request)
+
+
+def _unplanned(error: TopomapError, source: _Source, request: Request, fallback: bool) -> Command:
+    start = unplanned_command(request, source.plan, source.ranks) if fallback else None
+    if start is None:
+        raise error
+    notice(f"launching WITHOUT the plan, as --fallback allows: {error.problem}")
+    return start

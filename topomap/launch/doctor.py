@@ -1,0 +1,106 @@
+"""What this system has of the things that topomap can use, and how to get the rest."""
+
+import importlib.util
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from topomap.base.errors import TopomapError
+from topomap.base.summary import Grid, Summary
+from topomap.base.units import counted
+from topomap.machine.hwloc import LOCAL, read_node
+from topomap.place.engines.libscotch import find_scotch
+from topomap.system.allocation import current_allocation
+from topomap.system.hostlist import compress_hostlist
+from topomap.system.launcher import find_launcher
+from topomap.system.libraries import HWLOC, NUMA, SystemLibrary, find_library
+from topomap.system.mpi import find_mpi
+from topomap.system.native import NATIVE_DIR, native_path
+
+_NATIVE_PARTS = ("libtopomap_match.so", "topomap-exec", "topomap-checker")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`found` is empty if it is missing, and `remedy` then says what to do. Nothing works without a `required` one."""
+
+    subject: str
+    needed_for: str
+    found: str
+    remedy: str
+    required: bool = False
+
+
+def examine() -> list[Finding]:
+    return list(_findings())
+
+
+def summarise(findings: list[Finding]) -> Summary:
+    rows = tuple((finding.subject, finding.found or "not found") for finding in findings)
+    missing = (finding for finding in findings if finding.remedy)
+    remedies = [f"{finding.subject}, for {finding.needed_for}: {finding.remedy}" for finding in missing]
+    return [Grid("On this system", ("what", "found"), rows, labels=2), *remedies]
+
+
+def _findings() -> Iterator[Finding]:
+    yield _look("native code", "everything", _native, required=True)
+    yield _library(HWLOC)
+    yield _look("this machine", "--node local, probe and run", _machine)
+    yield _library(NUMA)
+    yield _look("launcher", "run, verify and compare", _launcher, "load your MPI module, or `apt-get install openmpi-bin`")
+    yield _look("MPI library", "verify and network probes", _mpi, "load your MPI module, or pass --mpi PATH")
+    yield _look("allocation", "the default hosts", _allocation)
+    yield _look("Scotch", "--engine scotch", lambda: "yes" if find_scotch() else "", "`pip install scotchpy64`")
+    yield _look("OTF2", "reading OTF2 traces", lambda: _module("otf2"), "`pip install otf2`")
+    yield _look(
+        "Graphviz",
+        "drawing fabrics",
+        lambda: shutil.which("dot") or "",
+        "`apt-get install graphviz`, or without root `conda install -c conda-forge graphviz`",
+    )
+
+
+def _look(subject: str, needed_for: str, find: Callable[[], str], remedy: str = "", *, required: bool = False) -> Finding:
+    try:
+        found = find()
+    except TopomapError as error:
+        return Finding(subject, needed_for, "", f"{error.problem}; {error.hint}", required)
+    return Finding(subject, needed_for, found, "" if found else remedy, required)
+
+
+def _native() -> str:
+    for part in _NATIVE_PARTS:
+        native_path(part)
+    return str(NATIVE_DIR)
+
+
+def _library(library: SystemLibrary) -> Finding:
+    return _look(library.name, library.purpose, lambda: library.files[0] if find_library(library) else "", library.remedy)
+
+
+def _machine() -> str:
+    if not find_library(HWLOC):
+        return "unknown without hwloc"
+    node, allowed = read_node(LOCAL)
+    counts = {"core": node.cores, "memory node": node.memories, "network card": node.nics, "GPU": node.gpus}
+    usable = f"; {len(allowed.cpus)} of {len(node.cpus)} CPUs usable" if allowed.cpus else ""
+    return ", ".join(counted(len(things), noun) for noun, things in counts.items()) + usable
+
+
+def _launcher() -> str:
+    launcher = find_launcher()
+    return f"{launcher.title} ({shutil.which(launcher.program)})" if launcher else ""
+
+
+def _mpi() -> str:
+    library = find_mpi()
+    return f"{library.title} ({library.path})" if library else ""
+
+
+def _allocation() -> str:
+    job = current_allocation()
+    return f"{job.scheduler} job {job.job_id} on {compress_hostlist(job.hosts)}" if job else "none: not in a batch job"
+
+
+def _module(name: str) -> str:
+    return "yes" if importlib.util.find_spec(name) else ""
