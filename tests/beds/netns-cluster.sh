@@ -120,7 +120,8 @@ down) down ;;
 exec) on_host "$@" ;;
 rsh) # Like ssh: a shell parses the command, and the caller's environment is dropped.
     while [[ $1 == -* ]]; do shift; done
-    on_host "$1" env -i PATH="$PATH" HOME="${HOME:-/}" sh -c "${*:2}"
+    host=$(awk -v name="$1" '$1 == name || $2 == name || $3 == name {print $2}' "$STATE/hosts")
+    on_host "${host:-$1}" env -i PATH="$PATH" HOME="${HOME:-/}" sh -c "${*:2}"
     ;;
 bytes)
     ip netns exec "$FABRIC" awk '{n += $1} END {printf "%.0f\n", n}' /sys/class/net/trunk{0,1}/statistics/tx_bytes

@@ -14,7 +14,7 @@ from topomap.launch import write_plan
 # No order here is its own inverse. In the first two, the hosts' lists of masks differ from each other.
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A, B)), ("n0", (B,)), ("n1", (A,))]
 CYCLIC = [("n1", (B,)), ("n2", (A, B)), ("n0", (A,)), ("n1", (A,))]
-ALIKE = [("n1", (B,)), ("n2", (B,)), ("n0", (B,)), ("n1", (A,)), ("n2", (A,))]
+ALIKE = [("n1", (B,)), ("n2", (B,)), ("n0", (B,)), ("n1", (A,)), ("n2", (A,)), ("n0", (A,))]
 SALLOC = ["salloc", "--quiet", "--nodes=3", "--nodelist=n[0-2]", "--exclusive"]
 
 
@@ -63,7 +63,7 @@ def test_verify_lists_a_wrong_binding_and_run_does_not_start_the_program(mpi, be
     options = {"mpi": mpi, "cwd": tmp_path, "status": 1}
     if mpi.name == "intelmpi":
         spoil = [f"--launcher-arg={word}" for word in ("-genv", "I_MPI_PIN_DOMAIN", f"[{1 << A:#x},{1 << B:#x}]")]
-        wrong = {0, 1, 2, 3, 4}
+        wrong = set(range(6))
     else:
         swap_cpus(tmp_path / "plan" / ("hostfile" if mpi.launcher == "mpich" else "rankfile"))
         spoil, wrong = [], {0, 3}
@@ -97,7 +97,10 @@ def test_long_names_and_addresses_are_hosts_too(mpi, other, bed, write, tmp_path
 def test_a_librarys_own_launcher_obeys_the_plan_inside_a_slurm_job(mpi, slurm_bed, write, tmp_path):
     plan, _ = write(mpi, hardest(mpi))
     command = [*SALLOC, f"--ntasks={plan.ranks}", *TOPOMAP, "run", "plan", "--", where_program(mpi)]
-    assert reported(slurm_bed.run(command, mpi=mpi, cwd=tmp_path).stdout) == expected(plan)
+    ran = slurm_bed.run(command, mpi=mpi, cwd=tmp_path)
+    exchanged = {"mpich4": ["n2", "n0", "n1"], "intelmpi": ["n1", "n0", "n2"]}.get(mpi.name)
+    assert ("equal hosts change places" in ran.stderr) == bool(exchanged)
+    assert reported(ran.stdout) == expected(plan, exchanged)
 
 
 @pytest.mark.parametrize(("library", "layout"), [("openmpi4", FREE), ("openmpi4", ALIKE), ("mpich5", FREE)])
@@ -114,7 +117,7 @@ def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
 def test_verify_catches_srun_binding_and_placing_wrongly(slurm_bed, write, tmp_path):
     mpi = get_mpi("openmpi4")
     write(mpi, ALIKE, "slurm")
-    (tmp_path / "plan/hostfile").write_text("n2\nn1\nn0\nn1\nn2\n")
+    (tmp_path / "plan/hostfile").write_text("n2\nn1\nn0\nn1\nn2\nn0\n")
     command = [*SALLOC, *TOPOMAP, "verify", "plan", "--json", f"--launcher-arg=--cpu-bind=mask_cpu:{1 << B:#x}"]
     differences = json.loads(slurm_bed.run(command, mpi=mpi, cwd=tmp_path, status=1).stdout)["differences"]
     assert [(entry["rank"], entry["what"], entry["found"]) for entry in differences] == [
@@ -122,6 +125,7 @@ def test_verify_catches_srun_binding_and_placing_wrongly(slurm_bed, write, tmp_p
         (1, "host", "n1"),
         (3, "CPUs", str(B)),
         (4, "CPUs", str(B)),
+        (5, "CPUs", str(B)),
     ]
 
 

@@ -1,7 +1,7 @@
 """The options that `place` and `run --traffic` share, and the planning that they ask for."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
 import click
@@ -106,11 +106,13 @@ def plan_options(function: FunctionT) -> FunctionT:
     return function
 
 
-def plan_from_options(traffic: Traffic | int, values: Mapping[str, Any], launcher: str | None) -> Plan:
+def plan_from_options(
+    traffic: Traffic | int, values: Mapping[str, Any], launcher: str | None, launcher_args: Sequence[str] = ()
+) -> Plan:
     """`values` are the command's keyword arguments; `launcher` starts the tasks that discover allocated hosts."""
     machine = MachineOptions(**{field.name: values[field.name] for field in dataclasses.fields(MachineOptions)})
     options = Options(**{field.name: values[field.name] for field in dataclasses.fields(Options)})
-    cluster = find_cluster(machine, launcher)
+    cluster = find_cluster(machine, launcher, launcher_args)
     if machine.uses_allocation and (allocation := current_allocation()):
         options = with_allocation(options, traffic if isinstance(traffic, int) else traffic.ranks, cluster, allocation)
     with progress_bar() as progress:

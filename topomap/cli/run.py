@@ -15,13 +15,14 @@ from topomap.cli.launch_options import launch_options, launcher_arg_option
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch import write_plan
+from topomap.launch.fitting import fit_to_hosts, fit_to_launcher
 from topomap.launch.folder import read_record
 from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import Request, make_request
-from topomap.launch.run import NotPlaced, checked_command, fit_to_hosts, staged, unplanned_command
+from topomap.launch.run import NotPlaced, checked_command, staged, unplanned_command
 from topomap.place.plan import Plan, read_plan
-from topomap.report.plan_summary import summarise_plan
+from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
 from topomap.system.process import Command, run_job
 
@@ -90,7 +91,9 @@ def command(
     )
     with contextlib.ExitStack() as stack:
         try:
-            plan = _stored_plan(source, request) if source.stored else _new_plan(source, request, reading, planning, force)
+            plan = (
+                _stored_plan(source, request) if source.stored else _new_plan(source, request, reading, planning, force)
+            )
             launch = stack.enter_context(staged(plan, request, source.folder, stored=plan is source.plan))
             start = checked_command(launch, request)
         except TopomapError as error:
@@ -105,7 +108,9 @@ def _refuse_planning_options(names: list[str]) -> None:
     context = click.get_current_context()
     for option in context.command.params:
         if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"{option.opts[-1]} is for making a plan: give --traffic or --ranks in place of PLAN.")
+            raise click.UsageError(
+                f"{option.opts[-1]} is for making a plan: give --traffic or --ranks in place of PLAN."
+            )
 
 
 def _check_program(program: tuple[str, ...], source: _Source) -> None:
@@ -121,18 +126,21 @@ def _stored_plan(source: _Source, request: Request) -> Plan:
     return fit_to_hosts(source.plan, request)
 
 
-def _new_plan(source: _Source, request: Request, reading: TrafficOptions, planning: dict[str, Any], force: bool) -> Plan:
+def _new_plan(
+    source: _Source, request: Request, reading: TrafficOptions, planning: dict[str, Any], force: bool
+) -> Plan:
     traffic = None if source.traffic is None else reading.read(source.traffic, source.ranks)
     source.ranks = source.ranks if traffic is None else traffic.ranks
     check_replaceable(source.folder, "plan", force=force)
     if traffic is not None and not planning["within_nodes"] and not moves_ranks_freely(request.launcher):
         notice(f"{request.launcher.title} cannot put any rank on any host, so ranks move only within their hosts")
         planning = {**planning, "within_nodes": True}
-    plan = plan_from_options((source.ranks or 0) if traffic is None else traffic, planning, request.launcher.name, request.launcher_args)
-    source.plan = plan
+    wanted = (source.ranks or 0) if traffic is None else traffic
+    plan = plan_from_options(wanted, planning, request.launcher.name, request.launcher_args)
+    source.plan = plan = fit_to_launcher(plan, request.launcher)
     write_plan(plan, source.folder, launcher=request.launcher.name, force=force, options=request.options)
     # Standard output is the program's.
-    click.echo(as_text([*summarise_plan(plan), f"The plan is in {source.folder}."]), err=True)
+    click.echo(as_text([*summarise_outcome(plan), f"The plan is in {source.folder}."]), err=True)
     discovered = planning["node"] is None and planning["node_count"] is None and current_allocation() is not None
     return plan if discovered else fit_to_hosts(plan, request)
 

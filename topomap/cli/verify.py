@@ -7,10 +7,11 @@ import click
 from topomap.base.summary import as_text
 from topomap.cli.launch_options import launch_options, launcher_arg_option
 from topomap.cli.output import print_json
+from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import read_record
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import make_request
-from topomap.launch.run import fit_to_hosts, staged
+from topomap.launch.run import staged
 from topomap.launch.verify import verify
 from topomap.place.plan import read_plan
 from topomap.system.launcher import recognise

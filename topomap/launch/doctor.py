@@ -47,7 +47,9 @@ def _findings() -> Iterator[Finding]:
     yield _library(HWLOC)
     yield _look("this machine", "--node local, probe and run", _machine)
     yield _library(NUMA)
-    yield _look("launcher", "run, verify and compare", _launcher, "load your MPI module, or `apt-get install openmpi-bin`")
+    yield _look(
+        "launcher", "run, verify and compare", _launcher, "load your MPI module, or `apt-get install openmpi-bin`"
+    )
     yield _look("MPI library", "verify and network probes", _mpi, "load your MPI module, or pass --mpi PATH")
     yield _look("allocation", "the default hosts", _allocation)
     yield _look("Scotch", "--engine scotch", lambda: "yes" if find_scotch() else "", "`pip install scotchpy64`")
@@ -60,7 +62,9 @@ def _findings() -> Iterator[Finding]:
     )
 
 
-def _look(subject: str, needed_for: str, find: Callable[[], str], remedy: str = "", *, required: bool = False) -> Finding:
+def _look(
+    subject: str, needed_for: str, find: Callable[[], str], remedy: str = "", *, required: bool = False
+) -> Finding:
     try:
         found = find()
     except TopomapError as error:
@@ -75,7 +79,9 @@ def _native() -> str:
 
 
 def _library(library: SystemLibrary) -> Finding:
-    return _look(library.name, library.purpose, lambda: library.files[0] if find_library(library) else "", library.remedy)
+    return _look(
+        library.name, library.purpose, lambda: library.files[0] if find_library(library) else "", library.remedy
+    )
 
 
 def _machine() -> str:

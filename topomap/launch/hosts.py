@@ -1,5 +1,7 @@
 """The cluster that the machine options describe, with allocated hosts asked through the launcher."""
 
+from collections.abc import Sequence
+
 from topomap.launch.discover import discover
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions, load_cluster
@@ -7,5 +9,7 @@ from topomap.system.allocation import current_allocation
 from topomap.system.launcher import require_launcher
 
 
-def find_cluster(options: MachineOptions, launcher: str | None = None) -> Cluster:
-    return load_cluster(options, current_allocation(), lambda hosts: discover(hosts, require_launcher(launcher)))
+def find_cluster(options: MachineOptions, launcher: str | None = None, launcher_args: Sequence[str] = ()) -> Cluster:
+    return load_cluster(
+        options, current_allocation(), lambda hosts: discover(hosts, require_launcher(launcher), launcher_args)
+    )

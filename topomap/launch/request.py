@@ -58,7 +58,9 @@ def _launcher(name: str | None, record: Record | None) -> Launcher:
         if chosen := find_launcher(record.launcher):
             return chosen
         found = require_launcher()
-        notice(f"the plan was written for {LAUNCHER_TITLES[record.launcher]}, which is not on PATH; using {found.title}")
+        notice(
+            f"the plan was written for {LAUNCHER_TITLES[record.launcher]}, which is not on PATH; using {found.title}"
+        )
         return found
     return require_launcher(name)
 

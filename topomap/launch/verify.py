@@ -108,7 +108,9 @@ def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions) -> 
             *_gpus(gpu_list(share, options.gpu_visibility), found),
             *(_variable(entry, found) for entry in variables[position].values()),
         ]
-        yield from (Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen)
+        yield from (
+            Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen
+        )
 
 
 def _placement(share: Share, found: _Facts) -> Iterator[tuple[str, str, str | None]]:

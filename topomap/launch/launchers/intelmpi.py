@@ -12,9 +12,9 @@ _MACHINEFILE = "machinefile"
 
 
 def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
-    # One list of masks serves all hosts. Without `0x` it is ignored, and the job runs with the default pinning.
-    masks = ",".join(f"{to_mask(cpus):#x}" for cpus in job.common_cpus or ())
-    binds = 0 < len(masks) <= MAX_ARGUMENT_BYTES
+    # One list serves all hosts, and needs exactly a mask a rank and `0x` before each. Any other is ignored.
+    masks = ",".join(f"{to_mask(cpus):#x}" for cpus in job.cpus_by_host[0])
+    binds = len(set(job.cpus_by_host)) == 1 and len(masks) <= MAX_ARGUMENT_BYTES
     pinning = {"I_MPI_PIN": "on", "I_MPI_PIN_DOMAIN": f"[{masks}]"} if binds else {"I_MPI_PIN": "off"}
     command = Command(
         (launcher.program, "-n", str(job.ranks), "-machinefile", str(folder / _MACHINEFILE)),

@@ -27,7 +27,8 @@ def has_rank_map(launcher: Launcher) -> bool:
 def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     command = Command((launcher.program, "-n", str(job.ranks), "-f", str(folder / _HOSTFILE)))
     blocks = _repeating_blocks(job)
-    if blocks is None:
+    # Inside a Slurm job only a file in the allocation's order is obeyed, and the rank map allows that.
+    if blocks is None or (blocks != sorted(blocks) and has_rank_map(launcher)):
         blocks = [(host, len(ranks)) for host, ranks in enumerate(job.ranks_by_host)]
         command = command.then("-rankmap", _rank_map(job, launcher))
     bindings = list(map(functools.cache(_binding), job.cpus_by_host))

@@ -11,6 +11,7 @@ from topomap.system.process import Command
 
 # A longer list is cut short without a word, and the job runs on fewer CPUs.
 _SLOTS_CHARACTERS = 63
+_HOSTFILE = "hostfile"
 
 
 def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
@@ -28,5 +29,7 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     mapping = f"rankfile:file={folder / RANKFILE}{':hwtcpus' if rankfile.threads else ''}:oversubscribe"
     # Naming the unit overrides a site's default of `none`, under which a rankfile binds nothing.
     unit = ("hwthread" if rankfile.threads else "core") + (":overload-allowed" if job.oversubscribed else "")
-    command = start.then("--map-by", mapping, "--bind-to", unit)
-    return Expression({RANKFILE: rankfile.text}, command, "openmpi", binds=True)
+    command = start.then("--hostfile", folder / _HOSTFILE, "--map-by", mapping, "--bind-to", unit)
+    # Unlike version 4, it does not take its hosts from the rankfile.
+    hosts = "".join(f"{name}\n" for name in job.names)
+    return Expression({RANKFILE: rankfile.text, _HOSTFILE: hosts}, command, "openmpi", binds=True)
