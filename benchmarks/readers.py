@@ -85,7 +85,9 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=1_000_000, help="the larger size; there are three entries a rank")
     large = parser.parse_args().ranks
     graphs = [random_graph(large // 10), random_graph(large)]
-    print(f"| Format | {graphs[0].nnz:,} entries | {graphs[1].nnz:,} entries | Growth | Peak memory | Peer | Time / peer's |")
+    print(
+        f"| Format | {graphs[0].nnz:,} entries | {graphs[1].nnz:,} entries | Growth | Peak memory | Peer | Time / peer's |"
+    )
     print("|---|--:|--:|--:|--:|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "traffic")

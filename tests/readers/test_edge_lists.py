@@ -135,6 +135,12 @@ def test_a_guess_about_columns_is_announced(saved, notices):
     assert "taking the columns 'von,nach,Menge' as src,dst,bytes" in notices()
 
 
+def test_pairs_are_sorted_and_summed_when_ranks_and_rows_are_both_many(saved):
+    last = 2**24 - 1
+    traffic = read_traffic(saved(f"{last},0,2\n0,{last},1\n" * 20_000))
+    assert list(bytes_by_pair(traffic).items()) == [((0, last), 20_000), ((last, 0), 40_000)]
+
+
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=[CLEAN], daemon=True).start()

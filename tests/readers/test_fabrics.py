@@ -1,7 +1,10 @@
+import re
+
 import networkx as nx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.commands import ROOT
 from support.readers import cables
 
 from topomap.base.errors import TopomapError
@@ -146,6 +149,13 @@ def test_latencies_between_sites_become_one_way_nanoseconds(saved, content, name
 def test_a_bad_description_is_refused_with_its_line(saved, content, message):
     with pytest.raises(TopomapError, match=message):
         read_fabric(saved(content))
+
+
+def test_the_manual_s_list_of_links_is_a_small_dragonfly(saved):
+    example = re.search(r"    # switches:.*?\n\n", (ROOT / "docs/inputs.md").read_text(), re.DOTALL)[0]
+    fabric = read_fabric(saved(example))
+    assert (len(fabric.hosts), len(fabric.switches)) == (8, 4)
+    assert nx.shortest_path_length(fabric.to_networkx(), 0, 7, "latency_ns") == pytest.approx(2400)
 
 
 def test_a_yaml_tag_runs_nothing(saved, tmp_path):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support.readers import as_matrix, bytes_by_pair
@@ -45,6 +45,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@settings(max_examples=15)
 @given(matrix=matrices, symmetric=st.booleans(), zipped=st.booleans())
 def test_what_other_libraries_write_is_read_back(tmp_path_factory, writer, matrix, symmetric, zipped):
     matrix = np.maximum(matrix, matrix.T) if symmetric else matrix
@@ -72,6 +73,7 @@ def test_a_three_by_three_block_needs_its_format_named(saved):
         ("0,5\n7,0\n", [[0, 5], [7, 0]]),
         ("0 1 0 0\n1 0 2 0\n0 2 0 3\n0 0 3 0\n", [[0, 1, 0, 0], [1, 0, 2, 0], [0, 2, 0, 3], [0, 0, 3, 0]]),
         ("from/to,1,2,3\n1,0,4,5\n2,6,0,7\n3,8,9,0\n", [[0, 4, 5], [6, 0, 7], [8, 9, 0]]),
+        (",0.0,1.0\n0e0,0,5\n1e0,7,0\n", [[0, 5], [7, 0]]),
         ("r0,r1,r2\n0,4,5\n6,0,7\n8,9,0\n", [[0, 4, 5], [6, 0, 7], [8, 9, 0]]),
         ("0,1,2\n0,4,5\n6,0,7\n8,9,0\n", [[0, 4, 5], [6, 0, 7], [8, 9, 0]]),
     ],

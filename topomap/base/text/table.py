@@ -36,6 +36,14 @@ class Numbers:
     lines: npt.NDArray[np.int64]
 
 
+def _unquoted(block: str, separator: str) -> str:
+    """The block without quotes if every cell has them and none holds a separator, and else as it is."""
+    if block.count('"') != 2 * (block.count(separator) + block.count("\n")):
+        return block
+    bare = f'"\n{block}"'.replace(f'"{separator}"', separator).replace('"\n"', "\n")
+    return block if '"' in bare else bare[1:]
+
+
 class TextTable:
     """`head` holds the first rows, titles and header among them, and `comments` the comments found between those.
 
@@ -166,18 +174,24 @@ class TextTable:
         )
 
     def _mark_of_columns(self, first_line: int, columns: Sequence[int]) -> str:
-        signs = '"' if self.separator == "," else ".,"
         return self.decimal_mark(
             (row.line, row.cells[column])
             for number, block in self.file.blocks(first_line)
-            if any(sign in block for sign in signs)
+            if self._may_show_mark(block)
             for row in self._block_rows(number, block)
             for column in columns
             if column < len(row.cells)
         )
 
+    def _may_show_mark(self, block: str) -> bool:
+        if self.separator == ",":
+            return '"' in block and '"' in _unquoted(block, ",")
+        return "." in block or "," in block
+
     def _clean_block(self, first: int, block: str, width: int, columns: Sequence[int], mark: str) -> Numbers | None:
         """What `_any_block` gives, many times faster, or None if the block holds anything but plain rows."""
+        if '"' in block and self.separator != SPACES:
+            block = _unquoted(block, self.separator)
         if not block.isascii() or any(sign in block for sign in _NOT_CLEAN) or len(block) > MAX_ROW_LENGTH:
             return None
         if mark == ",":

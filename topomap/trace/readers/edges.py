@@ -119,7 +119,7 @@ def _with_weight(file: InputFile, header: Header) -> dict[str, int]:
 def _entries(file: InputFile, numbers: Numbers, roles: list[str]) -> Entries:
     columns: dict[str, NumberArray] = {}
     for position, role in enumerate(roles):
-        values, blank = np.ascontiguousarray(numbers.values[:, position]), numbers.blank[:, position]
+        values, blank = numbers.values[:, position], numbers.blank[:, position]
         if blank.any() and (role != "messages" or "bytes" not in roles):
             line = int(numbers.lines[blank.argmax()])
             raise file.error(f"this row has no value for {role}", "fill it in, or remove the row", line)

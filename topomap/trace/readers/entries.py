@@ -9,8 +9,9 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
 from topomap.base.text.numbers import NumberArray
-from topomap.trace.tables import UNKNOWN
-from topomap.trace.traffic import Traffic
+from topomap.base.values import Int64s
+from topomap.trace.tables import UNKNOWN, Kind, Pairs
+from topomap.trace.traffic import Traffic, merged
 
 _ROUNDING_TOLERANCE = 1e-6
 _MAX_SCALED_TOTAL = 2.0**60
@@ -68,12 +69,19 @@ class Entries:
             self._check_amounts(self.messages, "message count", UNKNOWN)
             used |= self.messages > 0
         whole, notes = (self if used.all() else self.take(used))._made_whole()
-        src, dst = ((column - base).astype(np.int32) for column in (whole.src, whole.dst))
         try:
-            traffic = Traffic.from_pairs(src, dst, whole.weights, whole.messages, ranks=ranks)
+            return Traffic(ranks, whole._pairs(ranks, base), notes=notes)
         except TopomapError as error:
             raise TopomapError(error.problem, hint=error.hint, path=self.path) from error
-        return replace(traffic, notes=notes) if notes else traffic
+
+    def _pairs(self, ranks: int, base: int) -> Pairs:
+        keys = (self.src.astype(np.int64) - base) * ranks + (self.dst.astype(np.int64) - base)
+        keys, order = _sorted_with_order(keys, ranks * ranks)
+        src, dst = (column.astype(np.int32) for column in np.divmod(keys, ranks))
+        messages = np.full(len(keys), UNKNOWN) if self.messages is None else self.messages[order]
+        kind, phase = np.full(len(keys), Kind.P2P, np.uint8), np.zeros(len(keys), np.int32)
+        pairs = Pairs(src, dst, self.weights[order], messages, kind, phase)
+        return merged(pairs) if (keys[1:] == keys[:-1]).any() else pairs
 
     def _check_amounts(self, column: NumberArray, noun: str, exception: int) -> None:
         self.refuse((column < 0) & (column != exception), column, f"the {noun} {{}} is negative", "give zero or more")
@@ -93,6 +101,18 @@ class Entries:
         announce(self.path, note)
         messages = None if self.messages is None else _scaled(self.messages, exponent)
         return replace(self, weights=_scaled(self.weights, exponent), messages=messages), (note,)
+
+
+def _sorted_with_order(keys: Int64s, key_limit: int) -> tuple[Int64s, Int64s]:
+    """Where they fit, positions ride in the keys' low bits: a plain sort is several times faster than `argsort`."""
+    bits = len(keys).bit_length()
+    if key_limit << bits > 2**63:
+        order = np.argsort(keys)
+        return keys[order], order
+    packed = keys << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def _scale_exponent(values: NumberArray) -> int:
