@@ -2,6 +2,7 @@
 #include "match/network/bound.hpp"
 #include "match/network/evaluate.hpp"
 #include "match/network/network.h"
+#include "match/network/refine.hpp"
 #include "match/network/router.hpp"
 
 #include <algorithm>
@@ -10,6 +11,15 @@ using namespace topomap::match;
 using namespace topomap::match::network;
 
 namespace {
+
+struct Allowance {
+    double fixed_ns;
+    double ns_per_rank;
+    double thoroughness;
+};
+
+// By effort.
+constexpr Allowance kAllowances[] = {{2e7, 5e2, 30}, {4e8, 2e3, 1000}, {1.2e10, 2e4, 40000}};
 
 void require_valid(const topomap_match_graph &traffic, const Machine &machine) {
     const auto is_rank = [&](int32_t rank) { return 0 <= rank && rank < traffic.ranks; };
@@ -42,6 +52,23 @@ int topomap_network_evaluate(const topomap_match_graph *traffic, const topomap_n
         *cost = evaluation.cost;
         std::copy(evaluation.parted_bytes.begin(), evaluation.parted_bytes.end(), parted_bytes);
         std::copy(evaluation.loads.begin(), evaluation.loads.end(), loads);
+    });
+}
+
+int topomap_network_refine(const topomap_match_graph *traffic, const topomap_network_machine *machine,
+                           const topomap_network_links *links, const int32_t *within,
+                           const topomap_match_options *options, int32_t *slot) {
+    return guarded([&] {
+        require(options->effort >= TOPOMAP_MATCH_FAST && options->effort <= TOPOMAP_MATCH_BEST);
+        Monitor monitor(*options);
+        Workers workers(options->threads);
+        const Machine tree(*machine);
+        require_valid(*traffic, tree);
+        const Allowance &allowance = kAllowances[options->effort];
+        const double work_ns = allowance.fixed_ns + allowance.ns_per_rank * traffic->ranks;
+        const Budget budget{work_ns, allowance.thoroughness, 1, Random(options->seed), workers, monitor};
+        const Placement refined = refine(*traffic, tree, *links, within, {slot, slot + traffic->ranks}, budget);
+        std::copy(refined.begin(), refined.end(), slot);
     });
 }
 

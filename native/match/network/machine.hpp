@@ -24,6 +24,8 @@ struct Parting {
     int vertex;
     int from;
     int to;
+
+    Parting reversed() const { return {vertex, to, from}; }
 };
 
 class Machine {

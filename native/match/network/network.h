@@ -62,6 +62,14 @@ TOPOMAP_MATCH_API int topomap_network_evaluate(const struct topomap_match_graph 
                                                const struct topomap_network_links *links, const int32_t *slot,
                                                double *cost, double *parted_bytes, double *loads);
 
+/* Improves the valid placement in `slot`: lowers its true cost, and then, on several hosts, spends up to 3% of that
+ * on the busiest link where that gains more. The result never costs more than ranks in order, if `within` allows
+ * those. `within` and `options` are as for topomap_match. */
+TOPOMAP_MATCH_API int topomap_network_refine(const struct topomap_match_graph *traffic,
+                                             const struct topomap_network_machine *machine,
+                                             const struct topomap_network_links *links, const int32_t *within,
+                                             const struct topomap_match_options *options, int32_t *slot);
+
 /* Gives a cost that no placement of one rank a slot can beat. */
 TOPOMAP_MATCH_API int topomap_network_lower_bound(const struct topomap_match_graph *traffic,
                                                   const struct topomap_network_machine *machine, double *bound);

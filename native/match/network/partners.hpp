@@ -21,20 +21,10 @@ struct Partner {
 /// Each partner is listed once. Cliques are listed pair by pair, smallest first, for as long as that is affordable.
 class Partners {
 public:
-    struct Range {
-        const Partner *first;
-        const Partner *last;
-
-        const Partner *begin() const { return first; }
-        const Partner *end() const { return last; }
-        int size() const { return static_cast<int>(last - first); }
-    };
-
     explicit Partners(const topomap_match_graph &traffic);
 
     int ranks() const { return static_cast<int>(start_.size()) - 1; }
-    int64_t entries() const { return start_.back(); }
-    Range of(int rank) const { return {partners_.data() + start_[rank], partners_.data() + start_[rank + 1]}; }
+    Span<Partner> of(int rank) const { return {partners_.data() + start_[rank], partners_.data() + start_[rank + 1]}; }
     const std::vector<Clique> &unlisted_cliques() const { return unlisted_; }
 
 private:

@@ -108,10 +108,8 @@ def _with_fits(tree: SlotTree, fits: list[_Fit]) -> tuple[SlotTree, Int64s]:
     number = _depth_first_numbers(parents, np.concatenate(position))
     order = np.argsort(number)
     new_parent = np.where(parents < 0, -1, number[parents])[order].astype(np.int32)
-    new_per_byte, new_per_message, new_level = (
-        np.concatenate(parts)[order] for parts in (per_byte, per_message, level)
-    )
-    return SlotTree(new_parent, new_per_byte, new_per_message, new_level, tree.levels), number
+    new_per_byte, new_per_message = np.concatenate(per_byte)[order], np.concatenate(per_message)[order]
+    return SlotTree(new_parent, new_per_byte, new_per_message, np.concatenate(level)[order], tree.levels), number
 
 
 def _depth_first_numbers(parent: Int64s, position: Int64s) -> Int64s:

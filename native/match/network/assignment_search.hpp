@@ -1,0 +1,11 @@
+#pragma once
+
+#include "match/network/assignment.hpp"
+#include "match/network/budget.hpp"
+
+namespace topomap::match::network {
+
+/// Places that cost no more than the start, found by simulated annealing on swaps.
+Places search_assignment(const Assignment &assignment, const Budget &budget);
+
+} // namespace topomap::match::network

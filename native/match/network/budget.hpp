@@ -1,0 +1,25 @@
+// What a search may spend, and on whose threads.
+#pragma once
+
+#include "match/monitor.hpp"
+#include "match/random.hpp"
+#include "match/workers.hpp"
+
+namespace topomap::match::network {
+
+/// Work is estimated from counts of operations and never timed, so that results repeat.
+struct Budget {
+    double work_ns;
+    double thoroughness; // limits the work on a small problem: 1 is a quick look
+    double progress;     // the fraction of the whole call that this search stands for
+    Random random;
+    Workers &workers;
+    Monitor &monitor;
+
+    /// A share for task number `task`, with random numbers of its own.
+    Budget part(double share, uint64_t task) const {
+        return {work_ns * share, thoroughness, progress * share, random.fork(task), workers, monitor};
+    }
+};
+
+} // namespace topomap::match::network

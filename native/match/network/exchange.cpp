@@ -1,0 +1,271 @@
+#include "match/network/exchange.hpp"
+
+#include "match/network/congestion.hpp"
+#include "match/network/seating.hpp"
+#include "match/network/thermostat.hpp"
+
+#include <cassert>
+#include <optional>
+
+namespace topomap::match::network {
+namespace {
+
+constexpr double kHotRate = 0.01;
+constexpr double kColdRate = 0.0005;
+// A percent off the busiest link is worth this many percent of cost.
+constexpr double kWorthOfRelief = 1;
+constexpr double kBranchShare = 0.1;
+constexpr double kHopeless = 20;
+// The first temperature, as a share of what one rank costs.
+constexpr double kFirstTemperature = 0.02;
+constexpr double kMovesPerRank = 1;
+
+constexpr double kMoveNs = 60;
+constexpr double kPartnerNs = 30;
+constexpr double kArcNs = 5;
+
+/// Two runs of slots whose ranks change places, slot by slot.
+struct Exchange {
+    Slot a;
+    Slot b;
+    int count;
+
+    bool in_a(Slot slot) const { return static_cast<unsigned>(slot - a) < static_cast<unsigned>(count); }
+    bool in_b(Slot slot) const { return static_cast<unsigned>(slot - b) < static_cast<unsigned>(count); }
+    Slot image(Slot slot) const { return in_a(slot) ? slot - a + b : in_b(slot) ? slot - b + a : slot; }
+};
+
+class Exchanger {
+public:
+    Exchanger(const Setting &setting, const Placement &slots, const Evaluation &start, bool relieve, Random random)
+        : setting_(setting), machine_(setting.machine), seating_(slots, machine_.slots()), cost_(start.cost),
+          unit_cost_(start.cost), random_(random) {
+        if (relieve) {
+            congestion_.emplace(setting.links, start.loads);
+            find_hosts();
+        }
+        mark_unlisted_cliques();
+    }
+
+    Placement run(double max_cost, const Budget &budget) {
+        const int ranks = setting_.partners.ranks();
+        const double moves = kMovesPerRank * budget.thoroughness * ranks / Thermostat::kSteps;
+        Thermostat thermostat(kFirstTemperature / ranks, kHotRate, kColdRate);
+        Placement best = seating_.slots();
+        double best_merit = merit();
+        for (int step = 0; step < Thermostat::kSteps && !budget.monitor.out_of_time(); ++step, thermostat.step()) {
+            if (congestion_)
+                pressed_hosts_ = congestion_->hosts_by_pressure();
+            const double until_ns = budget.work_ns * (step + 1) / Thermostat::kSteps;
+            for (int move = 0; move < moves && work_ns() < until_ns; ++move)
+                try_one(thermostat, max_cost);
+            if (const double now = merit(); now < best_merit) {
+                best_merit = now;
+                best = seating_.slots();
+            }
+            budget.monitor.advance(budget.progress / Thermostat::kSteps);
+        }
+        return best;
+    }
+
+private:
+    double merit() const {
+        return std::log(cost_) + (congestion_ ? kWorthOfRelief * std::log(congestion_->busiest()) : 0);
+    }
+    double work_ns() const { return work_ns_ + (congestion_ ? kArcNs * static_cast<double>(congestion_->steps()) : 0); }
+
+    void find_hosts() {
+        slots_of_host_.resize(setting_.links.hosts);
+        for (Slot slot = 0; slot < machine_.slots(); ++slot)
+            slots_of_host_[setting_.links.host_of_slot[slot]].push_back(slot);
+    }
+
+    /// Ranks with equal marks belong to the same unlisted cliques, so exchanging them changes nothing for those.
+    void mark_unlisted_cliques() {
+        if (setting_.partners.unlisted_cliques().empty())
+            return;
+        clique_mark_.resize(setting_.partners.ranks());
+        Random marks(0);
+        for (const Clique &clique : setting_.partners.unlisted_cliques()) {
+            const uint64_t mark = marks.next();
+            for (const int rank : clique)
+                clique_mark_[rank] += mark;
+        }
+    }
+
+    void try_one(Thermostat &thermostat, double max_cost) {
+        work_ns_ += kMoveNs;
+        const std::optional<Exchange> exchange = propose();
+        if (!exchange || !is_allowed(*exchange))
+            return;
+        const double rise = cost_change(*exchange);
+        if (cost_ + rise > max_cost)
+            return;
+        double change = rise / unit_cost_;
+        if (congestion_) {
+            note_loads(*exchange);
+            change += kWorthOfRelief * congestion_->pending_change();
+        }
+        if (thermostat.accepts(change, random_)) {
+            cost_ += rise;
+            seating_.exchange(exchange->a, exchange->b, exchange->count);
+            if (congestion_)
+                congestion_->commit();
+        } else if (congestion_) {
+            congestion_->discard();
+        }
+    }
+
+    Slot pick_slot() {
+        if (congestion_) {
+            const double skew = random_.fraction();
+            const auto place = static_cast<size_t>(skew * skew * skew * static_cast<double>(pressed_hosts_.size()));
+            const std::vector<Slot> &slots = slots_of_host_[pressed_hosts_[place]];
+            if (!slots.empty())
+                return slots[random_.below(static_cast<int>(slots.size()))];
+        }
+        return random_.below(machine_.slots());
+    }
+
+    /// The slot of a random partner of the rank on `slot`, or else `slot` itself.
+    Slot step_from(Slot slot) {
+        const int rank = seating_.rank_at(slot);
+        if (rank == kNone || setting_.partners.of(rank).size() == 0)
+            return slot;
+        const Span<Partner> partners = setting_.partners.of(rank);
+        return seating_.slot_of(partners[random_.below(partners.size())].rank);
+    }
+
+    /// Offers a rank, or a branch around it, a place beside one of its partners.
+    std::optional<Exchange> propose() {
+        const Slot from = pick_slot();
+        Slot beside = step_from(from);
+        if (beside == from || !is_worth_crossing(from, beside))
+            return std::nullopt;
+        int a = machine_.leaf(from);
+        int b = machine_.leaf(beside);
+        if (random_.fraction() < kBranchShare) {
+            const Parting parting = machine_.parting(from, beside);
+            a = parting.from;
+            b = parting.to;
+            while (!machine_.is_leaf(a) && !machine_.is_leaf(b) && random_.below(2) == 0) {
+                a = child_holding(a, from);
+                b = child_holding(b, beside);
+            }
+        }
+        b = relative_of(b, machine_[a].slots);
+        if (a == b || setting_.kind[a] != setting_.kind[b])
+            return std::nullopt;
+        return Exchange{machine_[a].first_slot, machine_[b].first_slot, machine_[a].slots};
+    }
+
+    /// Inside a host or a plain tree, the matcher has left little to gain.
+    bool is_worth_crossing(Slot a, Slot b) const {
+        if (congestion_)
+            return setting_.links.host_of_slot[a] != setting_.links.host_of_slot[b];
+        return machine_.matrix(machine_.parting(a, b).vertex) != nullptr;
+    }
+
+    int child_holding(int vertex, Slot slot) const {
+        int child = machine_.leaf(slot);
+        while (machine_[child].parent != vertex)
+            child = machine_[child].parent;
+        return child;
+    }
+
+    /// A branch of at least `slots` slots near `vertex`: in the tree, or by way of the traffic.
+    int relative_of(int vertex, int slots) {
+        Slot slot = machine_[vertex].first_slot + random_.below(machine_[vertex].slots);
+        if (random_.below(2) == 0) {
+            do
+                slot = step_from(slot);
+            while (random_.below(2) == 0);
+        } else {
+            do
+                vertex = machine_[vertex].parent;
+            while (vertex > 0 && random_.below(3) == 0);
+            slot = machine_[vertex].first_slot + random_.below(machine_[vertex].slots);
+        }
+        int relative = machine_.leaf(slot);
+        while (machine_[relative].slots < slots)
+            relative = machine_[relative].parent;
+        return relative;
+    }
+
+    bool is_allowed(const Exchange &exchange) const {
+        if (setting_.within == nullptr && clique_mark_.empty())
+            return true;
+        const auto mark = [&](int rank) { return rank == kNone || clique_mark_.empty() ? 0 : clique_mark_[rank]; };
+        const auto may_take = [&](int rank, Slot slot) {
+            return rank == kNone || setting_.within == nullptr || machine_[setting_.within[rank]].holds(slot);
+        };
+        for (int offset = 0; offset < exchange.count; ++offset) {
+            const int a = seating_.rank_at(exchange.a + offset);
+            const int b = seating_.rank_at(exchange.b + offset);
+            if (mark(a) != mark(b) || !may_take(a, exchange.b + offset) || !may_take(b, exchange.a + offset))
+                return false;
+        }
+        return true;
+    }
+
+    /// Calls visit(slot, partner's slot, partner, sign) for each pair that the exchange parts or joins: with -1 as the
+    /// pair is, and with 1 as it would be.
+    template <class Visit>
+    void for_changed_pairs(const Exchange &exchange, Visit visit) {
+        for (const Slot first : {exchange.a, exchange.b}) {
+            for (Slot slot = first; slot < first + exchange.count; ++slot) {
+                const int rank = seating_.rank_at(slot);
+                if (rank == kNone)
+                    continue;
+                work_ns_ += kPartnerNs * setting_.partners.of(rank).size();
+                for (const Partner &partner : setting_.partners.of(rank)) {
+                    const Slot other = seating_.slot_of(partner.rank);
+                    // A pair of which both ranks move is met twice.
+                    if (other < slot && exchange.image(other) != other)
+                        continue;
+                    visit(slot, other, partner, -1.0);
+                    visit(exchange.image(slot), exchange.image(other), partner, 1.0);
+                }
+            }
+        }
+    }
+
+    double cost_change(const Exchange &exchange) {
+        double change = 0;
+        for_changed_pairs(exchange, [&](Slot slot, Slot other, const Partner &partner, double sign) {
+            const Parting parting = machine_.parting(slot, other);
+            change += sign * (cost_of(partner.sent(), machine_.price(parting)) +
+                              cost_of(partner.received(), machine_.price(parting.reversed())));
+        });
+        return change;
+    }
+
+    void note_loads(const Exchange &exchange) {
+        for_changed_pairs(exchange, [&](Slot slot, Slot other, const Partner &partner, double sign) {
+            const Parting parting = machine_.parting(slot, other);
+            congestion_->note(slot, other, parting, sign * partner.sent_bytes);
+            congestion_->note(other, slot, parting.reversed(), sign * partner.received_bytes);
+        });
+    }
+
+    const Setting &setting_;
+    const Machine &machine_;
+    Seating seating_;
+    double cost_;
+    double unit_cost_;
+    Random random_;
+    std::optional<Congestion> congestion_;
+    std::vector<std::vector<Slot>> slots_of_host_;
+    std::vector<int> pressed_hosts_;
+    std::vector<uint64_t> clique_mark_;
+    double work_ns_ = 0;
+};
+
+} // namespace
+
+Placement exchange_ranks(const Setting &setting, const Placement &slots, const Evaluation &start, double max_cost,
+                         bool relieve, const Budget &budget) {
+    return Exchanger(setting, slots, start, relieve, budget.random).run(max_cost, budget);
+}
+
+} // namespace topomap::match::network
