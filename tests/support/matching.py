@@ -1,0 +1,124 @@
+"""Small mapping problems, and their costs by plain arithmetic."""
+
+import itertools
+
+import numpy as np
+
+from topomap.place.problem import Clique, Graph, Problem, SlotTree
+
+
+def tree_of(parent, per_byte, per_message=None) -> SlotTree:
+    count = len(parent)
+    per_message = np.zeros(count) if per_message is None else per_message
+    return SlotTree(np.array(parent), np.array(per_byte), np.array(per_message), np.zeros(count), ("level",))
+
+
+def even_tree(arities, per_byte=(100, 30, 10, 1), per_message=(0, 0, 0, 0)) -> SlotTree:
+    parent, depth = [], []
+
+    def grow(above, level):
+        vertex = len(parent)
+        parent.append(above)
+        depth.append(level)
+        for _ in range(arities[level] if level < len(arities) else 0):
+            grow(vertex, level + 1)
+
+    grow(-1, 0)
+    return tree_of(parent, np.r_[per_byte, 0][depth], np.r_[per_message, 0][depth])
+
+
+def uneven_tree(rng, slots, *, falling=True) -> SlotTree:
+    """Branches differ in size, depth and cost, and some have one child. If `falling`, costs fall with depth."""
+    parent, prices = [], []
+
+    def grow(above, size, price):
+        vertex = len(parent)
+        parent.append(above)
+        prices.append(price if falling else rng.uniform(0, 10, 2))
+        if size == 1 and rng.random() < 0.9:
+            return
+        children = min(size, int(rng.choice([1, 2, 2, 2, 3, 3, 4, 9])))
+        cuts = np.sort(rng.choice(np.arange(1, size), children - 1, replace=False)) if children > 1 else []
+        for part in np.diff([0, *cuts, size]):
+            grow(vertex, part, price * rng.uniform(0.1, 0.9, 2))
+
+    grow(-1, slots, np.array([100.0, 100.0]))
+    return tree_of(parent, *np.array(prices).T)
+
+
+def random_graph(rng, ranks, *, degree=3, messages=False, cliques=0) -> Graph:
+    src, dst = rng.integers(ranks, size=(2, ranks * degree))
+    src, dst = src[src != dst], dst[src != dst]
+    groups = tuple(
+        Clique(rng.permutation(ranks)[: rng.integers(ranks + 1)], rng.uniform(0, 20), rng.uniform(0, 20) * messages)
+        for _ in range(cliques)
+    )
+    counts = rng.integers(100, size=len(src)) if messages else None
+    return Graph(ranks, src, dst, rng.integers(100, size=len(src)), counts, groups)
+
+
+def stencil(shape, *, periodic=False, weights=(10,), rng=None) -> tuple[Graph, np.ndarray]:
+    """`weights[k]` joins cells that differ on k + 1 axes. Also returns the rank of each cell, shuffled by `rng`."""
+    ranks = int(np.prod(shape))
+    rank = (np.arange(ranks) if rng is None else rng.permutation(ranks)).reshape(shape)
+    cells = np.indices(shape).reshape(len(shape), -1).T
+    columns = []
+    for step in itertools.product((-1, 0, 1), repeat=len(shape)):
+        if step > (0,) * len(shape) and np.count_nonzero(step) <= len(weights):
+            there = np.where(periodic, (cells + step) % shape, cells + step)
+            inside = ((there >= 0) & (there < shape)).all(axis=1)
+            weight = np.full(inside.sum(), weights[np.count_nonzero(step) - 1])
+            columns.append((rank[tuple(cells[inside].T)], rank[tuple(there[inside].T)], weight))
+    return Graph(ranks, *map(np.concatenate, zip(*columns, strict=True))), rank
+
+
+def ancestors(tree: SlotTree) -> list[list[int]]:
+    """For each slot, the vertices from the root down to its leaf."""
+    paths = [[0]]
+    for vertex in range(1, len(tree.parent)):
+        paths.append([*paths[tree.parent[vertex]], vertex])
+    return [paths[leaf] for leaf in tree.leaves]
+
+
+def costs(problem: Problem, slots: np.ndarray) -> np.ndarray:
+    """The cost of each row of `slots`, with every clique written out."""
+    graph, tree = problem.graph, problem.tree
+    paths = ancestors(tree)
+    depth = max(map(len, paths))
+    padded = np.array([path + path[-1:] * (depth - len(path)) for path in paths])
+    messages = np.zeros(len(graph.src)) if graph.messages is None else graph.messages
+    flows = [(graph.src, graph.dst, graph.bytes, messages)]
+    for clique in graph.cliques:
+        a, b = np.nonzero(~np.eye(len(clique.members), dtype=bool))
+        amounts = np.full(len(a), clique.bytes), np.full(len(a), clique.messages)
+        flows.append((clique.members[a], clique.members[b], *amounts))
+    src, dst, bytes_, messages = map(np.concatenate, zip(*flows, strict=True))
+
+    meeting = np.zeros((len(paths), len(paths)), np.int32)
+    for column in padded.T:
+        meeting = np.where(column[:, None] == column, column, meeting)
+    vertex = meeting[slots[..., src], slots[..., dst]]
+    return tree.per_byte[vertex] @ bytes_ + tree.per_message[vertex] @ messages
+
+
+def obeys_within(problem: Problem, slots: np.ndarray) -> np.ndarray:
+    """For each row of `slots`."""
+    if problem.within is None:
+        return np.ones(slots.shape[:-1], bool)
+    below = np.zeros((len(problem.tree.parent), len(problem.tree.leaves)), bool)
+    for slot, path in enumerate(ancestors(problem.tree)):
+        below[path, slot] = True
+    return below[problem.within, slots].all(axis=-1)
+
+
+def random_within(rng, tree: SlotTree, ranks: int, share: float) -> np.ndarray:
+    """Confines a share of the ranks to parts of the tree, in a way that can be met."""
+    paths = ancestors(tree)
+    home = rng.permutation(len(paths))[:ranks]
+    return np.array([rng.choice(paths[slot]) if rng.random() < share else 0 for slot in home])
+
+
+def optimum(problem: Problem) -> float:
+    """By trying every placement."""
+    everything = np.array(list(itertools.permutations(range(len(problem.tree.leaves)), problem.graph.ranks)))
+    return costs(problem, everything[obeys_within(problem, everything)]).min()
