@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from topomap.machine.cluster import Cluster
     from topomap.machine.probe_folder import Probes
     from topomap.place.plan import Plan
+    from topomap.place.prediction import predict
     from topomap.report.loading import load
     from topomap.trace.readers.arrays import traffic_from_matrix
     from topomap.trace.traffic import Traffic
@@ -31,6 +32,7 @@ __all__ = [
     "Traffic",
     "load",
     "make_plan",
+    "predict",
     "read_cluster",
     "traffic_from_matrix",
     "write_plan",
@@ -46,6 +48,7 @@ _HOMES = {
     "Traffic": "trace.traffic",
     "load": "report.loading",
     "make_plan": "api",
+    "predict": "place.prediction",
     "read_cluster": "api",
     "traffic_from_matrix": "trace.readers.arrays",
     "write_plan": "launch",

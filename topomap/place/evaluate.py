@@ -55,6 +55,12 @@ def link_loads(
     return LinkLoads(kinds, names, links.bytes_per_s[rows], out_bytes, in_bytes)
 
 
+def busiest_link_s(problem: Problem, slot: Int32s, network: Network, host_of_slot: Int32s) -> float:
+    """The longest time that any card or link needs for one direction of its load."""
+    links = LinkSet(problem.tree, network, host_of_slot)
+    return float((_evaluate(problem, slot, links)[2].max(axis=1) * links.per_byte()).max() / 1e9)
+
+
 def off_host_bytes(problem: Problem, slot: Int32s, host_of_slot: Int32s) -> tuple[Floats, Floats]:
     """What each rank sends to other hosts, and what it receives from them."""
     graph = problem.graph

@@ -50,16 +50,41 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """A speed-up, in which 1 is no change, and the range that other reasonable assumptions give."""
+
+    expected: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A plan against the traced placement, or against the default order if that is unknown or has another shape.
+
+    `speedup` is of the whole run, and None unless the trace has timing and is the baseline.
+    """
+
+    baseline: Literal["traced", "default"]
+    baseline_communication_s: float
+    plan_communication_s: float
+    communication_speedup: Estimate
+    speedup: Estimate | None
+    assumptions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """Scores of the plan, of the ranks in order on the same slots, and of dealing them round-robin over the hosts.
 
-    No placement on these slots costs less than `lower_bound`.
+    No placement on these slots costs less than `lower_bound`. An abstract machine has no `prediction`.
     """
 
     plan: Score
     default: Score
     round_robin: Score | None
     lower_bound: float = 0
+    prediction: Prediction | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from topomap.place.nuioa import NO_CARD, settle_cards
 from topomap.place.options import Options
 from topomap.place.pins import pinned_hosts, vertex_limits
 from topomap.place.plan import Binding, Outcome, Plan
+from topomap.place.prediction import predict_graph
 from topomap.place.problem import Graph, Problem
 from topomap.place.resources import with_device_nodes
 from topomap.place.slots import Slots, make_slots
@@ -41,6 +42,9 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
         notice("the trace is partial: its job ended early, so later phases of the program are not planned for")
     graph = graph_of(traffic, options.collectives)
     plan = (_on_abstract_machine if cluster.abstract else _on_hosts)(graph, cluster, options, progress)
+    if plan.outcome and not cluster.abstract:
+        outcome = dataclasses.replace(plan.outcome, prediction=predict_graph(traffic, graph, plan))
+        plan = dataclasses.replace(plan, outcome=outcome)
     origin = {
         "traffic": traffic.source or ("none" if _silent(graph) else "given in memory"),
         "machine": cluster.source,

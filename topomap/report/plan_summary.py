@@ -5,7 +5,7 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.place.plan import Outcome, Plan, Score
+from topomap.place.plan import Estimate, Outcome, Plan, Prediction, Score
 
 # A smaller cut in the modelled cost is lost in the noise between two runs.
 WORTHWHILE_GAIN = 0.02
@@ -62,7 +62,28 @@ def summarise_outcome(plan: Plan) -> Summary:
                 if margin < 1e-6
                 else f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}."
             )
+        if outcome.prediction:
+            summary += summarise_prediction(outcome.prediction)
     return summary
+
+
+def summarise_prediction(prediction: Prediction) -> Summary:
+    against = "the traced placement" if prediction.baseline == "traced" else "the default order"
+    communication = f"communication {_times_as_fast(prediction.communication_speedup)}"
+    if (run := prediction.speedup) is None:
+        lines = [f"Predicted against {against}: {communication}."]
+    else:
+        lines = [f"Predicted against {against}: the whole run {_times_as_fast(run)}, and {communication}."]
+        if run.high < 1 + WORTHWHILE_GAIN:
+            lines.append("Reordering will not make this run noticeably faster.")
+        elif run.low < 1 + WORTHWHILE_GAIN:
+            lines.append("The gain may be too small to notice; `topomap compare` measures it.")
+    return ["\n".join([*lines, *(f"  - {assumption}" for assumption in prediction.assumptions)])]
+
+
+def _times_as_fast(estimate: Estimate) -> str:
+    expected, low, high = (f"{value:.2f}" for value in (estimate.expected, estimate.low, estimate.high))
+    return f"{expected} times as fast" + (f" ({low} to {high})" if low != high else "")
 
 
 def summarise_plan(plan: Plan) -> Summary:

@@ -1,0 +1,103 @@
+"""How long a job's messages take under one placement. docs/prediction.md explains the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.values import Floats, Int32s
+from topomap.place.evaluate import busiest_link_s
+from topomap.place.paths import path_costs
+from topomap.place.placements import Placements
+from topomap.place.problem import Graph, Problem
+from topomap.trace.tables import Call
+from topomap.trace.traffic import Traffic
+
+# Libraries send a larger message only once the receiver has asked for it, which takes two more latencies.
+_EAGER_BYTES = 1 << 16
+_HANDSHAKE_LATENCIES = 3
+_NS = 1e-9
+
+
+@dataclass(frozen=True)
+class Duration:
+    """Seconds for the busiest link, for the busiest rank's copies inside its host, and for waiting on latency.
+
+    The three latencies are those of ranks that send to all peers at once, as they were traced, and one by one.
+    """
+
+    link_s: float
+    copy_s: float
+    latency_together_s: float
+    latency_as_traced_s: float
+    latency_in_turn_s: float
+
+    @property
+    def shortest_s(self) -> float:
+        return max(self.link_s, self.copy_s, self.latency_together_s)
+
+    @property
+    def expected_s(self) -> float:
+        return max(self.link_s, self.copy_s) + self.latency_as_traced_s
+
+    @property
+    def longest_s(self) -> float:
+        return self.link_s + self.copy_s + self.latency_in_turn_s
+
+
+def rounds_of(traffic: Traffic) -> Floats | None:
+    """How often each rank stopped for messages. A collective is taken to have as many steps as a binary tree."""
+    if traffic.timing is None:
+        return None
+    rows = traffic.timing.calls
+    calls = {
+        call: np.bincount(rows.rank[rows.call == call], rows.calls[rows.call == call], traffic.ranks) for call in Call
+    }
+    exchanges = np.max([calls[call] for call in (Call.SEND, Call.RECEIVE, Call.WAIT, Call.RMA)], axis=0)
+    return np.maximum(exchanges + calls[Call.COLLECTIVE] * (traffic.ranks - 1).bit_length(), 1.0)
+
+
+def duration_of(graph: Graph, placements: Placements, slot: Int32s, rounds: Floats | None) -> Duration:
+    tree, host = placements.plan.tree, placements.host_of_slot[slot]
+    per_byte, per_message = path_costs(tree, slot[graph.src], slot[graph.dst])
+    inside_ns = graph.bytes * per_byte * (host[graph.src] == host[graph.dst])
+    copy_ns = max(np.bincount(end, inside_ns, 1).max() for end in (graph.src, graph.dst))
+    link_s = busiest_link_s(Problem(graph, tree), slot, placements.network, placements.host_of_slot)
+    link_s = max(link_s, _slowest_measured_pair_s(graph, placements, host))
+    together_s, as_traced_s, in_turn_s = _latencies_s(graph, per_message * _NS, rounds)
+    for clique in graph.cliques:
+        first, *others = slot[clique.members]
+        step_s = clique.messages * path_costs(tree, np.full(len(others), first), np.array(others))[1] * _NS
+        together_s, as_traced_s = together_s + step_s.max(), as_traced_s + step_s.max()
+        in_turn_s += step_s.sum()
+    return Duration(link_s, float(copy_ns * _NS), float(together_s), float(as_traced_s), float(in_turn_s))
+
+
+def _latencies_s(graph: Graph, latency_s: Floats, rounds: Floats | None) -> tuple[float, float, float]:
+    if graph.messages is None:
+        return 0, 0, 0
+    messages = graph.messages
+    latency_s = latency_s * np.where(graph.bytes > _EAGER_BYTES * messages, _HANDSHAKE_LATENCIES, 1)
+    by_pair_s = messages * latency_s
+    in_turn_s = np.bincount(graph.src, by_pair_s, graph.ranks)
+    if rounds is None:
+        together_s = by_pair_s.max()
+        return together_s, np.sqrt(together_s * in_turn_s.max()), in_turn_s.max()
+    # One slow path is enough to set the pace of every round in which it is used.
+    together_s = (np.minimum(messages, rounds[graph.src]) * latency_s).max()
+    at_once = np.maximum(np.bincount(graph.src, messages, graph.ranks) / rounds, 1)
+    return together_s, max(together_s, (in_turn_s / at_once).max()), in_turn_s.max()
+
+
+def _slowest_measured_pair_s(graph: Graph, placements: Placements, host: Int32s) -> float:
+    """Where the network is known only as figures between hosts, each pair of them stands for a link."""
+    fabric = placements.plan.cluster.fabric
+    apart = host[graph.src] != host[graph.dst]
+    if fabric is None or fabric.matrix is None or not apart.any():
+        return 0
+    network = placements.network
+    leaf, hosts = np.argsort(network.hosts).astype(np.int32)[host], len(network.hosts)
+    pairs, pair = np.unique(
+        leaf[graph.src[apart]].astype(np.int64) * hosts + leaf[graph.dst[apart]], return_inverse=True
+    )
+    per_byte, _ = path_costs(network.tree, pairs // hosts, pairs % hosts)
+    return float((np.bincount(pair, graph.bytes[apart]) * per_byte).max() * _NS)

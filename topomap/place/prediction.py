@@ -1,0 +1,99 @@
+"""What a plan would gain in time, against the placement that was traced. docs/prediction.md explains the model."""
+
+from topomap.base.errors import TopomapError
+from topomap.base.units import counted
+from topomap.place.duration import Duration, duration_of, rounds_of
+from topomap.place.graph import graph_of
+from topomap.place.placements import Placements
+from topomap.place.plan import Estimate, Plan, Prediction
+from topomap.place.problem import Graph
+from topomap.trace.analysis.balance import communication_s
+from topomap.trace.traffic import Traffic
+
+
+def predict(traffic: Traffic, plan: Plan) -> Prediction:
+    """The traffic need not be that which the plan was made for, but it must have as many ranks."""
+    if plan.cluster.abstract:
+        raise TopomapError(
+            "an abstract machine has costs but no speeds, so no time can be predicted",
+            hint="place with --node and --hosts",
+        )
+    if traffic.ranks != plan.ranks:
+        raise TopomapError(
+            f"the traffic has {counted(traffic.ranks, 'rank')}, and the plan {plan.ranks:,}",
+            hint="give a plan that was made for this job",
+        )
+    return predict_graph(traffic, graph_of(traffic), plan)
+
+
+def predict_graph(traffic: Traffic, graph: Graph, plan: Plan) -> Prediction:
+    """`graph` is that of `traffic`."""
+    placements = Placements(plan)
+    traced = None if traffic.binding is None else placements.as_traced(traffic.binding)
+    rounds = rounds_of(traffic)
+    before = duration_of(graph, placements, placements.in_order() if traced is None else traced, rounds)
+    after = duration_of(graph, placements, plan.slot, rounds)
+    times = None if traced is None else _traced_times(traffic)
+    return Prediction(
+        baseline="default" if traced is None else "traced",
+        baseline_communication_s=before.expected_s,
+        plan_communication_s=after.expected_s,
+        communication_speedup=_estimate(*(old / new if new else 1 for old, new in _variants(before, after))),
+        speedup=None if times is None else _whole_run(before, after, *times),
+        assumptions=tuple(_assumptions(traffic, graph, plan, as_traced=traced is not None)),
+    )
+
+
+def _variants(before: Duration, after: Duration) -> list[tuple[float, float]]:
+    """Both times under each way of adding up their parts, the expected one first."""
+    return [
+        (before.expected_s, after.expected_s),
+        (before.shortest_s, after.shortest_s),
+        (before.longest_s, after.longest_s),
+    ]
+
+
+def _estimate(expected: float, *others: float) -> Estimate:
+    return Estimate(expected, min(expected, *others), max(expected, *others))
+
+
+def _traced_times(traffic: Traffic) -> tuple[float, float] | None:
+    """The run's wall time, and the time in MPI of the rank that had least: the others also wait for that rank."""
+    if traffic.timing is None or not (wall_s := traffic.timing.wall_s(traffic.ranks)).all():
+        return None
+    busy_s = wall_s - communication_s(traffic.timing, traffic.ranks)
+    return float(wall_s.max()), float(wall_s.max() - busy_s.max())
+
+
+def _whole_run(before: Duration, after: Duration, wall_s: float, waiting_s: float) -> Estimate:
+    """Only the waiting that the model explains is expected to shrink.
+
+    At best all of it does. At worst the rest has another cause, which hides part of the gain.
+    """
+    speedups = []
+    for old_s, new_s in _variants(before, after):
+        explained = min(old_s / waiting_s, 1) if waiting_s else 0
+        saved_s = waiting_s * (1 - new_s / old_s) if old_s else 0
+        speedups += [wall_s / (wall_s - saved_s * trust) for trust in (explained, explained**2, 1)]
+    return _estimate(*speedups)
+
+
+def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool) -> list[str]:
+    found = []
+    if traffic.timing is None:
+        found.append("The traffic has no timing, so only communication is predicted; `topomap trace` records time.")
+    elif not as_traced:
+        found.append("The trace ran with other numbers of hosts or ranks a host, so only communication is predicted.")
+    elif _traced_times(traffic) is None:
+        found.append("The trace lacks some ranks, so only communication is predicted.")
+    else:
+        found.append("Computation takes as long as it did in the trace, and start-up before MPI_Init is not counted.")
+    if graph.messages is None:
+        found.append("Message counts are unknown, so latency is left out.")
+    fabric = plan.cluster.fabric
+    if len(plan.cluster.hosts) > 1 and not (fabric is not None and fabric.measured):
+        found.append("Link speeds are declared or assumed; `topomap probe network` measures them.")
+    if len(plan.cluster.hosts) == 1 and not plan.cluster.types[0].profile.levels:
+        found.append("Speeds inside the node are assumed; `topomap probe` measures them.")
+    found.append("No other job loads the same links.")
+    return found
