@@ -77,6 +77,7 @@ static void say_planned(int rank, const struct plan_rank *entry) {
         say_variable(rank, plan_rank_variable(entry, i).name);
     say_variable(rank, entry->gpus.variable);
     say_variable(rank, INHERITED_GPUS_VARIABLE);
+    say_variable(rank, PLAN_RANK_VARIABLE);
 }
 
 static int give_up(const char *subject, const char *problem) {

@@ -86,11 +86,11 @@ static const char *header_problem(const struct plan_file *file) {
     const struct header *header = &file->header;
     if (memcmp(header->magic, MAGIC, sizeof header->magic) != 0)
         return "this is not the ranks.bin of a plan";
-    if (header->version != VERSION)
-        return "another version of topomap wrote this; write it again with `topomap export`";
-    bool whole = header->file_words == file->word_count && file->words[file->word_count - 1] == 0 &&
-                 holds(file, header->levels, 1) && holds(file, header->ranks, rank_words(file)) &&
-                 holds(file, header->hosts, WORDS(struct host_record));
+    if (header->version > VERSION)
+        return "a newer topomap wrote this; upgrade, or write it again with `topomap export`";
+    bool whole = header->version == VERSION && header->file_words == file->word_count &&
+                 file->words[file->word_count - 1] == 0 && holds(file, header->levels, 1) &&
+                 holds(file, header->ranks, rank_words(file)) && holds(file, header->hosts, WORDS(struct host_record));
     return whole ? NULL : "this is cut short or damaged; write it again with `topomap export`";
 }
 

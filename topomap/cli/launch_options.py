@@ -19,7 +19,7 @@ _OPTIONS = [
     click.option(
         "--gpu-visibility",
         type=click.Choice(get_args(GpuVisibility)),
-        help="Show each rank its own GPUs (the default), all with its own first (for CUDA IPC and NCCL), or leave them.",
+        help="Show a rank its own GPUs (the default), all with its own first (for CUDA IPC and NCCL), or leave them.",
     ),
 ]
 

@@ -13,6 +13,7 @@ from topomap.base.files import check_replaceable, folder_kind
 from topomap.base.summary import as_text
 from topomap.cli.launch_options import launch_options, launcher_arg_option
 from topomap.cli.plan_options import plan_from_options, plan_options
+from topomap.cli.trace import finish_trace
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch import write_plan
 from topomap.launch.fitting import fit_to_hosts, fit_to_launcher
@@ -25,12 +26,14 @@ from topomap.place.plan import Plan, read_plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
 from topomap.system.process import Command, run_job
+from topomap.trace.recorder import Recording
 
 _EXAMPLES = """\b
 Examples:
   topomap run plan -- ./app input.dat
   topomap run --traffic trace --fallback -- ./app     # in a job script: discover, place and launch
   topomap run --ranks 8 -- ./app                      # no trace: CPUs, memory and devices only
+  topomap run plan --trace trace-%j -- ./app          # record the traffic of the planned run
   topomap run plan --launcher-arg=--tag-output -- ./app
 """
 
@@ -51,6 +54,7 @@ class _Source:
 @launch_options
 @launcher_arg_option
 @click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
+@click.option("--trace", metavar="DIR", help="Record this run's traffic, as `topomap trace -o DIR` would.")
 @click.option("--traffic", metavar="TRACE", help="Plan for this traffic first, in place of PLAN.")
 @click.option("--ranks", type=int, metavar="N", help="Plan for N ranks first, in place of PLAN.")
 @click.option("-o", "--output", metavar="DIR", help="Where to keep a new plan.  [default: topomap-plan-%j]")
@@ -64,6 +68,7 @@ def command(
     gpu_visibility: GpuVisibility | None,
     launcher_args: tuple[str, ...],
     fallback: bool,
+    trace: str | None,
     traffic: str | None,
     ranks: int | None,
     output: str | None,
@@ -81,6 +86,8 @@ def command(
     else:
         source, program = _Source(expand_job_id(output or "topomap-plan-%j"), False, traffic, ranks), words
     _check_program(program, source)
+    if trace is not None:
+        check_replaceable(expand_job_id(trace), "trace", force=force)
     request = make_request(
         read_record(source.folder) if source.stored else None,
         launcher=launcher,
@@ -101,7 +108,14 @@ def command(
                 click.echo(f"error: {error}", err=True)
                 return 1
             start = _unplanned(error, source, request, fallback)
-        return run_job(start.then(*program))
+        job = start.then(*program)
+        return run_job(job) if trace is None else _run_traced(job, expand_job_id(trace), force)
+
+
+def _run_traced(job: Command, folder: Path, force: bool) -> int:
+    recording = Recording.prepare(folder, force=force)
+    traced = recording.command(job.words)
+    return finish_trace(recording, job.words, run_job(Command(traced.words, {**job.variables, **traced.variables})))
 
 
 def _refuse_planning_options(names: list[str]) -> None:
@@ -116,6 +130,8 @@ def _refuse_planning_options(names: list[str]) -> None:
 def _check_program(program: tuple[str, ...], source: _Source) -> None:
     if not program:
         raise click.UsageError("Give a plan and a program: topomap run PLAN -- ./app")
+    if ":" in program:
+        raise click.UsageError("A launcher takes ':' as the start of another program; choose by rank in a script.")
     if not source.stored and folder_kind(Path(program[0])) == "plan":
         raise click.UsageError("Give either PLAN, or --traffic or --ranks, which make a new plan.")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from topomap.base.errors import notice
+from topomap.base.errors import TopomapError, notice
 from topomap.base.files import StrPath, atomic_folder
 from topomap.launch.job import Job
 from topomap.launch.launchers import express
@@ -23,6 +23,7 @@ SCRIPT = "launch.sh"
 WRAPPER = "topomap-exec"
 
 _RECORD = "launch.json"
+_RECORD_VERSION = 1
 _FALLBACK_LAUNCHER = "openmpi5"
 _READABLE_CHARACTERS = 2000
 
@@ -34,6 +35,12 @@ class Record:
     launcher: str
     chosen: bool
     options: LaunchOptions
+    version: int = _RECORD_VERSION
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    version: int
 
 
 @dataclass(frozen=True)
@@ -98,11 +105,19 @@ def write_plan(
 
 
 def read_record(folder: Path) -> Record | None:
-    """None if there is none that can be read, in which case the files are simply written afresh."""
-    try:
-        return msgspec.json.decode((folder / _RECORD).read_bytes(), type=Record)
-    except (OSError, msgspec.MsgspecError):
+    """None if there is none, as beside a bare plan file. One that cannot be read would lose the user's options."""
+    path = folder / _RECORD
+    if not path.is_file():
         return None
+    try:
+        content = path.read_bytes()
+        if (version := msgspec.json.decode(content, type=_Versioned).version) > _RECORD_VERSION:
+            raise TopomapError(f"a newer topomap wrote this, in format {version}", hint="upgrade topomap", path=path)
+        return msgspec.json.decode(content, type=Record)
+    except (OSError, msgspec.MsgspecError) as error:
+        raise TopomapError(
+            f"cannot read this: {error}", hint="remove it, and write the folder again with `topomap export`", path=path
+        ) from error
 
 
 def _assumed(name: str | None) -> Launcher:

@@ -1,20 +1,17 @@
 """`Job`: a plan arranged by host and by share, as launchers and the wrapper need it."""
 
 import functools
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.errors import TopomapError
 from topomap.base.indexes import Indexes
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Allowance
 from topomap.machine.node import Gpu, Nic, Node
 from topomap.place.plan import Binding, Plan
-
-# Launchers' files and remote shells have no quoting, and a leading dash would be an option.
-_HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+from topomap.system.hostlist import launchable
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +42,7 @@ class Job:
         used, host = np.unique(plan.host, return_inverse=True)
         self.host: Int32s = host.astype(np.int32)
         hosts = [plan.cluster.hosts[index] for index in used.tolist()]
-        self.names = [_launchable(entry.name) for entry in hosts]
+        self.names = [launchable(entry.name) for entry in hosts]
 
         numbers: dict[tuple[int, Allowance], int] = {}
         kind = np.array([numbers.setdefault((entry.type, entry.allowed), len(numbers)) for entry in hosts], np.int64)
@@ -107,12 +104,3 @@ def require_hosts(plan: Plan) -> None:
             "this plan is for an abstract machine, which has no hosts or CPUs to launch on",
             hint="place with --node and --hosts instead of --tree or --distances",
         )
-
-
-def _launchable(name: str) -> str:
-    if not _HOST_NAME.fullmatch(name):
-        raise TopomapError(
-            f"{quoted(name)} cannot be given to a launcher as a host name",
-            hint="a name begins with a letter or digit, and has only those, dots, dashes and underscores",
-        )
-    return name

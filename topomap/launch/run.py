@@ -15,7 +15,7 @@ from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.request import Request
 from topomap.place.plan import Plan
 from topomap.system.allocation import current_allocation
-from topomap.system.process import Command, capture, last_lines
+from topomap.system.process import Command, capture, last_lines, unwinding_on_signals
 from topomap.system.spawn import default_launch
 
 LAUNCH_TIMEOUT_S = 900
@@ -37,7 +37,7 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
     """
     # Every host must see these files, which rules out /tmp.
     parent = folder if folder.is_dir() and os.access(folder, os.W_OK) else Path.cwd()
-    with contextlib.ExitStack() as stack:
+    with unwinding_on_signals(), contextlib.ExitStack() as stack:
         with writing(parent):
             temporary = tempfile.TemporaryDirectory(prefix=".topomap-run-", dir=parent, ignore_cleanup_errors=True)
             private = Path(stack.enter_context(temporary)).resolve()

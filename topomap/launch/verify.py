@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from topomap.base.errors import TopomapError
 from topomap.base.indexes import format_list
@@ -36,13 +35,17 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`failure` is why the job as a whole could not be checked, if it could not."""
+    """`failure` is why the job as a whole could not be checked, if it could not.
+
+    Without `wrapped`, the user's own line did not start topomap-exec, so the plan's variables were not looked for.
+    """
 
     ranks: int
     hosts: int
     launcher: str
     differences: tuple[Difference, ...]
     failure: str = ""
+    wrapped: bool = True
 
     @property
     def passed(self) -> bool:
@@ -50,6 +53,11 @@ class Verdict:
 
     def summary(self) -> Summary:
         job = f"{counted(self.ranks, 'rank')} on {counted(self.hosts, 'host')} under {self.launcher}"
+        if self.passed and not self.wrapped:
+            return [
+                f"Verified {job}: every host, CPU mask and memory policy is as planned.",
+                f"This line does not start {WRAPPER}, so the ranks lack the plan's OpenMP, card and GPU variables.",
+            ]
         if self.passed:
             return [f"Verified {job}: every host, CPU mask, memory policy and device is as planned."]
         rows = tuple((str(entry.rank), entry.what, entry.planned, entry.found) for entry in self.differences)
@@ -65,7 +73,7 @@ def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Ve
             "no MPI library was found for the checker to load",
             hint="load your MPI module, or pass --mpi with the path of libmpi.so",
         )
-    start = _under(own_line, launch) if own_line else launch.command(request.launcher_args, keep_going=True)
+    start = Command(tuple(own_line)) if own_line else launch.command(request.launcher_args, keep_going=True)
     command = start.then(native_path("topomap-checker"), request.library.path, launch.table)
     result = capture(command, timeout_s=LAUNCH_TIMEOUT_S)
     facts: dict[int, _Facts] = defaultdict(dict)
@@ -73,17 +81,11 @@ def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Ve
         facts[int(rank)][name] = value
     job = launch.job
     failure = _other_size(job, facts)
-    differences = tuple(_differences(job, facts, request.options)) if facts and not failure else ()
+    wrapped = not own_line or any("$TOPOMAP_RANK" in found for found in facts.values())
+    differences = tuple(_differences(job, facts, request.options, wrapped)) if facts and not failure else ()
     if result.returncode or not facts:
         failure += f"The checker's job ended with status {result.returncode}.{last_lines(result.stderr)}"
-    return Verdict(job.ranks, len(job.names), request.launcher.title, differences, failure)
-
-
-def _under(line: Sequence[str], launch: Launch) -> Command:
-    """The wrapper that is added binds no CPUs, so that the line is judged as it is."""
-    if any(Path(word).name == WRAPPER for word in line):
-        return Command(tuple(line))
-    return Command(tuple(line)).then(native_path(WRAPPER), "--keep-going", launch.table)
+    return Verdict(job.ranks, len(job.names), request.launcher.title, differences, failure, wrapped)
 
 
 def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
@@ -94,7 +96,7 @@ def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
     return f"MPI_COMM_WORLD has a size of {min(sizes)}, and the plan is for {counted(job.ranks, 'rank')}.{cause} "
 
 
-def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions) -> Iterator[Difference]:
+def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wrapped: bool) -> Iterator[Difference]:
     variables = [{entry.name: entry for entry in of_share} for of_share in share_variables(job, options)]
     for rank, (host, position) in enumerate(zip(job.host.tolist(), job.share.tolist(), strict=True)):
         if rank not in facts:
@@ -105,9 +107,10 @@ def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions) -> 
             ("host", job.names[host], found.get("host")),
             *_placement(share, found),
             *((f"card {name}", "present", found.get(f"card:{name}")) for name in share.binding.nics),
-            *_gpus(gpu_list(share, options.gpu_visibility), found),
-            *(_variable(entry, found) for entry in variables[position].values()),
         ]
+        if wrapped:
+            comparisons += _gpus(gpu_list(share, options.gpu_visibility), found)
+            comparisons += (_variable(entry, found) for entry in variables[position].values())
         yield from (
             Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen
         )

@@ -13,6 +13,7 @@ _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _PIECE = re.compile(r"\[[^\[\]]*\]|[^\s,;\[\]]+|([\s,;]+)|([\[\]])")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
 _ADDRESS = re.compile(r"[0-9.]+|.*:.*")
+_LAUNCHABLE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _HINT = "write it like n[001-016,020],gpu1"
 
 _Numbers = list[tuple[range, int]]
@@ -94,6 +95,16 @@ def _ranges(numbers: list[str]) -> str:
         else:
             runs.append([number, number])
     return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def launchable(name: str) -> str:
+    """Returns the name, or refuses it: launchers' files and remote shells have no quoting, and a dash is an option."""
+    if not _LAUNCHABLE.fullmatch(name):
+        raise TopomapError(
+            f"{quoted(name)} cannot be given to a launcher as a host name",
+            hint="a name begins with a letter or digit, and has only those, dots, dashes and underscores",
+        )
+    return name
 
 
 def short_name(name: str) -> str:

@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,17 @@ def capture(command: Command, *, timeout_s: float) -> subprocess.CompletedProces
     return subprocess.CompletedProcess(command.words, process.returncode, out, err)
 
 
+@contextlib.contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """A signal that would end the process on the spot raises SystemExit instead, so that temporary files go."""
+
+    def leave(number: int, _frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    with _handling([number for number in _FORWARDED if signal.getsignal(number) is signal.SIG_DFL], leave):
+        yield
+
+
 def last_lines(text: str, count: int = 12) -> str:
     """The end of a failed program's output, indented to stand in a message, without Open MPI's rules of dashes."""
     lines = [line for line in text.splitlines() if line.strip(" -=")]
@@ -99,13 +110,20 @@ def _forwarding_signals(process: subprocess.Popen[str]) -> Iterator[list[int]]:
         if number not in _FROM_KEYBOARD or not _in_foreground():
             process.send_signal(number)
 
-    numbers = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
-    previous = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
-    try:
+    with _handling([n for n in _FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)], forward):
         yield received
+
+
+@contextlib.contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Python lets only the main thread handle signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def _in_foreground() -> bool:

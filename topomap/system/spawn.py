@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topomap.system.hostlist import compress_hostlist
+from topomap.system.hostlist import compress_hostlist, launchable
 from topomap.system.launcher import Launcher
 from topomap.system.process import Command
 
@@ -31,7 +31,7 @@ def flux_run(launcher: Launcher, hosts: Sequence[str], ranks: int) -> Command:
 
 def one_task_a_host(launcher: Launcher, hosts: Sequence[str]) -> Command:
     """The start of a line that runs one unbound task on each host. Slurm and Flux number them in their own order."""
-    count, names = str(len(hosts)), ",".join(hosts)
+    count, names = str(len(hosts)), ",".join(map(launchable, hosts))
     match launcher.name:
         case "openmpi4" | "openmpi5":
             options = ["--host", names, "--map-by", "ppr:1:node", "--bind-to", "none", "-n", count]
