@@ -60,13 +60,11 @@ class _Edges:
 
 
 def pattern_of(graph: Graph) -> Pattern:
-    in_cliques = [clique.bytes * len(clique.members) * (len(clique.members) - 1) for clique in graph.cliques]
-    total = graph.bytes.sum() + sum(in_cliques)
-    if not total:
+    if not (total := graph.total_bytes):
         return Pattern("none")
-    if sum(in_cliques) >= _MIN_SHARE * total:
+    if (in_cliques := float(1 - graph.bytes.sum() / total)) >= _MIN_SHARE:
         sizes = sorted({len(clique.members) for clique in graph.cliques}, reverse=True)
-        return Pattern("all-to-all", float(sum(in_cliques) / total), tuple(sizes))
+        return Pattern("all-to-all", in_cliques, tuple(sizes))
     edges, best = _edges_of(graph, total), Pattern("irregular")
     for find in (_hub, _ring, _butterfly, _all_to_all, _ordered_grids):
         for found in find(edges):

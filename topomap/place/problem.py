@@ -29,6 +29,11 @@ class Graph(ArrayValue):
     messages: Floats | None = None
     cliques: tuple[Clique, ...] = ()
 
+    @property
+    def total_bytes(self) -> float:
+        in_cliques = (clique.bytes * len(clique.members) * (len(clique.members) - 1) for clique in self.cliques)
+        return float(self.bytes.sum() + sum(in_cliques))
+
 
 @dataclass(frozen=True, eq=False)
 class ChildCosts(ArrayValue):

@@ -5,7 +5,8 @@ import collections
 import numpy as np
 
 from topomap.base.summary import Grid, Summary
-from topomap.base.units import counted, format_bytes, format_seconds
+from topomap.base.units import counted, format_bytes
+from topomap.report.analysis import analyse, summarise_analysis
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
 from topomap.trace.traffic import Traffic
 
@@ -14,6 +15,10 @@ _HEAVIEST_PAIRS = 5
 
 
 def summarise_traffic(traffic: Traffic) -> Summary:
+    return [*introduce_traffic(traffic), *summarise_analysis(analyse(traffic)), *traffic_tables(traffic)]
+
+
+def introduce_traffic(traffic: Traffic) -> Summary:
     facts = [f"Traffic of {counted(traffic.ranks, 'rank')}"]
     if traffic.binding is not None:
         facts.append(f"on {counted(len(traffic.binding.hosts), 'host')}")
@@ -22,9 +27,11 @@ def summarise_traffic(traffic: Traffic) -> Summary:
     summary: Summary = [" ".join(facts) + ("." if traffic.directed else ", as undirected edges.")]
     if traffic.partial:
         summary.append("The trace is partial: its job ended early.")
-    if traffic.timing is not None and (wall := traffic.timing.wall_s(traffic.ranks)).any():
-        share = traffic.timing.mpi_s(traffic.ranks).sum() / wall.sum()
-        summary.append(f"It ran for {format_seconds(wall.max())}, and its ranks spent {share:.0%} of that inside MPI.")
+    return summary
+
+
+def traffic_tables(traffic: Traffic) -> Summary:
+    summary: Summary = []
     if len(traffic.pairs):
         summary += [_totals(traffic), _heaviest(traffic.pairs)]
     if traffic.collectives:

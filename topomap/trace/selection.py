@@ -8,7 +8,7 @@ import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.values import Bools, Floats, Int64s
-from topomap.trace.tables import BUCKETS, UNKNOWN, Bursts, Collective, Kind, Pairs, Sizes, Timeline
+from topomap.trace.tables import BUCKETS, UNKNOWN, Bursts, Collective, Kind, Pairs, Sizes, Timeline, Timing
 
 if TYPE_CHECKING:
     from topomap.trace.traffic import Traffic
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Range = tuple[float, float]
 _DetailT = TypeVar("_DetailT", Sizes, Timeline, Bursts)
 
-_SMALLEST_IN_BUCKET = np.floor(2.0 ** (np.arange(BUCKETS) - 1))
+SMALLEST_IN_BUCKET = np.floor(2.0 ** (np.arange(BUCKETS) - 1))
 
 
 def of_kinds(traffic: "Traffic", kinds: Iterable[Kind | str]) -> "Traffic":
@@ -91,9 +91,14 @@ def _totals(pairs: Pairs, details: Sizes | Timeline) -> Pairs:
     )
 
 
-def _in_time(traffic: "Traffic", time_s: Range) -> "Traffic":
-    if (timing := traffic.timing) is None:
+def require_timing(traffic: "Traffic") -> Timing:
+    if traffic.timing is None:
         raise TopomapError("this traffic has no timing", hint="record it with `topomap trace`, without --counts-only")
+    return traffic.timing
+
+
+def _in_time(traffic: "Traffic", time_s: Range) -> "Traffic":
+    timing = require_timing(traffic)
     wanted = _in_range((np.arange(timing.intervals) + 0.5) * timing.interval_s, time_s)
     timeline = timing.timeline.take(wanted[timing.timeline.interval])
     collectives = []
@@ -113,7 +118,7 @@ def _in_time(traffic: "Traffic", time_s: Range) -> "Traffic":
 
 def _of_size(traffic: "Traffic", message_bytes: Range) -> "Traffic":
     sizes = complete_sizes(traffic)
-    sizes = sizes.take(_in_range(_SMALLEST_IN_BUCKET, message_bytes)[sizes.bucket])
+    sizes = sizes.take(_in_range(SMALLEST_IN_BUCKET, message_bytes)[sizes.bucket])
     return replace(traffic, pairs=_totals(traffic.pairs, sizes), sizes=sizes)
 
 
@@ -127,7 +132,7 @@ def complete_sizes(traffic: "Traffic") -> Sizes:
         raise TopomapError(
             "this traffic has no message counts, so its sizes are unknown", hint="record it with `topomap trace`"
         )
-    weight = sizes.messages * _SMALLEST_IN_BUCKET[sizes.bucket]
+    weight = sizes.messages * SMALLEST_IN_BUCKET[sizes.bucket]
     share = weight / np.maximum(np.bincount(sizes.pair, weight, len(pairs)), 1)[sizes.pair]
     shared_bytes = np.rint(pairs.bytes[sizes.pair] * share).astype(np.int64)
     bare = np.setdiff1d(np.arange(len(pairs)), sizes.pair)
@@ -141,12 +146,12 @@ def complete_sizes(traffic: "Traffic") -> Sizes:
 
 
 def _bucket_of(message_bytes: Floats) -> Int64s:
-    return np.searchsorted(_SMALLEST_IN_BUCKET, message_bytes, side="right") - 1
+    return np.searchsorted(SMALLEST_IN_BUCKET, message_bytes, side="right") - 1
 
 
 def _collectives_of_size(collectives: tuple[Collective, ...], message_bytes: Range) -> tuple[Collective, ...]:
     buckets = _bucket_of(np.array([collective.bytes.mean() / collective.calls for collective in collectives]))
-    wanted = _in_range(_SMALLEST_IN_BUCKET[buckets], message_bytes)
+    wanted = _in_range(SMALLEST_IN_BUCKET[buckets], message_bytes)
     return tuple(replace(c, calls_by_interval=None) for c, keep in zip(collectives, wanted, strict=True) if keep)
 
 

@@ -1,0 +1,147 @@
+"""What a trace says about its program, as one value and in words."""
+
+from dataclasses import dataclass
+
+from topomap.base.summary import Grid, Summary
+from topomap.base.units import counted, format_bytes, format_seconds
+from topomap.place.graph import graph_of
+from topomap.place.pattern import Pattern, pattern_of
+from topomap.trace.analysis import (
+    Balance,
+    Character,
+    ControlTraffic,
+    balance_of,
+    character_of,
+    control_traffic,
+    stretches_of,
+)
+from topomap.trace.traffic import Traffic
+
+_MAX_PHASES = 12
+# Ranks that work this much longer than the mean hold the others up noticeably.
+_NOTABLE_IMBALANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One that the program marked has a `name`. One that was found in the timeline has `time_s`, from and to."""
+
+    name: str | None
+    time_s: tuple[float, float] | None
+    bytes: float
+    pattern: Pattern
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`phases` is empty if the run has only one, and holds the 12 heaviest at most. `balance` needs timing."""
+
+    pattern: Pattern
+    phases: tuple[Phase, ...]
+    character: Character
+    balance: Balance | None
+    control: ControlTraffic
+
+
+def analyse(traffic: Traffic) -> Analysis:
+    """The pattern, phases, character, balance and control traffic of a trace."""
+    return Analysis(
+        pattern_of(graph_of(traffic)),
+        _phases(traffic),
+        character_of(traffic),
+        balance_of(traffic),
+        control_traffic(traffic),
+    )
+
+
+def _phases(traffic: Traffic) -> tuple[Phase, ...]:
+    spans: list[tuple[str | None, tuple[float, float] | None]] = [(name, None) for name in traffic.phases]
+    if len(spans) == 1:
+        spans = [(None, (stretch.start_s, stretch.end_s)) for stretch in stretches_of(traffic)]
+    if len(spans) < 2:
+        return ()
+    phases = []
+    for name, time_s in spans:
+        graph = graph_of(traffic.select(phase=name, time_s=time_s))
+        phases.append(Phase(name, time_s, graph.total_bytes, pattern_of(graph)))
+    heaviest = sorted(phases, key=lambda phase: -phase.bytes)[:_MAX_PHASES]
+    return tuple(phase for phase in phases if phase in heaviest)
+
+
+def pattern_name(pattern: Pattern) -> str:
+    """As in "10×10×10 grid"."""
+    if pattern.kind == "grid":
+        return f"{'×'.join(map(str, pattern.shape))} grid"
+    if pattern.kind == "ring":
+        return "ring" if all(pattern.periodic) else "chain"
+    if pattern.kind == "hub":
+        return f"hub at rank {pattern.hub}"
+    return pattern.kind
+
+
+def summarise_analysis(analysis: Analysis) -> Summary:
+    summary: Summary = [_pattern_sentence(analysis.pattern)]
+    if analysis.character.size:
+        summary.append(_character_sentence(analysis.character))
+    if analysis.balance:
+        summary.append(_balance_sentence(analysis.balance))
+    if (control := analysis.control).pairs:
+        summary.append(
+            f"Control traffic: {control.pairs:,} of {counted(control.all_pairs, 'pair')} carry only a few small "
+            f"messages, {format_bytes(control.bytes)} in all."
+        )
+    if analysis.phases:
+        summary.append(_phase_grid(analysis.phases))
+    return summary
+
+
+def _pattern_sentence(pattern: Pattern) -> str:
+    if pattern.kind == "none":
+        return "Pattern: none, since no bytes pass between ranks."
+    if pattern.kind == "irregular":
+        return "Pattern: irregular. No grid, ring, butterfly, all-to-all or hub explains most of the bytes."
+    detail = ""
+    if pattern.kind == "grid" and any(pattern.periodic):
+        axes = [str(axis) for axis, periodic in enumerate(pattern.periodic, 1) if periodic]
+        along = f" along {'axis' if len(axes) == 1 else 'axes'} {' and '.join(axes)}"
+        detail = ", periodic" + ("" if all(pattern.periodic) else along)
+    elif pattern.kind == "butterfly":
+        detail = f" of {len(pattern.shape)} stages"
+    elif pattern.kind == "all-to-all":
+        detail = f" among {' and '.join(f'{size:,}' for size in pattern.shape)} ranks"
+    return f"Pattern: {pattern_name(pattern)}{detail}, which explains {pattern.share:.0%} of the bytes."
+
+
+def _character_sentence(character: Character) -> str:
+    words = (character.frequency, character.size, "synchronous" if character.synchronous else None)
+    rate = "" if character.messages_per_s is None else f"A rank sends {character.messages_per_s:,.0f} a second. "
+    return (
+        f"Character: {', '.join(filter(None, words))} messages. {rate}"
+        f"The median has {format_bytes(character.median_message_bytes or 0)}, and collectives move "
+        f"{character.collective_share:.0%} of the bytes."
+    )
+
+
+def _balance_sentence(balance: Balance) -> str:
+    uneven = (
+        f"Rank {balance.slowest_rank} works {balance.imbalance:.0%} longer than the mean outside MPI."
+        if balance.imbalance >= _NOTABLE_IMBALANCE
+        else "The work outside MPI is well balanced."
+    )
+    return (
+        f"Time: the job ran for {format_seconds(balance.wall_s)}. Its ranks spent {balance.mpi_share:.0%} of that "
+        f"inside MPI, and {balance.waiting_share:.0%} in calls that wait. {uneven}"
+    )
+
+
+def _phase_grid(phases: tuple[Phase, ...]) -> Grid:
+    rows = tuple(
+        (
+            " to ".join(map(format_seconds, phase.time_s)) if phase.time_s else str(phase.name),
+            pattern_name(phase.pattern),
+            format_bytes(phase.bytes),
+        )
+        for phase in phases
+    )
+    title = "Phases, found in the timeline" if phases[0].time_s else "Phases, as the program marked them"
+    return Grid(title, ("phase", "pattern", "bytes"), rows, labels=2)

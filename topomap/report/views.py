@@ -1,0 +1,241 @@
+"""Loaded values as pandas tables, SciPy matrices and NetworkX graphs."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.indexes import format_list
+from topomap.machine.cluster import Cluster
+from topomap.machine.fabric import Fabric
+from topomap.machine.probe_folder import Probes
+from topomap.place.levels import Grouping, group_ranks, levels_of
+from topomap.place.plan import Plan
+from topomap.report.comparison import check_same_job
+from topomap.trace.analysis import activity, size_histogram
+from topomap.trace.collectives import flows, pair_blocks
+from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
+from topomap.trace.tables import UNKNOWN, Call, Kind, Pairs
+from topomap.trace.traffic import Traffic, merged
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+    from scipy.sparse import csr_array
+
+Columns = Mapping[str, Any]
+
+# About 2 GB while the rows are sorted.
+_MAX_LISTED_PAIRS = 1 << 24
+
+
+def to_pandas(
+    value: Traffic | Plan | Probes, table: str | None = None, *, plan: Plan | None = None, by: str = "host"
+) -> "pd.DataFrame":
+    """One table of a value, by default the first.
+
+    - Traffic: "pairs", "collectives", "sizes", "timeline" and "time". With a `plan`, the pairs are those of its
+      groups at the level `by`.
+    - Plan: "ranks" and "levels".
+    - Probes: "memory", "cores", "copies", "devices" and "network".
+    """
+    import pandas as pd
+
+    tables = _TABLES.get(type(value))
+    if tables is None:
+        raise TopomapError(f"a {type(value).__name__} has no tables", hint="give traffic, a plan or a probe result")
+    if table is not None and table not in tables:
+        raise TopomapError(f"there is no table {quoted(table)} here", hint=f"choose from {', '.join(tables)}")
+    if plan is None:
+        return pd.DataFrame(tables[table or next(iter(tables))](value))
+    if not isinstance(value, Traffic) or table not in (None, "pairs"):
+        raise TopomapError("only the pairs of traffic can be grouped", hint="leave out plan=")
+    pairs, names = grouped_pairs(value, plan, by)
+    ends = {end: pd.Categorical.from_codes(getattr(pairs, end), pd.Index(names)) for end in ("src", "dst")}
+    return pd.DataFrame({**ends, **_amounts(pairs)})
+
+
+def to_scipy(
+    traffic: Traffic, weight: Literal["bytes", "messages"] = "bytes", *, plan: Plan | None = None, by: str = "host"
+) -> "csr_array[np.int64]":
+    """What each row sent to each column: ranks, or with a `plan` its groups at the level `by`, in the plan's order."""
+    from scipy.sparse import csr_array
+
+    if weight not in ("bytes", "messages"):
+        raise TopomapError(f"there is no weight {quoted(weight)}", hint="choose from bytes, messages")
+    pairs, vertices = _between(traffic, plan, by)
+    if weight == "messages" and (pairs.messages == UNKNOWN).any():
+        raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
+    return csr_array((getattr(pairs, weight), (pairs.src, pairs.dst)), shape=(len(vertices),) * 2)
+
+
+def to_networkx(
+    value: Traffic | Cluster | Fabric | Probes, *, plan: Plan | None = None, by: str = "host"
+) -> "nx.Graph[Any]":
+    """Traffic between ranks, or between a `plan`'s groups at the level `by`; or the network of a machine.
+
+    Edges of traffic have `bytes` and, if known, `messages`.
+    """
+    import networkx as nx
+
+    if not isinstance(value, Traffic):
+        return fabric_of(value).to_networkx()
+    pairs, vertices = _between(value, plan, by)
+    graph: nx.Graph[Any] = nx.DiGraph() if value.directed else nx.Graph()
+    if not value.directed:
+        pairs = merged(
+            dataclasses.replace(pairs, src=np.minimum(pairs.src, pairs.dst), dst=np.maximum(pairs.src, pairs.dst))
+        )
+    graph.add_nodes_from(vertices)
+    rows = zip(*(column.tolist() for column in (pairs.src, pairs.dst, pairs.bytes, pairs.messages)), strict=True)
+    graph.add_edges_from(
+        (vertices[src], vertices[dst], {"bytes": size} | ({} if count == UNKNOWN else {"messages": count}))
+        for src, dst, size, count in rows
+    )
+    return graph
+
+
+def fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
+    holder = value.network if isinstance(value, Probes) else value
+    fabric = holder if isinstance(holder, Fabric) else getattr(holder, "fabric", None)
+    if not isinstance(fabric, Fabric):
+        raise TopomapError("there is no network in this", hint="measure one with `topomap probe network`")
+    return fabric
+
+
+def _between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
+    return (_all_pairs(traffic), range(traffic.ranks)) if plan is None else grouped_pairs(traffic, plan, by)
+
+
+def _all_pairs(traffic: Traffic) -> Pairs:
+    _check_listable(sum(len(exchange.members) ** 2 for exchange in flows(traffic).all_to_alls))
+    return Pairs.concat(list(pair_blocks(traffic)))
+
+
+def _check_listable(pairs: int) -> None:
+    if pairs > _MAX_LISTED_PAIRS:
+        raise TopomapError(
+            f"the collectives would make {pairs:,} pairs, which is too many to hold",
+            hint='group them by a coarser level with plan= and by=, or leave them out with select(kind="p2p")',
+        )
+
+
+def grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[str, ...]]:
+    """One row for each two groups that talk, a group and itself included; and the groups' names."""
+    check_same_job(traffic, plan)
+    grouping = group_ranks(plan, by)
+    return pairs_between(traffic, grouping), grouping.names
+
+
+def pairs_between(traffic: Traffic, grouping: Grouping) -> Pairs:
+    group, found = grouping.of_rank, flows(traffic)
+    parts = [(group[found.pairs.src], group[found.pairs.dst], found.pairs.bytes, found.pairs.messages)]
+    for exchange in found.all_to_alls:
+        used, members = np.unique(group[exchange.members], return_counts=True)
+        _check_listable(len(used) ** 2)
+        pairs = (np.outer(members, members) - np.diag(members)).ravel()
+        ends = np.repeat(used, len(used)), np.tile(used, len(used))
+        parts.append((*ends, np.rint(pairs * exchange.bytes), np.rint(pairs * exchange.messages)))
+    zeros = [np.zeros(len(part[0]), np.uint8) for part in parts]
+    rows = merged(Pairs.concat([Pairs(*part, zero, zero) for part, zero in zip(parts, zeros, strict=True)]))
+    return rows.take((rows.bytes != 0) | (rows.messages != 0))
+
+
+def _amounts(pairs: Pairs) -> Columns:
+    import pandas as pd
+
+    return {"bytes": pairs.bytes, "messages": pd.arrays.IntegerArray(pairs.messages, pairs.messages == UNKNOWN)}
+
+
+def _pairs(traffic: Traffic) -> Columns:
+    pairs = _all_pairs(traffic)
+    return {"src": pairs.src, "dst": pairs.dst, **_amounts(pairs)}
+
+
+def _collectives(traffic: Traffic) -> Columns:
+    calls = traffic.collectives
+    return {
+        "operation": [call.operation for call in calls],
+        "ranks": [len(traffic.groups[call.group].members) for call in calls],
+        "phase": [traffic.phases[call.phase] for call in calls],
+        "calls": [call.calls for call in calls],
+        "mean_bytes": [call.bytes.mean() / call.calls for call in calls],
+    }
+
+
+def _sizes(traffic: Traffic) -> Columns:
+    if (histogram := size_histogram(traffic)) is None:
+        raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
+    used = histogram[0] > 0
+    messages, sent = np.rint(histogram[:, used]).astype(np.int64)
+    return {"from_bytes": SMALLEST_IN_BUCKET[used].astype(np.int64), "messages": messages, "bytes": sent}
+
+
+def _timeline(traffic: Traffic) -> Columns:
+    timing = require_timing(traffic)
+    sent = activity(traffic, timing)
+    start_s = np.arange(timing.intervals) * timing.interval_s
+    return {"start_s": start_s, **{f"{kind.name.lower()}_bytes": sent[kind] for kind in Kind}}
+
+
+def _time(traffic: Traffic) -> Columns:
+    timing = require_timing(traffic)
+    mpi_s = timing.mpi_s(traffic.ranks)
+    by_call = {f"{call.name.lower()}_s": mpi_s[:, call] for call in Call}
+    return {"rank": np.arange(traffic.ranks), "wall_s": timing.wall_s(traffic.ranks), **by_call}
+
+
+def _ranks(plan: Plan) -> Columns:
+    columns: dict[str, Any] = {"rank": np.arange(plan.ranks), "slot": plan.slot}
+    for level in levels_of(plan):
+        grouping = group_ranks(plan, level)
+        columns[level] = np.array(grouping.names, object)[grouping.of_rank]
+    if not plan.cluster.abstract:
+        cells = [(format_list(b.cpus), format_list(b.mems), ",".join(b.nics), ",".join(b.gpus)) for b in plan.bindings]
+        columns |= zip(("cpus", "mems", "nics", "gpus"), np.array(cells, object)[plan.binding].T, strict=True)
+    return columns
+
+
+def _levels(plan: Plan) -> Columns:
+    if (outcome := plan.outcome) is None:
+        raise TopomapError("this plan was made without traffic", hint="give `make_plan` a trace")
+    levels = list(outcome.plan.crossing_bytes)
+    scores = {"default_bytes": outcome.default, "plan_bytes": outcome.plan}
+    return {"level": levels, **{name: [s.crossing_bytes[level] for level in levels] for name, s in scores.items()}}
+
+
+def _of_hosts(records: Callable[[Any], Any]) -> Callable[[Probes], list[Columns]]:
+    return lambda probes: [{"host": probe.host, **vars(record)} for probe in probes.nodes for record in records(probe)]
+
+
+def _copies(probes: Probes) -> list[Columns]:
+    return [
+        {"host": probe.host, "method": c.method, "level": c.level, "cold": c.cold, "bytes": size, "bytes_per_s": rate}
+        for probe in probes.nodes
+        for c in probe.node.profile.copies
+        for size, rate in zip(c.sizes_bytes, c.bytes_per_s, strict=True)
+    ]
+
+
+def _network(probes: Probes) -> list[Columns]:
+    hosts = fabric_of(probes).hosts
+    return [
+        {"route": route.name, "src": hosts[src], "dst": hosts[dst], "latency_ns": ns, "bandwidth_bytes_per_s": rate}
+        for route in (probes.network.routes if probes.network else ())
+        for src, dst, ns, rate in zip(route.src, route.dst, route.latency_ns, route.bandwidth_bytes_per_s, strict=True)
+    ]
+
+
+_TABLES: dict[type, dict[str, Callable[[Any], Any]]] = {
+    Traffic: {"pairs": _pairs, "collectives": _collectives, "sizes": _sizes, "timeline": _timeline, "time": _time},
+    Plan: {"ranks": _ranks, "levels": _levels},
+    Probes: {
+        "memory": _of_hosts(lambda probe: probe.node.profile.memory),
+        "cores": _of_hosts(lambda probe: probe.core_pairs),
+        "copies": _copies,
+        "devices": _of_hosts(lambda probe: probe.node.profile.devices),
+        "network": _network,
+    },
+}
