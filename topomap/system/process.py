@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from topomap.base.errors import TopomapError, quoted
 
@@ -39,9 +39,12 @@ class Command:
         return shlex.join([*(["env", *removed, *assigned] if self.variables else []), *self.words])
 
 
-def run_job(command: Command) -> int:
-    """Runs with this process's streams and signals. Returns the status as a shell would: 128 + N after signal N."""
-    with _start(command, close_fds=False) as process, _forwarding_signals(process):
+def run_job(command: Command, **streams: IO[Any]) -> int:
+    """Runs with this process's signals, and its streams unless `stdin` or `stdout` is given.
+
+    Returns the status as a shell would: 128 + N after signal N.
+    """
+    with _start(command, close_fds=False, **streams) as process, _forwarding_signals(process):
         status = process.wait()
     return status if status >= 0 else 128 - status
 

@@ -1,0 +1,133 @@
+"""`topomap compare`."""
+
+import statistics
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from topomap.base.errors import TopomapError
+from topomap.base.summary import Grid, as_text
+from topomap.base.units import format_seconds
+from topomap.cli.launch_options import launch_options, launcher_arg_option
+from topomap.cli.output import print_json
+from topomap.launch.compare import (
+    CONFIDENCE,
+    Comparison,
+    Run,
+    default_baseline,
+    judge,
+    own_baseline,
+    stated_ranks,
+    take_turns,
+)
+from topomap.launch.fitting import fit_to_hosts
+from topomap.launch.folder import read_record
+from topomap.launch.options import GpuVisibility
+from topomap.launch.request import make_request
+from topomap.launch.run import NotPlaced, checked_command, staged
+from topomap.place.plan import read_plan
+
+_EXAMPLES = """\b
+Examples:
+  topomap compare plan -- ./app short.in
+  topomap compare plan --baseline 'mpirun -n 64 --map-by socket' --runs 8 -- ./app short.in
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("folder", metavar="PLAN", type=click.Path(path_type=Path))
+@click.argument("program", metavar="-- PROGRAM...", nargs=-1, required=True)
+@click.option("--baseline", metavar="LINE", help="Your usual launch line. Default: the launcher's own placement.")
+@click.option("--runs", type=click.IntRange(min=2), default=4, show_default=True, metavar="N", help="Runs of each.")
+@click.option(
+    "--input",
+    "input_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Standard input for every run.",
+)
+@launch_options
+@launcher_arg_option
+@click.option("--json", "as_json", is_flag=True, help="Print the times and the verdict for a script.")
+def command(
+    folder: Path,
+    program: tuple[str, ...],
+    baseline: str | None,
+    runs: int,
+    input_file: Path | None,
+    launcher: str | None,
+    mpi: str | None,
+    gpu_visibility: GpuVisibility | None,
+    launcher_args: tuple[str, ...],
+    as_json: bool,
+) -> int:
+    """Run a program under your usual launch line and under a plan in turn, and say which is faster.
+
+    The program runs twice --runs times, so give it a short input. Its output goes to standard error.
+    Exits with 1 if a run fails.
+    """
+    plan = read_plan(folder)
+    usual = None if baseline is None else own_baseline(baseline, program)
+    if usual and (ranks := stated_ranks(usual, program)) not in (None, plan.ranks):
+        raise TopomapError(
+            f"--baseline starts {ranks:,} ranks, and the plan {plan.ranks:,}", hint="compare jobs of the same size"
+        )
+    request = make_request(
+        read_record(folder),
+        launcher=launcher,
+        mpi=mpi,
+        program=program[0],
+        gpu_visibility=gpu_visibility,
+        launcher_args=launcher_args,
+    )
+    fitted = fit_to_hosts(plan, request)
+    with staged(fitted, request, folder, stored=fitted is plan) as launch:
+        try:
+            planned = checked_command(launch, request).then(*program)
+        except NotPlaced as error:
+            click.echo(f"error: {error}", err=True)
+            return 1
+        usual = usual or default_baseline(launch.job, request, program)
+        click.echo(as_text([f"baseline: {usual}"]), err=True)
+        finished = _announced(take_turns(usual, planned, runs, input_file), 2 * runs)
+    if len(finished) < 2 * runs:
+        return 1
+    comparison = judge(finished)
+    if as_json:
+        print_json({"verdict": comparison.verdict, **vars(comparison), "baseline": str(usual)})
+    else:
+        click.echo(as_text([_verdict(comparison), _times(comparison)]))
+    return 0
+
+
+def _announced(runs: Iterable[Run], total: int) -> list[Run]:
+    """The runs before the first that fails."""
+    finished: list[Run] = []
+    for number, run in enumerate(runs, 1):
+        if run.status:
+            click.echo(f"error: run {number}, under the {run.side}, ended with status {run.status}", err=True)
+            break
+        click.echo(f"run {number} of {total}, {run.side}: {format_seconds(run.seconds)}", err=True)
+        finished.append(run)
+    return finished
+
+
+def _verdict(comparison: Comparison) -> str:
+    measured = (
+        f"{comparison.speedup:.2f} times as fast as the baseline "
+        f"({comparison.low:.2f} to {comparison.high:.2f}, with {CONFIDENCE:.0%} confidence)."
+    )
+    return {
+        "faster": f"The plan is faster: {measured}",
+        "slower": f"The plan is slower, so keep your launch line: it is {measured}",
+        "noise": f"The difference is within the noise: the plan is {measured} More --runs narrow the range.",
+    }[comparison.verdict]
+
+
+def _times(comparison: Comparison) -> Grid:
+    sides = {"baseline": comparison.baseline_s, "plan": comparison.plan_s}
+    rows = tuple(
+        (side, *(format_seconds(pick(times)) for pick in (min, statistics.median, max)))
+        for side, times in sides.items()
+    )
+    return Grid("From launch to exit", ("", "fastest", "median", "slowest"), rows)
