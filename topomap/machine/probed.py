@@ -101,8 +101,9 @@ class NodeProbe:
 class Route(ArrayValue):
     """Measured pairs of hosts over one rail, or over MPI_ROUTE. `src` and `dst` index the hosts.
 
-    Each array of samples has a row for each pair. Latency is one-way. `first_message_ns` is the first round trip, which
-    includes making the connection. A pair that was not measured `alone` may have shared a link with others.
+    Each array of samples has a row for each pair, padded with NaN where fewer streams were enough. Latency is one-way.
+    `first_message_ns` is the first round trip, which includes making the connection. A pair that was not measured
+    `alone` may have shared a link with others.
     """
 
     name: str
@@ -122,7 +123,7 @@ class Route(ArrayValue):
     @property
     def bandwidth_bytes_per_s(self) -> Floats:
         """Likewise, the greatest."""
-        return np.asarray(self.bandwidth_samples_bytes_per_s.max(axis=1))
+        return np.asarray(np.nanmax(self.bandwidth_samples_bytes_per_s, axis=1))
 
     def matrix(self, values: Floats, hosts: int) -> Floats:
         """A figure of each pair, such as `latency_ns`, from row to column. NaN where there is no measurement."""

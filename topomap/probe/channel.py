@@ -17,8 +17,10 @@ TRANSFER_S = 0.03
 # A rendezvous or a slow start costs a round trip or two, which this many keep to a few percent.
 _ROUND_TRIPS_A_TRANSFER = 20
 # Several times the burst that a traffic shaper lets through at once.
-_FIRST_TRANSFER_BYTES = 256 << 10
+_LEAST_TRANSFER_BYTES = 256 << 10
 _MAX_GROWTH = 8
+# Two streams this close were not both slowed by chance.
+_AGREEMENT = 0.97
 _LATENCY_BATCH_S = 0.0005
 _WARMING_TRIPS = 3
 
@@ -29,6 +31,7 @@ class Channel:
     def __init__(self, handle: c_void_p) -> None:
         self.handle = handle
         self.sent_bytes = 0
+        self._batch = 0
 
     def round_trips(self, count: int) -> float:
         """Returns seconds, as does `transfer`."""
@@ -46,18 +49,25 @@ class Channel:
 
     def latency_ns(self, count: int) -> Samples:
         """Half a round trip. Each sample is the mean of a batch."""
-        batch = max(1, int(_LATENCY_BATCH_S / min(self.round_trips(1) for _ in range(_WARMING_TRIPS))))
+        if not self._batch:
+            self._batch = max(1, int(_LATENCY_BATCH_S / min(self.round_trips(1) for _ in range(_WARMING_TRIPS))))
+        batch = self._batch
         taken = [_watched(lambda: self.round_trips(batch)) for _ in range(count)]
         return Samples(tuple(seconds / batch / 2 * 1e9 for seconds, _ in taken), tuple(share for _, share in taken))
 
-    def bandwidth(self, direction: Direction, latency_ns: float, count: int) -> Samples:
-        """One-way streams, which grow until each is long enough; that also opens TCP's window."""
+    def bandwidth(self, direction: Direction, latency_ns: float, most: int) -> Samples:
+        """One-way streams, until the best two agree or there are `most`.
+
+        They grow until each is long enough, which also opens TCP's window. The first never counts: it has a traffic
+        shaper's saved-up burst to spend.
+        """
         round_trip_s = 2 * latency_ns / 1e9
         enough_s = transfer_seconds(latency_ns)
-        size_bytes = _FIRST_TRANSFER_BYTES
+        size_bytes = _LEAST_TRANSFER_BYTES
+        self.transfer(direction, size_bytes // 2)
         rates: list[float] = []
         shares: list[float] = []
-        while len(rates) < count:
+        while len(rates) < most and not _settled(rates):
             seconds, share = _watched(lambda: self.transfer(direction, size_bytes))  # noqa: B023 (called at once)
             if seconds >= enough_s:
                 rates.append(size_bytes / (seconds - round_trip_s))
@@ -86,6 +96,10 @@ def opened(transport: str, *arguments: object) -> Iterator[Channel]:
         yield Channel(handle)
     finally:
         native.close_channel(handle)
+
+
+def _settled(rates: list[float]) -> bool:
+    return len(rates) > 1 and sorted(rates)[-2] >= _AGREEMENT * max(rates)
 
 
 def _watched(action: Callable[[], float]) -> tuple[float, float]:

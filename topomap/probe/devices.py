@@ -27,7 +27,7 @@ METHOD = (
 _BUFFER_BYTES = 64 << 20
 _LOAD_CACHE_MULTIPLE = 2
 _LATENCY_SAMPLES = 15
-_SAMPLES, _QUICK_SAMPLES = 3, 1
+_MOST_STREAMS, _QUICK_STREAMS = 5, 1
 
 # Published losses to a far buffer run from none to 42%, and a hop adds 40 to 170 ns.
 _FAR_RATE, _FAR_LATENCY_NS = 0.75, 100
@@ -53,8 +53,8 @@ def schedule(setting: Setting) -> list[Stage]:
     devices = direct + len(setting.options.peers)
     cells = devices * len(setting.memories)
     transfers = 4 if max(map(len, setting.domains.values())) > 1 else 2
-    # Growing to full length takes about as long as one more transfer.
-    seconds = cells * transfers * (_samples(setting) + 1) * 1.25 * TRANSFER_S
+    # Two streams agree on an idle node, and growing to full length takes about as long as one more.
+    seconds = cells * transfers * (min(_most_streams(setting), 2) + 1) * 1.25 * TRANSFER_S
     load_bytes = _load_bytes(setting, max(setting.domains.values(), key=len))
     return [
         Stage.allocating(cells * (2 * _BUFFER_BYTES + load_bytes)),
@@ -135,7 +135,7 @@ def _paths(setting: Setting, log: Log, device: Device, way: _Way) -> list[Device
 def _path(setting: Setting, log: Log, device: Device, way: _Way, memory: Memory) -> DevicePath:
     cpu = setting.cpus_near(memory)[-1]
     loaders = tuple(other for other in _beside(setting, device) if other != cpu)
-    count = _samples(setting)
+    count = _most_streams(setting)
     with (
         _pinned(cpu),
         placed_buffer(setting, log, memory, _BUFFER_BYTES, huge=False) as buffer,
@@ -183,8 +183,8 @@ def _load_bytes(setting: Setting, cpus: Sequence[int]) -> int:
     return _LOAD_CACHE_MULTIPLE * setting.cache_bytes(tuple(cpus))
 
 
-def _samples(setting: Setting) -> int:
-    return _QUICK_SAMPLES if setting.options.quick else _SAMPLES
+def _most_streams(setting: Setting) -> int:
+    return _QUICK_STREAMS if setting.options.quick else _MOST_STREAMS
 
 
 @contextlib.contextmanager

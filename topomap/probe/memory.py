@@ -20,7 +20,7 @@ METHOD = (
     "of the domain; loaded ones are one thread's while the other cores read the same memory."
 )
 
-_BUDGET_S = 25
+_BUDGET_S = 18
 # Four times would do for a cache that evicts its oldest line; many keep part of a stream instead.
 _CACHE_MULTIPLE = 8
 _SMALLEST_SWEEP_BYTES = 1 << 13

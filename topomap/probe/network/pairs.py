@@ -7,6 +7,7 @@ import numpy as np
 
 from topomap.base.errors import Progress
 from topomap.machine.probed import Route
+from topomap.probe.channel import DIRECTIONS
 from topomap.probe.native import Samples, Unmeasurable
 from topomap.probe.network.infer import held_back
 from topomap.probe.network.rails import Rail
@@ -18,8 +19,10 @@ _MOST_RETESTS = 16
 
 @dataclass(frozen=True)
 class Effort:
+    """The number of latency samples at each of three moments, and the most streams in each direction."""
+
     latency_samples: int
-    bandwidth_samples: int
+    most_streams: int
 
 
 @dataclass(frozen=True)
@@ -77,16 +80,21 @@ def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bo
             channel.serve()
             return None
         first_message_s = connecting_s + (channel.round_trips(1) if rail.transport != "mpi" else 0)
-        latency = channel.latency_ns(effort.latency_samples)
-        send = channel.bandwidth("send", min(latency.values), effort.bandwidth_samples)
-        receive = channel.bandwidth("receive", min(latency.values), effort.bandwidth_samples)
+        # Latency is sampled around the streams, so that one spell of other work cannot spoil all of it.
+        latencies, streams = [channel.latency_ns(effort.latency_samples)], []
+        for direction in DIRECTIONS:
+            streams.append(channel.bandwidth(direction, min(Samples.joined(latencies).values), effort.most_streams))
+            latencies.append(channel.latency_ns(effort.latency_samples))
         channel.dismiss()
-    return _Result(rank, peer, alone, first_message_s, latency, send, receive)
+    return _Result(rank, peer, alone, first_message_s, Samples.joined(latencies), *streams)
 
 
 def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
     """Each pair gives a row for either direction."""
     rows = [row for r in results.values() for row in ((r.low, r.high, r.send, r), (r.high, r.low, r.receive, r))]
+    streams = np.full((len(rows), max((len(rate.values) for _, _, rate, _ in rows), default=0)), np.nan)
+    for padded, (_, _, rate, _) in zip(streams, rows, strict=True):
+        padded[: len(rate.values)] = rate.values
     return Route(
         rail.name,
         rail.transport,
@@ -95,7 +103,7 @@ def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
         alone=np.array([result.alone for *_, result in rows], np.bool_),
         first_message_ns=np.array([result.first_message_s * 1e9 for *_, result in rows]),
         latency_samples_ns=np.array([result.latency.values for *_, result in rows]),
-        bandwidth_samples_bytes_per_s=np.array([rate.values for _, _, rate, _ in rows]),
+        bandwidth_samples_bytes_per_s=streams,
     )
 
 

@@ -1,0 +1,156 @@
+"""The network probe on the namespace cluster, against the rates and delay that its links were given.
+
+The links are slow so that they, and not a busy machine's CPUs, set the figures.
+"""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from support import beds, commands, mpis
+from support.probes import network_command, probe_network, switch_groups
+
+from topomap.machine.probe_folder import read_probes
+
+MBIT = 1e6 / 8
+# Out of order, so that neither the names nor the ranks give the switches away.
+HOSTS = ["n0", "n2", "n1", "n3"]
+
+
+@pytest.fixture(scope="module")
+def open_mpi():
+    return mpis.get_mpi("openmpi4")
+
+
+@pytest.fixture(scope="module")
+def two_sites(open_mpi, tmp_path_factory):
+    commands.require("vde_switch", "wirefilter")
+    folder = tmp_path_factory.mktemp("two-sites")
+    with beds.cluster(
+        TRUNK_RATE="25mbit", TRUNK_DELAY_MS=5, NIC_RATE="100mbit", RAIL1_RATE="50mbit", BURST="16kb"
+    ) as bed:
+        probe_network(bed, open_mpi, HOSTS, folder, timeout_s=240)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def network(two_sites):
+    return read_probes(two_sites).network
+
+
+def test_the_two_switches_are_found(network):
+    assert switch_groups(network.fabric) == [["n0", "n1"], ["n2", "n3"]]
+    assert len(network.fabric.switches) == 2
+
+
+def test_the_trunk_has_its_rate_and_delay(network):
+    links = network.fabric.links
+    (trunk,) = np.flatnonzero(links.a >= len(HOSTS))
+    assert links.bandwidth_bytes_per_s[trunk] == pytest.approx(25 * MBIT, rel=0.15)
+    assert links.latency_ns[trunk] == pytest.approx(5e6, rel=0.15)
+
+
+def test_both_rails_have_their_rates(network):
+    rates = {name: speed.bandwidth_bytes_per_s for name, speed in network.fabric.rails.items()}
+    assert rates == pytest.approx({"eth0": 100 * MBIT, "eth1": 50 * MBIT}, rel=0.15)
+
+
+def test_two_streams_share_the_trunk(network):
+    assert [uplink.streams for uplink in network.uplinks] == [2, 2]
+    for uplink in network.uplinks:
+        assert uplink.together_bytes_per_s == pytest.approx(uplink.alone_bytes_per_s / 2, rel=0.2)
+
+
+def test_a_first_message_by_tcp_pays_for_the_handshake(network):
+    route = next(route for route in network.routes if route.name == "eth0")
+    across = route.src % 2 != route.dst % 2
+    assert across.sum() == 8
+    assert (route.first_message_ns[across] > 4 * 5e6).all()
+
+
+def test_open_mpi_does_not_overlap_a_transfer_by_itself(network):
+    assert network.overlap_ratio > 1.5
+
+
+def test_a_plan_from_the_result_keeps_heavy_pairs_on_one_switch(two_sites, topomap_cli, tmp_path):
+    (tmp_path / "pairs.csv").write_text("src,dst,bytes\n0,3,9000000\n1,2,9000000\n0,1,10\n")
+    machine = ["--node", "core:1 pu:1", "--hosts", "n[0-3]", "--fabric", two_sites]
+    topomap_cli("place", "pairs.csv", *machine, "--launcher", "openmpi4", "-o", "plan")
+    switch = [
+        int(row["host"][1]) // 2 for row in csv.DictReader(io.StringIO(topomap_cli("show", "plan", "--csv").stdout))
+    ]
+    assert switch[0] == switch[3] != switch[1] == switch[2]
+    assert "network: measured" in topomap_cli("show", "plan").stdout
+
+
+def test_show_names_the_switches_and_rails(two_sites, topomap_cli):
+    text = topomap_cli("show", two_sites).stdout
+    assert all(part in text for part in ("looks like 2 switches", "n[0-1]", "n[2-3]", "eth1", "Latency through MPI"))
+
+
+def test_a_rail_that_does_not_carry_its_traffic_is_left_out(open_mpi, tmp_path):
+    with beds.cluster(HOSTS=2, RAIL1_RATE="100mbit") as bed:
+        for host, other in (("n0", 2), ("n1", 1)):
+            bed.run(["ip", "route", "add", f"10.77.1.{other}", "via", f"10.77.0.{other}"], host=host)
+        probe = probe_network(bed, open_mpi, ["n0", "n1"], tmp_path, "--quick")
+    assert list(probe.fabric.rails) == ["eth0"]
+    assert "did not leave through eth1" in probe.part.notes[0]
+
+
+@pytest.mark.parametrize(
+    "mpi", [pytest.param(name, marks=[pytest.mark.slow] * (name != "mpich5")) for name in mpis.MPI_NAMES], indirect=True
+)
+def test_each_mpi_can_carry_the_probe(mpi, bed, tmp_path):
+    probe = probe_network(bed, mpi, ["n0", "n1"], tmp_path, "--quick", "--rail", "mpi")
+    assert probe.fabric.hosts == ("n0", "n1")
+    assert [route.name for route in probe.routes] == ["mpi"]
+    assert {"openmpi": "Open MPI", "mpich": "MPICH", "intelmpi": "Intel"}[mpi.name.rstrip("45")] in probe.mpi
+
+
+@pytest.mark.parametrize(
+    ("hosts", "options", "message"),
+    [
+        (["n0", "n0"], [], "has 2 ranks on 'n0'"),
+        (["n0"], [], "needs at least two hosts"),
+        (["n0", "n1"], ["--rail", "ib7"], "--rail takes eth0, mpi here"),
+    ],
+)
+def test_a_wrong_launch_is_explained_once(hosts, options, message, bed, open_mpi, tmp_path):
+    result = bed.run(network_command(open_mpi, hosts, tmp_path / "probes", *options), mpi=open_mpi, status=2)
+    assert result.stderr.count(message) == 1
+    assert not (tmp_path / "probes").exists()
+
+
+@pytest.mark.slow
+def test_eight_hosts_in_shared_rounds_give_the_switches_and_the_slow_host(open_mpi, tmp_path):
+    hosts = [f"n{index}" for index in (0, 5, 2, 7, 4, 1, 6, 3)]
+    with beds.cluster(HOSTS=8, TRUNK_RATE="20mbit", NIC_RATE="60mbit", BURST="16kb") as bed:
+        slowing = [
+            "tc",
+            "qdisc",
+            "change",
+            "dev",
+            "eth0",
+            "root",
+            "tbf",
+            "rate",
+            "35mbit",
+            "burst",
+            "16kb",
+            "limit",
+            "8mb",
+        ]
+        bed.run(slowing, host="n6")
+        probe = probe_network(bed, open_mpi, hosts, tmp_path, "--rail", "mpi", timeout_s=280)
+    assert switch_groups(probe.fabric) == [["n0", "n1", "n2", "n3"], ["n4", "n5", "n6", "n7"]]
+    assert [finding.split()[0] for finding in probe.slow if "reaches only" in finding] == ["n6"]
+    assert [uplink.together_bytes_per_s for uplink in probe.uplinks] == pytest.approx([20 * MBIT] * 2, rel=0.15)
+
+
+@pytest.mark.slow
+def test_a_progress_thread_shows_as_overlap(open_mpi, tmp_path):
+    with beds.cluster(HOSTS=2, TRUNK_RATE="30mbit") as bed:
+        threaded = {"OMPI_MCA_btl_tcp_progress_thread": 1}
+        probe = probe_network(bed, open_mpi, ["n0", "n1"], tmp_path, "--quick", "--rail", "mpi", env=threaded)
+    assert probe.overlap_ratio < 1.4
