@@ -13,7 +13,6 @@ namespace {
 constexpr Vertex kCoarsestVertices = 24;
 // Clusters stay below this fraction of the graph, so that the coarsest graph can still be balanced.
 constexpr int32_t kMinClusters = 10;
-constexpr int kStarts = 3;
 // Smaller halves are not worth handing to another thread.
 constexpr Vertex kMinParallelVertices = 256;
 
@@ -47,18 +46,13 @@ void refine(const Graph &graph, Bisection &bisection, bool is_finest) {
 
 /// Starts side 0 from one vertex. The refiner's search for balance then grows it greedily.
 Bisection grow(const Graph &graph, int32_t target, bool is_finest, Random &random) {
-    Bisection best;
-    for (int start = 0; start < kStarts; ++start) {
-        const Vertex seed = random.below(graph.vertices());
-        Bisection grown{Partition(graph.vertices(), 1), 0, {graph.size[seed] - target, 0}};
-        grown.side[seed] = 0;
-        for (const Arc arc : graph.around(seed))
-            grown.cut += arc.weight;
-        refine(graph, grown, is_finest);
-        if (grown.beats(best))
-            best = std::move(grown);
-    }
-    return best;
+    const Vertex seed = random.below(graph.vertices());
+    Bisection grown{Partition(graph.vertices(), 1), 0, {graph.size[seed] - target, 0}};
+    grown.side[seed] = 0;
+    for (const Arc arc : graph.around(seed))
+        grown.cut += arc.weight;
+    refine(graph, grown, is_finest);
+    return grown;
 }
 
 Bisection bisect(const Graph &graph, int32_t target, bool is_finest, Random &random, const Monitor &monitor) {

@@ -13,6 +13,7 @@ struct LevelEffort {
     int bisection_tries; // at each split of such a partition
     int sweeps;          // of annealing, on each graph
     int pairwise_rounds;
+    int coarsest_per_block; // vertices at which coarsening stops
 };
 
 struct Effort {
@@ -27,12 +28,12 @@ struct Effort {
 
 /// By topomap_match_effort.
 constexpr Effort kEfforts[] = {
-    {{2, 3, 1, 20, 1}, {1, 2, 1, 20, 1}, 1, 2, 20'000, 30, 0},
-    {{2, 8, 1, 150, 2}, {1, 4, 2, 200, 2}, 1, 8, 80'000, 200, 2048},
-    {{2, 12, 2, 600, 3}, {1, 6, 2, 600, 3}, 3, 24, 600'000, 2000, 1 << 17},
+    {{2, 1, 1, 10, 0, 12}, {1, 1, 1, 10, 0, 12}, 1, 3, 40'000, 30, 0},
+    {{2, 6, 1, 100, 1, 16}, {1, 2, 1, 100, 1, 16}, 1, 12, 90'000, 200, 2048},
+    {{2, 12, 2, 400, 3, 16}, {1, 4, 2, 400, 3, 16}, 2, 24, 150'000, 2000, 1 << 17},
 };
 
 /// For what remains to be done when time has run out.
-constexpr LevelEffort kHurried = {1, 1, 1, 0, 0};
+constexpr LevelEffort kHurried = {1, 1, 1, 0, 0, 12};
 
 } // namespace topomap::match

@@ -13,8 +13,6 @@
 namespace topomap::match {
 namespace {
 
-// Coarsening stops at this many vertices for each block, which is enough to give blocks their rough shapes.
-constexpr int kCoarsestPerBlock = 32;
 // A cluster may be this many times the mean size of those on the coarsest graph.
 constexpr double kClusterSpread = 3;
 // Each coarser graph is less than half the size, so it can carry this many times the partitions for less work.
@@ -60,8 +58,9 @@ private:
     /// About `wanted` partitions of the graph, the best first.
     std::vector<Candidate> play(const Graph &graph, double wanted, Random random) const {
         monitor_.check();
-        if (graph.vertices() > int64_t{kCoarsestPerBlock} * blocks_.count()) {
-            const double mean_size = static_cast<double>(finest_.vertices()) / kCoarsestPerBlock / blocks_.count();
+        const double coarsest = static_cast<double>(effort_.coarsest_per_block) * blocks_.count();
+        if (graph.vertices() > coarsest) {
+            const double mean_size = finest_.vertices() / coarsest;
             const Coarsening coarse = coarsen(graph, static_cast<int32_t>(kClusterSpread * mean_size), {}, random);
             if (shrank(graph, coarse.graph)) {
                 const std::vector<Candidate> rough =

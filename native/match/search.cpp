@@ -17,6 +17,8 @@ constexpr double kGoodTiling = 1.06;
 constexpr double kTrustedGridShare = 0.98;
 // The work on a vertex, in arcs.
 constexpr int64_t kArcsPerVertex = 6;
+// Meshes gain from deep coarsening, and graphs with hubs from shallow, so restarts take turns at stopping it earlier.
+constexpr int kCoarsestFactors[] = {1, 4, 16};
 
 struct Solution {
     Placement placement; // empty if there is none yet
@@ -37,6 +39,7 @@ struct Task {
     Branch branch;
     Random random;
     double share;
+    int restart = 0;
 };
 
 class Search {
@@ -103,7 +106,7 @@ private:
         setting_.workers.for_each(restarts_, [&](int restart) {
             if (setting_.monitor.out_of_time() && (restart > 0 || task.branch != tree_.root()))
                 return;
-            const Task again{task.flows, task.branch, task.random.fork(restart), share_here / restarts_};
+            const Task again{task.flows, task.branch, task.random.fork(restart), share_here / restarts_, restart};
             fresh[restart] = judged(task.flows, descend(again));
         });
         for (Solution &solution : fresh)
@@ -129,16 +132,24 @@ private:
         whole = judged(task.flows, std::move(placement));
     }
 
+    LevelEffort effort_for(const Task &task) const {
+        if (setting_.monitor.out_of_time())
+            return kHurried;
+        LevelEffort effort = task.flows.vertices() == all_.vertices() ? effort_.top : effort_.lower;
+        const int factor = kCoarsestFactors[task.restart % std::size(kCoarsestFactors)];
+        effort.coarsest_per_block *= factor;
+        effort.population = (effort.population + factor - 1) / factor;
+        return effort;
+    }
+
     /// Divides the ranks level by level.
     Placement descend(const Task &task) const {
         const int height = tree_.height(task.branch);
         Placement placement(task.flows.vertices(), tree_.slots(task.branch).first);
         if (height == 0)
             return placement;
-        const LevelEffort &planned = task.flows.vertices() == all_.vertices() ? effort_.top : effort_.lower;
         const Partition child_of =
-            divide_among_children(task.flows, task.branch, setting_,
-                                  setting_.monitor.out_of_time() ? kHurried : planned, task.random.fork(0));
+            divide_among_children(task.flows, task.branch, setting_, effort_for(task), task.random.fork(0));
         const double share_here = task.share / std::max(1, height - 1);
         setting_.monitor.advance(share_here);
         if (height > 1)

@@ -8,7 +8,7 @@ namespace topomap::match {
 namespace {
 
 // Later passes find almost nothing.
-constexpr int kMaxPasses = 6;
+constexpr int kMaxPasses = 2;
 
 int32_t violation(const TwoWayRefiner::Balance &balance) {
     return std::max(0, std::abs(balance.surplus) - balance.tolerance);
