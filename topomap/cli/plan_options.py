@@ -69,6 +69,7 @@ _OPTIONS = [
     ),
     click.option("--reserve-cpus", default="", metavar="LIST", help="OS indexes to leave idle, like 0-1,64."),
     click.option("--progress-core", is_flag=True, help="Set a core aside near each card for progress threads."),
+    click.option("--one-card", is_flag=True, help="Give each rank one card. Any card must be able to reach any other."),
     click.option(
         "--memory",
         type=click.Choice(get_args(MemoryChoice)),

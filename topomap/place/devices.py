@@ -10,6 +10,7 @@ from topomap.base.indexes import Indexes
 from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Gpu, Memory, Nic, Node
+from topomap.machine.profile import Speed
 from topomap.place.options import MemoryChoice
 from topomap.place.plan import MemoryPolicy
 
@@ -19,11 +20,18 @@ LOCAL_DISTANCE = 10
 _REMOTE_DISTANCE = 20
 _FABRIC_PREFERENCE = ("slingshot", "infiniband", "omnipath", "efa", "roce", "ethernet")
 _SAME_RATE = 0.9
+# A slower card adds little, and is usually the management network that everybody shares.
+_SLOWEST_RAIL = 0.15
+
+
+def measured_rail(card: Nic, fabric: Fabric | None) -> Speed | None:
+    """What the network probe got through the card: by RDMA if it could, else by TCP."""
+    return None if fabric is None else fabric.rails.get(card.name) or fabric.rails.get(card.interface)
 
 
 def card_rate(card: Nic, fabric: Fabric | None) -> float:
     """Bytes a second: measured if the network was probed, else as the system declares, else 0."""
-    rail = None if fabric is None else fabric.rails.get(card.interface) or fabric.rails.get(card.name)
+    rail = measured_rail(card, fabric)
     return card.rate_bytes_per_s if rail is None else rail.bandwidth_bytes_per_s
 
 
@@ -35,7 +43,9 @@ def fabric_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
         key=lambda card: (card.fabric == "ethernet", -card_rate(card, fabric), _FABRIC_PREFERENCE.index(card.fabric)),
         default=None,
     )
-    return tuple(card for card in active if best is not None and card.fabric == best.fabric)
+    cards = [card for card in active if best is not None and card.fabric == best.fabric]
+    # A card that the probe could not cross, where it crossed others, may lead nowhere.
+    return tuple([card for card in cards if measured_rail(card, fabric)] or cards)
 
 
 def fastest_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
@@ -43,6 +53,17 @@ def fastest_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
     cards = fabric_cards(node, fabric)
     fastest = max((card_rate(card, fabric) for card in cards), default=0)
     return tuple(card for card in cards if card_rate(card, fabric) >= fastest * _SAME_RATE)
+
+
+def rail_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
+    """The cards worth a part of a large message: the fastest, and slower ones that the network probe has crossed."""
+    fastest = fastest_cards(node, fabric)
+    least_rate = max((card_rate(card, fabric) for card in fastest), default=0) * _SLOWEST_RAIL
+    return tuple(
+        card
+        for card in fabric_cards(node, fabric)
+        if card in fastest or (measured_rail(card, fabric) and card_rate(card, fabric) >= least_rate)
+    )
 
 
 def device_distance(node: Node, cpus: Indexes, near_cpus: Indexes) -> float:

@@ -25,6 +25,7 @@ class Options:
     core_kind: CoreKind = "auto"
     reserve_cpus: str = ""
     progress_core: bool = False
+    one_card: bool = False
     memory: MemoryChoice = "local"
     device_node: Mapping[str, int] = field(default_factory=dict)
     pin: Mapping[int, str] = field(default_factory=dict)

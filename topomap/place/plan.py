@@ -25,8 +25,9 @@ class Binding:
     """What one rank gets of its host, in OS indexes.
 
     `places` has the CPUs of each OpenMP thread, and `cpus` is their union. `nics` and `gpus` are names from the
-    host's node type, best first. `nic_weights` add up to 1 and split large messages over `nics`. `progress_cpus` is a
-    core set aside for a progress thread, outside every rank's `cpus`.
+    host's node type, best first. `nic_weights` add up to 1 and split large messages over `nics`; a card of weight 0
+    serves only to reach ranks that have no other in common. `progress_cpus` is a core set aside for a progress
+    thread, outside every rank's `cpus`.
     """
 
     cpus: Indexes

@@ -22,6 +22,7 @@ from topomap.place.pins import pinned_hosts, vertex_limits
 from topomap.place.plan import Binding, Outcome, Plan
 from topomap.place.prediction import predict_graph
 from topomap.place.problem import Graph, Problem
+from topomap.place.rails import Rails
 from topomap.place.resources import with_device_nodes
 from topomap.place.slots import Slots, make_slots
 from topomap.place.solve import solve
@@ -91,7 +92,9 @@ def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progre
     cards = settle_cards(problem, slots, occupant, reluctant=keep_order)
     slot = np.argsort(occupant).astype(np.int32)
 
-    bindings, binding_of_slot = _bindings(slots, cards)
+    several_rails = len(slots.layouts) > 1 and not options.one_card
+    rails = Rails(graph, slots.host_of_slot[slot], slots.layouts, cluster.fabric) if several_rails else None
+    bindings, binding_of_slot = _bindings(slots, cards, rails)
     return Plan(
         cluster=cluster,
         tree=slots.tree,
@@ -105,22 +108,24 @@ def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progre
     )
 
 
-def _bindings(slots: Slots, cards: Int32s) -> tuple[tuple[Binding, ...], Int32s]:
+def _bindings(slots: Slots, cards: Int32s, rails: Rails | None) -> tuple[tuple[Binding, ...], Int32s]:
     """The distinct bindings, and which one each slot has."""
     known: dict[tuple[Layout, int, int], int] = {}
     index = np.empty(len(cards), np.int32)
     for host, layout in enumerate(slots.layouts):
         span = slots.of_host(host)
         index[span] = [known.setdefault((layout, *choice), len(known)) for choice in enumerate(cards[span].tolist())]
-    return tuple(_with_card(*key) for key in known), index
+    return tuple(_with_card(*key, rails) for key in known), index
 
 
-def _with_card(layout: Layout, position: int, card: int) -> Binding:
+def _with_card(layout: Layout, position: int, card: int, rails: Rails | None) -> Binding:
     binding, resources = layout.bindings[position], layout.resources
     near = binding.cpus
     if card != NO_CARD:
-        binding = dataclasses.replace(binding, nics=(resources.cards[card].name,), nic_weights=(1.0,))
-        near = resources.cards[card].near_cpus or near
+        first = resources.cards[card]
+        nics, weights = rails.split(layout, position, first) if rails else ((first.name,), (1.0,))
+        binding = dataclasses.replace(binding, nics=nics, nic_weights=weights)
+        near = first.near_cpus or near
     progress_core = min(resources.progress_cores, key=lambda c: device_distance(resources.node, c, near), default=())
     return dataclasses.replace(binding, progress_cpus=progress_core)
 

@@ -1,0 +1,104 @@
+"""Which cards each rank uses besides its nearest, and how it splits large messages over them.
+
+A rail is the same card on every host. Nothing says that two rails are connected, so a rank keeps every rail of its host
+and the ones that it should avoid get a weight of 0: any two ranks then have a rail in common.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from topomap.base.values import Floats, Int32s
+from topomap.machine.fabric import Fabric
+from topomap.machine.node import Nic, Node
+from topomap.place.costs import SAME_COST, card_costs
+from topomap.place.devices import card_rate, fastest_cards, measured_rail, rail_cards
+from topomap.place.layout import Layout
+from topomap.place.problem import Graph
+
+Split = tuple[tuple[str, ...], tuple[float, ...]]
+"""The `nics` and `nic_weights` of a binding."""
+
+# Traffic is all-to-all when a rank's bytes go evenly to this share of the ranks on other hosts, or to this many of
+# them, as in the rows of a transpose. The 26 neighbours of a stencil count as fewer, because faces outweigh edges.
+_MOST_RANKS = 0.75
+_MANY_PARTNERS = 12
+
+
+class Rails:
+    """The splits of one plan, whose hosts have `layouts`. `host` is by rank."""
+
+    def __init__(self, graph: Graph, host: Int32s, layouts: Sequence[Layout], fabric: Fabric | None) -> None:
+        nodes = {id(layout.resources.node): layout.resources.node for layout in layouts}
+        self._cards = {key: rail_cards(node, fabric) for key, node in nodes.items()}
+        several = any(len(cards) > 1 for cards in self._cards.values())
+        near_only = several and is_all_to_all(graph, host)
+        self._weights = {
+            layout: _weights(layout, self._cards[id(layout.resources.node)], fabric, near_only=near_only)
+            for layout in dict.fromkeys(layouts)
+            if layout.resources.cards
+        }
+        kinds = [{(card.name, card.fabric) for card in cards} for cards in self._cards.values()]
+        self._hosts_differ = not set.intersection(*kinds)
+
+    def split(self, layout: Layout, position: int, first: Nic) -> Split:
+        """For the slot at `position`, whose small messages take the card `first`."""
+        node = layout.resources.node
+        cards = self._cards[id(node)]
+        weights = dict(zip((card.name for card in cards), self._weights[layout][position].tolist(), strict=True))
+        weights[first.name] = weights[first.name] or max(weights.values())
+        if self._hosts_differ:  # such hosts may meet only on a slower network
+            weights |= {card.name: 0.0 for card in node.nics if card.active and card.name not in weights}
+        names = sorted(weights, key=lambda name: (name != first.name, -weights[name]))
+        total = sum(weights.values())
+        return tuple(names), tuple(weights[name] / total for name in names)
+
+
+def is_all_to_all(graph: Graph, host: Int32s) -> bool:
+    """Whether most bytes between hosts belong to ranks with many partners there. Unknown traffic may be anything."""
+    crossing = host[graph.src] != host[graph.dst]
+    ends = graph.src[crossing].astype(np.int64), graph.dst[crossing].astype(np.int64)
+    keys, pair = np.unique(np.r_[ends[0], ends[1]] * graph.ranks + np.r_[ends[1], ends[0]], return_inverse=True)
+    pair_bytes = np.bincount(pair, np.tile(graph.bytes[crossing], 2), len(keys))
+    rank = keys // graph.ranks
+    rank_bytes = np.bincount(rank, pair_bytes, graph.ranks)
+    # The number of equal partners that would spread the rank's bytes as widely.
+    partners = rank_bytes**2 / np.maximum(np.bincount(rank, pair_bytes**2, graph.ranks), 1)
+    elsewhere = graph.ranks - np.bincount(host)[host]
+    spread = partners >= np.clip(_MOST_RANKS * elsewhere, 1 / _MOST_RANKS, _MANY_PARTNERS)
+    symbolic_bytes = sum(
+        2 * clique.bytes * (len(clique.members) ** 2 - (np.bincount(host[clique.members]) ** 2).sum())
+        for clique in graph.cliques
+    )
+    return bool(rank_bytes[spread].sum() + symbolic_bytes >= rank_bytes[~spread].sum())
+
+
+def _weights(layout: Layout, cards: Sequence[Nic], fabric: Fabric | None, *, near_only: bool) -> Floats:
+    """By slot and card, in any unit. Keeping to near cards would starve the ranks beside a slower rail."""
+    node = layout.resources.node
+    closeness = _closeness(layout, cards)
+    if near_only and len(cards) == len(fastest_cards(node, fabric)):
+        closeness *= closeness * SAME_COST >= closeness.max(axis=1, keepdims=True)
+    peaks = np.array([_peak_bytes_per_s(node, card, fabric) for card in cards])
+    return closeness * (peaks if peaks.all() else 1)
+
+
+def _closeness(layout: Layout, cards: Sequence[Nic]) -> Floats:
+    """The fraction of each card's best rate at which each slot receives, since the receiver splits a large message."""
+    node = layout.resources.node
+    homes = node.homes(node.cpus)
+    closeness = np.ones((len(layout.bindings), len(cards)))
+    if len(homes) < 2 or len(cards) < 2:
+        return closeness
+    _, costs = card_costs(node, [home.near_cpus for home in homes], cards)
+    by_home = dict(zip(homes, costs.min(axis=0) / costs, strict=True))
+    for row, binding in zip(closeness, layout.bindings, strict=True):
+        if own := node.homes(binding.cpus):
+            row[:] = np.mean([by_home[home] for home in own], axis=0)
+    return closeness
+
+
+def _peak_bytes_per_s(node: Node, card: Nic, fabric: Fabric | None) -> float:
+    """From the network probe, else from the device probe, else as declared."""
+    probed = [path.receive_bytes_per_s for path in node.profile.devices if path.device == card.name and not path.inferred]
+    return max(probed) if probed and measured_rail(card, fabric) is None else card_rate(card, fabric)
