@@ -3,7 +3,12 @@
 Only Open MPI's TCP transport takes weights. The others split evenly, so they are told how many cards are worth it.
 """
 
+import contextlib
+import os
+import re
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from topomap.launch.job import Job, Share
 from topomap.launch.options import LaunchOptions, Variable
@@ -17,6 +22,7 @@ _VERBS = ("infiniband", "roce")
 _WEIGHT_SCALE = 100_000_000
 # Small messages take the interfaces of least latency. One that has no figure counts as 100.
 _FIRST_LATENCY, _OTHER_LATENCY = 10, 50
+_EXCLUSION = re.compile(rb"^\s*btl_tcp_if_exclude\s*=", re.M)
 
 
 def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
@@ -25,6 +31,7 @@ def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     # Hosts with different networks must be left to find the one that they share.
     alike = len({tuple(sorted({card.fabric for card in share.cards})) for share in job.shares}) == 1
     cray = _cray(job) if alike and options.mpi in (None, "cray") else []
+    confine = fabric is not None and not _site_excludes_interfaces()
     found = []
     for share in job.shares:
         variables = [Variable("TOPOMAP_NICS", ",".join(share.binding.nics))] if share.cards else []
@@ -34,7 +41,7 @@ def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
             if len(job.names) > 1 and _has_choice_of_interface(share):
                 variables += _sockets(share, fabric)
                 if options.mpi in (None, "openmpi4", "openmpi5"):
-                    variables += _open_mpi_tcp(share, fabric)
+                    variables += _open_mpi_tcp(share, fabric, confine=confine)
             if options.mpi in (None, "mpich"):
                 variables += _mpich(share)
         found.append([*variables, *cray])
@@ -95,11 +102,27 @@ def _sockets(share: Share, fabric: Fabric | None) -> list[Variable]:
     ]
 
 
-def _open_mpi_tcp(share: Share, fabric: Fabric | None) -> list[Variable]:
+def _site_excludes_interfaces() -> bool:
+    """Open MPI refuses a list of interfaces to include where one of its files has a list to exclude."""
+    prefixes = [Path(path).resolve().parent.parent for path in map(shutil.which, ("mpirun", "ompi_info")) if path]
+    files = [
+        *os.environ.get("OMPI_MCA_mca_base_param_files", "").split(","),
+        Path(os.environ.get("HOME", "/"), ".openmpi/mca-params.conf"),
+        *(folder / "openmpi-mca-params.conf" for folder in [Path("/etc/openmpi"), *(p / "etc" for p in prefixes)]),
+    ]
+    for file in files:
+        with contextlib.suppress(OSError):
+            if _EXCLUSION.search(Path(file).read_bytes()):
+                return True
+    return False
+
+
+def _open_mpi_tcp(share: Share, fabric: Fabric | None, *, confine: bool) -> list[Variable]:
     if share.cards[0].fabric not in ("ethernet", "roce") or not all(card_rate(card, fabric) for card in share.cards):
         return []
-    variables = []
-    if _proven(share, fabric):
+    # Otherwise the interface that takes the small messages would take all of each large one too.
+    variables = [Variable("OMPI_MCA_pml_ob1_use_all_rdma", "1")] if len(share.cards) > 1 else []
+    if confine and _proven(share, fabric):
         variables += [
             Variable("OMPI_MCA_btl_tcp_if_include", ",".join(sorted(card.interface for card in share.cards))),
             Variable("OMPI_MCA_btl_tcp_if_exclude", action="unset"),

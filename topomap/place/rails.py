@@ -100,5 +100,7 @@ def _closeness(layout: Layout, cards: Sequence[Nic]) -> Floats:
 
 def _peak_bytes_per_s(node: Node, card: Nic, fabric: Fabric | None) -> float:
     """From the network probe, else from the device probe, else as declared."""
-    probed = [path.receive_bytes_per_s for path in node.profile.devices if path.device == card.name and not path.inferred]
+    probed = [
+        path.receive_bytes_per_s for path in node.profile.devices if path.device == card.name and not path.inferred
+    ]
     return max(probed) if probed and measured_rail(card, fabric) is None else card_rate(card, fabric)
