@@ -30,6 +30,7 @@ class Pattern:
 
     `shape` has the sides of a grid, slowest axis first, or the sizes of the groups of an all-to-all, or a butterfly's
     side of 2 for each stage. A ring that is not `periodic` is an open chain. `hub` is a hub's rank.
+    `blocks` counts grids of that shape that lie side by side, as in a multi-block mesh or an ensemble.
     """
 
     kind: Literal["grid", "ring", "butterfly", "all-to-all", "hub", "irregular", "none"]
@@ -37,6 +38,7 @@ class Pattern:
     shape: tuple[int, ...] = ()
     periodic: tuple[bool, ...] = ()
     hub: int | None = None
+    blocks: int = 1
 
 
 @dataclass(frozen=True)
@@ -145,14 +147,27 @@ def _ordered_grids(edges: _Edges) -> Iterator[Pattern]:
 
 
 def _on_grid(edges: _Edges, shape: tuple[int, ...]) -> Pattern | None:
+    plane = math.prod(shape[1:])
+    shape = (_block_length(edges, plane), *shape[1:])
+    block = math.prod(shape)
     sides = np.array(shape)[:, None]
-    apart = np.abs(np.subtract(np.unravel_index(edges.low, shape), np.unravel_index(edges.high, shape)))
-    along_one_axis = edges.heavy & (np.count_nonzero(apart, axis=0) == 1)
+    apart = np.abs(np.subtract(np.unravel_index(edges.low % block, shape), np.unravel_index(edges.high % block, shape)))
+    same_block = edges.low // block == edges.high // block
+    along_one_axis = edges.heavy & same_block & (np.count_nonzero(apart, axis=0) == 1)
     steps = np.count_nonzero(along_one_axis & (apart == 1), axis=1)
     wraps = np.count_nonzero(along_one_axis & (apart == sides - 1), axis=1)
     lines = edges.ranks // sides[:, 0]
-    if (steps < _MIN_FILL * (edges.ranks - lines)).any():
+    if shape[0] == 1 or (steps < _MIN_FILL * (edges.ranks - lines)).any():
         return None
     periodic = (sides[:, 0] > 2) & (wraps >= _MIN_FILL * lines)
-    neighbours = ((apart <= 1) | (periodic[:, None] & (apart == sides - 1))).all(axis=0)
-    return Pattern("grid", float(edges.share[neighbours].sum()), shape, tuple(periodic.tolist()))
+    neighbours = same_block & ((apart <= 1) | (periodic[:, None] & (apart == sides - 1))).all(axis=0)
+    share = float(edges.share[neighbours].sum())
+    return Pattern("grid", share, shape, tuple(periodic.tolist()), blocks=edges.ranks // block)
+
+
+def _block_length(edges: _Edges, plane: int) -> int:
+    """How many planes of `plane` ranks hang together, if the job falls into equal blocks of them; else all."""
+    planes = edges.ranks // plane
+    onwards = np.bincount(edges.low[edges.heavy & (edges.high - edges.low == plane)] // plane, minlength=planes)
+    ends = np.flatnonzero(onwards < (1 - _MIN_FILL) * plane) + 1
+    return int(ends[0]) if np.array_equal(ends, np.arange(ends[0], planes + 1, ends[0])) else planes

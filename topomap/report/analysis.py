@@ -71,7 +71,7 @@ def _phases(traffic: Traffic) -> tuple[Phase, ...]:
 def pattern_name(pattern: Pattern) -> str:
     """As in "10×10×10 grid"."""
     if pattern.kind == "grid":
-        return f"{'×'.join(map(str, pattern.shape))} grid"
+        return f"{'×'.join(map(str, pattern.shape))} grid" + f" in each of {pattern.blocks} blocks" * (pattern.blocks > 1)
     if pattern.kind == "ring":
         return "ring" if all(pattern.periodic) else "chain"
     if pattern.kind == "hub":
@@ -104,7 +104,9 @@ def _pattern_sentence(pattern: Pattern) -> str:
     if pattern.kind == "grid" and any(pattern.periodic):
         axes = [str(axis) for axis, periodic in enumerate(pattern.periodic, 1) if periodic]
         along = f" along {'axis' if len(axes) == 1 else 'axes'} {' and '.join(axes)}"
-        detail = ", periodic" + ("" if all(pattern.periodic) else along)
+        # A side of 2 looks the same whether it is periodic or not.
+        everywhere = len(axes) == sum(side > 2 for side in pattern.shape)
+        detail = ", periodic" + ("" if everywhere else along)
     elif pattern.kind == "butterfly":
         detail = f" of {len(pattern.shape)} stages"
     elif pattern.kind == "all-to-all":

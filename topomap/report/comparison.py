@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks, levels_of
 from topomap.place.network import Network, build_network
+from topomap.place.placements import Placements
 from topomap.place.plan import Outcome, Plan, Score
+from topomap.place.prediction import predict_graph
 from topomap.place.problem import Problem
 from topomap.trace.traffic import Traffic
 
@@ -48,43 +51,37 @@ def main_level(plan: Plan) -> str:
 class Comparison:
     def __init__(self, traffic: Traffic, plan: Plan) -> None:
         check_same_job(traffic, plan)
+        self.traffic = traffic
         self.plan = plan
-        self.default = in_default_order(plan)
+        self._slots = in_default_order(plan).slot, plan.slot
         self._problem = Problem(graph_of(traffic), plan.tree)
-        self._network, self._host_of_slot = _network_of(plan)
+        placements = None if plan.cluster.abstract else Placements(plan)
+        self._machine: dict[str, Any] = (
+            {"network": placements.network, "host_of_slot": placements.host_of_slot} if placements else {}
+        )
+
+    @functools.cached_property
+    def made_for_this(self) -> bool:
+        own, (default, planned) = self.plan.outcome, self._scores
+        return own is not None and _alike(own.plan, planned) and _alike(own.default, default)
 
     @functools.cached_property
     def outcome(self) -> Outcome:
-        """The plan's own if it was made for this traffic, since that has a lower bound too."""
-        found, own = Outcome(self._score(self.plan), self._score(self.default), None), self.plan.outcome
-        return own if own and _alike(own.plan, found.plan) and _alike(own.default, found.default) else found
+        """The plan's own lower bound holds only for the traffic that it was made for."""
+        default, planned = self._scores
+        outcome = self.plan.outcome if self.plan.outcome and self.made_for_this else Outcome(planned, default, None)
+        if self.plan.cluster.abstract:
+            return outcome
+        return dataclasses.replace(outcome, prediction=predict_graph(self.traffic, self._problem.graph, self.plan))
 
-    @property
-    def made_for_this(self) -> bool:
-        return self.outcome is self.plan.outcome
-
-    def link_loads(self) -> tuple[LinkLoads, LinkLoads]:
+    def link_loads(self) -> list[LinkLoads]:
         """In the default order, and in the plan's."""
-        before, after = (
-            link_loads(self._problem, plan.slot, network=self._network, host_of_slot=self._host_of_slot)
-            for plan in (self.default, self.plan)
-        )
-        return before, after
+        return [link_loads(self._problem, slot, **self._machine) for slot in self._slots]
 
-    def _score(self, plan: Plan) -> Score:
-        return score(self._problem, plan.slot, network=self._network, host_of_slot=self._host_of_slot)
+    @functools.cached_property
+    def _scores(self) -> list[Score]:
+        return [score(self._problem, slot, **self._machine) for slot in self._slots]
 
 
 def _alike(one: Score, other: Score) -> bool:
     return math.isclose(one.cost, other.cost, rel_tol=1e-6)
-
-
-def _network_of(plan: Plan) -> tuple[Network, Int32s] | tuple[None, None]:
-    """The network between the hosts that hold ranks, and the position of each slot's host in it."""
-    cluster = plan.cluster
-    if cluster.abstract:
-        return None, None
-    used, host_of_slot = np.unique(plan.host[np.argsort(plan.slot)], return_inverse=True)
-    hosts = [cluster.hosts[index] for index in used.tolist()]
-    card = card_speed(fabric_cards(cluster.types[hosts[0].type], cluster.fabric), cluster.fabric)
-    return build_network(cluster.fabric, [host.name for host in hosts], card=card), host_of_slot.astype(np.int32)

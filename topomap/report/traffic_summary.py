@@ -10,7 +10,7 @@ from topomap.report.analysis import analyse, summarise_analysis
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
 from topomap.trace.traffic import Traffic
 
-_KINDS = {Kind.P2P: "point-to-point", Kind.RMA: "one-sided", Kind.COLLECTIVE: "collective, as pairs"}
+KIND_NAMES = {Kind.P2P: "point-to-point", Kind.RMA: "one-sided", Kind.COLLECTIVE: "collective, as pairs"}
 _HEAVIEST_PAIRS = 5
 
 
@@ -49,7 +49,7 @@ def _totals(traffic: Traffic) -> Grid:
     parts = [pairs.take(slice(start, stop)) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
     rows = tuple(
         (
-            _KINDS[Kind(part.kind[0])],
+            KIND_NAMES[Kind(part.kind[0])],
             traffic.phases[part.phase[0]],
             f"{len(part):,}",
             _messages(part),
@@ -63,7 +63,7 @@ def _totals(traffic: Traffic) -> Grid:
 def _heaviest(pairs: Pairs) -> Grid:
     tops = [pairs.take(slice(row, row + 1)) for row in np.argsort(-pairs.bytes, kind="stable")[:_HEAVIEST_PAIRS]]
     rows = tuple(
-        (_KINDS[Kind(top.kind[0])], str(top.src[0]), str(top.dst[0]), _messages(top), format_bytes(top.bytes[0]))
+        (KIND_NAMES[Kind(top.kind[0])], str(top.src[0]), str(top.dst[0]), _messages(top), format_bytes(top.bytes[0]))
         for top in tops
     )
     return Grid("The heaviest pairs", ("kind", "from", "to", "messages", "bytes"), rows)

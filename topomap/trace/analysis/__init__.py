@@ -1,6 +1,6 @@
 """What a trace says about its program. The pattern is named in `place.pattern`, which needs the grid detector."""
 
-from topomap.trace.analysis.balance import Balance, balance_of, communication_s
+from topomap.trace.analysis.balance import Balance, balance_of, communication_s, mpi_seconds
 from topomap.trace.analysis.character import Character, ControlTraffic, character_of, control_traffic, size_histogram
 from topomap.trace.analysis.phases import Stretch, activity, stretches_of
 
@@ -14,6 +14,7 @@ __all__ = [
     "character_of",
     "communication_s",
     "control_traffic",
+    "mpi_seconds",
     "size_histogram",
     "stretches_of",
 ]

@@ -30,7 +30,7 @@ def balance_of(traffic: Traffic) -> Balance | None:
     """None for traffic without timing. Ranks that a partial trace lacks are left out."""
     if traffic.timing is None or not (wall_s := traffic.timing.wall_s(traffic.ranks)).any():
         return None
-    mpi_s = _within_wall_time(traffic.timing, traffic.ranks)
+    mpi_s = mpi_seconds(traffic.timing, traffic.ranks)
     outside_s = np.maximum(wall_s - mpi_s.sum(axis=1), 0)
     return Balance(
         wall_s=float(wall_s.max()),
@@ -43,10 +43,10 @@ def balance_of(traffic: Traffic) -> Balance | None:
 
 def communication_s(timing: Timing, ranks: int) -> Floats:
     """Each rank's time in calls that move messages or wait for them."""
-    return np.asarray(_within_wall_time(timing, ranks)[:, _COMMUNICATING].sum(axis=1))
+    return np.asarray(mpi_seconds(timing, ranks)[:, _COMMUNICATING].sum(axis=1))
 
 
-def _within_wall_time(timing: Timing, ranks: int) -> Floats:
+def mpi_seconds(timing: Timing, ranks: int) -> Floats:
     """Threads that are in MPI together add up to more than the wall time, and are scaled down to it."""
     mpi_s, wall_s = timing.mpi_s(ranks), timing.wall_s(ranks)
     total_s = mpi_s.sum(axis=1)

@@ -1,0 +1,1 @@
+"""The pictures behind `topomap.plot`. Importing any of them loads matplotlib or Graphviz."""

@@ -1,0 +1,144 @@
+"""The traffic matrix. Many ranks share a cell, so the picture costs the same at any size."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.patches import Rectangle
+from scipy.sparse import coo_array
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.units import format_bytes
+from topomap.base.values import Floats, Int32s
+from topomap.place.graph import graph_of
+from topomap.place.levels import Grouping, group_ranks
+from topomap.place.plan import Plan
+from topomap.place.problem import Graph
+from topomap.report.comparison import check_same_job, in_default_order, main_level
+from topomap.report.figures import style
+from topomap.report.plan_summary import boundary_name
+from topomap.trace.traffic import Traffic
+
+_MAX_CELLS = 160
+_MAX_OUTLINES = 64
+# The scale spans this ratio at most. Lighter cells get its palest colour.
+_RANGE = 1e3
+_INSIDE = LinearSegmentedColormap.from_list("inside", ["#e9f1f8", "#7db7dc", style.BLUE, "#00335a"])
+_BETWEEN = LinearSegmentedColormap.from_list("between", ["#fdf0e4", "#f7b36b", "#e8710a", "#b03a00"])
+
+
+def matrix(
+    traffic: Traffic,
+    plan: Plan | None = None,
+    *,
+    order: Literal["plan", "default"] = "plan",
+    by: str | None = None,
+    first: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Bytes from each rank to each other, in rank order or in that of a plan's slots.
+
+    With a `plan`, its groups at the level `by` are outlined and the traffic between them is orange; `order="default"`
+    shows the default order on the same slots and scale. `first` zooms in on so many rows and columns.
+    """
+    if order not in ("plan", "default"):
+        raise TopomapError(f"there is no order {quoted(order)}", hint="choose from plan, default")
+    if first is not None and first < 1:
+        raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
+    cells = _Cells(graph_of(traffic), min(first or traffic.ranks, traffic.ranks), traffic.directed)
+    if plan is None:
+        everyone = np.arange(traffic.ranks, dtype=np.int32)
+        layers = cells.fill(everyone, np.zeros_like(everyone))
+        ax = style.axes(ax, style.SQUARE)
+        _draw(ax, cells, layers, layers.sum(axis=0), ["bytes"])
+        style.label(ax, "Traffic in rank order", "receiving rank" + cells.note, "sending rank")
+        return ax
+    check_same_job(traffic, plan)
+    return _on_plan(cells, {"plan": plan, "default": in_default_order(plan)}, order, by or main_level(plan), ax)
+
+
+class _Cells:
+    """The first `shown` positions, cut into cells of `width` each."""
+
+    def __init__(self, graph: Graph, shown: int, directed: bool) -> None:
+        self.graph, self.shown, self.directed = graph, shown, directed
+        self.width = math.ceil(shown / _MAX_CELLS)
+        self.count = math.ceil(shown / self.width)
+        part = f"first {shown:,}" * (shown < graph.ranks)
+        notes = ", ".join(filter(None, (part, f"{self.width:,} to a cell" * (self.width > 1))))
+        self.note = f" ({notes})" if notes else ""
+
+    def fill(self, position: Int32s, group: Int32s) -> Floats:
+        """Two matrices: the bytes that stay inside a group, and those that leave one."""
+        graph, side = self.graph, self.count + 1
+        cell = np.where(position < self.shown, position // self.width, self.count).astype(np.int64)
+        index = ((group[graph.src] != group[graph.dst]) * side + cell[graph.src]) * side + cell[graph.dst]
+        layers = np.bincount(index, graph.bytes, 2 * side * side).astype(float).reshape(2, side, side)
+        for clique in graph.cliques:
+            where = group[clique.members], cell[clique.members]
+            by_group = coo_array((np.ones(len(clique.members)), where), (int(group.max()) + 1, side)).tocsr()
+            members, together = by_group.sum(axis=0), (by_group.T @ by_group).toarray()
+            layers[0] += clique.bytes * (together - np.diag(members))
+            layers[1] += clique.bytes * (np.outer(members, members) - together)
+        if not self.directed:
+            layers = layers + layers.transpose(0, 2, 1) * (1 - np.eye(side))
+        return layers[:, :-1, :-1]
+
+    def crossing_bytes(self, group: Int32s) -> float:
+        """In the whole job."""
+        crossing = self.graph.bytes[group[self.graph.src] != group[self.graph.dst]].sum()
+        for clique in self.graph.cliques:
+            crossing += clique.bytes * (len(clique.members) ** 2 - (np.bincount(group[clique.members]) ** 2).sum())
+        return float(crossing)
+
+
+def _on_plan(cells: _Cells, plans: dict[str, Plan], order: str, level: str, ax: Axes | None) -> Axes:
+    groupings = {name: group_ranks(plan, level) for name, plan in plans.items()}
+    layers = {
+        name: cells.fill(np.argsort(np.argsort(plan.slot)).astype(np.int32), groupings[name].of_rank)
+        for name, plan in plans.items()
+    }
+    ax = style.axes(ax, style.SQUARE)
+    groups = boundary_name(level)
+    both = np.array([each.sum(axis=0) for each in layers.values()])
+    _draw(ax, cells, layers[order], both, [f"inside {groups}", f"between {groups}"])
+    _outline(ax, groupings[order], cells.shown)
+    crossing = format_bytes(cells.crossing_bytes(groupings[order].of_rank))
+    title = f"{'Planned' if order == 'plan' else 'Default'} order: {crossing} between {groups}"
+    style.label(ax, title, "receiving ranks by place" + cells.note, "sending ranks by place")
+    return ax
+
+
+def _draw(ax: Axes, cells: _Cells, layers: Floats, scale_for: Floats, names: list[str]) -> None:
+    """A cell has the colour of its heavier layer, and the depth of both together."""
+    top = max(scale_for.max(), 10)
+    norm = LogNorm(np.clip(scale_for[scale_for > 0].min(initial=top), top / _RANGE, top / 10), top)
+    total, heavier = layers.sum(axis=0), layers.argmax(axis=0)
+    end = cells.count * cells.width - 0.5
+    height = 0.46 if len(names) > 1 else 1
+    for layer, (name, colours) in enumerate(zip(names, (_INSIDE, _BETWEEN), strict=False)):
+        values = np.ma.masked_where((total == 0) | (heavier != layer), total)
+        image = ax.imshow(values, colours, norm, interpolation="none", extent=(-0.5, end, end, -0.5))
+        bar = style.colour_bar(ax, image, (1.03, (1 - height) * layer, 0.03, height))
+        bar.set_label(name, fontsize=9, color=style.INK)
+        style.in_units(bar.ax.yaxis, format_bytes)
+    ax.set(xlim=(-0.5, cells.shown - 0.5), ylim=(cells.shown - 0.5, -0.5))
+    style.whole_numbers(ax.xaxis)
+    style.whole_numbers(ax.yaxis)
+
+
+def _outline(ax: Axes, grouping: Grouping, shown: int) -> None:
+    sizes = np.bincount(grouping.of_rank)
+    starts = np.cumsum(sizes) - sizes - 0.5
+    count = int(np.count_nonzero(starts < shown - 0.5))
+    starts, sizes = starts[:count], sizes[:count]
+    if count <= _MAX_OUTLINES:
+        boxes = [Rectangle((start, start), size, size) for start, size in zip(starts, sizes, strict=True)]
+        width = 1 if count <= 16 else 0.5
+        ax.add_collection(PatchCollection(boxes, facecolor="none", edgecolor=style.INK, lw=width), autolim=False)
+    middles = (starts + np.minimum(starts + sizes, shown - 0.5)) / 2
+    for axis in (ax.xaxis, ax.yaxis):
+        style.named_ticks(axis, middles.tolist(), grouping.names[:count])

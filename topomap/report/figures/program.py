@@ -1,0 +1,102 @@
+"""Figures of a trace alone: its message sizes, its course in time, and where the ranks' time went."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from topomap.base.errors import TopomapError
+from topomap.base.units import format_rate, format_seconds
+from topomap.report.figures import style
+from topomap.report.traffic_summary import KIND_NAMES
+from topomap.trace.analysis import activity, mpi_seconds, size_histogram, stretches_of
+from topomap.trace.selection import require_timing
+from topomap.trace.tables import Call, Kind
+from topomap.trace.traffic import Traffic
+
+_MAX_BARS = 256
+_CALLS = {
+    Call.WAIT: ("wait and test", style.RED),
+    Call.RECEIVE: ("receive", style.ORANGE),
+    Call.COLLECTIVE: ("collective", style.GREEN),
+    Call.SEND: ("send", style.BLUE),
+    Call.POST: ("post", style.SKY),
+    Call.RMA: ("one-sided", style.PINK),
+    Call.IO: ("file I/O", style.YELLOW),
+    Call.SETUP: ("set-up", style.BLACK),
+}
+
+
+def sizes(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
+    """The share of the messages, and of the bytes, in each power of two of size."""
+    histogram = size_histogram(traffic)
+    if histogram is None or not histogram[0].any():
+        raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
+    ax = style.axes(ax)
+    used = np.flatnonzero(histogram[0])
+    buckets = np.arange(max(used[0] - 1, 0), min(used[-1] + 2, histogram.shape[1]))
+    for row, name, colour, offset in ((0, "messages", style.SKY, 0.3), (1, "bytes", style.BLUE, 0.7)):
+        ax.bar(buckets + offset, histogram[row, buckets] / (histogram[row].sum() or 1), 0.4, color=colour, label=name)
+    ticks = buckets[:: math.ceil(len(buckets) / 8)]
+    ax.set_xticks(ticks, [_smallest_of(bucket) for bucket in ticks.tolist()])
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    style.as_chart(ax, ax.yaxis)
+    style.label(ax, "Message sizes", "size of a message", "share")
+    style.legend_below(ax)
+    return ax
+
+
+def _smallest_of(bucket: int) -> str:
+    unit, power = divmod(bucket - 1, 10)
+    return f"{1 << power} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB')[unit]}" if bucket else "0"
+
+
+def timeline(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
+    """What all ranks together sent over time. Dashed lines part the phases that were found."""
+    timing = require_timing(traffic)
+    ax = style.axes(ax)
+    edges_s = np.arange(timing.intervals + 1) * timing.interval_s
+    rates, below = activity(traffic, timing) / timing.interval_s, np.zeros(timing.intervals)
+    for kind, colour in zip(Kind, (style.BLUE, style.PINK, style.GREEN), strict=True):
+        if rates[kind].any():
+            name = "collective" if kind == Kind.COLLECTIVE else KIND_NAMES[kind]
+            ax.stairs(below + rates[kind], edges_s, baseline=below, fill=True, color=colour, label=name)
+            below = below + rates[kind]
+    for stretch in stretches_of(traffic)[1:]:
+        ax.axvline(stretch.start_s, color=style.INK, linestyle="--", linewidth=1)
+    ax.set_xlim(0, edges_s[-1])
+    style.in_units(ax.xaxis, lambda seconds: format_seconds(seconds) if seconds else "0")
+    style.in_units(ax.yaxis, format_rate)
+    style.as_chart(ax, ax.yaxis)
+    style.label(ax, "Traffic over time", "time since MPI_Init", "sent by all ranks")
+    if below.any():
+        style.legend_below(ax)
+    return ax
+
+
+def mpi_time(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
+    """Each rank's time by kind of call. Where ranks share a bar, a line marks the one with least time in MPI."""
+    timing = require_timing(traffic)
+    ax = style.axes(ax)
+    width = math.ceil(traffic.ranks / _MAX_BARS)
+    starts = np.arange(0, traffic.ranks, width)
+    edges = np.r_[starts, traffic.ranks] - 0.5
+    mpi_s = mpi_seconds(timing, traffic.ranks)
+    means, below = np.add.reduceat(mpi_s, starts) / np.diff(edges)[:, None], np.zeros(len(starts))
+    for call, (name, colour) in _CALLS.items():
+        if means[:, call].any():
+            ax.stairs(below + means[:, call], edges, baseline=below, fill=True, color=colour, label=name)
+            below = below + means[:, call]
+    wall_s = np.add.reduceat(timing.wall_s(traffic.ranks), starts) / np.diff(edges)
+    ax.stairs(wall_s, edges, baseline=below, fill=True, color=style.RULE, label="outside MPI")
+    if width > 1:
+        least = np.minimum.reduceat(mpi_s.sum(axis=1), starts)
+        ax.stairs(least, edges, baseline=None, color=style.BLACK, linewidth=0.7, label="least in MPI")
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, None))
+    style.whole_numbers(ax.xaxis)
+    style.in_units(ax.yaxis, lambda seconds: format_seconds(seconds) if seconds else "0")
+    style.as_chart(ax, ax.yaxis)
+    style.label(ax, "Time in MPI", "rank" + f" (means of {width:,})" * (width > 1), "time")
+    style.legend_below(ax)
+    return ax
