@@ -12,6 +12,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from topomap import plot
     from topomap.api import make_plan, read_cluster
     from topomap.base.errors import Notice, TopomapError
     from topomap.launch import write_plan
@@ -19,45 +20,64 @@ if TYPE_CHECKING:
     from topomap.machine.probe_folder import Probes
     from topomap.place.plan import Plan
     from topomap.place.prediction import predict
+    from topomap.report.analysis import Analysis, analyse
     from topomap.report.loading import load
+    from topomap.report.page import write_report
+    from topomap.report.views import to_networkx, to_pandas, to_scipy
     from topomap.trace.readers.arrays import traffic_from_matrix
     from topomap.trace.traffic import Traffic
 
 __all__ = [
+    "Analysis",
     "Cluster",
     "Notice",
     "Plan",
     "Probes",
     "TopomapError",
     "Traffic",
+    "analyse",
     "load",
     "make_plan",
+    "plot",
     "predict",
     "read_cluster",
+    "to_networkx",
+    "to_pandas",
+    "to_scipy",
     "traffic_from_matrix",
     "write_plan",
+    "write_report",
 ]
 
 # Each name is imported at its first use, so that `topomap --help` starts without NumPy.
 _HOMES = {
+    "Analysis": "report.analysis",
     "Cluster": "machine.cluster",
     "Notice": "base.errors",
     "Plan": "place.plan",
     "Probes": "machine.probe_folder",
     "TopomapError": "base.errors",
     "Traffic": "trace.traffic",
+    "analyse": "report.analysis",
     "load": "report.loading",
     "make_plan": "api",
     "predict": "place.prediction",
     "read_cluster": "api",
+    "to_networkx": "report.views",
+    "to_pandas": "report.views",
+    "to_scipy": "report.views",
     "traffic_from_matrix": "trace.readers.arrays",
     "write_plan": "launch",
+    "write_report": "report.page",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'topomap' has no attribute {name!r}")
+    importlib.import_module("topomap.report.display").attach()
+    if name == "plot":
+        return importlib.import_module("topomap.plot")
     return getattr(importlib.import_module(f"topomap.{_HOMES[name]}"), name)
 
 

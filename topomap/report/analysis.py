@@ -71,7 +71,9 @@ def _phases(traffic: Traffic) -> tuple[Phase, ...]:
 def pattern_name(pattern: Pattern) -> str:
     """As in "10×10×10 grid"."""
     if pattern.kind == "grid":
-        return f"{'×'.join(map(str, pattern.shape))} grid" + f" in each of {pattern.blocks} blocks" * (pattern.blocks > 1)
+        return f"{'×'.join(map(str, pattern.shape))} grid" + f" in each of {pattern.blocks} blocks" * (
+            pattern.blocks > 1
+        )
     if pattern.kind == "ring":
         return "ring" if all(pattern.periodic) else "chain"
     if pattern.kind == "hub":

@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 
 from topomap.base.errors import TopomapError
-from topomap.base.values import Int32s
-from topomap.place.costs import card_speed
-from topomap.place.devices import fabric_cards
 from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks, levels_of
-from topomap.place.network import Network, build_network
 from topomap.place.placements import Placements
 from topomap.place.plan import Outcome, Plan, Score
 from topomap.place.prediction import predict_graph

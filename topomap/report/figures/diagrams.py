@@ -58,7 +58,9 @@ def _cell(lines: Sequence[str], colour: str) -> str:
 
 def _rows(cells: Sequence[str], columns: int) -> str:
     rows = ("".join(cells[first : first + columns]) for first in range(0, len(cells), columns))
-    return f'<tr><td><table border="0" cellpadding="0" cellspacing="3"><tr>{"</tr><tr>".join(rows)}</tr></table></td></tr>'
+    return (
+        f'<tr><td><table border="0" cellpadding="0" cellspacing="3"><tr>{"</tr><tr>".join(rows)}</tr></table></td></tr>'
+    )
 
 
 class _HostDrawing:

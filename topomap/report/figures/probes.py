@@ -38,7 +38,9 @@ def numa(
     probe = _probe_of(probes, host, "memory")
     cells = {(path.cpu_node, path.memory_node): getattr(path, field) for path in probe.node.profile.memory}
     ax = _sparse_heat_map(ax, cells, quantity, "memory")
-    style.label(ax, f"Memory {quantity} on {style.plain(probe.host)}", "NUMA node of the memory", "NUMA node of the CPU")
+    style.label(
+        ax, f"Memory {quantity} on {style.plain(probe.host)}", "NUMA node of the memory", "NUMA node of the CPU"
+    )
     return ax
 
 

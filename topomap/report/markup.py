@@ -1,0 +1,84 @@
+"""Summaries and pictures as HTML. Every text passes through `text`, and a picture is an image, which runs no script."""
+
+import base64
+import contextlib
+import html
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import graphviz
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+
+from topomap.base.errors import TopomapError
+from topomap.base.summary import Grid, Summary, printable
+from topomap.report.figures.style import WIDE, detached_axes
+
+_CODE = re.compile(r"`([^`\n]+)`")
+_BULLET = "\n  - "
+_MAX_ROWS = 64
+# Without a fixed salt and with a date, the same input would not give the same page.
+_SVG_SETTINGS: Any = {"svg.hashsalt": "topomap", "svg.fonttype": "path", "svg.image_inline": True, "text.usetex": False}
+
+
+def text(words: str) -> str:
+    return html.escape(printable(words))
+
+
+def summary_html(summary: Summary) -> str:
+    return "\n".join(_grid(part) if isinstance(part, Grid) else _paragraph(part) for part in summary)
+
+
+def _paragraph(words: str) -> str:
+    lead, *items = (_CODE.sub(r"<code>\1</code>", text(part)).replace("\n", "<br>") for part in words.split(_BULLET))
+    return f"<p>{lead}</p>" + f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul>" * bool(items)
+
+
+def _grid(grid: Grid) -> str:
+    def row(cells: tuple[str, ...], tag: str) -> str:
+        sides = ["left" if column < grid.labels else "right" for column in range(len(cells))]
+        marked = (f'<{tag} style="text-align:{s}">{text(cell)}</{tag}>' for cell, s in zip(cells, sides, strict=True))
+        return f"<tr>{''.join(marked)}</tr>"
+
+    title = grid.title + f" (the first {_MAX_ROWS} of {len(grid.rows):,})" * (len(grid.rows) > _MAX_ROWS)
+    caption = _CODE.sub(r"<code>\1</code>", text(title))
+    return (
+        f'<div class="table"><table><caption style="text-align:left">{caption}</caption>'
+        f"<thead>{row(grid.header, 'th')}</thead>"
+        f"<tbody>{''.join(row(cells, 'td') for cells in grid.rows[:_MAX_ROWS])}</tbody></table></div>"
+    )
+
+
+def figure_html(draw: Callable[..., Axes], *arguments: Any, size: tuple[float, float] = WIDE, **options: Any) -> str:
+    """Calls a function of `topomap.plot`. Empty if the data for that figure are missing."""
+    with _quiet_fonts(), rc_context(_SVG_SETTINGS):
+        try:
+            ax = draw(*arguments, ax=detached_axes(size), **options)
+        except TopomapError:
+            return ""
+        picture = io.BytesIO()
+        ax.figure.figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
+    return _image(picture.getvalue(), ax.get_title("left"))
+
+
+@contextlib.contextmanager
+def _quiet_fonts() -> Iterator[None]:
+    """A name in a script that the font lacks shows as boxes; the tables beside the figure have it right."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def diagram_html(graph: graphviz.Graph, description: str) -> str:
+    try:
+        return _image(graph.pipe(format="svg", quiet=True), description)
+    except (graphviz.ExecutableNotFound, graphviz.CalledProcessError):
+        return _paragraph(f"{description} is not drawn: that needs a working `dot` program from Graphviz.")
+
+
+def _image(svg: bytes, description: str) -> str:
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    return f'<img style="max-width:100%" alt="{text(description)}" src="{source}">'

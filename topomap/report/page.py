@@ -1,0 +1,137 @@
+"""The report: one page that needs no other file, no script and no network."""
+
+import dataclasses
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from topomap.base.files import StrPath, atomic_file
+from topomap.base.summary import Grid
+from topomap.place.graph import graph_of
+from topomap.place.levels import group_ranks
+from topomap.place.plan import Plan
+from topomap.report import verdict
+from topomap.report.analysis import Analysis, analyse, summarise_analysis
+from topomap.report.comparison import Comparison, main_level
+from topomap.report.figures import diagrams, placement, program
+from topomap.report.figures.matrix import matrix
+from topomap.report.figures.style import SQUARE
+from topomap.report.machine_summary import summarise_cluster
+from topomap.report.markup import diagram_html, figure_html, summary_html, text
+from topomap.report.plan_summary import boundary_name, describe_shape, summarise_plan
+from topomap.report.traffic_summary import introduce_traffic, traffic_tables
+from topomap.trace.traffic import Traffic
+
+# A larger job's matrix is also shown close up, with about this many ranks.
+_CLOSE_UP_RANKS = 128
+_CLOSE_UP_FROM_RANKS = 512
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None) -> str:
+    """Writes the page of `topomap report`, and returns its verdict."""
+    analysis = analyse(traffic)
+    comparison = None if plan is None else Comparison(traffic, plan)
+    judged = verdict.of_plan(comparison) if comparison else verdict.without_plan(analysis, traffic.ranks)
+    figures = verdict.key_figures(analysis, graph_of(traffic).total_bytes, comparison.outcome if comparison else None)
+    parts = [_verdict(judged), _key_figures(figures)]
+    if comparison:
+        parts.append(_section("Placement", *_placement(comparison)))
+    parts.append(_section("The program", *_program(traffic, analysis, with_matrix=plan is None)))
+    if plan:
+        parts.append(_section("The machine", *_machine(plan)))
+    with atomic_file(path) as draft:
+        draft.write_text(_document(traffic, plan, parts), encoding="utf-8")
+    return judged.headline
+
+
+def _document(traffic: Traffic, plan: Plan | None, parts: list[str]) -> str:
+    name = text(Path(traffic.source).name or "traffic")
+    facts = " ".join([*map(str, introduce_traffic(traffic)), *([f"Planned as {describe_shape(plan)}"] if plan else [])])
+    style = resources.files("topomap.report").joinpath("page.css").read_text(encoding="utf-8")
+    body = "\n".join(parts)
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="generator" content="topomap">
+<title>{name}: topomap report</title>
+<style>{style}</style>
+</head>
+<body>
+<header><p class="brand">topomap report</p><h1>{name}</h1><p>{text(facts)}</p></header>
+<main>
+{body}
+</main>
+</body>
+</html>
+"""
+
+
+def _verdict(judged: verdict.Verdict) -> str:
+    heading = f"<h2>{text(judged.headline)}</h2>"
+    return f'<section class="verdict {judged.answer}">{heading}{summary_html(judged.reasons)}</section>'
+
+
+def _key_figures(figures: list[verdict.KeyFigure]) -> str:
+    tiles = (f"<div>{text(each.name)}<strong>{text(each.value)}</strong>{text(each.note)}</div>" for each in figures)
+    return f'<div class="key-figures">{"".join(tiles)}</div>'
+
+
+def _section(title: str, *parts: str) -> str:
+    return f"<section><h2>{title}</h2>{''.join(parts)}</section>"
+
+
+def _gallery(*pictures: str) -> str:
+    return f'<div class="gallery">{"".join(pictures)}</div>' * any(pictures)
+
+
+def _wide(picture: str, caption: str) -> str:
+    return f"<figure>{picture}<figcaption>{text(caption)}</figcaption></figure>"
+
+
+def _details(title: str, content: str) -> str:
+    return f'<details><summary>{title}</summary><div class="tables">{content}</div></details>' * bool(content)
+
+
+def _placement(comparison: Comparison) -> list[str]:
+    traffic, plan = comparison.traffic, dataclasses.replace(comparison.plan, outcome=comparison.outcome)
+    level = main_level(plan)
+    groups, sizes = boundary_name(level), np.bincount(group_ranks(plan, level).of_rank)
+    close_up = max(_CLOSE_UP_RANKS, int(sizes[:4].sum()))
+    zooms = [None, close_up] if plan.ranks >= max(_CLOSE_UP_FROM_RANKS, 2 * close_up) else [None]
+    matrices = [
+        figure_html(matrix, traffic, plan, order=order, first=first, size=SQUARE)
+        for first in zooms
+        for order in ("default", "plan")
+    ]
+    caption = f"Traffic inside and between {groups} under the plan, both directions together"
+    return [
+        summary_html([f"Each square on the diagonal is one of the {groups}. Orange traffic has to leave it."]),
+        _gallery(*matrices, figure_html(placement.levels, plan), figure_html(placement.links, traffic, plan)),
+        _wide(diagram_html(diagrams.groups(traffic, plan), "The graph of traffic"), caption + "."),
+        _details("The plan in figures", summary_html([p for p in summarise_plan(plan) if isinstance(p, Grid)])),
+    ]
+
+
+def _program(traffic: Traffic, analysis: Analysis, *, with_matrix: bool) -> list[str]:
+    zooms = [None, _CLOSE_UP_RANKS] if traffic.ranks >= _CLOSE_UP_FROM_RANKS else [None]
+    matrices = [figure_html(matrix, traffic, first=first, size=SQUARE) for first in zooms if with_matrix]
+    charts = [figure_html(draw, traffic) for draw in (program.sizes, program.timeline, program.mpi_time)]
+    return [
+        summary_html(summarise_analysis(analysis)),
+        _gallery(*matrices, *charts),
+        _details("The traffic in figures", summary_html(traffic_tables(traffic))),
+    ]
+
+
+def _machine(plan: Plan) -> list[str]:
+    tables = summary_html(summarise_cluster(plan.cluster))
+    if plan.cluster.abstract:
+        return [tables]
+    picture = diagram_html(diagrams.machine(plan), "The host of rank 0")
+    caption = "The host of rank 0. Bold numbers are ranks, in the colour of the card that each one uses."
+    return [_wide(picture, caption), _details("The machine in figures", tables)]

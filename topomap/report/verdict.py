@@ -1,0 +1,97 @@
+"""The top of the report: whether placement is worth it, and the few figures that say why."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+from topomap.base.summary import Summary
+from topomap.base.units import format_bytes, format_seconds
+from topomap.place.plan import Outcome
+from topomap.report.analysis import Analysis, pattern_name
+from topomap.report.comparison import Comparison
+from topomap.report.plan_summary import WORTHWHILE_GAIN, boundary_name, gain, summarise_prediction, verdict
+
+_NEXT_STEP = "`topomap place` makes a plan for your machine, and `topomap report --plan` then shows what it gains."
+# With a larger share of its bytes in an even all-to-all, a job has too little left for an order to change.
+_NEARLY_ALL = 1 - WORTHWHILE_GAIN
+
+
+@dataclass(frozen=True)
+class KeyFigure:
+    name: str
+    value: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: Literal["gain", "keep", "open"]
+    headline: str
+    reasons: Summary
+
+
+def without_plan(analysis: Analysis, ranks: int) -> Verdict:
+    pattern, balance = analysis.pattern, analysis.balance
+    if pattern.kind == "none":
+        return Verdict("keep", "Keep the default order", ["No bytes pass between the ranks."])
+    if balance and balance.mpi_share < WORTHWHILE_GAIN:
+        reason = f"The ranks spend {balance.mpi_share:.1%} of their time in MPI, so faster messages can gain little."
+        return Verdict("keep", "Keep the default order", [reason])
+    if pattern.kind == "all-to-all" and pattern.shape == (ranks,) and pattern.share > _NEARLY_ALL:
+        reason = "Every rank sends about as much to every other, so all orders cost about the same."
+        return Verdict("keep", "Reordering is unlikely to help", [reason, _NEXT_STEP])
+    return Verdict("open", "Placement may help: make a plan to find out", [_NEXT_STEP])
+
+
+def of_plan(comparison: Comparison) -> Verdict:
+    outcome = comparison.outcome
+    saved, prediction = gain(outcome), outcome.prediction
+    reasons: Summary = []
+    if not comparison.made_for_this:
+        reasons.append("The plan was made for other traffic. All figures here are for this trace.")
+    if saved < -1e-6 and not comparison.made_for_this:
+        reasons.append(f"It costs {-saved:.1%} more than the default order.")
+    else:
+        reasons.append(verdict(dataclasses.replace(comparison.plan, outcome=outcome)))
+    reasons += summarise_prediction(prediction) if prediction else []
+
+    run = prediction.speedup if prediction else None
+    if run and run.expected >= 1 + WORTHWHILE_GAIN:
+        return Verdict("gain", f"Use the plan: it should run {run.expected:.2f} times as fast", reasons)
+    if saved < WORTHWHILE_GAIN:
+        return Verdict("keep", "Keep the default order", reasons)
+    if run and run.high < 1 + WORTHWHILE_GAIN:
+        return Verdict("keep", "The plan will not make this run noticeably faster", reasons)
+    if run:
+        return Verdict("open", "The gain may be too small to notice", reasons)
+    return Verdict("gain", f"The plan cuts the cost of communication by {saved:.0%}", reasons)
+
+
+def key_figures(analysis: Analysis, total_bytes: float, outcome: Outcome | None) -> list[KeyFigure]:
+    pattern = analysis.pattern
+    explained = f"{pattern.share:.0%} of " * bool(pattern.share) + format_bytes(total_bytes)
+    figures = [KeyFigure("Pattern", pattern_name(pattern), explained)]
+    if balance := analysis.balance:
+        figures.append(KeyFigure("Time in MPI", f"{balance.mpi_share:.0%}", f"of {format_seconds(balance.wall_s)}"))
+    if outcome is None:
+        median = analysis.character.median_message_bytes
+        return figures + ([] if median is None else [KeyFigure("Median message", format_bytes(median))])
+    before, after = outcome.default, outcome.plan
+    if crossed := [level for level, size in before.crossing_bytes.items() if size]:
+        # Whatever passes between switches passes between hosts too.
+        levels = [level for level in crossed if level in ("switch", "host")]
+        name = "host" if levels else crossed[0]
+        counted = ("switch", "host") if levels else (name,)
+        sums = (sum(score.crossing_bytes.get(level, 0) for level in counted) for score in (before, after))
+        figures.append(_change(f"Between {boundary_name(name)}", *sums))
+    if before.busiest_link:
+        figures.append(_change("On the busiest link", before.busiest_link_bytes, after.busiest_link_bytes))
+    return figures
+
+
+def _change(name: str, before_bytes: float, after_bytes: float) -> KeyFigure:
+    change = after_bytes / before_bytes - 1
+    if abs(change) < 0.005:
+        return KeyFigure(name, format_bytes(after_bytes), "as in the default order")
+    note = f"{abs(change):.0%} {'more' if change > 0 else 'less'} than {format_bytes(before_bytes)}"
+    return KeyFigure(name, format_bytes(after_bytes), note)
