@@ -1,0 +1,96 @@
+"""Predictions against arithmetic. benchmarks/prediction.py sets them against real runs."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support.fabrics import fabric_of
+from support.planning import cluster_of, plan_of
+
+import topomap
+from topomap.trace.tables import Bursts, Call, CallTimes, Gaps, Spans, Timeline, Timing, TracedBinding
+
+GB = 10**9
+
+
+def two_sites(latency_ns=0.0):
+    """Two hosts of two cores, on either side of a trunk that carries 10 MB/s."""
+    fabric = fabric_of(2, 2, [(0, 2), (1, 3), (2, 3)], bandwidth=[GB, GB, GB / 100], latency_ns=[0, 0, latency_ns])
+    return cluster_of("core:2 pu:1", 2, fabric=dataclasses.replace(fabric, measured=True))
+
+
+def job(*, wall_s=None, waiting_s=0, hosts=(0, 0, 1, 1), names=("n0", "n1"), messages=1):
+    """In block order 100 MB cross the trunk, and in the best order 25 MB."""
+    traffic = topomap.Traffic.from_pairs([0, 1, 0], [2, 3, 1], [GB // 20, GB // 20, GB // 40], [messages] * 3)
+    if wall_s is None:
+        return traffic
+    rank, zeros = np.arange(4), np.zeros(4, int)
+    calls = CallTimes(rank, zeros, zeros + Call.WAIT, zeros + messages, np.broadcast_to(waiting_s, 4))
+    timing = Timing(
+        wall_s, 1, Spans(rank, zeros, zeros + wall_s), calls, Timeline.empty(), Gaps.empty(), Bursts.empty()
+    )
+    return dataclasses.replace(traffic, timing=timing, binding=TracedBinding(names, np.array(hosts), ("0-1",), zeros))
+
+
+def predicted(traffic, cluster=None):
+    return plan_of(traffic, cluster or two_sites()).outcome.prediction
+
+
+def test_communication_takes_as_long_as_the_busiest_link():
+    prediction = predicted(job())
+    assert (prediction.baseline_communication_s, prediction.plan_communication_s) == pytest.approx((10, 2.5), 1e-3)
+    assert prediction.communication_speedup.expected == pytest.approx(4, 1e-3)
+    assert (prediction.baseline, prediction.speedup) == ("default", None)
+    assert "no timing" in prediction.assumptions[0]
+
+
+def test_each_round_waits_for_the_slowest_path():
+    prediction = predicted(job(wall_s=100, waiting_s=50, messages=1000), two_sites(latency_ns=1e7))
+    assert prediction.baseline_communication_s == pytest.approx(10 + 1000 * 0.01, 1e-3)
+
+
+def test_the_whole_run_gains_only_what_communication_saves():
+    speedup = predicted(job(wall_s=20, waiting_s=10)).speedup
+    assert (speedup.low, speedup.expected, speedup.high) == pytest.approx([20 / 12.5] * 3, 1e-2)
+
+
+def test_waiting_that_the_links_do_not_explain_only_widens_the_range():
+    speedup = predicted(job(wall_s=100, waiting_s=80)).speedup
+    assert speedup.expected == pytest.approx(100 / 92.5, 1e-3)
+    assert speedup.low < speedup.expected
+    assert speedup.high == pytest.approx(100 / 40, 1e-2)
+
+
+def test_a_job_that_waits_for_one_busy_rank_gains_nothing():
+    assert predicted(job(wall_s=100, waiting_s=[90, 90, 90, 0.1])).speedup.high < 1.001
+
+
+@pytest.mark.parametrize("names", [("n0", "n1"), ("other1", "other0")])
+def test_a_trace_that_was_well_placed_gains_nothing_though_the_default_order_would(names):
+    plan = plan_of(job(wall_s=20, waiting_s=10, hosts=(0, 1, 0, 1), names=names), two_sites())
+    assert plan.outcome.plan.cost < plan.outcome.default.cost / 2
+    assert plan.outcome.prediction.speedup.expected == pytest.approx(1)
+
+
+def test_time_that_was_traced_on_another_shape_is_not_used():
+    prediction = predicted(job(wall_s=20, waiting_s=10, hosts=(0, 0, 0, 0)))
+    assert (prediction.baseline, prediction.speedup) == ("default", None)
+
+
+def test_place_prints_the_prediction_and_the_plan_keeps_it(topomap_cli, tmp_path):
+    (traffic := job(wall_s=20, waiting_s=10)).save(tmp_path / "trace.npz")
+    (tmp_path / "links.csv").write_text(
+        "a,b,bandwidth,latency\nn0,sw0,1GB/s,1us\nn1,sw1,1GB/s,1us\nsw0,sw1,10MB/s,1us\n"
+    )
+    machine = ["--node", "core:2 pu:1", "--hosts", "n[0-1]", "--fabric", "links.csv"]
+    printed = topomap_cli("place", "trace.npz", *machine, "-o", "plan").stdout
+    assert "Predicted against the traced placement: the whole run 1.60 times as fast" in printed
+    plan = topomap.load(tmp_path / "plan")
+    assert topomap.predict(traffic, plan) == plan.outcome.prediction
+
+
+def test_a_plan_for_another_job_or_an_abstract_machine_is_refused():
+    with pytest.raises(topomap.TopomapError, match="4 ranks, and the plan 2"):
+        topomap.predict(job(), plan_of(2, two_sites()))
+    with pytest.raises(topomap.TopomapError, match="abstract"):
+        topomap.predict(job(), topomap.make_plan(job(), topomap.read_cluster(tree="2:2")))
