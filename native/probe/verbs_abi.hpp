@@ -1,6 +1,6 @@
 // The part of libibverbs's binary interface (IBVERBS_1.1) that the probe uses, so that it builds without the headers.
-// Structures that the library allocates are cut off after the last field needed. A test compares every offset and
-// constant with <infiniband/verbs.h>.
+// Structures that the library allocates are cut off after the last field needed. A test compares the offsets and
+// constants with <infiniband/verbs.h>.
 #pragma once
 
 #include <cstddef>

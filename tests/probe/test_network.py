@@ -9,7 +9,7 @@ import io
 import numpy as np
 import pytest
 from support import beds, commands, mpis
-from support.probes import network_command, probe_network, switch_groups
+from support.probes import network_command, probe_network, reshape, switch_groups
 
 from topomap.machine.probe_folder import read_probes
 
@@ -126,22 +126,7 @@ def test_a_wrong_launch_is_explained_once(hosts, options, message, bed, open_mpi
 def test_eight_hosts_in_shared_rounds_give_the_switches_and_the_slow_host(open_mpi, tmp_path):
     hosts = [f"n{index}" for index in (0, 5, 2, 7, 4, 1, 6, 3)]
     with beds.cluster(HOSTS=8, TRUNK_RATE="20mbit", NIC_RATE="60mbit", BURST="16kb") as bed:
-        slowing = [
-            "tc",
-            "qdisc",
-            "change",
-            "dev",
-            "eth0",
-            "root",
-            "tbf",
-            "rate",
-            "35mbit",
-            "burst",
-            "16kb",
-            "limit",
-            "8mb",
-        ]
-        bed.run(slowing, host="n6")
+        reshape(bed, "n6", "35mbit")
         probe = probe_network(bed, open_mpi, hosts, tmp_path, "--rail", "mpi", timeout_s=280)
     assert switch_groups(probe.fabric) == [["n0", "n1", "n2", "n3"], ["n4", "n5", "n6", "n7"]]
     assert [finding.split()[0] for finding in probe.slow if "reaches only" in finding] == ["n6"]

@@ -28,3 +28,9 @@ def switch_groups(fabric):
         if end < len(fabric.hosts):
             groups.setdefault(switch, []).append(fabric.hosts[end])
     return sorted(map(sorted, groups.values()))
+
+
+def reshape(bed, host, rate):
+    """Changes the rate at which one host's shaped eth0 sends."""
+    shaper = ["tbf", "rate", rate, "burst", "16kb", "limit", "8mb"]
+    bed.run(["tc", "qdisc", "change", "dev", "eth0", "root", *shaper], host=host)

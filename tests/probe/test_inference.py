@@ -1,0 +1,96 @@
+"""From measurements to switches, on made-up networks that are larger than the namespace cluster can be."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.probes import switch_groups
+
+from topomap.machine.fit import POOR_MISFIT
+from topomap.machine.probed import Route, Uplink
+from topomap.probe.network.infer import Figures, infer_switches
+from topomap.probe.network.model import build_model
+from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
+
+
+def model_of(latency_ns, rate, noise=0.03):
+    """Probes these true matrices in the planned rounds, with noise that only ever slows a sample."""
+    hosts, random = len(latency_ns), np.random.default_rng(0)
+    pairs = np.array(list(itertools.chain(*plan_rounds(hosts))), np.int32)
+    src, dst = np.r_[pairs, pairs[:, ::-1]].T
+    slowing = 1 + noise * random.exponential(size=(2, len(src), 8))
+    rate = np.broadcast_to(rate, latency_ns.shape)
+    samples = latency_ns[src, dst, None] * slowing[0], rate[src, dst, None] / slowing[1]
+    figures = Figures.of(Route("mpi", "mpi", src, dst, np.ones(len(src), bool), np.zeros(len(src)), *samples), hosts)
+    top = infer_switches(figures)
+    uplinks = [Uplink(switch.name, 1, 1e9, 1e9) for switch in top.walk()]
+    return build_model([f"n{host:04}" for host in range(hosts)], figures, top, uplinks)
+
+
+def fat_tree_ns(leaf, per_pod=1000):
+    """One, three or five switch hops of 150 ns, between hosts on these leaf switches."""
+    pod = leaf // per_pod
+    return 1000 + 150 * (1 + 2 * (leaf[:, None] != leaf) + 2 * (pod[:, None] != pod))
+
+
+def true_groups(leaf):
+    return sorted([f"n{host:04}" for host in np.flatnonzero(leaf == switch)] for switch in set(leaf))
+
+
+@pytest.mark.parametrize("hosts", [2, 4, 5, 8, 31, 32, 33, 100, 1001])
+def test_rounds_are_disjoint_and_cover_all_pairs_or_a_bounded_sample(hosts):
+    rounds = plan_rounds(hosts)
+    for pairs in rounds:
+        assert len(set(itertools.chain(*pairs))) == 2 * len(pairs)
+    measured = sorted(itertools.chain(*rounds))
+    assert len(rounds) <= MOST_ROUNDS
+    assert len(set(measured)) == len(measured)
+    assert set(itertools.chain(*measured)) == set(range(hosts))
+    assert all(low < high for low, high in measured)
+    if hosts <= MOST_ROUNDS:
+        assert measured == list(itertools.combinations(range(hosts), 2))
+
+
+def test_one_switch_stays_one_switch_under_noise():
+    model = model_of(np.full((24, 24), 1200), 12e9, noise=0.15)
+    assert (len(model.fabric.switches), model.slow) == (1, ())
+
+
+def test_leaf_switches_and_pods_are_found_from_latency_alone():
+    leaf = np.random.default_rng(1).permutation(np.arange(24) // 4)
+    model = model_of(fat_tree_ns(leaf, per_pod=2), 12e9)
+    assert switch_groups(model.fabric) == true_groups(leaf)
+    assert len(model.fabric.switches) == 6 + 3 + 1
+    assert model.misfit < 0.02
+
+
+@pytest.mark.parametrize(("hosts", "per_switch"), [(64, 16), (500, 18), (1024, 32)])
+def test_a_sample_of_pairs_is_enough_for_many_hosts(hosts, per_switch):
+    leaf = np.arange(hosts) // per_switch
+    assert switch_groups(model_of(fat_tree_ns(leaf), 12e9).fabric) == true_groups(leaf)
+
+
+def test_a_slow_host_and_a_slow_link_are_named_and_make_no_switch():
+    leaf, rate = np.arange(12) // 6, np.full((12, 12), 12e9)
+    rate[3, :] = rate[:, 3] = 3e9
+    rate[7, 1] = 5e9
+    model = model_of(fat_tree_ns(leaf), rate)
+    assert switch_groups(model.fabric) == true_groups(leaf)
+    assert [finding.split(" GB/s")[0].rsplit(" ", 1)[0] for finding in model.slow] == [
+        "n0003 reaches only",
+        "n0007 sends to n0001 at",
+    ]
+
+
+def test_a_ring_of_sites_is_a_poor_fit_and_keeps_its_whole_matrix():
+    apart = abs(np.arange(12)[:, None] - np.arange(12))
+    latency_ns = 1e6 * np.minimum(apart, 12 - apart)
+    model = model_of(latency_ns, 1e9)
+    assert model.misfit > POOR_MISFIT
+    assert np.allclose(model.fabric.matrix.latency_ns, latency_ns, rtol=0.05)
+
+
+def test_the_nine_sites_are_reported_as_a_poor_fit(shared_data, topomap_cli):
+    path = shared_data / "fabrics/grid5000-rtt-ms.csv"
+    assert "poor fit to a tree" in topomap_cli("show", path).stdout
+    assert model_of(np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 10)) * 5e5, 1e8).misfit > POOR_MISFIT
