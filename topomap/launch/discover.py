@@ -105,15 +105,18 @@ def _read_answers(output: str) -> list[_Answer]:
 
 
 def _by_host(hosts: Sequence[str], answers: list[_Answer], launcher: Launcher) -> dict[str, _Answer]:
-    """By name; a host that the user calls by an alias or an address is known by the number of its task."""
+    """By name. Hosts that the user calls by an alias or an address get the other answers, in the order of their tasks.
+
+    Those are not the hosts' positions, because Open MPI gives task 0 to the host that it runs on.
+    """
     names = [answer.slurm_name if launcher.name == "slurm" else answer.hostname for answer in answers]
     matches = list(zip(answers, match_hosts(names, hosts), strict=True))
-    by_task = {
-        hosts[answer.task]: answer
-        for answer, position in matches
-        if position is None and answer.task is not None and answer.task < len(hosts)
-    }
-    return by_task | {hosts[position]: answer for answer, position in matches if position is not None}
+    named = {hosts[position]: answer for answer, position in matches if position is not None}
+    aliases = [host for host in hosts if host not in named]
+    others = {answer.task: answer for answer, position in matches if position is None and answer.task is not None}
+    if len(others) != len(aliases):
+        return named
+    return named | {host: others[task] for host, task in zip(aliases, sorted(others), strict=True)}
 
 
 def _described(hosts: Sequence[str], answers: dict[str, _Answer]) -> list[tuple[Node, Allowance]]:
