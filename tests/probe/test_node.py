@@ -156,7 +156,7 @@ def test_other_work_brings_a_warning(tmp_path):
         native.load(native.kernels("read")[0], CPUS * 3, buffer),
         pytest.warns(Notice, match="other work on"),
     ):
-        probe = probe_node(["cores"], Options(), tmp_path)
+        probe = probe_node(["cores"], Options(quick=True), tmp_path)
     assert probe.parts["cores"].doubtful
 
 
