@@ -199,3 +199,8 @@ def test_bad_xml_is_refused_with_its_cause(xml, message):
 def test_a_bad_node_description_is_refused(source, message):
     with pytest.raises(TopomapError, match=message):
         read_node(source)
+
+
+def test_threads_with_caches_of_their_own_still_share_a_core():
+    node, _ = read_node("core:2 l1d:2 pu:1")
+    assert [core.cpus for core in node.cores] == [(0, 1), (2, 3)]

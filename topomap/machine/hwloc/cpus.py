@@ -16,10 +16,11 @@ _SAME_KIND_RATIO = 0.88
 
 def read_cores(document: Document) -> tuple[Core, ...]:
     """A hardware thread that hwloc put in no core is a core of its own."""
+    # Virtual machines can put a cache between a core and its threads.
+    core_of = {below: core for core in document.objects("Core") for below in core.iter("object")}
     threads: dict[Element, list[int]] = {}
     for thread in document.objects("PU"):
-        parent = document.parent[thread]
-        threads.setdefault(parent if object_type(parent) == "Core" else thread, []).append(os_index(thread))
+        threads.setdefault(core_of.get(thread, thread), []).append(os_index(thread))
     cpus = [cpu for core in threads.values() for cpu in core]
     if not cpus or len(set(cpus)) < len(cpus):
         raise ValueError("it has no CPUs, or the same CPU twice")

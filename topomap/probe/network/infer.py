@@ -1,5 +1,6 @@
 """From figures between hosts to the switches between them."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -42,13 +43,13 @@ class Figures:
         latency_ns = _completed(route.matrix(route.latency_ns, hosts))
         return cls(latency_ns, 1 / _completed(1 / rates), ~np.isnan(rates), float(np.median(middle / low)) - 1)
 
-    @property
+    @functools.cached_property
     def best_bytes_per_s(self) -> Floats:
         """What each host reaches with its best partner, in its slower direction."""
         rates = self.bandwidth_bytes_per_s
         return np.asarray(np.minimum(np.nanmax(rates, axis=0), np.nanmax(rates, axis=1)))
 
-    @property
+    @functools.cached_property
     def slow_hosts(self) -> Bools:
         return np.asarray(self.best_bytes_per_s < SLOW * np.median(self.best_bytes_per_s))
 
