@@ -21,6 +21,8 @@ target_compile_options(topomap_mpi PRIVATE -ftls-model=initial-exec)
 target_link_options(topomap_mpi PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/interposer/exports.map LINKER:-Bsymbolic LINKER:--no-undefined)
 
+include(runtime/runtime.cmake)
+
 add_executable(topomap-collector collector/main.c collector/node_file.c)
 
 install(TARGETS topomap_mpi topomap-collector DESTINATION ${TOPOMAP_NATIVE_DIR})

@@ -13,6 +13,7 @@ from topomap.base.files import check_replaceable, folder_kind
 from topomap.base.summary import as_text
 from topomap.cli.launch_options import launch_options, launcher_arg_option
 from topomap.cli.plan_options import plan_from_options, plan_options
+from topomap.cli.runtime_options import runtime_options
 from topomap.cli.trace import finish_trace
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch import write_plan
@@ -22,6 +23,7 @@ from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import Request, make_request
 from topomap.launch.run import NotPlaced, checked_command, staged, unplanned_command
+from topomap.launch.runtime import Runtime
 from topomap.place.plan import Plan, read_plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
@@ -34,6 +36,7 @@ Examples:
   topomap run --traffic trace --fallback -- ./app     # in a job script: discover, place and launch
   topomap run --ranks 8 -- ./app                      # no trace: CPUs, memory and devices only
   topomap run plan --trace trace-%j -- ./app          # record the traffic of the planned run
+  topomap run plan --hierarchical -- ./app            # collectives through leaders, where that is faster
   topomap run plan --launcher-arg=--tag-output -- ./app
 """
 
@@ -55,6 +58,7 @@ class _Source:
 @launcher_arg_option
 @click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
 @click.option("--trace", metavar="DIR", help="Record this run's traffic, as `topomap trace -o DIR` would.")
+@runtime_options
 @click.option("--traffic", metavar="TRACE", help="Plan for this traffic first, in place of PLAN.")
 @click.option("--ranks", type=int, metavar="N", help="Plan for N ranks first, in place of PLAN.")
 @click.option("-o", "--output", metavar="DIR", help="Where to keep a new plan.  [default: topomap-plan-%j]")
@@ -69,6 +73,7 @@ def command(
     launcher_args: tuple[str, ...],
     fallback: bool,
     trace: str | None,
+    runtime: Runtime,
     traffic: str | None,
     ranks: int | None,
     output: str | None,
@@ -101,7 +106,9 @@ def command(
             plan = (
                 _stored_plan(source, request) if source.stored else _new_plan(source, request, reading, planning, force)
             )
-            launch = stack.enter_context(staged(plan, request, source.folder, stored=plan is source.plan))
+            launch = stack.enter_context(
+                staged(plan, runtime.added_to(request, plan), source.folder, stored=plan is source.plan)
+            )
             start = checked_command(launch, request)
         except TopomapError as error:
             if not fallback and isinstance(error, NotPlaced):

@@ -5,8 +5,10 @@ import numpy as np
 from topomap.base.values import Int32s
 from topomap.launch.job import Job, Share
 from topomap.place.plan import Plan
+from topomap.place.problem import SlotTree
 
-SITE_LEVEL = "site"
+# In a matrix of latencies, hosts are at one site if they are this much closer than the farthest pair.
+_SITE_CONTRAST = 10
 
 
 def colours(plan: Plan) -> Int32s:
@@ -32,10 +34,25 @@ def node_leaders(job: Job) -> Int32s:
     return np.array([ranks[near[ranks].argmax()] for ranks in job.ranks_by_host], np.int32)
 
 
-def site_leaders(plan: Plan, colour: Int32s, leaders: Int32s) -> Int32s:
+def sites(tree: SlotTree) -> Int32s:
+    """By slot: a number for its site. Sites are what the outermost switches join, or else close groups of a matrix."""
+    children = np.flatnonzero(tree.parent == 0)
+    child = (np.searchsorted(children, tree.leaves, "right") - 1).astype(np.int32)
+    level = tree.levels[tree.level[0]]
+    if level == "switch":
+        return child
+    if level != "host" or 0 not in tree.matrices:
+        return np.zeros_like(child)
+    from scipy.sparse.csgraph import connected_components
+
+    latency = tree.matrices[0].per_message
+    count, site = connected_components(latency * _SITE_CONTRAST <= latency.max(), directed=False)
+    return np.asarray(site[child], np.int32) if count < len(children) else np.zeros_like(child)
+
+
+def site_leaders(plan: Plan, leaders: Int32s) -> Int32s:
     """By host: the lowest node leader of its site. A machine without sites is one site."""
-    levels = plan.tree.levels
-    site = colour[leaders, levels.index(SITE_LEVEL)] if SITE_LEVEL in levels else np.zeros_like(leaders)
+    site = sites(plan.tree)[plan.slot[leaders]]
     lowest = np.full(site.max() + 1, plan.ranks, np.int32)
     np.minimum.at(lowest, site, leaders)
     return lowest[site]

@@ -69,7 +69,7 @@ def rank_table(job: Job, options: LaunchOptions) -> bytes:
         local_rank[ranks] = np.arange(len(ranks))
     spans = (
         *words.span(np.column_stack([job.host, local_rank, np.array(shares)[job.share], colours])),
-        *words.span(_hosts(words, job, colours)),
+        *words.span(_hosts(words, job)),
         *words.span([words.text(level) for level in job.plan.tree.levels]),
     )
     words.data += bytes(_WORD_BYTES)
@@ -77,9 +77,9 @@ def rank_table(job: Job, options: LaunchOptions) -> bytes:
     return bytes(words.data)
 
 
-def _hosts(words: _Words, job: Job, colours: npt.NDArray[np.int32]) -> list[tuple[int, ...]]:
+def _hosts(words: _Words, job: Job) -> list[tuple[int, ...]]:
     leaders = groups.node_leaders(job)
-    rows = zip(job.names, leaders, groups.site_leaders(job.plan, colours, leaders), job.ranks_by_host, strict=True)
+    rows = zip(job.names, leaders, groups.site_leaders(job.plan, leaders), job.ranks_by_host, strict=True)
     return [(words.text(name if job.named else ""), node, site, *words.span(ranks)) for name, node, site, ranks in rows]
 
 

@@ -8,24 +8,24 @@ from dataclasses import dataclass, field, replace
 _TYPES = {
     "int": "amode assertion color dest edges_in edges_out indegree key level lock_type max_dims max_edges "
     "n ndims nnodes outdegree partitions rank recvtag reorder required root sendtag source split_type status_code tag "
-    "axis shift whence local_leader remote_leader high",
+    "axis shift whence local_leader remote_leader high packed_bytes",
     "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
     "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
     "dest_out",
     "const int *": "dims periods ranks graph_index graph_edges sources source_weights degrees dests dest_weights kept",
     "int64_t": "offset partition_count",
-    "int64_t *": "size_out",
+    "int64_t *": "size_out lower_bound_out",
     "intptr_t": "size target_disp",
     "const intptr_t *": "send_addresses recv_addresses",
     "mpi_handle": "comm peer_comm type sendtype recvtype result_type target_type op info win group other_group "
     "errhandler session file filetype",
-    "void *": "argv buf recvbuf resultbuf base status statuses extra more_extra",
+    "void *": "argv buf recvbuf resultbuf base status statuses extra more_extra callback other_callback",
     "const void *": "sendbuf comparebuf sendtypes recvtypes",
     "char *": "text_out",
     "const char *": "name",
 }
 # These point to one handle or to an array of them, whose width is known only at run time.
-_HANDLE_POINTERS = "request requests message new_comm new_group new_win new_file new_session freed"
+_HANDLE_POINTERS = "request requests message new_comm new_group new_win new_file new_session new_handler freed"
 
 PARAMETER_TYPES = {name: c_type for c_type, names in _TYPES.items() for name in names.split()}
 PARAMETER_TYPES |= dict.fromkeys(_HANDLE_POINTERS.split(), "void *")
@@ -347,15 +347,23 @@ _ONLY_CALLED = _plain(
     Cart_get="comm max_dims dims_out periods_out coords_out",
     Cart_shift="comm axis shift source_out dest_out",
     Cartdim_get="comm result",
+    Comm_call_errhandler="comm status_code",
+    Comm_create_errhandler="callback new_handler",
+    Comm_create_keyval="callback other_callback result extra",
+    Comm_delete_attr="comm key",
+    Comm_get_attr="comm key extra flag",
     Comm_get_parent="new_comm",
     Comm_group="comm new_group",
     Comm_rank="comm result",
     Comm_remote_group="comm new_group",
     Comm_remote_size="comm result",
+    Comm_set_attr="comm key extra",
+    Comm_set_errhandler="comm errhandler",
     Comm_size="comm result",
     Comm_test_inter="comm flag",
     Dist_graph_neighbors="comm edges_in sources_out source_weights_out edges_out dests_out dest_weights_out",
     Dist_graph_neighbors_count="comm indegree_out outdegree_out weighted_out",
+    Errhandler_free="freed",
     Get_library_version="text_out result",
     Graph_neighbors="comm rank max_edges ranks_out",
     Graph_neighbors_count="comm rank result",
@@ -364,9 +372,15 @@ _ONLY_CALLED = _plain(
     Group_rank="group result",
     Group_size="group result",
     Group_translate_ranks="group n ranks other_group ranks_out",
+    Op_commutative="op flag",
+    Pack="sendbuf n type recvbuf packed_bytes index comm",
     Query_thread="provided",
     Topo_test="comm result",
+    Type_get_extent_x="type lower_bound_out size_out",
+    Type_get_name="type text_out result",
+    Type_get_true_extent_x="type lower_bound_out size_out",
     Type_size_x="type size_out",
+    Unpack="sendbuf packed_bytes index recvbuf n type comm",
     Win_get_group="win new_group",
 )
 

@@ -1,0 +1,65 @@
+#include "mpi/runtime/exactness.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+/* Above every library's MPI_MAX_OBJECT_NAME. */
+enum { NAME_BYTES = 512 };
+
+/* MPICH's predefined operations share their upper bits, and those of MPI 5's interface are small numbers. */
+enum { MPICH_KIND_MASK = ~0xff, STANDARD_PREDEFINED_LIMIT = 0x400 };
+
+static const char *const OPEN_MPI_OPS[] = {"sum",  "max", "min",  "prod", "land",   "lor",
+                                           "lxor", "bor", "band", "bxor", "maxloc", "minloc"};
+static mpi_handle open_mpi_ops[LENGTH(OPEN_MPI_OPS)];
+
+/* How the names of integer types begin. Libraries agree on names, and on nothing else about a type. */
+static const char *const INTEGER_NAMES[] = {
+    "MPI_INT",  "MPI_LONG",    "MPI_UNSIGNED", "MPI_UINT",     "MPI_SHORT", "MPI_SIGNED_CHAR", "MPI_CHAR", "MPI_BYTE",
+    "MPI_2INT", "MPI_LOGICAL", "MPI_C_BOOL",   "MPI_CXX_BOOL", "MPI_AINT",  "MPI_OFFSET",      "MPI_COUNT"};
+
+void exactness_prepare(void) {
+    if (mpi_abi.family != MPI_FAMILY_OPEN_MPI)
+        return;
+    for (size_t i = 0; i < LENGTH(OPEN_MPI_OPS); i++) {
+        char symbol[NAME_BYTES];
+        (void)snprintf(symbol, sizeof symbol, "ompi_mpi_op_%s", OPEN_MPI_OPS[i]);
+        /* The program's own copy of the variable, if it has one, is the one in use. */
+        void *address = dlsym(RTLD_DEFAULT, symbol);
+        open_mpi_ops[i] = (mpi_handle)(address ? address : mpi_next_symbol(symbol));
+    }
+    dlerror();
+}
+
+static bool is_predefined(mpi_handle op) {
+    if (mpi_abi.family == MPI_FAMILY_MPICH)
+        return ((op ^ mpi_abi.op_sum) & mpi_abi.handle_mask & MPICH_KIND_MASK) == 0;
+    if (mpi_abi.family == MPI_FAMILY_STANDARD)
+        return op < STANDARD_PREDEFINED_LIMIT;
+    for (size_t i = 0; i < LENGTH(open_mpi_ops); i++)
+        if (op == open_mpi_ops[i])
+            return true;
+    return false;
+}
+
+static bool is_integer(mpi_handle type) {
+    char name[NAME_BYTES] = "";
+    int length = 0;
+    pmpi.Type_get_name(type, name, &length);
+    if (strstr(name, "DOUBLE") || strstr(name, "FLOAT"))
+        return false;
+    for (size_t i = 0; i < LENGTH(INTEGER_NAMES); i++)
+        if (strncmp(name, INTEGER_NAMES[i], strlen(INTEGER_NAMES[i])) == 0)
+            return true;
+    return false;
+}
+
+enum exactness exactness_of(mpi_handle type, mpi_handle op) {
+    if (is_predefined(op))
+        return is_integer(type) ? EXACT : MAY_ROUND;
+    int commutes = 0;
+    pmpi.Op_commutative(op, &commutes);
+    return commutes ? MAY_ROUND : NEEDS_ORDER;
+}

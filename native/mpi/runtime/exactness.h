@@ -1,0 +1,15 @@
+/* Whether a reduction may be regrouped. */
+#pragma once
+
+#include "mpi/abi/abi.h"
+
+enum exactness {
+    EXACT,      /* a predefined operation on integers: any grouping gives the same bits */
+    MAY_ROUND,  /* floating point, or a commutative operation of the program's own, which may hide some */
+    NEEDS_ORDER /* not commutative */
+};
+
+/* Call once, after MPI_Init. */
+void exactness_prepare(void);
+
+enum exactness exactness_of(mpi_handle type, mpi_handle op);

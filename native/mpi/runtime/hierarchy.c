@@ -1,0 +1,172 @@
+#include "mpi/runtime/hierarchy.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/* Each takes up to three communicators, and MPICH has only about 2,000 for the whole process. */
+enum { MAX_LIVE_HIERARCHIES = 32 };
+
+static atomic_int live_hierarchies;
+
+enum part { PART_RANK, PART_HOST, PART_SITE, PART_ALL };
+
+/* A member, with the world rank of its leader in each kind of part. */
+struct seat {
+    const struct member *member;
+    int leader[PART_ALL + 1];
+};
+
+static int compare(int a, int b) {
+    return (a > b) - (a < b);
+}
+
+static int by_claim_to_lead(const struct member *a, const struct member *b) {
+    int order = compare(b->is_near_card, a->is_near_card);
+    return order ? order : compare(a->world_rank, b->world_rank);
+}
+
+static int by_host(const void *first, const void *second) {
+    const struct seat *a = first;
+    const struct seat *b = second;
+    int order = compare(a->member->host, b->member->host);
+    return order ? order : by_claim_to_lead(a->member, b->member);
+}
+
+static int by_site(const void *first, const void *second) {
+    const struct seat *a = first;
+    const struct seat *b = second;
+    int order = compare(a->member->site, b->member->site);
+    order = order ? order : compare(a->leader[PART_HOST], b->leader[PART_HOST]);
+    return order ? order : by_claim_to_lead(a->member, b->member);
+}
+
+/* The members in the order of `hierarchy.order`. */
+static struct seat *seat_members(const struct member *members, int count) {
+    struct seat *seats = job_allocate(count, sizeof *seats);
+    for (int i = 0; i < count; i++)
+        seats[i] = (struct seat){.member = &members[i], .leader[PART_RANK] = members[i].world_rank};
+    qsort(seats, count, sizeof *seats, by_host);
+    for (int i = 0; i < count; i++) {
+        bool follows = i > 0 && seats[i].member->host == seats[i - 1].member->host;
+        seats[i].leader[PART_HOST] = follows ? seats[i - 1].leader[PART_HOST] : seats[i].member->world_rank;
+    }
+    qsort(seats, count, sizeof *seats, by_site);
+    for (int i = 0; i < count; i++) {
+        bool follows = i > 0 && seats[i].member->site == seats[i - 1].member->site;
+        seats[i].leader[PART_SITE] = follows ? seats[i - 1].leader[PART_SITE] : seats[i].member->world_rank;
+        seats[i].leader[PART_ALL] = seats[0].member->world_rank;
+    }
+    return seats;
+}
+
+static bool leads(const struct seat *seat, enum part part) {
+    return seat->leader[part] == seat->member->world_rank;
+}
+
+static int count_parts(const struct seat *seats, int count, enum part part) {
+    int parts = 0;
+    for (int i = 0; i < count; i++)
+        parts += leads(&seats[i], part);
+    return parts;
+}
+
+static bool has_room(mpi_handle comm) {
+    int room = live_hierarchies < MAX_LIVE_HIERARCHIES;
+    pmpi.Allreduce(mpi_abi.in_place, &room, 1, mpi_abi.type_int, mpi_abi.op_min, comm);
+    return room;
+}
+
+static void ignore_error(void *comm, int *code, ...) {
+    (void)comm;
+    (void)code;
+}
+
+static void return_errors(mpi_handle comm) {
+    mpi_handle handler = 0;
+    pmpi.Comm_create_errhandler((void *)ignore_error, &handler);
+    pmpi.Comm_set_errhandler(comm, handler);
+    pmpi.Errhandler_free(&handler);
+}
+
+/* Joins the leaders of the `part`s that lie in this rank's own next larger part. */
+static void add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct seat *seats, enum part part) {
+    const struct seat *own = &seats[hierarchy->place];
+    int colour = own->leader[part + 1];
+    int first = hierarchy->place;
+    int end = hierarchy->place;
+    while (first > 0 && seats[first - 1].leader[part + 1] == colour)
+        first--;
+    while (end < hierarchy->size && seats[end].leader[part + 1] == colour)
+        end++;
+
+    struct tier tier = {.size = count_parts(&seats[first], end - first, part)};
+    bool joins = leads(own, part) && tier.size > 1;
+    pmpi.Comm_split(comm, joins ? colour : MPI_ABI_UNDEFINED, hierarchy->place, &tier.comm);
+    if (!joins)
+        return;
+    return_errors(tier.comm);
+    tier.position = mpi_comm_rank(tier.comm);
+    tier.spans = job_allocate(tier.size, sizeof *tier.spans);
+    for (int i = first, position = -1; i < end; i++) {
+        position += leads(&seats[i], part);
+        tier.spans[position]++;
+        if (position != tier.position)
+            hierarchy->sources[seats[i].member->rank] = (struct source){hierarchy->tier_count, position};
+    }
+    hierarchy->reaches_top = end - first == hierarchy->size;
+    hierarchy->tiers[hierarchy->tier_count++] = tier;
+}
+
+static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int size, bool has_sites) {
+    enum { NO_TIER = -1 };
+    struct hierarchy *hierarchy = job_allocate(1, sizeof *hierarchy);
+    *hierarchy = (struct hierarchy){
+        .size = size,
+        .rank = mpi_comm_rank(comm),
+        .has_sites = has_sites,
+        .sources = job_allocate(size, sizeof *hierarchy->sources),
+        .order = job_allocate(size, sizeof *hierarchy->order),
+    };
+    for (int i = 0; i < size; i++) {
+        hierarchy->order[i] = seats[i].member->rank;
+        hierarchy->sources[i].tier = NO_TIER;
+        if (hierarchy->order[i] == hierarchy->rank)
+            hierarchy->place = i;
+    }
+    for (enum part part = PART_RANK; part < (has_sites ? PART_ALL : PART_SITE); part++)
+        add_tier(hierarchy, comm, seats, part);
+    /* Whatever starts beyond this rank's outermost group comes through that group's leader. */
+    for (int root = 0; root < size; root++)
+        if (hierarchy->sources[root].tier == NO_TIER)
+            hierarchy->sources[root] = (struct source){hierarchy->tier_count - 1, 0};
+    live_hierarchies++;
+    return hierarchy;
+}
+
+struct hierarchy *hierarchy_create(mpi_handle comm) {
+    struct member *members = members_of(comm);
+    if (!members)
+        return NULL;
+    int size = mpi_comm_size(comm);
+    struct seat *seats = seat_members(members, size);
+    int hosts = count_parts(seats, size, PART_HOST);
+    int sites = count_parts(seats, size, PART_SITE);
+    bool saves_messages = (1 < hosts && hosts < size) || (1 < sites && sites < size);
+    struct hierarchy *hierarchy = saves_messages && has_room(comm) ? build(comm, seats, size, sites > 1) : NULL;
+    free(seats);
+    free(members);
+    return hierarchy;
+}
+
+void hierarchy_free(struct hierarchy *hierarchy) {
+    if (!hierarchy)
+        return;
+    for (int i = 0; i < hierarchy->tier_count; i++) {
+        pmpi.Comm_free(&hierarchy->tiers[i].comm);
+        free(hierarchy->tiers[i].spans);
+    }
+    free(hierarchy->sources);
+    free(hierarchy->order);
+    free(hierarchy);
+    live_hierarchies--;
+}

@@ -1,0 +1,16 @@
+/* Collectives made of the library's own, one tier at a time. Each has the meaning of the MPI function of its name, and
+ * returns an MPI error code without calling a handler. A reduction's operation must be commutative. */
+#pragma once
+
+#include "mpi/runtime/hierarchy.h"
+
+int tiered_barrier(const struct hierarchy *hierarchy);
+int tiered_bcast(void *buffer, int count, mpi_handle type, int root, const struct hierarchy *hierarchy);
+int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op, int root,
+                  const struct hierarchy *hierarchy);
+int tiered_allreduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
+                     const struct hierarchy *hierarchy);
+
+/* All blocks together must have at least one byte, and at most INT_MAX. */
+int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, void *received, int count, mpi_handle type,
+                     const struct hierarchy *hierarchy);

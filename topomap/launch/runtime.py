@@ -1,0 +1,77 @@
+"""`Runtime`: which parts of the preloaded runtime a job gets. native/mpi/runtime reads the variables set here."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.errors import notice
+from topomap.launch import groups
+from topomap.launch.options import Variable
+from topomap.launch.request import Request
+from topomap.place.network.build import TYPICAL_MESSAGE_BYTES
+from topomap.place.plan import Plan
+from topomap.place.problem import SlotTree
+from topomap.trace.recorder import interposer_path, preload_list
+
+# Costs travel as whole numbers, which every locale reads alike.
+_HIGHEST_COST = 10**12
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """`floats` lets hierarchical reductions round differently. `always` keeps leaders even where they are slower."""
+
+    hierarchical: bool = False
+    floats: bool = False
+    always: bool = False
+    reorder: bool = False
+    progress: bool = False
+
+    def added_to(self, request: Request, plan: Plan) -> Request:
+        """The request, with what its ranks need in their environment. Gives notice of parts that cannot help."""
+        parts = [name for name, is_on in dataclasses.asdict(self).items() if is_on]
+        if not parts:
+            return request
+        self._notice_misfits(plan)
+        variables = [_preload(), Variable("TOPOMAP_RUNTIME", ",".join(parts))]
+        if self.reorder:
+            variables.append(Variable("TOPOMAP_RUNTIME_COSTS", ",".join(map(str, crossing_costs(plan.tree)))))
+        options = dataclasses.replace(request.options, variables=(*request.options.variables, *variables))
+        return dataclasses.replace(request, options=options)
+
+    def _notice_misfits(self, plan: Plan) -> None:
+        if self.hierarchical and len(np.unique(plan.host)) == 1:
+            notice("the plan has one host, so --hierarchical leaves every collective to the MPI library")
+        if self.reorder and plan.outcome is not None:
+            notice(
+                "the plan already fits measured traffic; --reorder knows only the declared topology, and may undo that"
+            )
+        if self.progress and not all(binding.progress_cpus for binding in plan.bindings):
+            notice("the plan sets no core aside, so progress threads share their ranks' CPUs; see --progress-core")
+
+
+def crossing_costs(tree: SlotTree) -> list[int]:
+    """The relative cost of a typical message between sites, and then across each of the tree's levels within a site."""
+    cost = tree.per_byte + tree.per_message / TYPICAL_MESSAGE_BYTES
+    forks = np.bincount(tree.parent[1:], minlength=len(cost)) > 1
+    between_sites = 0.0
+    if (site := groups.sites(tree)).any():
+        between_sites, forks[0] = cost[0], False
+        if tree.levels[tree.level[0]] == "host":
+            # The root's matrix holds both kinds of path between hosts.
+            site_of_host = site[np.searchsorted(tree.leaves, np.flatnonzero(tree.parent == 0))]
+            apart = site_of_host[:, None] != site_of_host
+            pairs = tree.matrices[0].per_byte + tree.matrices[0].per_message / TYPICAL_MESSAGE_BYTES
+            between_sites = pairs[apart].mean()
+            cost[0], forks[0] = pairs[~apart & ~np.eye(len(apart), dtype=bool)].mean(), True
+    by_level = [cost[forks & (tree.level == level)] for level in range(len(tree.levels))]
+    costs = [between_sites, *(found.mean() if len(found) else 0 for found in by_level)]
+    return [round(value / (max(costs) or 1) * _HIGHEST_COST) for value in costs]
+
+
+def _preload() -> Variable:
+    """In front of whatever a rank inherits, together with the user's own libraries that have to come before it."""
+    libraries = preload_list(os.environ.get("LD_PRELOAD", "")).split(":")
+    return Variable("LD_PRELOAD", ":".join(libraries[: libraries.index(str(interposer_path())) + 1]), "prepend")
