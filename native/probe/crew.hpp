@@ -80,10 +80,11 @@ void sample(const Crew &crew, const std::vector<clockid_t> &watched, const topom
     constexpr int kMaxBatch = 64;
     constexpr double kBatchSeconds = 20e-6;
     int batch = 1;
-    double share = 1;
+    double share = 0;
+    const auto end_of = [&](int window) { return crew.started_s() + (window + 2) * windows.seconds; };
     CpuWatch watch(watched);
-    for (int window = -1; window < windows.count; ++window) {
-        const double begin = now_s(), deadline = crew.started_s() + (window + 2) * windows.seconds;
+    for (int window = -1; window < windows.count;) {
+        const double begin = now_s();
         double done = 0, time = begin;
         do {
             const double before = time;
@@ -91,12 +92,14 @@ void sample(const Crew &crew, const std::vector<clockid_t> &watched, const topom
                 done += step();
             time = now_s();
             batch = time - before < kBatchSeconds ? std::min(2 * batch, kMaxBatch) : std::max(batch / 2, 1);
-        } while (time < deadline);
+        } while (time < end_of(window));
         // A pause that ran on into this window spoils it too, however well the remainder went.
-        const bool late = deadline - begin < windows.seconds / 2;
+        const bool late = end_of(window) - begin < windows.seconds / 2;
         share = std::min(watch.lap_s() / (time - begin), late ? share : 1.0);
-        if (window >= 0)
-            windows.samples[window] = {done / (time - begin), share};
+        // A step that outlasts its window stands for all that it covered, so a busy machine keeps to the schedule.
+        for (; window < windows.count && end_of(window) <= time; ++window)
+            if (window >= 0)
+                windows.samples[window] = {done / (time - begin), share};
     }
 }
 

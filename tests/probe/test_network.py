@@ -5,6 +5,7 @@ The links are slow so that they, and not a busy machine's CPUs, set the figures.
 
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
@@ -139,3 +140,29 @@ def test_a_progress_thread_shows_as_overlap(open_mpi, tmp_path):
         threaded = {"OMPI_MCA_btl_tcp_progress_thread": 1}
         probe = probe_network(bed, open_mpi, ["n0", "n1"], tmp_path, "--quick", "--rail", "mpi", env=threaded)
     assert probe.overlap_ratio < 1.4
+
+
+@pytest.mark.slow
+def test_a_plan_from_the_probe_spares_the_trunk_as_one_from_topology_conf_does(open_mpi, tmp_path):
+    commands.require("lmp")
+    script = (commands.ROOT / "examples/in.melt").read_text()
+    (tmp_path / "in.melt").write_text(re.sub(r"(?m)^run\s+\d+", "run 20", script))
+    lammps = ["lmp", "-in", "in.melt", "-log", "none"]
+    usual = ["mpiexec", "--host", "n0:4,n1:4,n2:4,n3:4", "--bind-to", "none"]
+    machine = ["--node", "local", "--hosts", "n[0-3]", "--oversubscribe"]
+    with beds.cluster(TRUNK_RATE="25mbit", NIC_RATE="200mbit") as bed:
+
+        def trunk_bytes_of(*arguments):
+            before = bed.trunk_bytes()
+            bed.topomap(*arguments, mpi=open_mpi, cwd=tmp_path)
+            return bed.trunk_bytes() - before
+
+        probe_network(bed, open_mpi, HOSTS, tmp_path / "probes", "--rail", "mpi")
+        moved = {"default": trunk_bytes_of("trace", "-o", "trace", "--", *usual, *lammps)}
+        for name, fabric in (("probe", "probes"), ("topology.conf", bed.topology_conf)):
+            bed.topomap(
+                "place", "trace", *machine, "--fabric", fabric, "--force", "-o", "plan", mpi=open_mpi, cwd=tmp_path
+            )
+            moved[name] = trunk_bytes_of("run", "plan", "--", *lammps)
+    print("bytes over the trunk:", moved)
+    assert moved["probe"] < 1.05 * moved["topology.conf"] < 0.7 * moved["default"]

@@ -1,0 +1,153 @@
+"""The probes beside independent tools, and the schedule's estimate beside real runs.
+
+Usage: python benchmarks/probes.py [memory] [schedule] [network]
+It needs likwid, netpipe-openmpi and iperf3, an idle machine, and root for the namespace cluster.
+"""
+
+import collections
+import json
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+import numpy as np
+from support import beds, mpis
+from support.commands import ROOT, run, topomap
+from support.probes import probe_network
+
+from topomap.machine.probe_folder import read_probes
+
+ROUNDS = 3
+LIKWID_KERNELS = {"read": ("clload", "load"), "write": ("clstore", "store")}
+LARGE_NODE = "pack:2 numa:4 l3:3(size=32MB) l2:8(size=1MB) core:1 pu:2"
+HOSTS = ["n0", "n1", "n2", "n3"]
+
+
+def row(figure: str, peer: str, own: float, theirs: float) -> str:
+    return f"| {figure} | {own:,.1f} | {theirs:,.1f} | {peer} | {own / theirs:.2f} |"
+
+
+def heading(*columns: str) -> str:
+    return f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|"
+
+
+def likwid_gb_per_s(kernel: str, size_bytes: int, threads: int, passes: int) -> float:
+    """0 if this CPU cannot run the kernel. likwid-bench is given huge pages, as the probe has them."""
+    command = ["likwid-bench", "-t", kernel, "-w", f"M0:{size_bytes // 1000}kB:{threads}", "-i", passes]
+    output = run(command, env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}, status=None).stdout
+    found = re.search(r"MByte/s:\s+(\S+)", output)
+    return float(found[1]) / 1e3 if found else 0
+
+
+def best_likwid_kernel(direction: str, size_bytes: int, threads: int) -> str:
+    listed = [line.split()[0] for line in run(["likwid-bench", "-a"]).stdout.splitlines() if line]
+    has_avx512 = "avx512f" in Path("/proc/cpuinfo").read_text()
+    kernels = [k for k in listed if k.startswith(LIKWID_KERNELS[direction]) and (has_avx512 or "avx512" not in k)]
+    return max(kernels, key=lambda kernel: likwid_gb_per_s(kernel, size_bytes, threads, passes=6))
+
+
+def memory(folder: Path) -> Iterator[str]:
+    """Medians of rounds in which the tools take turns, on buffers of the same size."""
+    run(["cc", "-O2", ROOT / "benchmarks/programs/chase.c", "-o", folder / "chase"])
+    own, theirs, kernels = collections.defaultdict(list), collections.defaultdict(list), {}
+    for _ in range(ROUNDS):
+        topomap("probe", "memory", "-o", folder / "memory")
+        probe = read_probes(folder / "memory").nodes[0]
+        path, series = probe.node.profile.memory[0], probe.parts["memory"].series
+        sizes = [one.where["size_bytes"] for one in series if one.quantity == "pages_on_node_fraction"]
+        cores = max(one.where.get("threads", 1) for one in series)
+        chasing = ["taskset", "-c", max(os.sched_getaffinity(0)), folder / "chase", min(sizes)]
+        own["Latency, ns"].append(path.latency_ns)
+        theirs["Latency, ns"].append(float(run(chasing).stdout))
+        for direction in LIKWID_KERNELS:
+            for prefix, threads, size_bytes in (("", 1, min(sizes)), ("saturated_", cores, max(sizes))):
+                name = f"{direction.title()}, {'all cores' if prefix else 'one thread'}, GB/s"
+                if name not in kernels:
+                    kernels[name] = best_likwid_kernel(direction, size_bytes, threads)
+                own[name].append(getattr(path, f"{prefix}{direction}_bytes_per_s") / 1e9)
+                theirs[name].append(likwid_gb_per_s(kernels[name], size_bytes, threads, passes=20))
+    yield heading("Memory", "topomap", "Peer", "Which", "Ratio")
+    for name in own:
+        peer = f"likwid-bench {kernels[name]}" if name in kernels else "chase.c"
+        yield row(name, peer, statistics.median(own[name]), statistics.median(theirs[name]))
+
+
+def schedule(folder: Path) -> Iterator[str]:
+    def estimate_s(*options: str) -> float:
+        return json.loads(topomap("probe", *options, "--dry-run", "--json").stdout)["seconds"]
+
+    yield heading("Command", "Estimate, s", "Probing, s", "Ratio", "Whole command, s")
+    for number, options in enumerate([[], ["memory"], ["cores"], ["copy"], ["--quick"]]):
+        started_s = time.perf_counter()
+        topomap("probe", *options, "-o", folder / f"run{number}")
+        whole_s = time.perf_counter() - started_s
+        took_s = sum(part.seconds for part in read_probes(folder / f"run{number}").nodes[0].parts.values())
+        expected_s = estimate_s(*options)
+        command = " ".join(["probe", *options])
+        yield f"| `{command}` | {expected_s:.1f} | {took_s:.1f} | {expected_s / took_s:.2f} | {whole_s:.1f} |"
+    yield f"| 2×96 cores, 8 NUMA nodes | {estimate_s('--node', LARGE_NODE):.1f} | | | |"
+
+
+def netpipe_s(bed: beds.Bed, mpi: mpis.Mpi, folder: Path, host: str, size_bytes: int, repeats: int) -> float:
+    """The one-way time between n0 and `host`."""
+    sizes = ["-l", size_bytes, "-u", size_bytes, "-p", 0, "-n", repeats]
+    launch = ["mpiexec", "--host", f"n0,{host}", "--bind-to", "none"]
+    bed.run([*launch, "NPopenmpi", *sizes, "-o", folder / "np.out"], mpi=mpi)
+    return float((folder / "np.out").read_text().split()[2])
+
+
+def iperf_mb_per_s(bed: beds.Bed, host: str, address: str) -> float:
+    """What `host` receives from n0, after the first second."""
+    bed.run(["iperf3", "--server", "--one-off", "--daemon", "--bind", address], host=host)
+    while ":5201" not in bed.run(["ss", "-ltn"], host=host).stdout:
+        time.sleep(0.05)
+    report = json.loads(bed.run(["iperf3", "--client", address, "--omit", 1, "--time", 2, "--json"]).stdout)
+    return report["end"]["sum_received"]["bits_per_second"] / 8e6
+
+
+def network(folder: Path) -> Iterator[str]:
+    mpi = mpis.get_mpi("openmpi4")
+    yield heading("Network", "topomap", "Peer", "Which", "Ratio")
+    with beds.cluster(TRUNK_RATE="100mbit", TRUNK_DELAY_MS=5, NIC_RATE="400mbit", RAIL1_RATE="200mbit") as bed:
+        probe = probe_network(bed, mpi, HOSTS, folder / "network")
+        routes = {route.name: route for route in probe.routes}
+
+        def measured(rail: str, host: str, figure: str) -> float:
+            route = routes[rail]
+            return float(getattr(route, figure)[np.argmax((route.src == 0) & (route.dst == HOSTS.index(host)))])
+
+        for where, host, repeats, size_bytes in (
+            ("in a switch", "n1", 2000, 4 << 20),
+            ("over the trunk", "n2", 20, 8 << 20),
+        ):
+            own_ns = measured("mpi", host, "latency_ns")
+            yield row(
+                f"MPI latency {where}, µs", "NetPIPE", own_ns / 1e3, netpipe_s(bed, mpi, folder, host, 8, repeats) * 1e6
+            )
+            theirs = size_bytes / netpipe_s(bed, mpi, folder, host, size_bytes, 1) / 1e6
+            yield row(f"MPI {where}, MB/s", "NetPIPE", measured("mpi", host, "bandwidth_bytes_per_s") / 1e6, theirs)
+        for where, rail, host in (
+            ("in a switch", 0, "n1"),
+            ("over the trunk", 0, "n2"),
+            ("on the second rail", 1, "n2"),
+        ):
+            own = measured(f"eth{rail}", host, "bandwidth_bytes_per_s") / 1e6
+            theirs = iperf_mb_per_s(bed, host, f"10.77.{rail}.{HOSTS.index(host) + 1}")
+            yield row(f"TCP {where}, MB/s", "iperf3", own, theirs)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (memory, schedule, network)}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        for chosen in sys.argv[1:] or parts:
+            for line in parts[chosen](Path(scratch)):
+                print(line, flush=True)
