@@ -50,6 +50,13 @@ static void say_placement(int rank) {
     say(rank, "page", "%d", node_of_a_new_page());
 }
 
+/* A launcher can lose the grouping into hosts. The job then runs, but without shared memory. */
+static void say_sharing(int rank) {
+    mpi_handle host = 0;
+    if (pmpi.Comm_split_type(mpi_abi.comm_world, mpi_abi.comm_type_shared, 0, mpi_abi.info_null, &host) == 0)
+        say(rank, "sharing", "%d", mpi_comm_size(host));
+}
+
 static void say_variable(int rank, const char *name) {
     const char *value = getenv(name);
     char fact[256];
@@ -101,6 +108,7 @@ int main(int argc, char **argv) {
     struct plan_rank entry;
     say(rank, "size", "%d", mpi_comm_size(mpi_abi.comm_world));
     say_placement(rank);
+    say_sharing(rank);
     if (plan_file_rank(file, rank, &entry))
         say_planned(rank, &entry);
     plan_file_close(file);

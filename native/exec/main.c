@@ -18,7 +18,7 @@ enum { EXIT_NOT_PLACED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 static const char USAGE[] =
     "usage: topomap-exec [OPTIONS] PLAN/ranks.bin [PROGRAM [ARGUMENT...]]\n"
     "Gives this rank its planned memory policy and variables, checks its host and CPUs, and runs PROGRAM.\n"
-    "Exits with 125 if the rank is not where the plan says.\n"
+    "Exits with 125 if the rank is not where the plan says. Without PROGRAM it only checks.\n"
     "  --bind           bind the CPUs too, because the launcher does not\n"
     "  --launcher NAME  whose rank variable to read: openmpi, hydra, slurm, cray, flux or torchrun\n"
     "  --keep-going     run PROGRAM even if the rank is not in its place\n";
@@ -89,13 +89,15 @@ int main(int argc, char **argv) {
 
     uint32_t rank = NO_RANK;
     struct problem problem;
-    if (!take_place(&options, &rank, &problem)) {
+    bool placed = take_place(&options, &rank, &problem);
+    if (!placed)
         report(rank, &problem);
-        if (!options.keep_going)
-            return EXIT_NOT_PLACED;
-    }
-    if (!program[0])
+    if (!placed && !(options.keep_going && program[0]))
+        return EXIT_NOT_PLACED;
+    if (!program[0]) {
+        printf("rank %u is in its place on %s\n", rank, host_name());
         return 0;
+    }
     execvp(program[0], program);
     int error = errno;
     fail(&problem, "cannot run '%s': %s", program[0], strerror(error));

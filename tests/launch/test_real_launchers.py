@@ -15,6 +15,7 @@ from topomap.launch import write_plan
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A, B)), ("n0", (B,)), ("n1", (A,))]
 CYCLIC = [("n1", (B,)), ("n2", (A, B)), ("n0", (A,)), ("n1", (A,))]
 ALIKE = [("n1", (B,)), ("n2", (B,)), ("n0", (B,)), ("n1", (A,)), ("n2", (A,)), ("n0", (A,))]
+BLOCKS = [("n0", (B,)), ("n0", (A,)), ("n2", (A,)), ("n2", (B,))]
 SALLOC = ["salloc", "--quiet", "--nodes=3", "--nodelist=n[0-2]", "--exclusive"]
 
 
@@ -103,7 +104,7 @@ def test_a_librarys_own_launcher_obeys_the_plan_inside_a_slurm_job(mpi, slurm_be
     assert reported(ran.stdout) == expected(plan, exchanged)
 
 
-@pytest.mark.parametrize(("library", "layout"), [("openmpi4", FREE), ("openmpi4", ALIKE), ("mpich5", FREE)])
+@pytest.mark.parametrize(("library", "layout"), [("openmpi4", FREE), ("openmpi4", ALIKE), ("mpich5", BLOCKS)])
 def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     mpi = get_mpi(library)
     plan, line = write(mpi, layout, "slurm")
@@ -112,6 +113,15 @@ def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     ran = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", where_program(mpi)], **options)
     assert reported(ran.stdout) == expected(plan)
     assert "under Slurm" in slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan"], **options).stdout
+
+
+def test_mpich_losing_shared_memory_under_srun_is_announced_and_fails_verify(slurm_bed, write, tmp_path):
+    mpi = get_mpi("mpich5")
+    write(mpi, CYCLIC, "slurm")
+    checked = slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan", "--json"], mpi=mpi, cwd=tmp_path, status=1)
+    assert "it will use no shared memory" in checked.stderr
+    alone = {"what": "ranks that share memory", "planned": "2", "found": "1"}
+    assert json.loads(checked.stdout)["differences"] == [{"rank": rank, **alone} for rank in (0, 3)]
 
 
 def test_verify_catches_srun_binding_and_placing_wrongly(slurm_bed, write, tmp_path):

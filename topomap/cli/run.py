@@ -155,8 +155,9 @@ def _new_plan(
     traffic = None if source.traffic is None else reading.read(source.traffic, source.ranks)
     source.ranks = source.ranks if traffic is None else traffic.ranks
     check_replaceable(source.folder, "plan", force=force)
-    if traffic is not None and not planning["within_nodes"] and not moves_ranks_freely(request.launcher):
-        notice(f"{request.launcher.title} cannot put any rank on any host, so ranks move only within their hosts")
+    free = moves_ranks_freely(request.launcher) and not request.needs_blocks
+    if traffic is not None and not planning["within_nodes"] and not free:
+        notice(f"{request.launcher.title} cannot give MPICH any order of hosts, so ranks move only within their hosts")
         planning = {**planning, "within_nodes": True}
     wanted = (source.ranks or 0) if traffic is None else traffic
     plan = plan_from_options(wanted, planning, request.launcher.name, request.launcher_args)

@@ -52,13 +52,17 @@ def discover(
     """In the order of `hosts`. Hosts with equal hardware have the same Node object."""
     if len(hosts) == 1 and launcher.name not in ("slurm", "flux") and is_this_host(hosts[0]):
         return [read_node(LOCAL)]
-    start = one_task_a_host(launcher, hosts).then(*launcher_args)
+    start = one_task_a_host(launcher, hosts, launcher_args)
     package_root = Path(__file__).resolve().parents[2]
     # OpenBLAS would start a thread for each core of each host.
     command = pass_variables(
         [*start.words, sys.executable, "-c", _TASK, str(package_root)], {"OPENBLAS_NUM_THREADS": "1"}
     )
-    result = capture(Command(command.words, {**start.variables, **command.variables}), timeout_s=_TIMEOUT_S)
+    result = capture(
+        Command(command.words, {**start.variables, **command.variables}),
+        timeout_s=_TIMEOUT_S,
+        complete=(lambda output: len(_read_answers(output)) == len(hosts)) if launcher.misses_quick_exits else None,
+    )
     answers = _by_host(hosts, _read_answers(result.stdout), launcher)
     if silent := [host for host in hosts if host not in answers]:
         raise TopomapError(

@@ -14,7 +14,7 @@ from topomap.system.launcher import LAUNCHER_TITLES, Launcher, find_launcher, re
 from topomap.system.mpi import MpiLibrary, find_mpi
 from topomap.system.process import Command, capture
 
-_SLURM_DEFAULT_PMI = re.compile(r"^MpiDefault\s*=\s*(?!none|\(null\))\S", re.M)
+_SLURM_DEFAULT_PMI = re.compile(r"^MpiDefault\s*=\s*(?!none|\(null\))(\S+)", re.M)
 _SLURM_TIMEOUT_S = 60
 
 
@@ -26,6 +26,12 @@ class Request:
     library: MpiLibrary | None
     options: LaunchOptions
     launcher_args: tuple[str, ...] = ()
+
+    @property
+    def needs_blocks(self) -> bool:
+        """Under any other distribution, Slurm's PMI-2 tells MPICH that each rank has a host of its own."""
+        pmi2 = not {"--mpi=pmi2", "pmi2"}.isdisjoint(self.launcher_args)
+        return self.launcher.name == "slurm" and self.options.mpi == "mpich" and pmi2
 
 
 def make_request(
@@ -80,12 +86,17 @@ def _require_slurm_job() -> None:
 
 def _slurm_pmi(srun: Launcher, library: MpiLibrary | None, launcher_args: tuple[str, ...]) -> tuple[str, ...]:
     """Where neither user nor site chose a start-up interface, srun would start each rank as a job of one."""
-    chosen = "SLURM_MPI_TYPE" in os.environ or any(word.partition("=")[0] == "--mpi" for word in launcher_args)
-    if chosen or library is None or library.name == "cray":
+    if library is None or library.name == "cray" or any(word.partition("=")[0] == "--mpi" for word in launcher_args):
         return ()
-    if _SLURM_DEFAULT_PMI.search(capture(Command(("scontrol", "show", "config")), timeout_s=_SLURM_TIMEOUT_S).stdout):
-        return ()
+    if chosen := os.environ.get("SLURM_MPI_TYPE") or _slurm_default_pmi():
+        return (f"--mpi={chosen}",)
     listing = capture(Command((srun.program, "--mpi=list")), timeout_s=_SLURM_TIMEOUT_S)
     offered = (listing.stdout + listing.stderr).split()
     wanted = ("pmix", "pmi2") if _family(library.name) == "openmpi" else ("pmi2",)
     return next(((f"--mpi={name}",) for name in wanted if name in offered), ())
+
+
+def _slurm_default_pmi() -> str:
+    configuration = capture(Command(("scontrol", "show", "config")), timeout_s=_SLURM_TIMEOUT_S).stdout
+    match = _SLURM_DEFAULT_PMI.search(configuration)
+    return match[1] if match else ""

@@ -11,6 +11,7 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.files import writing
 from topomap.launch.folder import Launch, prepare, read_record
 from topomap.launch.job import Job
+from topomap.launch.launchers import slurm
 from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.request import Request
 from topomap.place.plan import Plan
@@ -21,6 +22,7 @@ from topomap.system.spawn import default_launch
 LAUNCH_TIMEOUT_S = 900
 
 _WRAPPER_SAYS = "topomap-exec: "
+_IN_PLACE = " is in its place on "
 _SHOWN_RANKS = 5
 
 
@@ -47,14 +49,19 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
                 launch.write_launcher_files(private)
             launch = dataclasses.replace(launch, table=private / RANKS_FILE)
             launch.table.write_bytes(rank_table(launch.job, request.options))
-        yield launch
+        yield _keeping_hosts_whole(launch) if request.needs_blocks else launch
 
 
 def checked_command(launch: Launch, request: Request) -> Command:
     """Launches the wrapper alone first, so that no rank of the program starts unless all can. Raises NotPlaced."""
     _notice_other_threads(launch.job)
     command = launch.command(request.launcher_args)
-    trial = capture(command, timeout_s=LAUNCH_TIMEOUT_S)
+
+    def all_reported(output: str) -> bool:
+        return output.count(_IN_PLACE) + output.count(_WRAPPER_SAYS) >= launch.job.ranks
+
+    complete = all_reported if request.launcher.misses_quick_exits else None
+    trial = capture(command, timeout_s=LAUNCH_TIMEOUT_S, complete=complete)
     output = trial.stdout + trial.stderr
     complaints = [line.partition(_WRAPPER_SAYS)[2] for line in output.splitlines() if _WRAPPER_SAYS in line]
     if complaints:
@@ -88,6 +95,18 @@ def _from_own_files(plan: Plan, request: Request, folder: Path) -> Launch | None
         return None
     launch = prepare(plan, request.launcher, folder)
     return launch if all((folder / name).is_file() for name in launch.expression.files) else None
+
+
+def _keeping_hosts_whole(launch: Launch) -> Launch:
+    if options := slurm.block_options(launch.job):
+        command = launch.expression.command.then(*options)
+        return dataclasses.replace(launch, expression=dataclasses.replace(launch.expression, command=command))
+    if launch.job.ranks > len(launch.job.names):
+        notice(
+            "in this order, Slurm's PMI-2 tells MPICH that no two ranks share a host, so it will use no shared memory; "
+            "launch with --launcher mpich, or place with --within-nodes"
+        )
+    return launch
 
 
 def _notice_other_threads(job: Job) -> None:

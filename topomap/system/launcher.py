@@ -55,6 +55,11 @@ class Launcher:
         usual = LAUNCHER_TITLES[self.name]
         return f"{usual.rstrip(' 45')} {'.'.join(map(str, self.version))}" if self.version else usual
 
+    @property
+    def misses_quick_exits(self) -> bool:
+        """Open MPI 5.0 sometimes waits for ever for tasks on other hosts that ended as soon as they began."""
+        return self.name == "openmpi5"
+
     def older_than(self, *version: int) -> bool:
         return bool(self.version) and self.version < version
 

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from topomap.base.errors import TopomapError, quoted
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 _GRACE_S = 5
+_LINGER_S = 1
 
 
 @dataclass(frozen=True)
@@ -49,22 +51,46 @@ def run_job(command: Command, **streams: IO[Any]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def capture(command: Command, *, timeout_s: float) -> subprocess.CompletedProcess[str]:
-    """Runs for its output. Standard input is withheld, because a launcher would eat what is meant for the job."""
+def capture(
+    command: Command, *, timeout_s: float, complete: Callable[[str], bool] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs for its output. Standard input is withheld, because a launcher would eat what is meant for the job.
+
+    A command that lingers although its output is `complete` is stopped, and counts as having succeeded.
+    """
     pipe = subprocess.PIPE
     with _start(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, errors="replace") as process:
         try:
             with _forwarding_signals(process) as received:
-                out, err = process.communicate(timeout=timeout_s)
+                status, out, err = _outcome(process, timeout_s, complete)
         except subprocess.TimeoutExpired:
-            _stop(process)
             raise TopomapError(
                 f"{quoted(command.words[0])} did not finish within {timeout_s:g} s",
                 hint=f"see what it waits for by running it yourself: {command}",
             ) from None
+        finally:
+            _stop(process)
     for number in received:
         signal.raise_signal(number)
-    return subprocess.CompletedProcess(command.words, process.returncode, out, err)
+    return subprocess.CompletedProcess(command.words, status, out, err)
+
+
+def _outcome(
+    process: subprocess.Popen[str], timeout_s: float, complete: Callable[[str], bool] | None
+) -> tuple[int, str, str]:
+    deadline = time.monotonic() + timeout_s
+    was_complete = False
+    while True:
+        try:
+            out, err = process.communicate(timeout=_LINGER_S if complete else timeout_s)
+            return process.returncode, out, err
+        except subprocess.TimeoutExpired as waiting:
+            if complete is None or time.monotonic() > deadline:
+                raise
+            out, err = ((part or b"").decode(errors="replace") for part in (waiting.stdout, waiting.stderr))
+            if was_complete:
+                return 0, out, err
+            was_complete = complete(out + err)
 
 
 @contextlib.contextmanager

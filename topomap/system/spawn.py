@@ -29,7 +29,7 @@ def flux_run(launcher: Launcher, hosts: Sequence[str], ranks: int) -> Command:
     return Command((launcher.program, "run", *shape))
 
 
-def one_task_a_host(launcher: Launcher, hosts: Sequence[str]) -> Command:
+def one_task_a_host(launcher: Launcher, hosts: Sequence[str], launcher_args: Sequence[str] = ()) -> Command:
     """The start of a line that runs one unbound task on each host. Slurm and Flux number them in their own order."""
     count, names = str(len(hosts)), ",".join(map(launchable, hosts))
     match launcher.name:
@@ -42,11 +42,13 @@ def one_task_a_host(launcher: Launcher, hosts: Sequence[str]) -> Command:
         case "cray":
             options = ["--hosts", names, "--ppn", "1", "--cpu-bind", "none", "-n", count]
         case "flux":
-            return flux_run(launcher, hosts, len(hosts)).then("-o", "cpu-affinity=off")
+            return flux_run(launcher, hosts, len(hosts)).then(*launcher_args, "-o", "cpu-affinity=off")
         case _:
             options = [f"--nodelist={compress_hostlist(hosts)}", f"--nodes={count}", f"--ntasks={count}"]
-            options += ["--ntasks-per-node=1", "--cpu-bind=none"]
-    return Command((launcher.program, *options), WITHOUT_SLURM_SHAPE if launcher.name == "slurm" else {})
+            options += ["--ntasks-per-node=1", "--cpu-bind=none", "--output=all"]
+            # The last of two options wins, and the user's are meant for the real job.
+            return Command((launcher.program, *launcher_args, *options), WITHOUT_SLURM_SHAPE)
+    return Command((launcher.program, *options, *launcher_args))
 
 
 def default_launch(launcher: Launcher, ranks: int, slots: Sequence[tuple[str, int]] = ()) -> Command:
