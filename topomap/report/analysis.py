@@ -118,11 +118,12 @@ def _pattern_sentence(pattern: Pattern) -> str:
 
 def _character_sentence(character: Character) -> str:
     words = (character.frequency, character.size, "synchronous" if character.synchronous else None)
+    share = character.collective_share
     rate = "" if character.messages_per_s is None else f"A rank sends {character.messages_per_s:,.0f} a second. "
     return (
         f"Character: {', '.join(filter(None, words))} messages. {rate}"
         f"The median has {format_bytes(character.median_message_bytes or 0)}, and collectives move "
-        f"{character.collective_share:.0%} of the bytes."
+        f"{'under 1%' if 0 < share < 0.01 else format(share, '.0%')} of the bytes."
     )
 
 

@@ -49,13 +49,13 @@ def of_plan(comparison: Comparison) -> Verdict:
     reasons: Summary = []
     if not comparison.made_for_this:
         reasons.append("The plan was made for other traffic. All figures here are for this trace.")
+    run = prediction.speedup if prediction else None
     if saved < -1e-6 and not comparison.made_for_this:
         reasons.append(f"It costs {-saved:.1%} more than the default order.")
-    else:
+    elif run or saved < WORTHWHILE_GAIN:
         reasons.append(verdict(dataclasses.replace(comparison.plan, outcome=outcome)))
     reasons += summarise_prediction(prediction) if prediction else []
 
-    run = prediction.speedup if prediction else None
     if run and run.expected >= 1 + WORTHWHILE_GAIN:
         return Verdict("gain", f"Use the plan: it should run {run.expected:.2f} times as fast", reasons)
     if saved < WORTHWHILE_GAIN:
