@@ -13,7 +13,7 @@ from topomap.probe.network.model import build_model
 from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
 
 
-def model_of(latency_ns, rate, noise=0.03):
+def model_of(latency_ns, rate, noise=0.03, alone=True):
     """Probes these true matrices in the planned rounds, with noise that only ever slows a sample."""
     hosts, random = len(latency_ns), np.random.default_rng(0)
     pairs = np.array(list(itertools.chain(*plan_rounds(hosts))), np.int32)
@@ -21,7 +21,7 @@ def model_of(latency_ns, rate, noise=0.03):
     slowing = 1 + noise * random.exponential(size=(2, len(src), 8))
     rate = np.broadcast_to(rate, latency_ns.shape)
     samples = latency_ns[src, dst, None] * slowing[0], rate[src, dst, None] / slowing[1]
-    figures = Figures.of(Route("mpi", "mpi", src, dst, np.ones(len(src), bool), np.zeros(len(src)), *samples), hosts)
+    figures = Figures.of(Route("mpi", "mpi", src, dst, np.full(len(src), alone), np.zeros(len(src)), *samples), hosts)
     top = infer_switches(figures)
     uplinks = [Uplink(switch.name, 1, 1e9, 1e9) for switch in top.walk()]
     return build_model([f"n{host:04}" for host in range(hosts)], figures, top, uplinks)
@@ -80,6 +80,13 @@ def test_a_slow_host_and_a_slow_link_are_named_and_make_no_switch():
         "n0003 reaches only",
         "n0007 sends to n0001 at",
     ]
+
+
+def test_a_host_that_is_slow_only_in_sending_is_not_mistaken_for_a_shared_link():
+    rate = np.full((12, 12), 12e9)
+    rate[3, :] = 6e9
+    (finding,) = model_of(np.full((12, 12), 1200), rate, alone=False).slow
+    assert finding.startswith("n0003 reaches only")
 
 
 def test_a_ring_of_sites_is_a_poor_fit_and_keeps_its_whole_matrix():

@@ -24,7 +24,7 @@ METHOD = (
     "path has the device's nominal rate if it is near, and three quarters of that otherwise."
 )
 
-_BUFFER_BYTES = 64 << 20
+_BUFFER_BYTES, _QUICK_BUFFER_BYTES = 64 << 20, 4 << 20
 _LOAD_CACHE_MULTIPLE = 2
 _LATENCY_SAMPLES = 15
 _MOST_STREAMS, _QUICK_STREAMS = 5, 1
@@ -57,7 +57,7 @@ def schedule(setting: Setting) -> list[Stage]:
     seconds = cells * transfers * (min(_most_streams(setting), 2) + 1) * 1.25 * TRANSFER_S
     load_bytes = _load_bytes(setting, max(setting.domains.values(), key=len))
     return [
-        Stage.allocating(cells * (2 * _BUFFER_BYTES + load_bytes)),
+        Stage.allocating(cells * (2 * _buffer_bytes(setting) + load_bytes)),
         Stage(f"{devices} × {len(setting.memories)} matrices", cells * (transfers + 1), seconds),
     ]
 
@@ -89,7 +89,7 @@ def _measure_directly(setting: Setting, log: Log, device: Device) -> list[Device
         return _paths(setting, log, device, _Way("cuda", lambda buffer: opened("cuda", pci, byref(buffer))))
     if not verbs.speaks_verbs(device):
         raise Unmeasurable("measuring it needs a --peer that is reached through it")
-    size_bytes = verbs.lockable_bytes(_BUFFER_BYTES)
+    size_bytes = verbs.lockable_bytes(_buffer_bytes(setting))
     with placed_buffer(setting, log, setting.home(_beside(setting, device)[0]), size_bytes, huge=False) as other:
         way = _Way("verbs", lambda buffer: verbs.loopback(device, buffer.head(size_bytes), other))
         paths = _paths(setting, log, device, way)
@@ -138,7 +138,7 @@ def _path(setting: Setting, log: Log, device: Device, way: _Way, memory: Memory)
     count = _most_streams(setting)
     with (
         _pinned(cpu),
-        placed_buffer(setting, log, memory, _BUFFER_BYTES, huge=False) as buffer,
+        placed_buffer(setting, log, memory, _buffer_bytes(setting), huge=False) as buffer,
         way.open(buffer) as channel,
     ):
         latency = channel.latency_ns(_LATENCY_SAMPLES)
@@ -177,6 +177,10 @@ def _inferred(setting: Setting, device: Device) -> list[DevicePath]:
 def _beside(setting: Setting, device: Device) -> tuple[int, ...]:
     """The domain that has most CPUs near the device."""
     return max(setting.domains.values(), key=lambda cpus: len(set(cpus) & set(device.near_cpus)))
+
+
+def _buffer_bytes(setting: Setting) -> int:
+    return _QUICK_BUFFER_BYTES if setting.options.quick else _BUFFER_BYTES
 
 
 def _load_bytes(setting: Setting, cpus: Sequence[int]) -> int:

@@ -16,13 +16,13 @@ from topomap.probe.setting import Setting, Stage
 METHOD = (
     "Latency is the time of a load in one random cycle through the cache lines of a buffer on huge pages. Bandwidth is "
     "that of the fastest kernel in a race, and counts only the bytes asked for, not those that a write fetches first. "
-    "Buffers hold eight times the caches of the CPUs that use them. Saturated figures add up one thread on each core "
-    "of the domain; loaded ones are one thread's while the other cores read the same memory."
+    "Buffers hold eight times the caches of the CPUs that use them, or four with --quick. Saturated figures add up one "
+    "thread on each core of the domain; loaded ones are one thread's while the other cores read the same memory."
 )
 
 _BUDGET_S = 18
 # Four times would do for a cache that evicts its oldest line; many keep part of a stream instead.
-_CACHE_MULTIPLE = 8
+_CACHE_MULTIPLE, _QUICK_CACHE_MULTIPLE = 8, 4
 _SMALLEST_SWEEP_BYTES = 1 << 13
 _LINK_BYTES_PER_S = 3e9
 _MIB = 1 << 20
@@ -149,9 +149,10 @@ def _crowds(setting: Setting) -> list[tuple[int, ...]]:
 
 def _buffer_bytes(setting: Setting) -> tuple[int, int]:
     """For one thread, and for a whole domain."""
+    multiple = _QUICK_CACHE_MULTIPLE if setting.options.quick else _CACHE_MULTIPLE
 
     def enough(teams: list[tuple[int, ...]]) -> int:
-        return -(-max(map(setting.cache_bytes, teams)) // _MIB) * _MIB * _CACHE_MULTIPLE
+        return -(-max(map(setting.cache_bytes, teams)) // _MIB) * _MIB * multiple
 
     domains = list(setting.domains.values())
     return enough([cpus[-1:] for cpus in domains]), enough(domains)

@@ -74,11 +74,14 @@ class Switch:
 
 
 def held_back(route: Route, hosts: int) -> Bools:
-    """The rows that ran beside other pairs, and were slower than both their hosts are with some other partner."""
-    best = np.zeros(hosts)
-    for ends in (route.src, route.dst):
-        np.maximum.at(best, ends, route.bandwidth_bytes_per_s)
-    return ~route.alone & (route.bandwidth_bytes_per_s < _HELD_BACK * np.minimum(best[route.src], best[route.dst]))
+    """The rows that ran beside other pairs, and were slower than both their hosts are with some other partner.
+
+    Sending and receiving are kept apart, since a card can be slow in only one of them.
+    """
+    rates, sending, receiving = route.bandwidth_bytes_per_s, np.zeros(hosts), np.zeros(hosts)
+    np.maximum.at(sending, route.src, rates)
+    np.maximum.at(receiving, route.dst, rates)
+    return ~route.alone & (rates < _HELD_BACK * np.minimum(sending[route.src], receiving[route.dst]))
 
 
 def infer_switches(figures: Figures) -> Switch:

@@ -28,8 +28,13 @@ class Model:
     slow: tuple[str, ...]
 
 
-def build_model(hosts: Sequence[str], figures: Figures, top: Switch, uplinks: Sequence[Uplink]) -> Model:
-    """The fabric keeps the whole matrices too if the tree explains them badly."""
+def build_model(
+    hosts: Sequence[str], figures: Figures, top: Switch, uplinks: Sequence[Uplink], *, disturbed: bool = False
+) -> Model:
+    """The fabric keeps the whole matrices too if the tree explains them badly.
+
+    On `disturbed` hosts a long latency is more likely a wait for a CPU than a bad link, and is not reported.
+    """
     latency_ns, rate = _expected(figures, top)
     known = figures.known
     misfit = relative_error(
@@ -38,7 +43,8 @@ def build_model(hosts: Sequence[str], figures: Figures, top: Switch, uplinks: Se
     )
     matrix = HostMatrix(np.nan_to_num(figures.latency_ns), figures.bandwidth_bytes_per_s)
     switches, links = _links(figures, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
-    slow = [*slow_hosts(hosts, figures), *_slow_uplinks(top, uplinks), *_slow_pairs(hosts, figures, latency_ns, rate)]
+    slow = [*slow_hosts(hosts, figures), *_slow_uplinks(top, uplinks), *_narrow_pairs(hosts, figures, rate)]
+    slow += [] if disturbed else _late_pairs(hosts, figures, latency_ns)
     if len(slow) > _MOST_FINDINGS:
         slow[_MOST_FINDINGS:] = [f"{len(slow) - _MOST_FINDINGS:,} more are slow"]
     fabric = Fabric(tuple(hosts), switches, links, matrix if misfit > POOR_MISFIT else None, measured=True)
@@ -121,14 +127,18 @@ def _slow_uplinks(top: Switch, uplinks: Sequence[Uplink]) -> list[str]:
     return findings
 
 
-def _slow_pairs(hosts: Sequence[str], figures: Figures, latency_ns: Floats, rate: Floats) -> list[str]:
+def _narrow_pairs(hosts: Sequence[str], figures: Figures, rate: Floats) -> list[str]:
     narrow = figures.known & (figures.bandwidth_bytes_per_s < SLOW * rate)
-    late = np.triu(figures.known & (figures.latency_ns > _SLOW_LATENCY * latency_ns))
     return [
         f"{hosts[src]} sends to {hosts[dst]} at {format_rate(figures.bandwidth_bytes_per_s[src, dst])}, "
         f"where such pairs reach {format_rate(rate[src, dst])}"
         for src, dst in np.argwhere(narrow)
-    ] + [
+    ]
+
+
+def _late_pairs(hosts: Sequence[str], figures: Figures, latency_ns: Floats) -> list[str]:
+    late = np.triu(figures.known & (figures.latency_ns > _SLOW_LATENCY * latency_ns))
+    return [
         f"a message between {hosts[src]} and {hosts[dst]} takes {format_seconds(figures.latency_ns[src, dst] / 1e9)}, "
         f"where such pairs take {format_seconds(latency_ns[src, dst] / 1e9)}"
         for src, dst in np.argwhere(late)

@@ -111,7 +111,7 @@ class _Survey:
         peer, size_bytes = world.decide(lambda: _overlap_test(figures()), tuple[int, int])
         overlap = measure_overlap(world, peer, self._mpi.buffer.head(size_bytes))
         if world.root:
-            model = build_model(self._hosts, figures(), top(), uplinks)
+            model = build_model(self._hosts, figures(), top(), uplinks, disturbed=self._part().doubtful)
             fabric = dataclasses.replace(model.fabric, overlap_ratio=overlap)
             self.result = NetworkProbe(
                 fabric, (route,), model.misfit, self._part(), tuple(uplinks), model.slow, overlap, library
