@@ -24,6 +24,7 @@ from topomap.launch.options import GpuVisibility
 from topomap.launch.request import Request, make_request
 from topomap.launch.run import NotPlaced, checked_command, staged, unplanned_command
 from topomap.launch.runtime import Runtime
+from topomap.launch.settings_file import with_settings
 from topomap.place.plan import Plan, read_plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
@@ -57,6 +58,7 @@ class _Source:
 @launch_options
 @launcher_arg_option
 @click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
+@click.option("--settings", metavar="FILE", help="Give every rank the settings from `topomap advise -o FILE`.")
 @click.option("--trace", metavar="DIR", help="Record this run's traffic, as `topomap trace -o DIR` would.")
 @runtime_options
 @click.option("--traffic", metavar="TRACE", help="Plan for this traffic first, in place of PLAN.")
@@ -72,6 +74,7 @@ def command(
     gpu_visibility: GpuVisibility | None,
     launcher_args: tuple[str, ...],
     fallback: bool,
+    settings: str | None,
     trace: str | None,
     runtime: Runtime,
     traffic: str | None,
@@ -101,6 +104,7 @@ def command(
         gpu_visibility=gpu_visibility,
         launcher_args=launcher_args,
     )
+    request = with_settings(request, settings and expand_job_id(settings))
     with contextlib.ExitStack() as stack:
         try:
             plan = (

@@ -22,6 +22,7 @@ _VERBS = ("infiniband", "roce")
 _WEIGHT_SCALE = 100_000_000
 # Small messages take the interfaces of least latency. One that has no figure counts as 100.
 _FIRST_LATENCY, _OTHER_LATENCY = 10, 50
+_PARAMETER_FILES = "OMPI_MCA_mca_base_param_files"
 _EXCLUSION = re.compile(rb"^\s*btl_tcp_if_exclude\s*=", re.M)
 
 
@@ -106,13 +107,13 @@ def _site_excludes_interfaces() -> bool:
     """Open MPI refuses a list of interfaces to include where one of its files has a list to exclude."""
     prefixes = [Path(path).resolve().parent.parent for path in map(shutil.which, ("mpirun", "ompi_info")) if path]
     files = [
-        *os.environ.get("OMPI_MCA_mca_base_param_files", "").split(","),
+        *map(Path, os.environ.get(_PARAMETER_FILES, "").split(",")),
         Path(os.environ.get("HOME", "/"), ".openmpi/mca-params.conf"),
         *(folder / "openmpi-mca-params.conf" for folder in [Path("/etc/openmpi"), *(p / "etc" for p in prefixes)]),
     ]
     for file in files:
         with contextlib.suppress(OSError):
-            if _EXCLUSION.search(Path(file).read_bytes()):
+            if _EXCLUSION.search(file.read_bytes()):
                 return True
     return False
 

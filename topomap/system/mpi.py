@@ -25,7 +25,7 @@ _BANNERS = (
     ("openmpi5", re.compile(r"Open MPI v([0-9.]+)")),
     ("intelmpi", re.compile(r"Intel\(R\) MPI Library ([0-9.]+)")),
     ("cray", re.compile(r"CRAY MPICH version ([0-9.]+)")),
-    ("mpich", re.compile(r"(?:MPICH|MVAPICH\S*) Version\s*:\s*([0-9.]+)")),
+    ("mpich", re.compile(r"(?:MPICH|MVAPICH\S*) (?:Version\s*)?:?\s*([0-9.]+)")),
 )
 
 # Runs in a process of its own, because a loaded MPI library installs signal handlers and memory hooks.
@@ -80,6 +80,14 @@ def require_mpi(
     )
 
 
+def identify(banner: str) -> tuple[str, tuple[int, ...]]:
+    """The `name` and `version` of a library, from what it calls itself."""
+    for name, pattern in _BANNERS:
+        if match := pattern.search(banner):
+            return name, tuple(int(part) for part in match[1].split(".") if part)
+    return "other", ()
+
+
 def _chosen(choice: str, program: str | None) -> MpiLibrary:
     if choice in MPI_NAMES:
         linked = _linked_by(program) if program else None
@@ -123,7 +131,4 @@ def _ask(file: str) -> MpiLibrary | None:
     if result.returncode or not banner.strip():
         return None
     title = " ".join(banner.strip().splitlines()[0].partition(",")[0].split())
-    for name, pattern in _BANNERS:
-        if match := pattern.search(banner):
-            return MpiLibrary(name, tuple(int(part) for part in match[1].split(".") if part), Path(path), title)
-    return MpiLibrary("other", (), Path(path), title)
+    return MpiLibrary(*identify(banner), Path(path), title)

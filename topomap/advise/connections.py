@@ -1,0 +1,156 @@
+"""The connections that a host needs under each transport, and their memory (S. Didelot, thesis, 2014)."""
+
+import numpy as np
+
+from topomap.advise.advice import Advice, NoEvidence
+from topomap.advise.eager import default_limit_bytes
+from topomap.advise.situation import Situation
+from topomap.base.units import counted, format_bytes
+from topomap.base.values import Bools, Int32s, Int64s
+from topomap.launch.job import Job
+from topomap.place.plan import Binding
+from topomap.trace.tables import UNKNOWN
+
+_TRANSPORTS = {
+    "reliable": "Reliable connections",
+    "extended": "Extended reliable connections",
+    "shared": "One shared connection a card",
+    "datagram": "Datagrams",
+    "tcp": "TCP sockets",
+}
+_CONNECTION_BYTES = 64 << 10
+_TOO_MUCH_BYTES = 1 << 30
+# The usual soft limit is 1,024, and the library and the program need some too.
+_MANY_FILES = 900
+
+Counts = dict[str, Int64s]
+"""By transport, the count on each host."""
+
+
+def advise(situation: Situation) -> Advice:
+    job = situation.job
+    cards = _cards_by_host(job)
+    full = _fully_connected(job, cards)
+    sockets_by_rank = _sockets(situation)
+    if not sockets_by_rank.any():
+        raise NoEvidence("no message leaves its host under this plan")
+    used = _as_traced(situation, cards) | {"tcp": _by_host(job, sockets_by_rank)}
+    most = {name: int(np.minimum(used[name], full[name]).max()) for name in _TRANSPORTS}
+    figures: dict[str, float] = {"sockets_of_busiest_rank": int(sockets_by_rank.max())}
+    evidence = [f"Counts are for the busiest host, and each takes {format_bytes(_CONNECTION_BYTES)} or more."]
+    for name, title in _TRANSPORTS.items():
+        limit = int(full[name].max())
+        figures |= {name: most[name], f"{name}_bytes": most[name] * _CONNECTION_BYTES, f"{name}_if_all_talk": limit}
+        evidence.append(
+            f"{title}: {most[name]:,} ({format_bytes(most[name] * _CONNECTION_BYTES)}) for this traffic, and "
+            f"{limit:,} ({format_bytes(limit * _CONNECTION_BYTES)}) if all ranks talk."
+        )
+    if situation.transport == "tcp" and sockets_by_rank.max() > _MANY_FILES:
+        files = 1 << int(sockets_by_rank.max() * 1.25).bit_length()
+        verdict = f"A rank opens {counted(int(sockets_by_rank.max()), 'socket')}: raise the limit on open files."
+        settings = {"OMPI_MCA_opal_set_max_sys_limits": f"openfiles:{files}"} if situation.library.is_open_mpi else {}
+        return Advice(verdict, tuple(evidence), figures, settings, commands=(f"ulimit -n {files}",))
+    if situation.transport == "verbs" and figures["reliable_bytes"] > _TOO_MUCH_BYTES:
+        verdict = f"Reliable connections would take {format_bytes(figures['reliable_bytes'])} a host: avoid them."
+        return Advice(verdict, tuple(evidence), figures, _without_reliable(situation))
+    return Advice("The job's connections need no change.", tuple(evidence), figures)
+
+
+def _by_host(job: Job, by_rank: Int64s) -> Int64s:
+    return np.bincount(job.host, by_rank).astype(np.int64)
+
+
+def _cards_by_host(job: Job) -> Int64s:
+    """A host whose cards are not listed has one."""
+    weighted = [_weighted(share.binding) for share in job.shares]
+    shares = (np.unique(job.share[ranks]).tolist() for ranks in job.ranks_by_host)
+    return np.array([len(set().union(*(weighted[share] for share in own))) or 1 for own in shares], np.int64)
+
+
+def _weighted(binding: Binding) -> list[str]:
+    weights = binding.nic_weights or [1.0] * len(binding.nics)
+    return [name for name, weight in zip(binding.nics, weights, strict=True) if weight]
+
+
+def _fully_connected(job: Job, cards: Int64s) -> Counts:
+    ranks, other_hosts = np.bincount(job.host), len(job.names) - 1
+    pairs = ranks * (job.ranks - ranks) * cards
+    return {
+        "reliable": pairs,
+        "extended": other_hosts * ranks * cards,
+        "shared": other_hosts * cards,
+        "datagram": ranks * cards,
+        "tcp": pairs,
+    }
+
+
+def _as_traced(situation: Situation, cards: Int64s) -> Counts:
+    """All-to-alls that are too large to list are added whole, so a pair that is in several counts several times."""
+    job, pairs = situation.job, situation.flows.pairs
+    pairs = pairs.take(job.host[pairs.src] != job.host[pairs.dst])
+    own, peer = np.r_[pairs.src, pairs.dst].astype(np.int64), np.r_[pairs.dst, pairs.src]
+
+    def distinct(owner: Int64s, partner: Int32s, owners: int) -> Int64s:
+        return np.bincount(np.unique(owner << 32 | partner) >> 32, minlength=owners)
+
+    peers = distinct(own, peer, job.ranks) + _symbolic_peers(situation)
+    peer_hosts = distinct(own, job.host[peer], job.ranks)
+    linked_hosts = distinct(job.host[own].astype(np.int64), job.host[peer], len(job.names))
+    for exchange in situation.flows.all_to_alls:
+        hosts = np.unique(job.host[exchange.members])
+        peer_hosts[exchange.members] += len(hosts) - 1
+        linked_hosts[hosts] += len(hosts) - 1
+    return {
+        "reliable": _by_host(job, peers) * cards,
+        "extended": _by_host(job, peer_hosts) * cards,
+        "shared": linked_hosts * cards,
+        "datagram": np.bincount(job.host) * cards,
+    }
+
+
+def _symbolic_peers(situation: Situation) -> Int64s:
+    host, peers = situation.job.host, np.zeros(situation.job.ranks, np.int64)
+    for exchange in situation.flows.all_to_alls:
+        hosts = host[exchange.members]
+        peers[exchange.members] += len(hosts) - np.bincount(hosts)[hosts]
+    return peers
+
+
+def _sockets(situation: Situation) -> Int64s:
+    """By rank, as Open MPI opens them: one for each pair and rail, when a message first takes that rail.
+
+    A small message takes its sender's first rail. A large one also takes every rail that its receiver gives weight.
+    """
+    job, pairs = situation.job, situation.flows.pairs
+    src, dst, size_bytes = pairs.src, pairs.dst, pairs.bytes.astype(float)
+    if (pairs.messages != UNKNOWN).all():
+        src, dst, size_bytes = situation.messages.src, situation.messages.dst, situation.messages.size_bytes
+    crossing = job.host[src] != job.host[dst]
+    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > default_limit_bytes(situation)
+
+    first, weighted = _rails_by_share(job)
+    taken = first[job.share[src]] | (weighted[job.share[dst]] & large[:, None])
+    keys = np.minimum(src, dst).astype(np.int64) * job.ranks + np.maximum(src, dst)
+    sockets = _symbolic_peers(situation) * weighted.sum(axis=1)[job.share]
+    for on_rail in taken.T:
+        sockets += np.bincount(np.concatenate(np.divmod(np.unique(keys[on_rail]), job.ranks)), minlength=job.ranks)
+    possible = (job.ranks - np.bincount(job.host)[job.host]) * first.shape[1]
+    return np.asarray(np.minimum(sockets, possible))
+
+
+def _rails_by_share(job: Job) -> tuple[Bools, Bools]:
+    """With a column for each rail: which one a share's small messages take, and which its large ones."""
+    first, weighted = np.zeros((2, len(job.shares), max(1, *(len(share.cards) for share in job.shares))), bool)
+    for row, share in enumerate(job.shares):
+        rails = sorted(share.binding.nics)
+        used = [rails.index(name) for name in _weighted(share.binding)] or [0]
+        first[row, used[0]] = weighted[row, used] = True
+    return first, weighted
+
+
+def _without_reliable(situation: Situation) -> dict[str, str]:
+    """UCX then takes dynamic connections or datagrams, and libfabric extended ones."""
+    if situation.library.name == "other":
+        return {}
+    extended = {"FI_VERBS_PREFER_XRC": "1", "FI_OFI_RXM_USE_SRX": "1"}
+    return {"UCX_TLS": "^rc_verbs,rc_mlx5"} | ({} if situation.library.is_open_mpi else extended)

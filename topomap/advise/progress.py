@@ -1,0 +1,69 @@
+"""Whether a progress thread would pay: it moves large messages while the program computes (G. Beauchamp, 2017)."""
+
+import numpy as np
+
+from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
+from topomap.advise.eager import default_limit_bytes
+from topomap.advise.situation import PROBE_NETWORK, Situation
+from topomap.base.units import format_bytes, format_seconds
+from topomap.trace.tables import Call
+
+_NO = "A progress thread would not pay."
+_GOOD_OVERLAP = 1.2
+
+
+def advise(situation: Situation) -> Advice:
+    ranks, timing, messages = situation.plan.ranks, situation.timing, situation.between_hosts
+    limit_bytes = default_limit_bytes(situation)
+    large = messages.take(messages.size_bytes > limit_bytes)
+    if not len(large):
+        return Advice(_NO, (f"No message between hosts is above {format_bytes(limit_bytes)}, so none waits.",), {})
+    if not timing.calls.calls[timing.calls.call == Call.POST].any():
+        return Advice(_NO, ("The program starts no transfer that it could compute behind: all its calls block.",), {})
+    fabric = situation.plan.cluster.fabric
+    if fabric is None or fabric.overlap_ratio is None:
+        raise NoEvidence(f"it is unknown whether the library overlaps transfers by itself; {PROBE_NETWORK}")
+    overlap = (
+        f"In the probe, a transfer and an equally long computation together took {fabric.overlap_ratio:.2f} times as "
+        "long as either, where 1 is perfect overlap and 2 is none."
+    )
+    if fabric.overlap_ratio <= _GOOD_OVERLAP:
+        return Advice(_NO, (overlap,), {"overlap_ratio": fabric.overlap_ratio})
+
+    wall_s, mpi_s = timing.wall_s(ranks), timing.mpi_s(ranks)
+    waiting_s, computing_s = mpi_s[:, Call.WAIT], np.maximum(wall_s - mpi_s.sum(axis=1), 0)
+    seconds = large.count * large.size_bytes * situation.seconds_per_byte(large.src, large.dst)
+    transfer_s = np.maximum(np.bincount(large.src, seconds, ranks), np.bincount(large.dst, seconds, ranks))
+    # Any further waiting is for a late partner, which no thread can hurry.
+    hidden_s = np.minimum.reduce([waiting_s, computing_s, transfer_s]) * min(fabric.overlap_ratio - 1, 1)
+    gain = float(hidden_s.sum() / (wall_s.sum() or 1))
+    cost = _cost_of_cores(situation) * float(computing_s.sum() / (wall_s.sum() or 1))
+    evidence = (
+        overlap,
+        f"On average a rank computes for {format_seconds(computing_s.mean())}, waits for transfers that it has started "
+        f"for {format_seconds(waiting_s.mean())}, and has {format_seconds(transfer_s.mean())} of large ones.",
+        f"A thread could hide up to {gain:.0%} of the run, if the program computes between starting and waiting"
+        + (f". Its core would cost {cost:.0%}." if cost else "."),
+    )
+    figures = {"overlap_ratio": fabric.overlap_ratio, "gain_share": gain, "cost_share": cost}
+    if gain - cost < WORTHWHILE:
+        return Advice(_NO, evidence, figures)
+    if situation.open_mpi_over_tcp:
+        return Advice("Try a progress thread.", evidence, figures, {"OMPI_MCA_btl_tcp_progress_thread": "1"})
+    replan = () if _has_core(situation) else ("topomap place ... --progress-core",)
+    return Advice("Try a progress thread.", evidence, figures, commands=(*replan, "topomap run ... --progress-thread"))
+
+
+def _has_core(situation: Situation) -> bool:
+    return all(share.binding.progress_cpus for share in situation.job.shares)
+
+
+def _cost_of_cores(situation: Situation) -> float:
+    """How much longer the computing takes without the thread's core. Open MPI's TCP thread sleeps, and needs none."""
+    if situation.open_mpi_over_tcp or _has_core(situation):
+        return 0
+    job = situation.job
+    ranks = max(job.ranks_by_host, key=len)
+    node = job.shares[job.share[ranks[0]]].node
+    used = {node.core_of[cpu] for share in job.share[ranks].tolist() for cpu in job.shares[share].binding.cpus}
+    return 0 if len(used) < len(node.cores) else 1 / max(len(used) - 1, 1)

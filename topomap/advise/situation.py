@@ -1,0 +1,155 @@
+"""What every kind of advice goes on: the traffic as it would flow under the plan."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from topomap.advise.advice import NoEvidence
+from topomap.advise.library import Library
+from topomap.base.errors import TopomapError
+from topomap.base.units import counted
+from topomap.base.values import Floats, Int32s, Int64s, Table
+from topomap.launch.job import Job
+from topomap.place.paths import path_costs
+from topomap.place.plan import Plan
+from topomap.system.hostlist import match_hosts
+from topomap.trace.collectives import Flows, flows
+from topomap.trace.selection import complete_sizes
+from topomap.trace.tables import UNKNOWN, Pairs, TcpConnections, Timing
+from topomap.trace.traffic import Traffic
+
+Transport = Literal["tcp", "verbs", "other"]
+
+LONG_ROUND_TRIP_S = 1e-3
+"""No network inside one building takes this long."""
+
+RECORD_TCP = "record a job that runs over TCP with `topomap trace --tcp`"
+PROBE_NETWORK = "run `topomap probe network`, and place with --fabric"
+
+
+@dataclass(frozen=True, eq=False)
+class Messages(Table):
+    """`count` messages of about `size_bytes` each, and less than twice that."""
+
+    src: Int32s
+    dst: Int32s
+    count: Floats
+    size_bytes: Floats
+
+
+class Situation:
+    """A property raises NoEvidence where the trace or the plan lacks what it needs."""
+
+    def __init__(self, traffic: Traffic, plan: Plan, library: Library) -> None:
+        if plan.cluster.abstract:
+            raise TopomapError(
+                "an abstract machine has no cards or libraries to advise on", hint="place with --node and --hosts"
+            )
+        if traffic.ranks != plan.ranks:
+            raise TopomapError(
+                f"the traffic has {counted(traffic.ranks, 'rank')}, and the plan {plan.ranks:,}",
+                hint="give a plan that was made for this job",
+            )
+        self.traffic = traffic
+        self.plan = plan
+        self.library = library
+        self.job = Job(plan)
+
+    @functools.cached_property
+    def flows(self) -> Flows:
+        return flows(self.traffic)
+
+    @functools.cached_property
+    def transport(self) -> Transport:
+        """What carries messages between hosts: as traced, or else what a library takes on the plan's cards."""
+        fabrics = {share.cards[0].fabric for share in self.job.shares if share.cards}
+        if (self.traffic.tcp is not None and len(self.traffic.tcp)) or fabrics == {"ethernet"}:
+            return "tcp"
+        return "verbs" if fabrics and fabrics <= {"infiniband", "roce"} else "other"
+
+    @property
+    def open_mpi_over_tcp(self) -> bool:
+        return self.library.is_open_mpi and self.transport == "tcp"
+
+    @property
+    def timing(self) -> Timing:
+        if self.traffic.timing is None:
+            raise NoEvidence("the traffic has no timing; record it with `topomap trace`, without --counts-only")
+        return self.traffic.timing
+
+    @functools.cached_property
+    def wall_s(self) -> float | None:
+        timing = self.traffic.timing
+        return None if timing is None else float(timing.wall_s(self.traffic.ranks).max()) or None
+
+    @property
+    def connections(self) -> TcpConnections:
+        if self.traffic.tcp is None or not len(self.traffic.tcp):
+            raise NoEvidence(f"the traffic has no samples of TCP connections; {RECORD_TCP}")
+        return self.traffic.tcp
+
+    @functools.cached_property
+    def messages(self) -> Messages:
+        """Collectives count as modelled, without the all-to-alls that have too many pairs to list."""
+        traffic = self.traffic
+        if (traffic.pairs.messages == UNKNOWN).any():
+            raise NoEvidence("the traffic has no message counts; record it with `topomap trace`")
+        sizes = complete_sizes(traffic)
+        modelled = flows(_only_collectives(traffic)).pairs
+        count = np.r_[sizes.messages, modelled.messages].astype(float)
+        found = Messages(
+            src=np.r_[traffic.pairs.src[sizes.pair], modelled.src],
+            dst=np.r_[traffic.pairs.dst[sizes.pair], modelled.dst],
+            count=count,
+            size_bytes=np.r_[sizes.bytes, modelled.bytes] / np.maximum(count, 1),
+        )
+        return found.take((count > 0) & (found.src != found.dst))
+
+    @functools.cached_property
+    def between_hosts(self) -> Messages:
+        messages = self.messages.take(self.job.host[self.messages.src] != self.job.host[self.messages.dst])
+        if not len(messages):
+            raise NoEvidence("no message leaves its host under this plan")
+        return messages
+
+    def seconds_per_byte(self, src: Int32s, dst: Int32s) -> Floats:
+        """Between these ranks' planned hosts: as probed, else as traced there, else as the plan assumed."""
+        planned = path_costs(self.plan.tree, self.plan.slot[src], self.plan.slot[dst])[0] / 1e9
+        fabric, tcp = self.plan.cluster.fabric, self.traffic.tcp
+        if tcp is None or (fabric is not None and fabric.measured):
+            return planned
+        traced = self._least_traced(tcp, tcp.busy_s / np.maximum(tcp.acked_bytes, 1), src, dst)
+        return np.where(np.isnan(traced), planned, traced)
+
+    def round_trip_s(self, src: Int32s, dst: Int32s) -> Floats:
+        """Between these ranks' planned hosts: as traced there, else from the fabric. NaN where neither says."""
+        fabric, tcp = self.plan.cluster.fabric, self.traffic.tcp
+        seconds = np.full(len(src), np.nan) if tcp is None else self._least_traced(tcp, tcp.min_rtt_s, src, dst)
+        if fabric is not None and (fabric.matrix is not None or np.isfinite(fabric.links.latency_ns).any()):
+            planned = 2 * path_costs(self.plan.tree, self.plan.slot[src], self.plan.slot[dst])[1] / 1e9
+            seconds = np.where(np.isnan(seconds), planned, seconds)
+        return seconds
+
+    def _least_traced(self, tcp: TcpConnections, figure: Floats, src: Int32s, dst: Int32s) -> Floats:
+        """The least positive `figure` of the connections that were traced between these ranks' planned hosts."""
+        if (binding := self.traffic.binding) is None:
+            return np.full(len(src), np.nan)
+        planned = [-1 if host is None else host for host in match_hosts(binding.hosts, self.job.names)]
+        host = np.array([*planned, -1], np.int32)[binding.host]
+        usable = (host[tcp.src] >= 0) & (host[tcp.dst] >= 0) & (figure > 0)
+        wanted = self._host_pair(self.job.host[src], self.job.host[dst])
+        keys, row = np.unique(np.r_[wanted, self._host_pair(host[tcp.src], host[tcp.dst])[usable]], return_inverse=True)
+        least = np.full(len(keys), np.nan)
+        np.fmin.at(least, row[len(src) :], figure[usable])
+        return least[row[: len(src)]]
+
+    def _host_pair(self, one: Int32s, other: Int32s) -> Int64s:
+        return np.minimum(one, other).astype(np.int64) * len(self.job.names) + np.maximum(one, other)
+
+
+def _only_collectives(traffic: Traffic) -> Traffic:
+    collectives = tuple(dataclasses.replace(each, calls_by_interval=None) for each in traffic.collectives)
+    return dataclasses.replace(traffic, pairs=Pairs.empty(), sizes=None, timing=None, collectives=collectives)

@@ -1,0 +1,83 @@
+"""Whether the split of ranks and threads gives each card's NUMA domain ranks of its own (S. Didelot, thesis, 2014)."""
+
+import numpy as np
+
+from topomap.advise.advice import Advice, NoEvidence
+from topomap.advise.situation import Situation
+from topomap.base.indexes import Indexes, format_list
+from topomap.base.units import counted, format_bytes
+from topomap.base.values import Floats
+from topomap.machine.node import Node
+from topomap.place.devices import rail_cards
+
+
+def advise(situation: Situation) -> Advice:
+    job = situation.job
+    sent_bytes = _sent_by_host(situation)
+    if not sent_bytes.any():
+        raise NoEvidence("no message leaves its host under this plan")
+    host = int(sent_bytes.argmax())
+    shares = [job.shares[share] for share in job.share[job.ranks_by_host[host]].tolist()]
+    node = shares[0].node
+    places = _places(situation, node)
+    cores = len({node.core_of[cpu] for share in shares for cpu in share.binding.cpus})
+    reached = [[place for place in places if not set(place).isdisjoint(share.binding.cpus)] for share in shares]
+    straddling = sum(len(own) > 1 for own in reached)
+    figures: dict[str, float] = {"card_domains": len(places), "ranks_per_node": len(shares), "straddling": straddling}
+    evidence: tuple[str, ...] = (
+        f"{job.names[host]} sends {format_bytes(sent_bytes[host])} to other hosts, from {counted(len(shares), 'rank')} "
+        f"on {counted(cores, 'core')}. Its cards are in {counted(len(places), 'NUMA domain')}: CPUs "
+        f"{'; '.join(map(format_list, places))}.",
+    )
+    if not straddling:
+        return Advice("The split of ranks and threads suits the cards.", evidence, figures)
+    ranks = -(-len(shares) // len(places)) * len(places)
+    if ranks == len(shares):
+        ranks += len(places)
+    threads = max(cores // ranks, 1)
+    evidence += (
+        f"{counted(straddling, 'rank has', 'ranks have')} threads in several of them, so some buffers are far from "
+        f"whichever card carries them. {_far_loss(node)}",
+        "Another number of ranks has other traffic: trace it again, and time both.",
+    )
+    return Advice(
+        f"Try {counted(ranks, 'rank')} a host with {counted(threads, 'thread')} each.",
+        evidence,
+        figures | {"wanted_ranks_per_node": ranks, "wanted_threads_per_rank": threads},
+        commands=(f"topomap place ... --ranks-per-node {ranks} --threads-per-rank {threads}",),
+    )
+
+
+def _sent_by_host(situation: Situation) -> Floats:
+    host, pairs = situation.job.host, situation.flows.pairs
+    hosts = len(situation.job.names)
+    sent = np.bincount(host[pairs.src], pairs.bytes * (host[pairs.src] != host[pairs.dst]), hosts).astype(float)
+    for exchange in situation.flows.all_to_alls:
+        members = np.bincount(host[exchange.members], minlength=hosts)
+        sent += exchange.bytes * members * (len(exchange.members) - members)
+    return sent
+
+
+def _places(situation: Situation, node: Node) -> list[Indexes]:
+    """The CPUs of each NUMA domain that has a card."""
+    cards = rail_cards(node, situation.plan.cluster.fabric)
+    if not cards:
+        raise NoEvidence("the plan's node lists no active card; describe it with `topomap probe`")
+    if unknown := [card.name for card in cards if not card.near_cpus]:
+        raise NoEvidence(f"the NUMA node of {unknown[0]} is unknown; place with --device-node {unknown[0]}=NODE")
+    return sorted({node.cpus_nearest(_numbers(node, card.near_cpus)) or card.near_cpus for card in cards})
+
+
+def _numbers(node: Node, cpus: Indexes) -> Indexes:
+    return tuple(home.os_index for home in node.homes(cpus))
+
+
+def _far_loss(node: Node) -> str:
+    rates: dict[str, list[float]] = {card.name: [] for card in node.nics}
+    for path in node.profile.devices:
+        if path.device in rates and not path.inferred:
+            rates[path.device].append(min(path.send_bytes_per_s, path.receive_bytes_per_s))
+    losses = [1 - min(own) / max(own) for own in rates.values() if len(own) > 1]
+    if not losses:
+        return "Published losses reach 40%; `topomap probe io` measures this node's."
+    return f"The probe lost up to {max(losses):.0%} that way."

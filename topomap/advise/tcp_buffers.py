@@ -1,0 +1,130 @@
+"""Whether TCP's buffers hold a whole round trip of data, from the kernel's own account of the traced connections."""
+
+import math
+import socket
+from pathlib import Path
+
+import numpy as np
+
+from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
+from topomap.advise.situation import LONG_ROUND_TRIP_S, Situation
+from topomap.base.units import counted, format_bytes, format_rate, format_seconds
+from topomap.base.values import Floats
+from topomap.place.devices import card_rate
+from topomap.system.hostlist import match_hosts
+from topomap.trace.tables import TcpConnections
+
+# The kernel books much of a starved connection's time to no cause: 64 KiB buffers on a 20 ms link show about a third.
+_LIMITED_SHARE = 0.15
+# A receiver that computes also closes its window. Only a small buffer is about as large as one round trip's data.
+_FILLED_SHARE = 0.15
+# The first round trips of any connection are limited while its buffers grow.
+_LEAST_ROUND_TRIPS = 20
+
+_ASSUMED_BYTES_PER_S = 1.25e9
+_LINUX_EXPLICIT_MAX_BYTES = 212_992
+_LARGEST_BYTES = 1 << 30
+# Linux keeps up to half of a buffer for its own records, and doubles an explicit size to allow for that.
+_OVERHEAD = 2
+_WORTH_FIXING = 1.5
+
+
+def advise(situation: Situation) -> Advice:
+    tcp = situation.connections
+    buffer_bytes = _limiting_buffer_bytes(tcp)
+    busy_s = np.maximum(tcp.busy_s, 1e-9)
+    limited_s = tcp.receive_window_limited_s + tcp.send_buffer_limited_s
+    judged = (tcp.min_rtt_s >= LONG_ROUND_TRIP_S) & (busy_s >= _LEAST_ROUND_TRIPS * tcp.min_rtt_s)
+    if not judged.any():
+        raise NoEvidence(
+            f"no traced connection with a round trip of {format_seconds(LONG_ROUND_TRIP_S)} or more was busy for long"
+        )
+    starved = (
+        judged
+        & (limited_s >= _LIMITED_SHARE * busy_s)
+        & (limited_s >= WORTHWHILE * (situation.wall_s or 0))
+        & (tcp.acked_bytes / busy_s * tcp.min_rtt_s >= _FILLED_SHARE * buffer_bytes)
+    )
+    worst = int(np.argmax(limited_s * starved if starved.any() else busy_s * judged))
+    rtt_s, rate = float(tcp.min_rtt_s[worst]), float(tcp.acked_bytes[worst] / busy_s[worst])
+    figures = {"round_trip_s": rtt_s, "bytes_per_s": rate, "limited_share": float(limited_s[worst] / busy_s[worst])}
+    evidence = _account(tcp, worst, rate)
+    if not starved.any():
+        return Advice("TCP's buffers do not limit the long links.", evidence, figures)
+
+    link_rate, source = _link_bytes_per_s(situation, rate)
+    longest_s, present_bytes = float(tcp.min_rtt_s[starved].max()), float(buffer_bytes[worst])
+    needed = max(_OVERHEAD * link_rate * longest_s, 2 * float(buffer_bytes[starved].max()))
+    wanted_bytes = min(1 << math.ceil(math.log2(needed)), _LARGEST_BYTES)
+    explicit_bytes = min(wanted_bytes // _OVERHEAD, _explicit_max_bytes(situation))
+    evidence += (
+        f"Its buffer held {format_bytes(present_bytes)}, and {format_rate(link_rate)} ({source}) needs "
+        f"{format_bytes(link_rate * rtt_s)} in flight. {counted(int(starved.sum()), 'connection')} "
+        "showed this.",
+    )
+    settings = (
+        _explicit(situation, explicit_bytes) if _OVERHEAD * explicit_bytes >= _WORTH_FIXING * present_bytes else {}
+    )
+    if settings:
+        evidence += (
+            f"Without root, a socket can ask for {format_bytes(explicit_bytes)}, which turns the kernel's tuning off. "
+            "Drop the settings once the system's limits are raised.",
+        )
+    return Advice(
+        "TCP's buffers are too small for the round trip, and limit the throughput.",
+        evidence,
+        figures | {"buffer_bytes": present_bytes, "wanted_buffer_bytes": wanted_bytes},
+        settings,
+        system=(
+            f"sysctl -w net.ipv4.tcp_rmem='4096 131072 {wanted_bytes}'",
+            f"sysctl -w net.ipv4.tcp_wmem='4096 16384 {wanted_bytes}'",
+        ),
+    )
+
+
+def _limiting_buffer_bytes(tcp: TcpConnections) -> Floats:
+    """The sender's buffer or the receiver's, whichever held the connection up for longer."""
+    largest: dict[tuple[int, int], int] = {}
+    ends = list(zip(tcp.src.tolist(), tcp.dst.tolist(), strict=True))
+    for end, size_bytes in zip(ends, tcp.max_receive_buffer_bytes.tolist(), strict=True):
+        largest[end] = max(largest.get(end, 0), size_bytes)
+    receivers = np.array([largest.get((dst, src), largest[src, dst]) for src, dst in ends], float)
+    return np.where(tcp.send_buffer_limited_s > tcp.receive_window_limited_s, tcp.max_send_buffer_bytes, receivers)
+
+
+def _account(tcp: TcpConnections, row: int, rate: float) -> tuple[str, ...]:
+    busy_s = tcp.busy_s[row]
+    return (
+        f"Rank {tcp.src[row]} sent to rank {tcp.dst[row]} at {format_rate(rate)} for {format_seconds(busy_s)}, with a "
+        f"round trip of {format_seconds(tcp.min_rtt_s[row])}.",
+        f"It waited for the receiver's window for {tcp.receive_window_limited_s[row] / busy_s:.0%} of that time and "
+        f"for its own send buffer for {tcp.send_buffer_limited_s[row] / busy_s:.0%}, and sent "
+        f"{tcp.retransmitted_segments[row] / max(tcp.segments[row], 1):.1%} of its segments again.",
+    )
+
+
+def _link_bytes_per_s(situation: Situation, achieved: float) -> tuple[float, str]:
+    """A probe that ran with the same small buffers read no more than the job did, and says nothing of the link."""
+    fabric = situation.plan.cluster.fabric
+    rate = max((card_rate(card, fabric) for share in situation.job.shares for card in share.cards), default=0)
+    return (rate, "the card's rate") if rate > 3 * achieved else (max(_ASSUMED_BYTES_PER_S, 3 * achieved), "assumed")
+
+
+def _explicit_max_bytes(situation: Situation) -> int:
+    """This host's limit if the job ran here, and otherwise the smallest that Linux has by default."""
+    binding = situation.traffic.binding
+    if binding is None or match_hosts([socket.gethostname()], binding.hosts) == [None]:
+        return _LINUX_EXPLICIT_MAX_BYTES
+    try:
+        return min(int(Path("/proc/sys/net/core", name).read_text()) for name in ("rmem_max", "wmem_max"))
+    except OSError:
+        return _LINUX_EXPLICIT_MAX_BYTES
+
+
+def _explicit(situation: Situation, size_bytes: int) -> dict[str, str]:
+    """libfabric has no such setting."""
+    if situation.library.is_open_mpi:
+        return {"OMPI_MCA_btl_tcp_sndbuf": str(size_bytes), "OMPI_MCA_btl_tcp_rcvbuf": str(size_bytes)}
+    if situation.library.name == "mpich":
+        return {"UCX_TCP_SNDBUF": str(size_bytes), "UCX_TCP_RCVBUF": str(size_bytes)}
+    return {}

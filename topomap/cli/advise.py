@@ -1,0 +1,82 @@
+"""`topomap advise`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from topomap.advise import Library, advice_for
+from topomap.advise.summary import settings_text, summarise_advice
+from topomap.base.summary import as_text
+from topomap.cli.output import print_json
+from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.launch.folder import read_record
+from topomap.launch.settings_file import write_settings
+from topomap.place.plan import read_plan
+from topomap.system.allocation import expand_job_id
+from topomap.system.mpi import MPI_NAMES, find_mpi
+from topomap.trace.traffic import Traffic
+
+_EXAMPLES = """\b
+Examples:
+  topomap advise trace --plan plan
+  topomap advise trace --plan plan -o settings && topomap run plan --settings settings -- ./app
+  topomap advise trace --plan plan --mpi openmpi5 --json
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("source", metavar="TRAFFIC", type=click.Path())
+@click.option(
+    "--plan", "folder", required=True, metavar="PLAN", type=click.Path(), help="The plan that the job will use."
+)
+@click.option("--mpi", metavar="NAME|PATH", help=f"{', '.join(MPI_NAMES)} or a path.  [default: the traced library]")
+@click.option("-o", "--output", metavar="FILE", help="Write the settings for `topomap run --settings`.")
+@click.option("--force", is_flag=True, help="Replace the settings that are already in FILE.")
+@click.option("--json", is_flag=True, help="The advice and its figures, for a script.")
+@click.option("--ranks", type=int, metavar="N", help="The size of the job, if an edge list leaves out its last ranks.")
+@traffic_options
+def command(
+    source: str,
+    folder: str,
+    mpi: str | None,
+    output: str | None,
+    force: bool,
+    json: bool,
+    ranks: int | None,
+    reading: TrafficOptions,
+) -> None:
+    """Suggest library and system settings, each with its evidence. Nothing on the system is changed.
+
+    The evidence is the trace, with --tcp for a job over TCP, and whatever probes the plan was made from.
+    """
+    plan, traffic = read_plan(folder), reading.read(source, ranks)
+    advisory = advice_for(traffic, plan, _library(mpi, traffic, Path(folder)))
+    summary = summarise_advice(advisory)
+    if output is not None:
+        path = expand_job_id(output)
+        write_settings(settings_text(advisory), path, force=force)
+        summary.append(
+            "Apply the settings with: "
+            + shlex.join(["topomap", "run", folder, "--settings", str(path), "--"])
+            + " PROGRAM"
+        )
+    elif advisory.settings:
+        summary.append("-o FILE writes the settings for `topomap run --settings FILE`.")
+    if json:
+        print_json(advisory)
+    else:
+        click.echo(as_text(summary))
+
+
+def _library(choice: str | None, traffic: Traffic, folder: Path) -> Library:
+    """The user's choice, the traced library, the plan's, or this system's. One that is named need not be installed."""
+    traced = Library.from_title(traffic.mpi_library)
+    if choice == traced.name or (choice is None and traffic.mpi_library):
+        return traced
+    if choice is None and (record := read_record(folder)) and record.options.mpi in MPI_NAMES:
+        choice = record.options.mpi
+    if choice in MPI_NAMES:
+        return Library(choice)
+    found = find_mpi(choice)
+    return Library(found.name, found.version, found.title) if found else traced
