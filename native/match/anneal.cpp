@@ -15,7 +15,7 @@ constexpr int kFrozenSweeps = 2;
 // With a few heavy edges at each vertex, boundaries melt at this share of the Euclidean norm of its weights.
 constexpr double kMeltingNorm = 0.6;
 // What a block that is twice too full charges for entry, in mean degrees of a rank.
-constexpr double kStiffness = 0.7;
+constexpr double kStiffness = 0.4;
 // Stiffness rises this many times while cooling, so that sizes come right before the blocks freeze. Large blocks
 // need more, to come within the same few vertices.
 constexpr double kStiffening = 4;

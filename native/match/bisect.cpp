@@ -59,7 +59,7 @@ Bisection bisect(const Graph &graph, int32_t target, bool is_finest, Random &ran
     monitor.check();
     if (graph.vertices() <= kCoarsestVertices)
         return grow(graph, target, is_finest, random);
-    const Coarsening coarse = coarsen(graph, std::max(2, total_size(graph) / kMinClusters), {}, random);
+    const Coarsening coarse = coarsen(graph, std::max(2, total_size(graph) / kMinClusters), random);
     if (!shrank(graph, coarse.graph))
         return grow(graph, target, is_finest, random);
     Bisection bisection = bisect(coarse.graph, target, false, random, monitor);

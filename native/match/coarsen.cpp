@@ -4,6 +4,7 @@
 #include "match/weight_class.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace topomap::match {
 namespace {
@@ -15,14 +16,20 @@ constexpr float kWeakestPartner = 0.8F;
 // Ties that are weaker still, by eight doublings, count as equal.
 constexpr int32_t kTieClasses = 64;
 constexpr double kMinShrinkage = 0.05;
+// From this mean degree on, clusters are grown, to one member for so many arcs at a vertex.
+constexpr double kDenseDegree = 40;
+constexpr double kArcsPerMember = 10;
+constexpr int64_t kSampledVertices = 16;
+// A cluster stops growing at a tie this much weaker than its last member's heaviest edge.
+constexpr float kWeakestTie = 0.5F;
 
 /// Pairs vertices along heavy edges. A plain matching stalls around hubs and buries light edges in dense graphs, so
 /// a vertex without a good free partner joins its favourite, or else others that have the same favourite.
 class Clustering {
 public:
-    Clustering(const Graph &graph, int32_t max_size, const Partition &apart, Random &random)
-        : graph_(graph), max_size_(max_size), apart_(apart), cluster_(graph.vertices(), kNone),
-          waiting_(graph.vertices() + 1, kNone), appeal_(graph.vertices()) {
+    Clustering(const Graph &graph, int32_t max_size, Random &random)
+        : graph_(graph), max_size_(max_size), cluster_(graph.vertices(), kNone), waiting_(graph.vertices() + 1, kNone),
+          appeal_(graph.vertices()) {
         for (Vertex v = 0; v < graph.vertices(); ++v)
             appeal_[v] = (1 + kRatingNoise * static_cast<float>(random.fraction())) / static_cast<float>(graph.size[v]);
         size_.reserve(graph.vertices());
@@ -56,7 +63,7 @@ private:
         float best = 0, best_free = 0;
         const int32_t room = max_size_ - graph_.size[v];
         for (const Arc arc : graph_.around(v)) {
-            const float rating = may_merge(v, arc.to) ? arc.weight * appeal_[arc.to] : 0;
+            const float rating = arc.weight * appeal_[arc.to];
             const bool is_free = (cluster_[arc.to] == kNone) & (graph_.size[arc.to] <= room);
             const float free_rating = rating * static_cast<float>(is_free);
             choice.favourite = rating > best ? arc.to : choice.favourite;
@@ -72,7 +79,7 @@ private:
     /// Vertices without any favourite count as siblings too.
     void pair_with_sibling(Vertex v, Vertex favourite) {
         Vertex &sibling = waiting_[favourite + 1];
-        if (sibling != kNone && may_merge(v, sibling) && fits(v, cluster_[sibling])) {
+        if (sibling != kNone && fits(v, cluster_[sibling])) {
             join(v, cluster_[sibling]);
             sibling = kNone;
         } else {
@@ -81,7 +88,6 @@ private:
         }
     }
 
-    bool may_merge(Vertex a, Vertex b) const { return apart_.empty() || apart_[a] == apart_[b]; }
     bool fits(Vertex v, Block cluster) const {
         return cluster != kNone && size_[cluster] + graph_.size[v] <= max_size_;
     }
@@ -98,12 +104,62 @@ private:
 
     const Graph &graph_;
     const int32_t max_size_;
-    const Partition &apart_;
     Partition cluster_;
     std::vector<Vertex> waiting_; // by favourite + 1: a vertex that is still alone
     std::vector<float> appeal_;   // small neighbours come first, which keeps clusters even
     std::vector<int32_t> size_;
 };
+
+/// The mean number of neighbours that matter: n for n equal weights, and hardly more if light ones are added.
+double effective_degree(const Graph &graph) {
+    if (static_cast<double>(graph.arcs.size()) < kDenseDegree * graph.vertices())
+        return 0;
+    double total = 0;
+    for (int64_t sample = 0; sample < kSampledVertices; ++sample) {
+        double sum = 0, squares = 0;
+        for (const Arc arc : graph.around(static_cast<Vertex>(sample * graph.vertices() / kSampledVertices))) {
+            sum += arc.weight;
+            squares += static_cast<double>(arc.weight) * arc.weight;
+        }
+        total += squares > 0 ? sum * sum / squares : 0;
+    }
+    return total / kSampledVertices;
+}
+
+/// Grows one cluster after another, each by the free vertex that is most strongly joined to it. Pairing hardly thins
+/// out a dense graph, and among equal weights it cannot see which neighbours belong together.
+Block gather(const Graph &graph, int32_t max_size, Partition &cluster, Random &random) {
+    std::vector<float> tie(graph.vertices()), appeal(graph.vertices()); // a vertex in a cluster has no appeal
+    std::vector<Block> tied_to(graph.vertices(), kNone);
+    for (Vertex v = 0; v < graph.vertices(); ++v)
+        appeal[v] = (1 + kRatingNoise * static_cast<float>(random.fraction())) / static_cast<float>(graph.size[v]);
+    cluster.assign(graph.vertices(), kNone);
+    Block clusters = 0;
+    for (Vertex first = 0; first < graph.vertices(); ++first) {
+        if (cluster[first] != kNone)
+            continue;
+        int32_t room = max_size;
+        for (Vertex v = first, next = kNone; v != kNone && graph.size[v] <= room; v = std::exchange(next, kNone)) {
+            cluster[v] = clusters;
+            appeal[v] = 0;
+            room -= graph.size[v];
+            float best = 0, heaviest = 0;
+            for (const Arc arc : graph.around(v)) {
+                tie[arc.to] = tie[arc.to] * static_cast<float>(tied_to[arc.to] == clusters) + arc.weight;
+                tied_to[arc.to] = clusters;
+                heaviest = std::max(heaviest, arc.weight);
+                if (const float rating = tie[arc.to] * appeal[arc.to]; rating > best) {
+                    best = rating;
+                    next = arc.to;
+                }
+            }
+            if (next != kNone && tie[next] < kWeakestTie * heaviest)
+                break;
+        }
+        ++clusters;
+    }
+    return clusters;
+}
 
 /// Vertices by their strongest tie for their size, so that weak ties do not take partners from strong ones. The order
 /// is rough, which makes it quick to find and leaves neighbours close together in it.
@@ -134,18 +190,21 @@ Partition Coarsening::project(const Partition &coarse) const {
     return fine;
 }
 
-Partition Coarsening::restrict(const Partition &fine) const {
-    Partition coarse(fine.empty() ? 0 : graph.vertices());
-    for (size_t v = 0; v < fine.size(); ++v)
-        coarse[cluster[v]] = fine[v];
-    return coarse;
-}
-
-Coarsening coarsen(const Graph &graph, int32_t max_size, const Partition &apart, Random &random) {
-    Clustering clustering(graph, max_size, apart, random);
+Coarsening coarsen(const Graph &graph, int32_t max_size, Random &random) {
+    Coarsening result;
+    const double degree = effective_degree(graph);
+    if (degree >= kDenseDegree) {
+        const double size = degree / kArcsPerMember * total_size(graph) / graph.vertices();
+        const Block clusters =
+            gather(graph, static_cast<int32_t>(std::min<double>(size, max_size)), result.cluster, random);
+        if (2 * clusters < graph.vertices()) {
+            result.graph = contract(graph, result.cluster, clusters);
+            return result;
+        }
+    }
+    Clustering clustering(graph, max_size, random);
     for (const Vertex v : strongest_first(graph))
         clustering.place(v);
-    Coarsening result;
     result.cluster = clustering.take();
     result.graph = contract(graph, result.cluster, clustering.clusters());
     return result;

@@ -12,14 +12,11 @@ struct Coarsening {
 
     /// The same partition on the finer graph.
     Partition project(const Partition &coarse) const;
-
-    /// The same partition on this graph, for one that splits no cluster.
-    Partition restrict(const Partition &fine) const;
 };
 
-/// Merges strongly joined vertices into clusters of at most `max_size` ranks, about halving the graph.
-/// Unless `apart` is empty, vertices in different blocks of it are never merged.
-Coarsening coarsen(const Graph &graph, int32_t max_size, const Partition &apart, Random &random);
+/// Merges strongly joined vertices into clusters of at most `max_size` ranks. That about halves a sparse graph, and
+/// shrinks a dense one further.
+Coarsening coarsen(const Graph &graph, int32_t max_size, Random &random);
 
 /// Whether coarsening still removes enough vertices to be worth a level.
 bool shrank(const Graph &fine, const Graph &coarse);

@@ -16,6 +16,9 @@ using Partition = std::vector<Block>;
 using Weight = double;
 constexpr Weight kMaxTotalWeight = 0x1p50;
 
+/// The work on a vertex, in visits of an arc.
+constexpr double kArcsPerVertex = 6;
+
 /// No vertex, no block, no slot.
 constexpr int32_t kNone = -1;
 
@@ -49,6 +52,9 @@ struct Graph {
 
     Vertex vertices() const { return static_cast<Vertex>(size.size()); }
     Span<Arc> around(Vertex v) const { return {arcs.data() + first_arc[v], arcs.data() + first_arc[v + 1]}; }
+
+    /// About what a pass over the graph takes, in visits of an arc.
+    double work() const { return static_cast<double>(arcs.size()) + kArcsPerVertex * vertices(); }
 
     /// Adds a vertex, whose arcs are those appended since the previous one.
     void close_vertex(int32_t ranks) {

@@ -15,15 +15,16 @@ namespace {
 
 // A cluster may be this many times the mean size of those on the coarsest graph.
 constexpr double kClusterSpread = 3;
-// Each coarser graph is less than half the size, so it can carry this many times the partitions for less work.
-constexpr double kPopulationGrowth = 1.7;
+// A coarser graph carries more partitions: as many as take this share of the work on the finer one.
+constexpr double kCoarserWorkShare = 0.8;
 // Each 1% of the ranks in a wrong block is expected to add this many percent to the cut.
 constexpr double kImbalanceCharge = 4;
 // A first partition is heated until its blocks can change shape; a projected one only until they can smooth out.
 constexpr double kFirstHeat = 0.8;
 constexpr double kLaterHeat = 0.45;
-// Without coarser graphs, all of the annealing happens in one run.
-constexpr int kFlatSweepFactor = 2;
+// A tiny graph is annealed as well in this share of the sweeps.
+constexpr double kTinyShare = 0.25;
+constexpr Vertex kTinyVertices = 32;
 
 struct Candidate {
     Partition partition;
@@ -61,10 +62,11 @@ private:
         const double coarsest = static_cast<double>(effort_.coarsest_per_block) * blocks_.count();
         if (graph.vertices() > coarsest) {
             const double mean_size = finest_.vertices() / coarsest;
-            const Coarsening coarse = coarsen(graph, static_cast<int32_t>(kClusterSpread * mean_size), {}, random);
+            const Coarsening coarse = coarsen(graph, static_cast<int32_t>(kClusterSpread * mean_size), random);
             if (shrank(graph, coarse.graph)) {
+                const double growth = std::max(1.0, kCoarserWorkShare * graph.work() / coarse.graph.work());
                 const std::vector<Candidate> rough =
-                    play(coarse.graph, std::min<double>(effort_.population, wanted * kPopulationGrowth), random);
+                    play(coarse.graph, std::min<double>(effort_.population, wanted * growth), random);
                 return round(std::min<double>(wanted, span_of(rough).size()), [&](int index) {
                     return annealed(graph, coarse.project(rough[index].partition), {effort_.sweeps, kLaterHeat},
                                     random.fork(index));
@@ -87,7 +89,8 @@ private:
         const Candidate bisected =
             rated(graph, bisect_recursively(graph, span_of(blocks_.size), effort_.bisection_tries, random.fork(0),
                                             workers_, monitor_));
-        const int sweeps = effort_.sweeps * (&graph == &finest_ ? kFlatSweepFactor : 1);
+        const int sweeps =
+            static_cast<int>(std::ceil(effort_.sweeps * (graph.vertices() <= kTinyVertices ? kTinyShare : 1)));
         return std::min(bisected, annealed(graph, bisected.partition, {sweeps, kFirstHeat}, random.fork(1)), is_better);
     }
 

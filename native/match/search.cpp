@@ -15,10 +15,16 @@ namespace {
 constexpr double kGoodTiling = 1.06;
 // The tiler does not see flows off the grid, so they must be too light to matter.
 constexpr double kTrustedGridShare = 0.98;
-// The work on a vertex, in arcs.
-constexpr int64_t kArcsPerVertex = 6;
 // Meshes gain from deep coarsening, and graphs with hubs from shallow, so restarts take turns at stopping it earlier.
 constexpr int kCoarsestFactors[] = {1, 4, 16};
+// In judging whether a problem is small, this many arcs count as one more rank.
+constexpr double kArcsPerRank = 512;
+
+int restarts_for(const Graph &graph, const Effort &effort) {
+    const double smallness =
+        effort.small_ranks / (graph.vertices() + static_cast<double>(graph.arcs.size()) / kArcsPerRank);
+    return static_cast<int>(std::clamp<double>(smallness * smallness, effort.restarts, effort.small_restarts));
+}
 
 struct Solution {
     Placement placement; // empty if there is none yet
@@ -45,11 +51,8 @@ struct Task {
 class Search {
 public:
     Search(const Flows &flows, const Setting &setting, const Effort &effort)
-        : all_(flows), setting_(setting), tree_(setting.tree), effort_(effort) {
-        const auto work = static_cast<int64_t>(flows.graph.arcs.size()) + kArcsPerVertex * flows.vertices();
-        restarts_ =
-            static_cast<int>(std::clamp<int64_t>(effort.small_work / work, effort.restarts, effort.small_restarts));
-    }
+        : all_(flows), setting_(setting), tree_(setting.tree), effort_(effort),
+          restarts_(restarts_for(flows.graph, effort)) {}
 
     Placement run(Random random) const {
         Solution best = judged(all_, identity(all_.vertices()));
@@ -183,7 +186,7 @@ private:
     const Setting &setting_;
     const Tree &tree_;
     const Effort &effort_;
-    int restarts_;
+    const int restarts_;
 };
 
 } // namespace
