@@ -18,6 +18,7 @@ add_library(topomap_mpi MODULE ${guest_sources} ${generated}/mpi/wrappers.c)
 target_link_libraries(topomap_mpi PRIVATE topomap_mpi_abi Threads::Threads)
 # A preloaded library has static thread-local storage, which is reached without a function call.
 target_compile_options(topomap_mpi PRIVATE -ftls-model=initial-exec)
+set_source_files_properties(${generated}/mpi/wrappers.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_options(topomap_mpi PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/interposer/exports.map LINKER:-Bsymbolic LINKER:--no-undefined)
 

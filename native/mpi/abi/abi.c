@@ -18,6 +18,11 @@ void *mpi_next_symbol(const char *symbol) {
     return address || !library ? address : dlsym(library, symbol);
 }
 
+void *mpi_next_function(const char *name, const char *extension_name) {
+    void *address = mpi_next_symbol(name);
+    return address ? address : mpi_next_symbol(extension_name);
+}
+
 /* A program may hold its own copy of a library's variable, which the library then uses too. */
 static void *variable_address(const char *symbol) {
     void *address = dlsym(RTLD_DEFAULT, symbol);
@@ -38,7 +43,7 @@ static enum mpi_family detect_family(void) {
 }
 
 static void fill_tables(void) {
-#define RESOLVE(name) *(void **)&pmpi.name = mpi_next_symbol("PMPI_" #name);
+#define RESOLVE(name) *(void **)&pmpi.name = mpi_next_function("PMPI_" #name, "PMPIX_" #name);
     FOR_EACH_MPI_FUNCTION(RESOLVE)
 #undef RESOLVE
     mpi_abi = mpi_constants_of(detect_family(), variable_address);
@@ -68,6 +73,14 @@ static int copy_object_path(struct dl_phdr_info *object, size_t size, void *data
     return 1;
 }
 
+/* The library itself, and not an object that depends on it: a look-up through the program would find the interposer's
+ * own wrapper for each function that the library lacks. */
+static void *library_behind(void *object) {
+    Dl_info landmark;
+    const void *address = dlsym(object, LANDMARK);
+    return address && dladdr(address, &landmark) ? dlopen(landmark.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
 static void *find_loaded_library(void) {
     /* One object a pass, since dlopen inside dl_iterate_phdr would take the loader's locks in the wrong order. */
     for (int index = 0;; index++) {
@@ -75,10 +88,12 @@ static void *find_loaded_library(void) {
         if (!dl_iterate_phdr(copy_object_path, &query))
             return NULL;
         void *object = dlopen(query.path[0] ? query.path : NULL, RTLD_LAZY | RTLD_NOLOAD);
-        if (object && dlsym(object, LANDMARK))
-            return object;
-        if (object)
-            dlclose(object);
+        if (!object)
+            continue;
+        void *found = library_behind(object);
+        dlclose(object);
+        if (found)
+            return found;
     }
 }
 

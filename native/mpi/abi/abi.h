@@ -30,6 +30,9 @@ void mpi_attach(void);
 /* The next definition of `symbol` after the caller's own, or else the MPI library's. NULL if there is neither. */
 void *mpi_next_symbol(const char *symbol);
 
+/* Likewise, under either name: Open MPI 4 has persistent collectives only as MPIX_ functions. */
+void *mpi_next_function(const char *name, const char *extension_name);
+
 /* Element `index` of an array of handles that belongs to the program or to MPI. */
 static inline mpi_handle mpi_handle_at(const void *handles, int index) {
     if (mpi_abi.handle_bytes == sizeof(uint32_t))

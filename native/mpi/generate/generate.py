@@ -103,16 +103,22 @@ def _wrapper(form: Form) -> Iterator[str]:
     yield "}"
 
     yield f"{'HOT' if function.call in _FREQUENT_CALLS else 'SHARED'} int wrap_{name}({parameters}) {{"
+    if function.call == "POST" and not function.after:
+        # Posting a receive makes no other MPI call, so there is nothing to guard against and only time to record.
+        is_unwatched = f"next->{name} && !recorder.timing && !mpi_overrides.{name}"
+        yield f"    if ({is_unwatched}) return next->{name}({arguments});"
     yield f"    if (lacks(next->{name} != NULL) && !next->{name}) return missing_{name}({arguments});"
     if function.always:
         yield f"    {function.always};"
     yield f"    if (!enter_mpi()) return next->{name}({arguments});"
+    yield "    LEAVE_MPI_ON_EXIT;"
     if function.before:
         yield f"    {function.before};"
     yield from _recorded(function, f"(mpi_overrides.{name} ? mpi_overrides.{name} : next->{name})({arguments})")
-    yield "    leave_mpi();\n    return result;\n}"
+    yield "    return result;\n}"
 
-    for prefix, table in (("MPI", "&next_tool"), ("PMPI", "&pmpi")):
+    for prefix in ("MPI", "PMPI", *(("MPIX", "PMPIX") if function.is_extension and not form.large else ())):
+        table = "&pmpi" if prefix.startswith("P") else "&next_tool"
         yield f"EXPORTED int {prefix}_{name}({_joined(form.parameters, 'void')}) {{"
         yield f"    return wrap_{name}({_joined([table, *form.arguments])});\n}}"
 

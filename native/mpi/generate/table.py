@@ -43,6 +43,7 @@ class Function:
 
     `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls while
     the tracer is on, and `after` only on success. `lengths` gives the length of each side's count arrays.
+    `is_extension` means that some library has it only as MPIX_name.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Function:
     before: str = ""
     always: str = ""
     lengths: dict[str, str] = field(default_factory=dict)
+    is_extension: bool = False
 
 
 def _send_forms(mode: str) -> list[Function]:
@@ -75,10 +77,11 @@ def _collective_forms(name: str, parameters: str, record: str, **lengths: str) -
     """`record` lacks its first argument, which says whether the call is persistent."""
     now = Function(name, parameters, "COLLECTIVE", record.replace("(", "(BLOCKING, ", 1), lengths=lengths)
     later = record.replace("(", "(PERSISTENT(request), ", 1)
+    persistent = replace(now, call="SETUP", after=later, is_extension=True)
     return [
         now,
         replace(now, name=f"I{name.lower()}", parameters=f"{parameters} request"),
-        replace(now, name=f"{name}_init", parameters=f"{parameters} info request", call="SETUP", after=later),
+        replace(persistent, name=f"{name}_init", parameters=f"{parameters} info request"),
     ]
 
 

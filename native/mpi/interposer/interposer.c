@@ -13,7 +13,7 @@ _Thread_local bool inside_mpi;
 
 static void attach(void) {
     mpi_attach();
-#define RESOLVE(name) *(void **)&next_tool.name = mpi_next_symbol("MPI_" #name);
+#define RESOLVE(name) *(void **)&next_tool.name = mpi_next_function("MPI_" #name, "MPIX_" #name);
     FOR_EACH_MPI_FUNCTION(RESOLVE)
 #undef RESOLVE
 }

@@ -8,8 +8,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* A wrapper's body is copied into MPI_X and PMPI_X only where a nanosecond shows. */
-#define HOT static inline __attribute__((always_inline))
+/* A wrapper's body is HOT, and so copied into MPI_X and PMPI_X, only where a nanosecond shows. */
 #define SHARED static __attribute__((noinline))
 #define COLD static __attribute__((noinline, cold))
 
@@ -40,6 +39,12 @@ static inline bool enter_mpi(void) {
     return true;
 }
 
-static inline void leave_mpi(void) {
+static inline void leave_mpi(const char *scope) {
+    (void)scope;
     inside_mpi = false;
 }
+
+/* Also when a C++ program's error handler throws through the wrapper. The unwinder is referred to weakly: a program
+ * that throws has it, and loading the system's could shadow the newer one that the program needs. */
+__asm__(".weak _Unwind_Resume, __gcc_personality_v0");
+#define LEAVE_MPI_ON_EXIT __attribute__((cleanup(leave_mpi), unused)) const char scope = 0

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mpi/tracer/blocks.h"
+#include "mpi/tracer/messages.h"
 #include "mpi/tracer/requests.h"
 
 #pragma GCC visibility push(hidden)
@@ -21,10 +22,8 @@ void forget_window(const void *freed);
 void forget_type(const void *freed);
 void forget_request(const void *freed);
 
-/* These run between recording_begins and recording_ends. Messages are counted at their sender. */
-void record_send(struct issue issue, mpi_handle comm, int dest, int64_t count, mpi_handle type);
+/* These run between recording_begins and recording_ends. So do those of messages.h. */
 void record_starts(int count, const void *handles);
-void record_rma(mpi_handle window, int target, const struct blocks *sent, const struct blocks *fetched);
 void record_rooted(struct issue issue, enum operation operation, mpi_handle comm, int root,
                    const struct blocks *at_root, const struct blocks *elsewhere);
 void record_rootless(struct issue issue, enum operation operation, mpi_handle comm, const struct blocks *blocks);
@@ -32,9 +31,6 @@ void record_alltoallv(struct issue issue, mpi_handle comm, const struct blocks *
 void record_neighbourhood(struct issue issue, mpi_handle comm, const struct blocks *sent);
 void record_grid(const void *new_comm);
 void record_graph(const void *new_comm);
-
-/* Drops what record_send remembers about communicators and the phase. */
-void forget_routes(void);
 
 /* A call that completes requests overwrites their handles, so they are copied before it. */
 struct watched_requests {
@@ -67,17 +63,17 @@ struct moment {
     uint64_t ticks;
 };
 
-static inline struct moment call_starts(enum call call) {
+HOT struct moment call_starts(enum call call) {
     return (struct moment){call, recorder.timing ? clock_ticks() : 0};
 }
 
-static inline void book_call(struct moment start, uint64_t end_ticks) {
+HOT void book_call(struct moment start, uint64_t end_ticks) {
     struct cell *calls = recorder.phase->calls[start.call];
     calls->count++;
     calls->amount += ns_between(start.ticks, end_ticks);
 }
 
-static inline void call_ends(struct moment start) {
+HOT void call_ends(struct moment start) {
     if (start.ticks) {
         uint64_t end_ticks = clock_ticks();
         recorder_lock();
@@ -87,7 +83,7 @@ static inline void call_ends(struct moment start) {
 }
 
 /* Like call_ends. If it returns true, the call's traffic is to be recorded, and the lock is held. */
-static inline bool recording_begins(struct moment start, int result) {
+HOT bool recording_begins(struct moment start, int result) {
     if (!recorder.on || UNLIKELY(result != 0)) {
         call_ends(start);
         return false;

@@ -10,6 +10,7 @@
 
 #define LIKELY(condition) __builtin_expect(!!(condition), true)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), false)
+#define HOT static inline __attribute__((always_inline))
 
 struct phase {
     uint16_t number;

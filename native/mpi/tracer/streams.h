@@ -35,7 +35,7 @@ static inline void count_in_interval(struct stream *stream, uint64_t bytes) {
     stream->timeline.current->amount += bytes;
 }
 
-static inline void count_message(struct stream *flow, uint64_t bytes) {
+HOT void count_message(struct stream *flow, uint64_t bytes) {
     int bucket = bucket_of(bytes);
     if (UNLIKELY(!flow->latest_size || flow->latest_size->detail != bucket))
         stream_switch_size(flow, bucket);

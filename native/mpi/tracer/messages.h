@@ -1,0 +1,46 @@
+/* Point-to-point and one-sided calls. A message is counted at its sender. */
+#pragma once
+
+#include "mpi/tracer/blocks.h"
+#include "mpi/tracer/requests.h"
+
+#pragma GCC visibility push(hidden)
+
+enum { ROUTE_CACHE_BITS = 9 };
+
+/* Takes a send from its arguments to its flow in one step. `flow` is NULL for a message to nobody. */
+struct route {
+    mpi_handle comm;
+    int dest;
+    uint32_t generation;
+    struct stream *flow;
+};
+
+extern struct route routes[1 << ROUTE_CACHE_BITS];
+extern uint32_t route_generation;
+
+/* For when a communicator's handle or the phase changes its meaning. */
+void forget_routes(void);
+
+void find_route(struct route *route, mpi_handle comm, int dest);
+void prepare_send(struct issue issue, mpi_handle comm, int dest, uint64_t bytes);
+void record_rma(mpi_handle window, int target, const struct blocks *sent, const struct blocks *fetched);
+
+#pragma GCC visibility pop
+
+HOT void record_send(struct issue issue, mpi_handle comm, int dest, int64_t count, mpi_handle type) {
+    uint64_t bytes = message_bytes(count, type);
+    if (issue.is_persistent) {
+        prepare_send(issue, comm, dest, bytes);
+        return;
+    }
+    comm &= mpi_abi.handle_mask;
+    struct route *route = &routes[cache_slot(comm + ((uint64_t)dest << 20), ROUTE_CACHE_BITS)];
+    if (UNLIKELY(route->comm != comm || route->dest != dest || route->generation != route_generation))
+        find_route(route, comm, dest);
+    if (UNLIKELY(!route->flow))
+        return;
+    count_message(route->flow, bytes);
+    if (recorder.timing)
+        time_send(route->flow, bytes, issue.request);
+}
