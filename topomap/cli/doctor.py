@@ -5,6 +5,7 @@ import click
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.launch.doctor import examine, summarise
+from topomap.system.native import native_path
 
 _EXAMPLES = """\b
 Examples:
@@ -15,11 +16,15 @@ Examples:
 
 @click.command(epilog=_EXAMPLES)
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def command(as_json: bool) -> int:
+@click.option("--pkg-config-path", is_flag=True, help="Print only the folder that holds libtopomap's topomap.pc.")
+def command(as_json: bool, pkg_config_path: bool) -> int:
     """Say what was found on this system, and how to get the rest.
 
     Exits with 1 only if topomap's own installation is incomplete.
     """
+    if pkg_config_path:
+        click.echo(native_path("lib/pkgconfig"))
+        return 0
     findings = examine()
     if as_json:
         print_json(findings)

@@ -19,6 +19,7 @@ from topomap.system.native import NATIVE_DIR, native_path
 
 _NATIVE_PARTS = (
     "libtopomap_match.so",
+    "libtopomap_match_guest.so",
     "libtopomap_mpi.so",
     "libtopomap-probe.so",
     "topomap-checker",

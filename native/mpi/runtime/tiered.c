@@ -58,6 +58,24 @@ static void *allocate_items(int count, mpi_handle type, void **origin) {
     return memory;
 }
 
+/* MPICH 4.0 crashes when a root other than 0 reduces more than 2 KiB in place, so there the input is a copy. */
+static int reduce_to_self(const void *sent, void *total, int count, mpi_handle type, mpi_handle op,
+                          const struct tier *tier) {
+    int self = tier->position;
+    if (sent != mpi_abi.in_place || self == 0 || mpi_abi.family == MPI_FAMILY_OPEN_MPI)
+        return pmpi.Reduce(sent, total, count, type, op, self, tier->comm);
+    void *copy = NULL;
+    void *scratch = allocate_items(count, type, &copy);
+    if (!scratch)
+        return mpi_abi.err_no_mem;
+    int error =
+        pmpi.Sendrecv(total, count, type, self, 0, copy, count, type, self, 0, tier->comm, mpi_abi.status_ignore);
+    if (!error)
+        error = pmpi.Reduce(copy, total, count, type, op, self, tier->comm);
+    free(scratch);
+    return error;
+}
+
 /* A broadcast backwards. */
 int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op, int root,
                   const struct hierarchy *hierarchy) {
@@ -74,7 +92,7 @@ int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, 
     for (int i = 0; i < hierarchy->tier_count && !error; i++) {
         if (i == source.tier)
             continue;
-        error = pmpi.Reduce(sent, total, count, type, op, hierarchy->tiers[i].position, hierarchy->tiers[i].comm);
+        error = reduce_to_self(sent, total, count, type, op, &hierarchy->tiers[i]);
         sent = mpi_abi.in_place;
     }
     if (!is_root && !error)

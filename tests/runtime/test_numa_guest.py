@@ -1,0 +1,59 @@
+"""Leaders and libtopomap on a kernel with several NUMA nodes, whose own reports are the oracle."""
+
+import shlex
+
+import pytest
+from support.beds import Bed, run_in_guest
+from support.commands import ROOT, TOPOMAP
+from support.mpis import get_mpi
+from support.runtime import MIB, PROGRAMS, build_view, by_rank, views
+
+CARD_NODES = (0, 2)
+
+# Two hosts, each of which has one of the guest's cards in place of its virtual cable.
+SCRIPT = """
+cd /run/out
+export {variables}
+cluster={cluster}
+HOSTS=2 TRUNK_RATE= $cluster up
+mkdir nodes
+for i in 0 1; do
+    cat /sys/class/net/eth$i/device/../numa_node >>card-nodes
+    ip -n $BED-n$i link del eth0
+    ip link set eth$i netns $BED-n$i name eth0
+    ip -n $BED-n$i addr add 10.77.0.$((i + 1))/24 dev eth0
+    ip -n $BED-n$i link set eth0 up
+    $cluster exec n$i lstopo-no-graphics nodes/n$i.xml
+done
+$cluster exec n0 {topomap} run --ranks 8 --node nodes --hosts n0,n1 -o /tmp/plan --hierarchical -- \\
+    sh -c '{view} && exec {repeat} allreduce {size} 1' >output
+"""
+
+
+@pytest.mark.slow
+def test_only_the_rank_on_the_cards_node_uses_the_network(tmp_path):
+    mpi = get_mpi("openmpi4")
+    script = SCRIPT.format(
+        variables=shlex.join(f"{name}={value}" for name, value in Bed("guest").env(mpi).items()),
+        cluster=ROOT / "tests/beds/netns-cluster.sh",
+        topomap=shlex.join(TOPOMAP),
+        view=build_view(tmp_path),
+        repeat=mpi.compile(PROGRAMS / "repeat.c"),
+        size=MIB,
+    )
+    run_in_guest(script, tmp_path, timeout_s=900)
+    assert tuple(map(int, (tmp_path / "card-nodes").read_text().split())) == CARD_NODES
+    output = (tmp_path / "output").read_text()
+
+    numa = by_rank(output, "numa")
+    senders = [rank for rank, sent in enumerate(by_rank(output, "tcp")) if sent > MIB / 10]
+    assert numa == [0, 1, 2, 3] * 2
+    assert senders == [0, 6]
+    assert tuple(numa[rank] for rank in senders) == CARD_NODES
+
+    seen = views(output)
+    assert len(seen) == 8
+    for rank, own in enumerate(seen):
+        node = CARD_NODES[rank // 4]
+        assert (int(own["node_leader"]), int(own["buffer"])) == (senders[rank // 4], node)
+        assert {int(cpu) // 4 for cpu in own["bound"].split(",")} == {node}

@@ -1,0 +1,40 @@
+"""The progress thread, judged by the bytes that arrive while the program is outside MPI."""
+
+import re
+
+import pytest
+from support.plans import A, B
+from support.runtime import EVERY_MPI, MIB, PROGRAMS, figure
+
+from topomap.base.indexes import format_list
+from topomap.place.plan import read_plan
+
+BYTES = 32 * MIB
+
+
+@pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
+def test_a_transfer_ends_outside_mpi_and_the_thread_is_on_its_own_core(job):
+    job.place(["n0", "n2"], "--progress-core")
+    plan = read_plan(job.folder / "plan")
+    binding = plan.bindings[plan.binding[1]]
+    assert A != B and set(binding.cpus).isdisjoint(binding.progress_cpus)
+    ran = job.run("--progress-thread", "overlap.c", "watch", BYTES, 30_000)
+    assert figure(ran.stdout, "arrived") == BYTES
+    threads = dict(re.findall(r"^thread (\S+) (\S+)", ran.stdout, re.M))
+    assert threads["topomap-poll"] == format_list(binding.progress_cpus)
+    assert threads["overlap"] == format_list(binding.cpus)
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
+def test_it_stays_off_with_a_warning_if_threads_are_refused_and_other_tools_still_see_calls(job):
+    tool = job.mpi.compile(PROGRAMS / "one_thread.c", "-shared", "-fPIC")
+    job.place(["n0", "n2"])
+    with_tool = f"--launcher-arg=-x --launcher-arg=LD_PRELOAD={tool}"
+    ran = job.run(f"--progress-thread {with_tool}", "overlap.c", "watch", BYTES, 500)
+    assert "refused MPI_THREAD_MULTIPLE" in ran.stderr
+    assert "sets no core aside" in ran.stderr
+    assert "topomap-poll" not in ran.stdout
+    assert figure(ran.stdout, "arrived") < BYTES / 2
+
+    ran = job.run(f"--hierarchical {with_tool}", "repeat.c", "bcast", MIB, 1)
+    assert ran.stdout.count("the tool saw a broadcast") == 2

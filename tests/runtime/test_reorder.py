@@ -1,0 +1,30 @@
+"""Reordering of declared topologies, against brute force and the trunk's byte count."""
+
+import pytest
+from support.runtime import EVERY_MPI, best_half, by_rank, halo_cut, round_robin
+
+ROWS, COLUMNS, BYTES, ROUNDS = 2, 4, 1 << 18, 4
+
+
+@pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
+@pytest.mark.parametrize("kind", ["cart", "graph", "adjacent"])
+def test_a_halo_gets_the_trunk_traffic_of_the_best_tiling(job, kind):
+    job.place(round_robin(ROWS * COLUMNS))
+    ran, crossed = job.crossing("--reorder", "halo.c", kind, ROWS, COLUMNS, BYTES, ROUNDS)
+    best = halo_cut(best_half(ROWS, COLUMNS), ROWS, COLUMNS)
+    assert halo_cut(by_rank(ran.stdout, "cell")[::2], ROWS, COLUMNS) == best < halo_cut(range(0, 8, 2), ROWS, COLUMNS)
+    # Debian's MPICH bypasses the bed's links.
+    if job.mpi.name != "mpich4":
+        assert 1 <= sum(crossed) / (2 * best * BYTES * ROUNDS) < 1.08
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
+def test_ranks_keep_their_numbers_unless_reorder_is_set_and_gains(job):
+    job.place(round_robin(6))
+    assert by_rank(job.run("--reorder", "halo.c", "cart", 1, 6, 4, 1, 0).stdout, "cell") == list(range(6))
+    cells = by_rank(job.run("--reorder", "halo.c", "cart", 1, 4, 4, 1).stdout, "cell")
+    assert sorted(cells[:4]) == list(range(4)) != cells[:4]
+    assert cells[4:] == [-1, -1]
+
+    job.place(["n0", "n0", "n1", "n2", "n2", "n3"])
+    assert by_rank(job.run("--reorder", "halo.c", "cart", 1, 6, 4, 1).stdout, "cell") == list(range(6))
