@@ -184,3 +184,12 @@ def test_a_conflict_with_the_allocation_is_an_error(ranks, options, message):
     allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=2)
     with pytest.raises(TopomapError, match=message):
         with_allocation(Options(**options), ranks, cluster_of(NODE), allocation)
+
+
+@pytest.mark.parametrize(("inside", "kept"), [(10**4, False), (10**7, True)])
+def test_a_slight_gain_is_given_up_if_it_loads_the_busiest_link(inside, kept, monkeypatch):
+    """Exchanging ranks 1 and 2 sends 400 bytes between hosts in place of 600, but all of them one way."""
+    traffic = flows(6, (0, 2, 300), (3, 1, 300), (0, 1, 200), (2, 3, 200), (4, 5, inside))
+    monkeypatch.setattr("topomap.place.planner.solve", lambda *_, **__: np.array([0, 2, 1, 3, 4, 5], np.int32))
+    plan = plan_of(traffic, cluster_of("core:2 pu:1", 3))
+    assert (hosts_of(plan)[:2] == ["n0", "n0"]) == kept

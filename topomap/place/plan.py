@@ -16,6 +16,9 @@ from topomap.place.problem import SlotTree
 
 PLAN_FILE = "plan.npz"
 
+WORTHWHILE_GAIN = 0.02
+"""A smaller cut in cost or time is lost in the noise between two runs."""
+
 MemoryPolicy = Literal["local", "preferred", "bind"]
 """`local` is the kernel's first touch, `preferred` tries `mems` first, and `bind` allows nothing else."""
 

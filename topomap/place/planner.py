@@ -12,14 +12,14 @@ from topomap.place import abstract
 from topomap.place.bound import lower_bound
 from topomap.place.costs import describe_sources
 from topomap.place.devices import device_distance
-from topomap.place.evaluate import score
+from topomap.place.evaluate import busiest_link_s, score
 from topomap.place.graph import graph_of
 from topomap.place.layout import Layout
 from topomap.place.network import tree_of_distances
 from topomap.place.nuioa import NO_CARD, settle_cards
 from topomap.place.options import Options
 from topomap.place.pins import pinned_hosts, vertex_limits
-from topomap.place.plan import Binding, Outcome, Plan
+from topomap.place.plan import WORTHWHILE_GAIN, Binding, Outcome, Plan
 from topomap.place.prediction import predict_graph
 from topomap.place.problem import Graph, Problem
 from topomap.place.rails import Rails
@@ -84,7 +84,7 @@ def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progre
     default = rate(in_order)
     allowed = all(slots.hosts[slots.host_of_slot[in_order[rank]]] == host for rank, host in pins.items())
     slot = in_order if allowed and _silent(graph) else _solve(problem, options, progress, slots)
-    keep_order = allowed and rate(slot).cost >= default.cost * (1 - _ROUNDING)
+    keep_order = allowed and not _improves(problem, slots, slot, rate(slot).cost, default.cost)
 
     occupant = np.argsort(in_order if keep_order else slot).astype(np.int32)
     if not keep_order and problem.within is None:
@@ -106,6 +106,18 @@ def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progre
         if _silent(graph)
         else Outcome(rate(slot), default, rate(slots.round_robin()), lower_bound(problem)),
     )
+
+
+def _improves(problem: Problem, slots: Slots, slot: Int32s, cost: float, default_cost: float) -> bool:
+    """A slight cut in cost does not make up for more load on the busiest link, which sets the pace."""
+    if cost >= default_cost * (1 - _ROUNDING):
+        return False
+    if cost < default_cost * (1 - WORTHWHILE_GAIN):
+        return True
+    new_s, old_s = (
+        busiest_link_s(problem, each, slots.network, slots.host_of_slot) for each in (slot, slots.in_order())
+    )
+    return new_s <= old_s * (1 + _ROUNDING)
 
 
 def _bindings(slots: Slots, cards: Int32s, rails: Rails | None) -> tuple[tuple[Binding, ...], Int32s]:

@@ -82,10 +82,10 @@ def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool)
     found = []
     if traffic.timing is None:
         found.append("The traffic has no timing, so only communication is predicted; `topomap trace` records time.")
+    elif traffic.binding is None or _traced_times(traffic) is None:
+        found.append("The trace lacks some ranks' times or hosts, so only communication is predicted.")
     elif not as_traced:
         found.append("The trace ran with other numbers of hosts or ranks a host, so only communication is predicted.")
-    elif _traced_times(traffic) is None:
-        found.append("The trace lacks some ranks, so only communication is predicted.")
     else:
         found.append("Computation takes as long as it did in the trace, and start-up before MPI_Init is not counted.")
     if graph.messages is None:

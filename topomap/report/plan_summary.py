@@ -5,10 +5,7 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.place.plan import Estimate, Outcome, Plan, Prediction, Score
-
-# A smaller cut in the modelled cost is lost in the noise between two runs.
-WORTHWHILE_GAIN = 0.02
+from topomap.place.plan import WORTHWHILE_GAIN, Estimate, Outcome, Plan, Prediction, Score
 
 _SAMPLE_RANKS = 8
 _BOUNDARIES = {
@@ -78,6 +75,8 @@ def summarise_prediction(prediction: Prediction) -> Summary:
             lines.append("Reordering will not make this run noticeably faster.")
         elif run.low < 1 + WORTHWHILE_GAIN:
             lines.append("The gain may be too small to notice; `topomap compare` measures it.")
+    if (run or prediction.communication_speedup).expected < 1 - WORTHWHILE_GAIN:
+        lines.append("The plan may be slower: check it with `topomap compare` before you use it.")
     return ["\n".join([*lines, *(f"  - {assumption}" for assumption in prediction.assumptions)])]
 
 

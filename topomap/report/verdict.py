@@ -6,10 +6,10 @@ from typing import Literal
 
 from topomap.base.summary import Summary
 from topomap.base.units import format_bytes, format_seconds
-from topomap.place.plan import Outcome
+from topomap.place.plan import WORTHWHILE_GAIN, Outcome
 from topomap.report.analysis import Analysis, pattern_name
 from topomap.report.comparison import Comparison
-from topomap.report.plan_summary import WORTHWHILE_GAIN, boundary_name, gain, summarise_prediction, verdict
+from topomap.report.plan_summary import boundary_name, gain, summarise_prediction, verdict
 
 _NEXT_STEP = "`topomap place` makes a plan for your machine, and `topomap report --plan` then shows what it gains."
 # With a larger share of its bytes in an even all-to-all, a job has too little left for an order to change.
