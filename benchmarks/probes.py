@@ -27,6 +27,7 @@ from topomap.machine.probe_folder import read_probes
 ROUNDS = 3
 LIKWID_KERNELS = {"read": ("clload", "load"), "write": ("clstore", "store")}
 LARGE_NODE = "pack:2 numa:4 l3:3(size=32MB) l2:8(size=1MB) core:1 pu:2"
+NETPIPE_BYTES = 8 << 20
 HOSTS = ["n0", "n1", "n2", "n3"]
 
 
@@ -95,12 +96,11 @@ def schedule(folder: Path) -> Iterator[str]:
     yield f"| 2×96 cores, 8 NUMA nodes | {estimate_s('--node', LARGE_NODE):.1f} | | | |"
 
 
-def netpipe_s(bed: beds.Bed, mpi: mpis.Mpi, folder: Path, host: str, size_bytes: int, repeats: int) -> float:
-    """The one-way time between n0 and `host`."""
-    sizes = ["-l", size_bytes, "-u", size_bytes, "-p", 0, "-n", repeats]
-    launch = ["mpiexec", "--host", f"n0,{host}", "--bind-to", "none"]
-    bed.run([*launch, "NPopenmpi", *sizes, "-o", folder / "np.out"], mpi=mpi)
-    return float((folder / "np.out").read_text().split()[2])
+def netpipe_s(bed: beds.Bed, mpi: mpis.Mpi, folder: Path, host: str, sizes: tuple[int, int], repeats: int) -> float:
+    """The least one-way time between n0 and `host` over a range of sizes. Each is NetPIPE's best of three trials."""
+    options = ["-l", sizes[0], "-u", sizes[1], "-p", 0, "-n", repeats, "-o", folder / "np.out"]
+    bed.run(["mpiexec", "--host", f"n0,{host}", "--bind-to", "none", "NPopenmpi", *options], mpi=mpi)
+    return min(float(line.split()[2]) for line in (folder / "np.out").read_text().splitlines())
 
 
 def iperf_mb_per_s(bed: beds.Bed, host: str, address: str) -> float:
@@ -123,15 +123,10 @@ def network(folder: Path) -> Iterator[str]:
             route = routes[rail]
             return float(getattr(route, figure)[np.argmax((route.src == 0) & (route.dst == HOSTS.index(host)))])
 
-        for where, host, repeats, size_bytes in (
-            ("in a switch", "n1", 2000, 4 << 20),
-            ("over the trunk", "n2", 20, 8 << 20),
-        ):
-            own_ns = measured("mpi", host, "latency_ns")
-            yield row(
-                f"MPI latency {where}, µs", "NetPIPE", own_ns / 1e3, netpipe_s(bed, mpi, folder, host, 8, repeats) * 1e6
-            )
-            theirs = size_bytes / netpipe_s(bed, mpi, folder, host, size_bytes, 1) / 1e6
+        for where, host, repeats in (("in a switch", "n1", 20), ("over the trunk", "n2", 2)):
+            theirs = netpipe_s(bed, mpi, folder, host, (1, 32), repeats) * 1e6
+            yield row(f"MPI latency {where}, µs", "NetPIPE", measured("mpi", host, "latency_ns") / 1e3, theirs)
+            theirs = NETPIPE_BYTES / netpipe_s(bed, mpi, folder, host, (NETPIPE_BYTES, NETPIPE_BYTES), 1) / 1e6
             yield row(f"MPI {where}, MB/s", "NetPIPE", measured("mpi", host, "bandwidth_bytes_per_s") / 1e6, theirs)
         for where, rail, host in (
             ("in a switch", 0, "n1"),

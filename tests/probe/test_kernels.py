@@ -85,3 +85,20 @@ def test_a_rival_for_the_cpu_shows_in_the_samples():
 def test_disturbed_samples_do_not_count_towards_the_figure():
     assert typical(Samples((10, 1, 2, 12, 3), (1, 0.2, 0.3, 0.99, 0.5))) == 11
     assert typical(Samples((1, 2, 5), (0.1, 0.2, 0.5))) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "cpu", "vectors"),
+    [("aarch64", "neoverse-n1", "neon"), ("x86_64", "Nehalem", "sse2"), ("x86_64", "Haswell", "avx2")],
+)
+def test_each_emulated_cpu_gets_its_own_kernels(architecture, cpu, vectors, tmp_path):
+    compiler, emulator, native_code = f"{architecture}-linux-gnu-g++", f"qemu-{architecture}", commands.ROOT / "native"
+    commands.require(compiler, emulator)
+    sources = [commands.ROOT / "tests/programs/probe_kernels.cpp", native_code / "probe/kernels.cpp"]
+    commands.run([compiler, "-std=c++17", "-O2", "-static", "-I", native_code, *sources, "-o", tmp_path / "kernels"])
+    changed = dict(
+        line.split(": ") for line in commands.run([emulator, "-cpu", cpu, tmp_path / "kernels"]).stdout.splitlines()
+    )
+    assert {f"read {vectors}", f"write {vectors}, non-temporal"} < set(changed)
+    assert changed == {name: str(3 * 512 if name.startswith("write") else 0) for name in changed}

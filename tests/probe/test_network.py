@@ -4,15 +4,19 @@ The links are slow so that they, and not a busy machine's CPUs, set the figures.
 """
 
 import csv
+import dataclasses
 import io
 import re
 
 import numpy as np
 import pytest
 from support import beds, commands, mpis
+from support.planning import node_of
 from support.probes import network_command, probe_network, reshape, switch_groups
 
+from topomap.machine.node import Nic
 from topomap.machine.probe_folder import read_probes
+from topomap.probe.network.rails import beside_fastest_card
 
 MBIT = 1e6 / 8
 # Out of order, so that neither the names nor the ranks give the switches away.
@@ -88,6 +92,12 @@ def test_a_plan_from_the_result_keeps_heavy_pairs_on_one_switch(two_sites, topom
 def test_show_names_the_switches_and_rails(two_sites, topomap_cli):
     text = topomap_cli("show", two_sites).stdout
     assert all(part in text for part in ("looks like 2 switches", "n[0-1]", "n[2-3]", "eth1", "Latency through MPI"))
+
+
+def test_a_rank_moves_beside_the_fabric_card_as_far_as_it_may():
+    node = node_of("numa:2 core:2 pu:1", cards=[1])
+    node = dataclasses.replace(node, nics=(Nic("eth0", (0, 1), rate_bytes_per_s=1e11), *node.nics))
+    assert [beside_fastest_card(node, cpus) for cpus in ({0, 1, 2, 3}, {0, 3}, {0})] == [{2, 3}, {3}, {0}]
 
 
 def test_a_rail_that_does_not_carry_its_traffic_is_left_out(open_mpi, tmp_path):

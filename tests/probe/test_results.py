@@ -5,8 +5,8 @@ import dataclasses
 import io
 
 import pytest
-
 from support.planning import node_of
+
 from topomap.base.summary import as_text
 from topomap.machine.probe_folder import probed_nodes, read_probes
 from topomap.machine.probed import NODE_PROBE_FORMAT, NodeProbe

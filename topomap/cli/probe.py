@@ -66,8 +66,6 @@ def command(
       io       each network card and GPU against each memory
       network  between hosts; start it with your launcher, one rank a host
     """
-    # A batch system's warning then ends the probe as Ctrl-C does, with no file half-written.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if serve is not None:
         if kinds or output or dry_run:
             raise click.UsageError("--serve measures nothing itself, so it takes no KIND, -o or --dry-run")
@@ -114,6 +112,9 @@ def _print_schedule(kinds: tuple[str, ...], options: Options, node: str, json: b
 
 def _run_node(kinds: tuple[str, ...], options: Options, folder: Path, json: bool) -> None:
     """One line for each host, since a thousand may be writing to the same log."""
+    # A batch system's warning then ends the probe as Ctrl-C does, with no draft left behind. A rank of the network
+    # probe must not do this: it may be waiting inside MPI, where Python's handlers never run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
         probe = probe_node(kinds, options, folder, progress)
     for kind in kinds:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from topomap.probe.native import Buffer
 _DEVICES = Path("/sys/class/infiniband")
 _ADDRESS_BYTES = 48  # topomap_verbs_address
 _IPV4_GID = "0000:0000:0000:0000:0000:ffff:"
+# The table has up to 1,024 entries, and is filled from its start with two for each address.
+_GIDS_CONSIDERED = 64
 _MIB = 1 << 20
 
 
@@ -58,12 +61,13 @@ def loopback(nic: Nic, buffer: Buffer, other: Buffer) -> Iterator[Channel]:
         yield near.channel
 
 
+@functools.cache
 def _gid_index(nic: Nic) -> int:
     """RoCE v2 with an IPv4 address, which can be routed, is best. InfiniBand has one entry, the first."""
     port = _DEVICES / nic.name / "ports" / str(nic.port)
     merits = {}
-    for gid in port.glob("gids/*"):
+    for index in range(_GIDS_CONSIDERED):
         with contextlib.suppress(OSError):  # an empty entry has no type to read
-            version_2 = "v2" in (port / "gid_attrs/types" / gid.name).read_text()
-            merits[int(gid.name)] = (gid.read_text().startswith(_IPV4_GID), version_2)
-    return max(sorted(merits), key=merits.__getitem__, default=0)
+            version_2 = "v2" in (port / f"gid_attrs/types/{index}").read_text()
+            merits[index] = ((port / f"gids/{index}").read_text().startswith(_IPV4_GID), version_2)
+    return max(merits, key=merits.__getitem__, default=0)

@@ -130,6 +130,16 @@ def local_rails(world: World, node: Node, buffer: Buffer) -> dict[str, TcpRail |
     return rails
 
 
+def beside_fastest_card(node: Node, cpus: set[int]) -> set[int]:
+    """Those of `cpus` near the card that MPI is likeliest to use, or all if there are none.
+
+    A rank on the other socket sees as much extra latency as a switch adds, and would seem to be behind one.
+    """
+    active = [nic for nic in node.nics if nic.active]
+    card = max(active, key=lambda nic: (nic.fabric != "ethernet", nic.rate_bytes_per_s), default=None)
+    return cpus.intersection(card.near_cpus if card else ()) or cpus
+
+
 def common_rails(offers: Sequence[dict[str, str]], wanted: Sequence[str]) -> list[str]:
     """The names that every host offers, each with an IP address or "" for RDMA; only those `wanted`, if any are.
 

@@ -23,7 +23,7 @@ from topomap.probe.native import Buffer, Unmeasurable
 from topomap.probe.network.infer import Figures, Switch, infer_switches
 from topomap.probe.network.model import build_model, rail_speed, slow_hosts
 from topomap.probe.network.pairs import Effort, measure_route
-from topomap.probe.network.rails import MpiRail, Rail, TcpRail, common_rails, local_rails
+from topomap.probe.network.rails import MpiRail, Rail, TcpRail, beside_fastest_card, common_rails, local_rails
 from topomap.probe.network.rounds import partner_in, plan_rounds
 from topomap.probe.network.sharing import UplinkTest, measure_overlap, measure_uplink, overlap_bytes
 from topomap.probe.network.world import Dismissed, World
@@ -55,6 +55,7 @@ def probe_network(
     """Writes FOLDER/network.fabric, and again after each rail. Only the root returns it, or raises a user's error."""
     library = require_mpi(mpi)
     node, _ = read_node(LOCAL)
+    os.sched_setaffinity(0, beside_fastest_card(node, os.sched_getaffinity(0)))
     world = World.start(library.path)
     with anonymous_buffer(_BUFFER_BYTES, huge=False) as buffer:
         native.pass_over(native.kernels("write")[0], [min(os.sched_getaffinity(0))], buffer)
