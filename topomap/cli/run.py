@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ def command(
         _refuse_planning_options([*planning, *vars(reading), "output"])
         source, program = _Source(Path(words[0] if words else ""), stored=True), words[1:]
     else:
-        source, program = _Source(expand_job_id(output or "topomap-plan-%j"), False, traffic, ranks), words
+        source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, traffic, ranks), words
     _check_program(program, source)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)
@@ -121,6 +122,13 @@ def command(
             start = _unplanned(error, source, request, fallback)
         job = start.then(*program)
         return run_job(job) if trace is None else _run_traced(job, expand_job_id(trace), force)
+
+
+def _unused_folder() -> Path:
+    """A job script may plan several times, and a requeued job keeps its id."""
+    first = expand_job_id("topomap-plan-%j")
+    later = (Path(f"{first}-{number}") for number in itertools.count(2))
+    return next(folder for folder in itertools.chain([first], later) if not folder.exists())
 
 
 def _run_traced(job: Command, folder: Path, force: bool) -> int:

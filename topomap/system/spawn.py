@@ -1,5 +1,6 @@
 """Launch lines that follow no plan: one task on each host, or the launcher's own default placement."""
 
+import os
 from collections.abc import Sequence
 
 from topomap.system.hostlist import compress_hostlist, launchable
@@ -29,6 +30,12 @@ def flux_run(launcher: Launcher, hosts: Sequence[str], ranks: int) -> Command:
     return Command((launcher.program, "run", *shape))
 
 
+def intel_bootstrap() -> dict[str, str]:
+    """Given hosts by name, Intel MPI may turn to ssh even inside a Slurm job, where many sites forbid that."""
+    unchosen = "SLURM_JOB_ID" in os.environ and "I_MPI_HYDRA_BOOTSTRAP" not in os.environ
+    return {"I_MPI_HYDRA_BOOTSTRAP": "slurm"} if unchosen else {}
+
+
 def one_task_a_host(launcher: Launcher, hosts: Sequence[str], launcher_args: Sequence[str] = ()) -> Command:
     """The start of a line that runs one unbound task on each host. Slurm and Flux number them in their own order."""
     count, names = str(len(hosts)), ",".join(map(launchable, hosts))
@@ -39,6 +46,7 @@ def one_task_a_host(launcher: Launcher, hosts: Sequence[str], launcher_args: Seq
             options = ["-hosts", names, "-ppn", "1", "-bind-to", "none", "-n", count]
         case "intelmpi":
             options = ["-hosts", names, "-ppn", "1", "-genv", "I_MPI_PIN", "off", "-n", count]
+            return Command((launcher.program, *options, *launcher_args), intel_bootstrap())
         case "cray":
             options = ["--hosts", names, "--ppn", "1", "--cpu-bind", "none", "-n", count]
         case "flux":

@@ -1,8 +1,9 @@
 """What a launcher's module makes of a job."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import TopomapError, quoted
 from topomap.system.process import Command
 
 # Linux refuses one argument or variable of 128 KiB.
@@ -24,3 +25,12 @@ class Expression:
     command: Command
     rank_source: str
     binds: bool
+
+
+def refuse_characters(folder: Path, characters: str, launcher_title: str) -> None:
+    """For a launcher that would not take these characters of a path as text."""
+    if found := [character for character in str(folder) if character in characters]:
+        raise Inexpressible(
+            f"{launcher_title} would misread the {quoted(found[0])} in {quoted(folder, 200)}",
+            hint=f"keep the plan in a folder whose path has none of {quoted(characters)}",
+        )

@@ -7,6 +7,7 @@ from topomap.launch.job import Job
 from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Expression
 from topomap.system.launcher import Launcher
 from topomap.system.process import Command
+from topomap.system.spawn import intel_bootstrap
 
 _MACHINEFILE = "machinefile"
 
@@ -19,7 +20,7 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     command = Command(
         (launcher.program, "-n", str(job.ranks), "-machinefile", str(folder / _MACHINEFILE)),
         # Inside a batch job the scheduler's placement would otherwise win over the file.
-        {**pinning, "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "off"},
+        {**pinning, **intel_bootstrap(), "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "off"},
     )
     lines = "".join(f"{job.names[host]}:{count}\n" for host, count in job.runs)
     return Expression({_MACHINEFILE: lines}, command, "hydra", binds)

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from topomap.base.errors import quoted
 from topomap.launch.job import Job
-from topomap.launch.launchers.expression import Expression, Inexpressible
+from topomap.launch.launchers.expression import Expression, refuse_characters
 from topomap.launch.launchers.rankfile import RANKFILE, SEQUENCE, make_rankfile
 from topomap.system.launcher import Launcher
 from topomap.system.process import Command
@@ -12,14 +11,12 @@ from topomap.system.process import Command
 # A longer list is cut short without a word, and the job runs on fewer CPUs.
 _SLOTS_CHARACTERS = 63
 _HOSTFILE = "hostfile"
+# Of --map-by, which holds the path.
+_SEPARATORS = ":,="
 
 
 def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
-    if set(str(folder)) & set(":,="):
-        raise Inexpressible(
-            f"Open MPI 5 cannot read a file below {quoted(folder, 200)}",
-            hint="choose a folder without a colon, a comma or an equals sign in its path",
-        )
+    refuse_characters(folder, _SEPARATORS, "Open MPI 5")
     start = Command((launcher.program, "-n", str(job.ranks)))
     rankfile = make_rankfile(job, lambda _: _SLOTS_CHARACTERS)
     # A scheduler's slots on each host need not be the plan's, and the plan has already checked that the CPUs exist.
