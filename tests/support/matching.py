@@ -97,8 +97,14 @@ def costs(problem: Problem, slots: np.ndarray) -> np.ndarray:
     meeting = np.zeros((len(paths), len(paths)), np.int32)
     for column in padded.T:
         meeting = np.where(column[:, None] == column, column, meeting)
-    vertex = meeting[slots[..., src], slots[..., dst]]
-    return tree.per_byte[vertex] @ bytes_ + tree.per_message[vertex] @ messages
+    per_byte, per_message = tree.per_byte[meeting], tree.per_message[meeting]
+    for vertex, between in tree.matrices.items():
+        a, b = np.nonzero((meeting == vertex) & ~np.eye(len(paths), dtype=bool))
+        child = np.searchsorted(np.flatnonzero(tree.parent == vertex), tree.leaves, side="right") - 1
+        per_byte[a, b] = between.per_byte[child[a], child[b]]
+        per_message[a, b] = between.per_message[child[a], child[b]]
+    pairs = slots[..., src], slots[..., dst]
+    return per_byte[pairs] @ bytes_ + per_message[pairs] @ messages
 
 
 def obeys_within(problem: Problem, slots: np.ndarray) -> np.ndarray:

@@ -5,11 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace topomap::match::network {
 namespace {
 
-constexpr double kShareOfClusters = 0.1;
+constexpr double kShareOfClusters = 0.4;
 // Pairs of children that all cliques together may add. A clique that is spread wider costs much the same anywhere.
 constexpr double kCliquePairs = 1e8;
 
@@ -54,11 +55,22 @@ std::vector<Junction> gather_junctions(const topomap_match_graph &traffic, const
     return junctions;
 }
 
-/// Swaps of single children cannot carry a whole site or rack elsewhere, so the clusters of one layer go first.
-Places exchange_clusters(const Assignment &assignment, const int32_t *cluster, const Budget &budget) {
-    std::vector<std::vector<int>> members(1 + *std::max_element(cluster, cluster + assignment.size()));
-    for (int item = 0; item < assignment.size(); ++item)
+/// The children in each cluster of a layer. They follow the finest layer, so that finer clusters move whole.
+std::vector<std::vector<int>> members_of_clusters(const topomap_network_matrix &matrix, int layer) {
+    const int32_t *cluster = matrix.cluster + layer * matrix.size;
+    const int32_t *finest = matrix.cluster + (matrix.layers - 1) * matrix.size;
+    std::vector<int> items(matrix.size);
+    std::iota(items.begin(), items.end(), 0);
+    std::stable_sort(items.begin(), items.end(), [&](int a, int b) { return finest[a] < finest[b]; });
+    std::vector<std::vector<int>> members(1 + *std::max_element(cluster, cluster + matrix.size));
+    for (const int item : items)
         members[cluster[item]].push_back(item);
+    return members;
+}
+
+/// Swaps of single children cannot carry a whole site or rack elsewhere, so the clusters of one layer go first.
+Places exchange_clusters(const Assignment &assignment, const std::vector<std::vector<int>> &members,
+                         const Budget &budget) {
     const Places coarse = search_assignment(clustered(assignment, members), budget);
     Places places(assignment.size());
     for (size_t from = 0; from < members.size(); ++from)
@@ -82,9 +94,9 @@ Places arrange_children(Junction junction, const Machine &machine, const std::ve
         for (int &place : places)
             place = step[place];
     };
-    for (int layer = 0; layer < matrix.layers; ++layer) {
+    for (int layer = 0; layer < matrix.layers && !budget.monitor.out_of_time(); ++layer) {
         const Budget part = budget.part(kShareOfClusters / static_cast<double>(matrix.layers), 1 + layer);
-        const Places step = exchange_clusters(assignment, matrix.cluster + layer * matrix.size, part);
+        const Places step = exchange_clusters(assignment, members_of_clusters(matrix, layer), part);
         restart_from(assignment, step);
         follow(step);
     }

@@ -25,6 +25,7 @@ constexpr double kShareOfReheating = 0.25;
 // With sparse flows, an item is offered one of this many places nearest to a partner.
 constexpr int kNearPlaces = 12;
 constexpr int kMinItemsToAim = 48;
+constexpr int kMaxItemsToTryAll = 8;
 constexpr int kTemperatureSamples = 64;
 constexpr double kRoundingShare = 1e-6;
 
@@ -166,6 +167,7 @@ private:
                 const double change = swaps.change(a, b);
                 if (!thermostat.accepts(change, random))
                     continue;
+                assert(is_change_of(change, swaps.places(), {a, b}));
                 if (at_best && change > 0)
                     best.places = swaps.places();
                 std::swap(item_at[swaps.places()[a]], item_at[swaps.places()[b]]);
@@ -176,11 +178,18 @@ private:
             }
             budget.monitor.advance(budget.progress / Thermostat::kSteps);
         }
-        assert(std::abs(cost - assignment_.cost(swaps.places())) <= 1e-2 * (cost + start.cost) + 1e-4);
         if (at_best)
             best.places = swaps.places();
         best.cost = assignment_.cost(best.places);
         return best;
+    }
+
+    [[maybe_unused]] bool is_change_of(double change, Places places, Swap swap) const {
+        const double before = assignment_.cost(places);
+        std::swap(places[swap.a], places[swap.b]);
+        const double after = assignment_.cost(places);
+        // Costs are in multiples of the start's, and single precision leaves this much of them in doubt.
+        return std::abs(after - before - change) <= 1e-5 * (1 + before + after);
     }
 
     template <class Swaps>
@@ -199,10 +208,31 @@ private:
     Proposer proposer_;
 };
 
+bool can_try_all(const Assignment &assignment, const Budget &budget) {
+    const double size = assignment.size();
+    const double work_ns = std::tgamma(size + 1) * size * size * static_cast<double>(assignment.terms.size());
+    return size <= kMaxItemsToTryAll && work_ns <= budget.work_ns;
+}
+
+Places best_of_all(const Assignment &assignment) {
+    Places places = assignment.start();
+    Found best{places, assignment.cost(places)};
+    const auto is_of_kind = [&](int place, int kind) { return assignment.kind[place] == kind; };
+    while (std::next_permutation(places.begin(), places.end())) {
+        if (!std::equal(places.begin(), places.end(), assignment.kind.begin(), is_of_kind))
+            continue;
+        if (const double cost = assignment.cost(places); cost < best.cost * (1 - kRoundingShare))
+            best = {places, cost};
+    }
+    return best.places;
+}
+
 } // namespace
 
 Places search_assignment(const Assignment &assignment, const Budget &budget) {
-    return assignment.terms.empty() ? assignment.start() : Search(assignment).best_places(budget);
+    if (assignment.terms.empty())
+        return assignment.start();
+    return can_try_all(assignment, budget) ? best_of_all(assignment) : Search(assignment).best_places(budget);
 }
 
 } // namespace topomap::match::network

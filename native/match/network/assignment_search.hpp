@@ -5,7 +5,7 @@
 
 namespace topomap::match::network {
 
-/// Places that cost no more than the start, found by simulated annealing on swaps.
+/// Places that cost no more than the start, found by annealing swaps, or by trying all if they are few.
 Places search_assignment(const Assignment &assignment, const Budget &budget);
 
 } // namespace topomap::match::network

@@ -83,6 +83,17 @@ void Congestion::discard() {
     pending_demand_.clear();
 }
 
+bool Congestion::agrees_with(const std::vector<double> &loads, double tolerance) const {
+    const double slack = tolerance * std::max(unit_, busiest());
+    double sum = 0;
+    for (int load = 0; load < index_.size(); ++load) {
+        if (std::abs(loads[load] - loads_[load]) * links_.per_byte[load / 2] > slack)
+            return false;
+        sum += to_norm_order(busy(load));
+    }
+    return std::abs(sum - sum_) <= tolerance * std::max(sum, 1.0);
+}
+
 void Congestion::rescale() {
     unit_ = std::max(busiest(), std::numeric_limits<double>::min());
     sum_ = kSmallestRatio;

@@ -25,7 +25,8 @@ public:
     void commit();
     void discard();
 
-    const std::vector<double> &loads() const { return loads_; }
+    /// Whether the loads and the measure are those of `loads`, but for this share of the largest.
+    bool agrees_with(const std::vector<double> &loads, double tolerance) const;
     double busiest() const { return busiest_time(links_, loads_); }
     /// Arcs of routes followed so far.
     int64_t steps() const { return steps_; }

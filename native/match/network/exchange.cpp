@@ -15,10 +15,11 @@ constexpr double kColdRate = 0.0005;
 // A percent off the busiest link is worth this many percent of cost.
 constexpr double kWorthOfRelief = 1;
 constexpr double kBranchShare = 0.1;
-constexpr double kHopeless = 20;
 // The first temperature, as a share of what one rank costs.
 constexpr double kFirstTemperature = 0.02;
-constexpr double kMovesPerRank = 1;
+// For assertions. Partners and routes are kept in single precision.
+constexpr double kDrift = 1e-4;
+[[maybe_unused]] constexpr int kMaxRanksToCheckEachMove = 64;
 
 constexpr double kMoveNs = 60;
 constexpr double kPartnerNs = 30;
@@ -49,7 +50,7 @@ public:
 
     Placement run(double max_cost, const Budget &budget) {
         const int ranks = setting_.partners.ranks();
-        const double moves = kMovesPerRank * budget.thoroughness * ranks / Thermostat::kSteps;
+        const double moves = budget.thoroughness * ranks / Thermostat::kSteps;
         Thermostat thermostat(kFirstTemperature / ranks, kHotRate, kColdRate);
         Placement best = seating_.slots();
         double best_merit = merit();
@@ -59,6 +60,7 @@ public:
             const double until_ns = budget.work_ns * (step + 1) / Thermostat::kSteps;
             for (int move = 0; move < moves && work_ns() < until_ns; ++move)
                 try_one(thermostat, max_cost);
+            assert(agrees_with_evaluation());
             if (const double now = merit(); now < best_merit) {
                 best_merit = now;
                 best = seating_.slots();
@@ -111,9 +113,17 @@ private:
             seating_.exchange(exchange->a, exchange->b, exchange->count);
             if (congestion_)
                 congestion_->commit();
+            assert(setting_.partners.ranks() > kMaxRanksToCheckEachMove || agrees_with_evaluation());
         } else if (congestion_) {
             congestion_->discard();
         }
+    }
+
+    /// Whether the cost and loads, which are kept up by differences, equal those worked out from nothing.
+    [[maybe_unused]] bool agrees_with_evaluation() const {
+        const Evaluation fresh = evaluate(setting_.traffic, machine_, setting_.links, seating_.slots().data());
+        const bool same_cost = std::abs(fresh.cost - cost_) <= kDrift * unit_cost_;
+        return same_cost && (!congestion_ || congestion_->agrees_with(fresh.loads, kDrift));
     }
 
     Slot pick_slot() {

@@ -8,6 +8,7 @@ namespace topomap::match::network {
 
 /// All that exchanges of ranks and of branches depend on. `kind` is from `kinds_of_branches`; `within` may be null.
 struct Setting {
+    const topomap_match_graph &traffic;
     const Machine &machine;
     const topomap_network_links &links;
     const Partners &partners;

@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /* Row-major costs between the `size` children of a vertex. Each of the `layers` rows of `cluster`, coarsest first,
- * numbers clusters of near children from 0. */
+ * numbers clusters of near children from 0, depth first. */
 struct topomap_network_matrix {
     int64_t size, layers;
     const double *per_byte, *per_message;

@@ -21,6 +21,8 @@ constexpr int kRuns = 2;
 constexpr double kArrangeShare = 0.5;
 constexpr double kShortenShare = 0.2;
 constexpr double kRelieveShare = 0.3;
+// Of the arranging, where ranks in order are a second start.
+constexpr double kInOrderShare = 0.2;
 
 struct Candidate {
     Placement slots;
@@ -28,6 +30,7 @@ struct Candidate {
     double busiest;
 
     double cost() const { return evaluation.cost; }
+    double merit(bool relieve) const { return cost() * (relieve ? busiest : 1); }
 };
 
 class Refiner {
@@ -38,29 +41,22 @@ public:
           kind_(kinds_of_branches(machine, within, traffic.ranks)) {}
 
     Placement run(Placement slots, const Budget &budget) const {
-        Candidate best = rated(std::move(slots));
         const std::optional<Candidate> in_order = ranks_in_order();
-        if (in_order && in_order->cost() <= best.cost() * (1 + kRounding))
-            best = *in_order;
-        if (has_matrix(false)) {
-            Placement arranged = best.slots;
-            arrange_branches(traffic_, machine_, kind_, arranged, budget.part(kArrangeShare, 0));
-            if (Candidate candidate = rated(std::move(arranged)); candidate.cost() < best.cost() * (1 - kRounding))
-                best = std::move(candidate);
-        }
+        Candidate best = best_arranged(rated(std::move(slots)), in_order, budget.part(kArrangeShare, 0));
         const bool shorten = has_matrix(true);
         const bool relieve = links_.hosts > 1;
         if (!(shorten || relieve) || best.cost() == 0)
             return best.slots;
         const Partners partners(traffic_);
-        const Setting setting{machine_, links_, partners, kind_, within_};
+        const Setting setting{traffic_, machine_, links_, partners, kind_, within_};
         if (shorten)
             best = exchanged(setting, best, best.cost() * kSimilarCost, false, budget.part(kShortenShare, 1));
-        if (relieve && best.busiest > 0) {
-            const double max_cost = std::min(best.cost() * kSimilarCost, in_order ? in_order->cost() : HUGE_VAL);
-            best = exchanged(setting, best, max_cost, true, budget.part(kRelieveShare, 2));
-        }
-        return best.slots;
+        if (!relieve || best.busiest == 0)
+            return best.slots;
+        const double max_cost = std::min(best.cost() * kSimilarCost, in_order ? in_order->cost() : HUGE_VAL);
+        if (in_order && in_order->cost() <= max_cost && in_order->merit(true) < best.merit(true))
+            best = *in_order;
+        return exchanged(setting, best, max_cost, true, budget.part(kRelieveShare, 2)).slots;
     }
 
 private:
@@ -79,6 +75,26 @@ private:
         return rated(std::move(slots));
     }
 
+    /// The matcher's branches may be the better ones and still cost more than ranks in order, until they are arranged.
+    Candidate best_arranged(Candidate matched, const std::optional<Candidate> &in_order, const Budget &budget) const {
+        if (!in_order || in_order->cost() > matched.cost() * (1 + kRounding))
+            return arranged(std::move(matched), budget);
+        if (!has_matrix(true) || in_order->slots == matched.slots)
+            return arranged(*in_order, budget);
+        const Candidate first = arranged(*in_order, budget.part(kInOrderShare, 0));
+        const Candidate second = arranged(std::move(matched), budget.part(1 - kInOrderShare, 1));
+        return second.cost() < first.cost() * (1 - kRounding) ? second : first;
+    }
+
+    Candidate arranged(Candidate start, const Budget &budget) const {
+        if (!has_matrix(false))
+            return start;
+        Placement slots = start.slots;
+        arrange_branches(traffic_, machine_, kind_, slots, budget);
+        Candidate candidate = rated(std::move(slots));
+        return candidate.cost() < start.cost() * (1 - kRounding) ? std::move(candidate) : std::move(start);
+    }
+
     /// Where a matrix has only single slots below it, arranging those is all that exchanging ranks could do.
     bool has_matrix(bool over_several_slots) const {
         for (int vertex = 0; vertex < machine_.vertices(); ++vertex)
@@ -95,12 +111,9 @@ private:
             const Budget part = budget.part(1.0 / kRuns, run);
             found[run] = rated(exchange_ranks(setting, start.slots, start.evaluation, max_cost, relieve, part));
         });
-        const auto merit = [&](const Candidate &candidate) {
-            return candidate.cost() * (relieve ? candidate.busiest : 1);
-        };
         const Candidate *best = &start;
         for (const Candidate &candidate : found)
-            if (candidate.cost() <= max_cost && merit(candidate) < merit(*best) * (1 - kRounding))
+            if (candidate.cost() <= max_cost && candidate.merit(relieve) < best->merit(relieve) * (1 - kRounding))
                 best = &candidate;
         return *best;
     }

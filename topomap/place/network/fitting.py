@@ -1,15 +1,20 @@
 """Replaces each matrix of a slot tree by the tree that fits it best, for engines that know only trees."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from topomap.base.values import Floats, Int32s, Int64s
 from topomap.machine.fit import TreeFit, fit_tree
+from topomap.place.network.halving import halve
 from topomap.place.problem import ChildCosts, Problem, SlotTree
 
-# Clusters at more depths than this would cost search time and offer few new exchanges.
-_MAX_LAYERS = 4
+# Enough to halve the largest matrix down to pairs. Clustering can give far deeper trees, whose layers differ little.
+_MAX_LAYERS = 11
+_CLOSE_FIT = 0.02
+# Halves are preferred even if they explain only this share of what clusters do: they are alike, and can be exchanged.
+_EXPLAINED_BY_HALVES = 0.9
 
 
 @dataclass(frozen=True)
@@ -64,16 +69,40 @@ def _total_volume(problem: Problem) -> tuple[float, float]:
 
 
 def _fit(costs: ChildCosts, total_bytes: float, total_messages: float) -> _Fit:
-    tree = fit_tree(total_bytes * costs.per_byte + total_messages * costs.per_message)
-    members = tree.members()
-    first_child = np.array([min(below) for below in members])
-    pairs = _parting_at(tree, np.array([len(below) ** 2 for below in members], float))
+    distances = total_bytes * costs.per_byte + total_messages * costs.per_message
+    tree = _tree_for((distances + distances.T) / 2)
+    first_child = np.array([min(below) for below in tree.members()])
+    return _Fit([], tree, first_child, _means(tree, costs.per_byte), _means(tree, costs.per_message))
 
-    def means(matrix: Floats) -> Floats:
-        sums = _parting_at(tree, np.array([matrix[np.ix_(below, below)].sum() for below in members]))
-        return np.maximum(sums, 0) / np.maximum(pairs, 1)
 
-    return _Fit([], tree, first_child, means(costs.per_byte), means(costs.per_message))
+def _tree_for(distances: Floats) -> TreeFit:
+    """Clustering finds a tree that is there. Where there is none it gives ragged branches, and halves serve better."""
+    np.fill_diagonal(distances, 0)
+    clustered = fit_tree(distances)
+    if clustered.misfit < _CLOSE_FIT:
+        return clustered
+    parent = halve(distances)
+    halved = TreeFit(len(distances), parent, cost=np.empty(0), misfit=math.nan)
+    return (
+        halved if _explained(halved, distances) > _EXPLAINED_BY_HALVES * _explained(clustered, distances) else clustered
+    )
+
+
+def _explained(tree: TreeFit, distances: Floats) -> float:
+    """The part of the distances' variance that the tree accounts for."""
+    pairs, means = _pairs(tree), _means(tree, distances)
+    return float(pairs @ (means - np.average(means, weights=pairs)) ** 2)
+
+
+def _pairs(tree: TreeFit) -> Floats:
+    sizes = np.array([len(below) for below in tree.members()], float)
+    return _parting_at(tree, sizes * (sizes - 1))
+
+
+def _means(tree: TreeFit, matrix: Floats) -> Floats:
+    """By vertex, over the pairs that part there."""
+    sums = _parting_at(tree, np.array([matrix[np.ix_(below, below)].sum() for below in tree.members()]))
+    return np.maximum(sums, 0) / np.maximum(_pairs(tree), 1)
 
 
 def _parting_at(tree: TreeFit, below: Floats) -> Floats:

@@ -1,0 +1,167 @@
+"""Fabrics: their trees, the loads on their links, and the choice among spare hosts."""
+
+import collections
+import itertools
+
+import networkx as nx
+import numpy as np
+import pytest
+from support import fabrics, simgrid
+from support.planning import cluster_of, flows, hosts_of, node_of, plan_of
+
+from topomap.base.errors import Notice, TopomapError
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.machine.fabrics import read_fabric
+from topomap.machine.profile import Speed
+from topomap.place.engines import match
+from topomap.place.evaluate import link_loads, score
+from topomap.place.graph import graph_of
+from topomap.place.network import build_network, choose_hosts
+from topomap.place.options import Options
+from topomap.place.problem import Clique, Graph, Problem
+from topomap.place.slots import make_slots
+from topomap.place.solve import solve
+
+CARD = Speed(1500, 12.5e9)
+FIGURES = {"bandwidth": 12.5e9, "latency_ns": 500}
+FABRICS = {
+    "fat tree": fabrics.fat_tree(4, 4, 2, **FIGURES),
+    "torus": fabrics.torus((4, 5), **FIGURES),
+    "dragonfly": fabrics.dragonfly(3, 2, 2, 2, **FIGURES),
+}
+
+
+def network_of(fabric):
+    return build_network(fabric, fabric.hosts, card=CARD)
+
+
+def loads_with_one_rank_a_host(fabric, graph):
+    network = network_of(fabric)
+    where = {"network": network, "host_of_slot": network.hosts}
+    problem, slot = Problem(graph, network.tree), np.argsort(network.hosts)
+    return link_loads(problem, slot, **where), score(problem, slot, **where)
+
+
+def walk(cables, at, to, amount, loads):
+    """Splits a flow evenly, wherever several next hops are equally near its end."""
+    hops = nx.shortest_path_length(cables, target=to)
+    onward = [vertex for vertex in cables[at] if hops[vertex] < hops[at]]
+    for vertex in onward:
+        loads[cables.nodes[at]["name"], cables.nodes[vertex]["name"]] += amount / len(onward)
+        walk(cables, vertex, to, amount / len(onward), loads)
+
+
+@pytest.mark.parametrize("kind", FABRICS)
+def test_link_loads_are_those_of_following_every_flow(kind):
+    fabric, rng = FABRICS[kind], np.random.default_rng(0)
+    hosts, cables = len(fabric.hosts), fabric.to_networkx()
+    rows = [(*rng.choice(hosts, 2, replace=False), rng.integers(1, 1000)) for _ in range(40)]
+    members = rng.permutation(hosts)[:5]
+    loads, scored = loads_with_one_rank_a_host(
+        fabric, Graph(hosts, *np.transpose(rows), None, (Clique(members, 7, 1),))
+    )
+
+    expected = collections.Counter()
+    for src, dst, size in [*rows, *((a, b, 7) for a, b in itertools.permutations(members, 2))]:
+        walk(cables, src, dst, size, expected)
+        expected[f"n{src}", "out"] += size
+        expected[f"n{dst}", "in"] += size
+    assert loads.kinds.count("card") == hosts
+    assert loads.kinds.count("fabric") == len(fabric.links) - (hosts if fabric.switches else 0)
+    for link_kind, name, *both_ways in zip(loads.kinds, loads.names, loads.out_bytes, loads.in_bytes, strict=True):
+        _, a, _, b = name.split() if link_kind == "fabric" else (None, name.split()[-1], None, None)
+        keys = [(a, b), (b, a)] if b else [(a, "out"), (a, "in")]
+        assert both_ways == pytest.approx([expected[key] for key in keys]), name
+    busiest = (np.maximum(loads.out_bytes, loads.in_bytes) / loads.bandwidth_bytes_per_s).argmax()
+    assert scored.busiest_link == loads.names[busiest]
+
+
+def test_a_slow_link_is_the_busiest_although_it_carries_less():
+    fabric = fabrics.fabric_of(4, 2, [(0, 4), (1, 4), (2, 5), (3, 5), (4, 5)], [1e10] * 4 + [1e8])
+    _, scored = loads_with_one_rank_a_host(fabric, Graph(4, [0, 0], [1, 2], [5000, 100]))
+    assert (scored.busiest_link, scored.busiest_link_bytes) == ("link s0 - s1", 100)
+
+
+def test_a_fat_tree_is_a_tree_and_a_torus_keeps_its_distances():
+    tree = network_of(FABRICS["fat tree"]).tree
+    assert not tree.matrices
+    assert np.bincount(tree.parent[1:])[np.unique(tree.parent[1:])].tolist() == [4] * 5
+    assert tree.per_byte[0] > tree.per_byte[1]
+
+    torus = network_of(FABRICS["torus"])
+    hops = nx.floyd_warshall_numpy(FABRICS["torus"].to_networkx())[np.ix_(torus.hosts, torus.hosts)]
+    assert torus.tree.matrices[0].per_message == pytest.approx(500 * hops)
+
+
+def test_a_host_that_the_fabric_lacks_is_named():
+    with pytest.raises(TopomapError, match="no host 'n99'"):
+        build_network(FABRICS["torus"], ["n0", "n99"], card=CARD)
+
+
+def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
+    with pytest.warns(Notice, match="does not connect"):
+        tree = network_of(fabrics.fabric_of(4, 2, [(0, 4), (2, 4), (1, 5), (3, 5)])).tree
+    assert tree.per_byte[0] > tree.per_byte[1]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_relief_lowers_the_busiest_link_for_at_most_3_percent_of_cost(seed):
+    slots = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, Options(), set())
+    problem = Problem(graph_of(flows(128, *simgrid.irregular(128, seed=seed))), slots.tree)
+    where = {"network": slots.network, "host_of_slot": slots.host_of_slot}
+    cheapest, relieved = (score(problem, slot, **where) for slot in (match(problem), solve(problem, **where)))
+    assert relieved.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
+    assert relieved.cost <= 1.03 * cheapest.cost
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_plans_load_the_busiest_link_less_than_scotch(seed):
+    cluster = cluster_of("core:8 pu:1", 24, fabric=FABRICS["dragonfly"])
+    traffic = flows(192, *simgrid.irregular(192, seed=seed))
+    ours, scotch = (plan_of(traffic, cluster, engine=engine).outcome.plan for engine in ("native", "scotch"))
+    assert ours.busiest_link_bytes < scotch.busiest_link_bytes
+
+
+def assert_chooses_the_closest_sites(fabric, count):
+    latency = fabric.matrix.latency_ns
+    best = min(itertools.combinations(range(len(latency)), count), key=lambda s: np.nansum(latency[np.ix_(s, s)]))
+    cluster = Cluster((node_of("core:2 pu:1"),), tuple(map(Host, fabric.hosts)), fabric)
+    ranks = 2 * count
+    everyone = flows(ranks, *((a, b, 100) for a, b in itertools.permutations(range(ranks), 2)))
+    plan = plan_of(everyone, cluster, ranks_per_node=2)
+    assert set(hosts_of(plan)) == {fabric.hosts[site] for site in best}
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_the_sites_chosen_from_nine_real_ones_are_those_of_brute_force(shared_data, count):
+    assert_chooses_the_closest_sites(read_fabric(shared_data / "fabrics/grid5000-rtt-ms.csv"), count)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_the_sites_chosen_from_a_random_map_are_those_of_brute_force(count):
+    points = np.random.default_rng(count).random((9, 2))
+    latency_ns = 1e7 * np.linalg.norm(points[:, None] - points, axis=2)
+    matrix = HostMatrix(latency_ns, np.full((9, 9), np.nan))
+    assert_chooses_the_closest_sites(Fabric(tuple("abcdefghi"), (), Links.empty(), matrix), count)
+
+
+def test_among_many_hosts_whole_switches_are_chosen():
+    fabric = fabrics.fat_tree(16, 16, 4)
+    free = [name for host, name in enumerate(fabric.hosts) if host // 16 in (5, 11) or host % 16 < 9]
+    chosen = choose_hosts(build_network(fabric, free, card=CARD), 64, 2)
+    assert collections.Counter(int(free[host][1:]) // 16 for host in chosen) == {5: 16, 11: 16}
+
+
+def test_a_compact_block_of_a_torus_is_chosen():
+    fabric = fabrics.torus((8, 8))
+    chosen = choose_hosts(network_of(fabric), 9, 1)
+    assert nx.floyd_warshall_numpy(fabric.to_networkx())[np.ix_(chosen, chosen)].sum() == 144  # that of 3 by 3
+
+
+def test_chosen_hosts_of_unequal_size_hold_all_ranks():
+    room = np.random.default_rng(0).integers(0, 9, 20)
+    for ranks in (1, 17, room.sum()):
+        chosen = choose_hosts(network_of(FABRICS["torus"]), ranks, room)
+        assert room[chosen].sum() >= ranks
+        assert room[chosen].all()
