@@ -1,0 +1,40 @@
+"""Installs topomap as users do, away from the checkout, and runs the main job there."""
+
+import shutil
+import sys
+
+import pytest
+from support.commands import ROOT, require, run
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+_APART = {"PYTHONPATH": ""}
+
+
+@pytest.fixture(scope="module")
+def distributions(tmp_path_factory):
+    """The sdist, and the wheel that is built from it."""
+    folder = tmp_path_factory.mktemp("dist")
+    run([sys.executable, "-m", "build", "--outdir", folder, ROOT], timeout_s=900)
+    return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_an_installation_traces_places_and_verifies(source, mpi, request, tmp_path):
+    require("git")
+    wanted = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("distributions")[source]
+    run([sys.executable, "-m", "venv", tmp_path / "venv"])
+    run([tmp_path / "venv/bin/pip", "install", wanted], env=_APART, cwd=tmp_path, timeout_s=900)
+    shutil.copy(mpi.compile(ROOT / "examples/halo.c"), tmp_path)
+
+    def topomap(*arguments):
+        return run([tmp_path / "venv/bin/topomap", *arguments], env=mpi.env | _APART, cwd=tmp_path).stdout
+
+    topomap("trace", "-o", "trace", "--", *mpi.command(4), "./halo", 2, 2, 1000, 9)
+    assert "0,1,10000,10" in topomap("show", "trace", "--csv", "--kind", "p2p").split()
+    assert str(tmp_path / "venv") in topomap("place", "trace", "--node", "local", "--oversubscribe", "-o", "plan")
+    topomap("verify", "plan")
+    assert "halo seconds" in topomap("run", "plan", "--", "./halo", 2, 2, 1000, 9)
+    topomap("probe", "copy", "--quick", "-o", "probes")
+    topomap("report", "trace", "--plan", "plan", "-o", "report.html")
