@@ -38,9 +38,18 @@ def backwards(algorithm: Algorithm) -> Algorithm:
     return lambda blocks: (Step(step.dst, step.src, step.bytes, step.repeats) for step in algorithm(blocks))
 
 
+def in_turn(*algorithms: Algorithm) -> Algorithm:
+    return lambda blocks: (step for algorithm in algorithms for step in algorithm(blocks))
+
+
 def in_pieces(*algorithms: Algorithm) -> Algorithm:
     """Cuts one vector into a piece for each member, and runs the algorithms on the pieces in turn."""
-    return lambda blocks: (step for algorithm in algorithms for step in algorithm(blocks / len(blocks)))
+    return lambda blocks: in_turn(*algorithms)(blocks / len(blocks))
+
+
+def of_all_blocks(algorithm: Algorithm) -> Algorithm:
+    """Runs a broadcast or a reduction on one vector that holds every member's block."""
+    return lambda blocks: algorithm(np.full(len(blocks), blocks.sum()))
 
 
 def linear_scatter(blocks: Floats) -> Iterator[Step]:
@@ -48,9 +57,37 @@ def linear_scatter(blocks: Floats) -> Iterator[Step]:
     yield Step(np.zeros_like(others), others, blocks[1:])
 
 
-def binomial_bcast(blocks: Floats) -> Iterator[Step]:
-    child = np.arange(1, len(blocks))
-    yield Step(child & (child - 1), child, blocks[1:])
+def _tree_bcast(parent_of: Callable[[Int64s], Int64s]) -> Algorithm:
+    def bcast(blocks: Floats) -> Iterator[Step]:
+        child = np.arange(1, len(blocks))
+        yield Step(parent_of(child), child, blocks[1:])
+
+    return bcast
+
+
+def _highest_bit(numbers: Int64s) -> Int64s:
+    bits: Int64s = np.left_shift(1, np.frexp(numbers)[1] - 1, dtype=np.int64)
+    return bits
+
+
+def _quadrinomial_parent(child: Int64s) -> Int64s:
+    """Clears the lowest digit that is set, in base 4."""
+    lowest_bit = child & -child
+    lowest_digit = np.where(lowest_bit % 3 == 1, lowest_bit, lowest_bit // 2)
+    return child & ~(3 * lowest_digit)
+
+
+def _binary_parent(child: Int64s) -> Int64s:
+    """Levels hold consecutive members, and siblings lie half a level apart."""
+    level_size = _highest_bit(child + 1)
+    return level_size // 2 - 1 + (child + 1 - level_size) % (level_size // 2)
+
+
+binomial_bcast = _tree_bcast(lambda child: child & (child - 1))
+nearest_first_binomial_bcast = _tree_bcast(lambda child: child - _highest_bit(child))
+quadrinomial_bcast = _tree_bcast(_quadrinomial_parent)
+binary_bcast = _tree_bcast(_binary_parent)
+chain_bcast = _tree_bcast(lambda child: child - 1)
 
 
 def binomial_scatter(blocks: Floats) -> Iterator[Step]:
@@ -70,15 +107,34 @@ def ring_reduce_scatter(blocks: Floats) -> Iterator[Step]:
     yield Step(member, np.roll(member, -1), blocks.sum() - blocks, repeats=len(blocks) - 1)
 
 
-def doubling_allgather(blocks: Floats) -> Iterator[Step]:
-    """Recursive doubling on a power of two, and otherwise Bruck's algorithm."""
+def bruck_allgather(blocks: Floats) -> Iterator[Step]:
     size = len(blocks)
     member = np.arange(size)
     for distance in _powers_of_two_below(size):
-        if size.bit_count() == 1:
-            yield Step(member, member ^ distance, _window_sums(blocks, member & -distance, distance))
-        else:
-            yield Step(member, (member - distance) % size, _window_sums(blocks, member, min(distance, size - distance)))
+        yield Step(member, (member - distance) % size, _window_sums(blocks, member, min(distance, size - distance)))
+
+
+def doubling_allgather(blocks: Floats) -> Iterator[Step]:
+    """Recursive doubling on a power of two, and otherwise Bruck's algorithm."""
+    if len(blocks).bit_count() > 1:
+        yield from bruck_allgather(blocks)
+        return
+    member = np.arange(len(blocks))
+    for distance in _powers_of_two_below(len(blocks)):
+        yield Step(member, member ^ distance, _window_sums(blocks, member & -distance, distance))
+
+
+def neighbour_allgather(blocks: Floats) -> Iterator[Step]:
+    """Members swap one block with a neighbour, and then two at a time with each in turn. An odd number use a ring."""
+    size = len(blocks)
+    if size % 2:
+        yield from ring_allgather(blocks)
+        return
+    member = np.arange(size)
+    first, second = member ^ 1, (member + 2 * (member % 2) - 1) % size
+    yield Step(member, first, blocks)
+    for neighbour, swaps in ((second, size // 4), (first, (size - 2) // 4)):
+        yield Step(member, neighbour, np.full(size, 2 * swaps * blocks.mean()), swaps)
 
 
 def _folded(size: int) -> tuple[Int64s, Int64s]:
@@ -108,9 +164,34 @@ def rabenseifner_allreduce(blocks: Floats) -> Iterator[Step]:
     return _butterfly(len(blocks), blocks.mean(), lambda distance: 1 / distance, blocks.mean(), repeats=2)
 
 
+def rabenseifner_reduce(blocks: Floats) -> Iterator[Step]:
+    """Recursive halving, from the nearest member outwards, and a gather along the same pairs."""
+    vector_bytes = blocks.mean()
+    idle, active = _folded(len(blocks))
+    # Here the even member of a folded pair stays, so that the root does.
+    active = np.where(active <= 2 * len(idle), active & ~1, active) if len(idle) else active
+    yield Step(idle + 1, idle, np.full(len(idle), vector_bytes), repeats=2)
+    yield Step(idle, idle + 1, np.full(len(idle), vector_bytes / 2))
+    position = np.arange(len(active))
+    for distance in _powers_of_two_below(len(active)):
+        share = np.full(len(active), vector_bytes / 2 / distance)
+        yield Step(active, active[position ^ distance], share)
+        yield Step(active[distance : 2 * distance], active[:distance], share[:distance])
+
+
 def halving_reduce_scatter(blocks: Floats) -> Iterator[Step]:
     active = 1 << (len(blocks).bit_length() - 1)
     return _butterfly(len(blocks), blocks.sum(), lambda distance: distance / active, blocks.mean())
+
+
+def butterfly_reduce_scatter(blocks: Floats) -> Iterator[Step]:
+    """The largest halves go to the nearest member. A last swap puts the blocks back in order."""
+    yield from _butterfly(len(blocks), blocks.sum(), lambda distance: 0.5 / distance, blocks.mean())
+    active = _folded(len(blocks))[1]
+    mirror = np.zeros(1, np.int64)
+    while len(mirror) < len(active):
+        mirror = np.concatenate([2 * mirror, 2 * mirror + 1])
+    yield Step(active, active[mirror], np.full(len(active), blocks.sum() / len(active)))
 
 
 def doubling_scan(blocks: Floats) -> Iterator[Step]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from topomap.trace import algorithms as alg
+from topomap.trace import openmpi_choices
 from topomap.trace.algorithms import Algorithm
 
 Model = Callable[[str, int, float], Algorithm | None]
@@ -36,7 +37,7 @@ def mpich(operation: str, members: int, block_bytes: float) -> Algorithm | None:
         case "reduce" if block_bytes <= 2 * _KIB:
             return alg.backwards(alg.binomial_bcast)
         case "reduce":
-            return alg.in_pieces(alg.halving_reduce_scatter, alg.backwards(alg.binomial_scatter))
+            return alg.rabenseifner_reduce
         case "allreduce":
             return alg.doubling_allreduce if block_bytes <= 2 * _KIB else alg.rabenseifner_allreduce
         case "scatter":
@@ -55,9 +56,14 @@ def mpich(operation: str, members: int, block_bytes: float) -> Algorithm | None:
     return direct(operation, members, block_bytes)
 
 
-MODELS: dict[str, Model] = {"direct": direct, "mpich": mpich}
+def openmpi(operation: str, members: int, block_bytes: float) -> Algorithm | None:
+    """The default choices of Open MPI's `tuned` component, since version 4.1."""
+    return openmpi_choices.choose(operation, members, block_bytes) or direct(operation, members, block_bytes)
+
+
+MODELS: dict[str, Model] = {"direct": direct, "mpich": mpich, "openmpi": openmpi}
 
 
 def model_for(mpi_library: str) -> str:
     """The name of the model nearest to a library, given as `Traffic.mpi_library`."""
-    return "mpich"
+    return "openmpi" if "Open MPI" in mpi_library else "mpich"

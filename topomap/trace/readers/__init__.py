@@ -9,7 +9,18 @@ from topomap.base.files import StrPath
 from topomap.base.text.file import InputFile
 from topomap.base.text.numbers import DECIMAL_MARKS
 from topomap.base.text.table import TextTable
-from topomap.trace.readers import dense, edges, matrix_market, metis, numpy_files, openmpi, scotch, stored, trace_folder
+from topomap.trace.readers import (
+    dense,
+    edges,
+    matrix_market,
+    metis,
+    numpy_files,
+    openmpi,
+    otf2,
+    scotch,
+    stored,
+    trace_folder,
+)
 from topomap.trace.readers.arrays import with_messages
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
@@ -28,6 +39,7 @@ FORMATS = {
     "topomap": TrafficFormat(stored.recognises, stored.read),
     "trace": TrafficFormat(trace_folder.recognises, trace_folder.read, folders=True),
     "openmpi": TrafficFormat(openmpi.recognises, openmpi.read, folders=True),
+    "otf2": TrafficFormat(otf2.recognises, otf2.read, folders=True),
     "numpy": TrafficFormat(numpy_files.recognises, numpy_files.read),
     "matrix-market": TrafficFormat(matrix_market.recognises, matrix_market.read),
     "scotch": TrafficFormat(scotch.recognises, scotch.read),
@@ -86,7 +98,9 @@ def detect_format(file: InputFile) -> str:
         if (format.folders or (not file.is_folder and file.has_content)) and format.recognises(file):
             return name
     if file.is_folder:
-        raise file.error("this folder holds no trace and no Open MPI .prof files", "record one with topomap trace")
+        raise file.error(
+            "this folder holds no trace, no OTF2 archive and no Open MPI .prof files", "record one with topomap trace"
+        )
     raise file.error("there is no such file or folder", "check the path")
 
 

@@ -1,0 +1,180 @@
+"""Adds up the events of an OTF2 archive in world ranks. Raises LookupError or ValueError where they fit no rank."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from topomap.trace.readers.otf2.archive import Archive, CollectiveCall, Definitions, Events
+from topomap.trace.tables import NO_ROOT, OPERATIONS, ROOTED_OPERATIONS, Collective, Group, Kind, Pairs, Sizes
+from topomap.trace.traffic import Traffic
+
+# MPI_PROC_NULL, MPI_ROOT and OTF2's own markers are small negative numbers, stored without a sign.
+_FIRST_MARKER = 1 << 31
+_NAMES = {"alltoallw": "alltoallv", "exscan": "scan", "reduce_scatter_block": "reduce_scatter"}
+_VARYING = frozenset({"gatherv", "scatterv", "allgatherv", "alltoallv", "alltoallw", "reduce_scatter"})
+
+
+class _Members(NamedTuple):
+    """As in `Group`."""
+
+    ranks: tuple[int, ...]
+    first_side: int
+
+
+class _Communicator(NamedTuple):
+    """As one of its members sees it. `peers` are the positions that its events' ranks stand for."""
+
+    group: int
+    position: int
+    peers: range
+    has_world_peers: bool
+
+
+class _CallKey(NamedTuple):
+    group: int
+    operation: str
+    root: int
+    bucket: int
+
+
+@dataclass
+class _Calls:
+    """By position in the group."""
+
+    calls: Counter[int] = field(default_factory=Counter)
+    bytes: Counter[int] = field(default_factory=Counter)
+
+
+def read_archive(archive: Archive) -> Traffic:
+    definitions = archive.definitions()
+    processes = definitions.process_of_location
+    rank_of_process = {processes[location]: rank for rank, location in enumerate(definitions.world)}
+    if not rank_of_process:
+        raise ValueError("it defines no MPI ranks")
+    tally = _Tally(definitions)
+    for location, events in archive.events([place for place in processes if processes[place] in rank_of_process]):
+        tally.add(rank_of_process[processes[location]], events)
+    return tally.traffic()
+
+
+class _Tally:
+    def __init__(self, definitions: Definitions) -> None:
+        self._definitions = definitions
+        self._is_score_p = definitions.creator.startswith("Score-P")
+        self._numbers: dict[_Members, int] = {}
+        self._groups: list[tuple[_Members, dict[int, int]]] = []
+        self._group_of_comm: dict[int, int] = {}
+        self._messages: Counter[tuple[Kind, int, int, int]] = Counter()
+        self._bytes: Counter[tuple[Kind, int, int, int]] = Counter()
+        self._calls: dict[_CallKey, _Calls] = defaultdict(_Calls)
+
+    def add(self, rank: int, events: Events) -> None:
+        for transfer, messages in events.messages.items():
+            comm = self._definitions.comm_of_window[transfer.via] if transfer.is_one_sided else transfer.via
+            if transfer.peer >= _FIRST_MARKER or (seen := self._communicator(comm, rank)) is None:
+                continue
+            peer = self._groups[seen.group][0].ranks[self._position(seen, transfer.peer)]
+            src, dst = (peer, rank) if transfer.is_fetch else (rank, peer)
+            key = (Kind.RMA if transfer.is_one_sided else Kind.P2P, src, dst, transfer.bucket)
+            self._messages[key] += messages
+            self._bytes[key] += events.bytes[transfer]
+        for call, times in events.collectives.items():
+            if _NAMES.get(call.operation, call.operation) in OPERATIONS:
+                self._add_collective(rank, call, times)
+
+    def _communicator(self, comm: int, rank: int) -> _Communicator | None:
+        """None for one that is not MPI's, such as that of a GPU's streams."""
+        sides = [self._definitions.groups.get(ref) for ref in self._definitions.groups_of_comm[comm]]
+        if not (known := [side for side in sides if side]) or len(known) < len(sides):
+            return None
+        if known[0].members is None:
+            group = self._number(_Members((rank,), 0))
+        elif (group := self._group_of_comm.get(comm, -1)) < 0:
+            # EZTrace defines a communicator once for each member, and the two sides of one may come in either order.
+            lists = sorted(side.members or () for side in known)
+            members = _Members(sum(lists, ()), len(lists[0]) if len(lists) > 1 else 0)
+            group = self._group_of_comm[comm] = self._number(members)
+        members, positions = self._groups[group]
+        position, first_side = positions[rank], members.first_side
+        peers = range(first_side) if 0 < first_side <= position else range(first_side, len(members.ranks))
+        return _Communicator(group, position, peers, known[0].has_world_peers)
+
+    def _number(self, members: _Members) -> int:
+        if members not in self._numbers:
+            self._numbers[members] = len(self._groups)
+            self._groups.append((members, {rank: position for position, rank in enumerate(members.ranks)}))
+        return self._numbers[members]
+
+    def _position(self, seen: _Communicator, peer: int) -> int:
+        return self._groups[seen.group][1][peer] if seen.has_world_peers else seen.peers[peer]
+
+    def _add_collective(self, rank: int, call: CollectiveCall, times: int) -> None:
+        is_rooted = call.operation in ROOTED_OPERATIONS
+        seen = self._communicator(call.comm, rank)
+        if seen is None or (is_rooted and call.root >= _FIRST_MARKER):
+            return
+        root = self._position(seen, call.root) if is_rooted else NO_ROOT
+        # Tools disagree on what a root's own sizes mean, and the other members' say it all.
+        if root == seen.position or len(self._groups[seen.group][0].ranks) == 1:
+            return
+        block_bytes = self._block_bytes(call, seen)
+        # Members must file a call alike. With Score-P the first member of an Exscan shows its size only as a sender.
+        is_alike = call.operation not in _VARYING and not self._groups[seen.group][0].first_side
+        bucket = block_bytes.bit_length() if is_alike and call.operation != "exscan" else -1
+        calls = self._calls[_CallKey(seen.group, call.operation, root, bucket)]
+        calls.calls[seen.position] += times
+        calls.bytes[seen.position] += times * block_bytes
+
+    def _block_bytes(self, call: CollectiveCall, seen: _Communicator) -> int:
+        """One member's bytes for one receiver. Score-P gives totals over all receivers, and EZTrace mostly does not."""
+        peers = len(seen.peers)
+        match call.operation:
+            case "bcast" | "scatter" | "scatterv":
+                return call.received_bytes
+            case "reduce" | "gather" | "gatherv":
+                return call.sent_bytes
+            case "reduce_scatter":
+                return call.received_bytes // peers
+            case "alltoallv" | "alltoallw":
+                return call.sent_bytes // peers
+            case "scan" if self._is_score_p:
+                return call.received_bytes // (seen.position + 1)
+            case "exscan" if self._is_score_p:
+                return call.sent_bytes // max(peers - seen.position - 1, 1)
+        return call.sent_bytes // peers if self._is_score_p else call.sent_bytes
+
+    def traffic(self) -> Traffic:
+        rows = sorted((*key, messages, self._bytes[key]) for key, messages in self._messages.items())
+        kind, src, dst, bucket, messages, volume = np.array(rows, np.int64).reshape(-1, 6).T
+        _, first, pair = np.unique(np.stack([kind, src, dst]), axis=1, return_index=True, return_inverse=True)
+        totals = (np.add.reduceat(column, first) for column in (volume, messages))
+        used = {group: number for number, group in enumerate(sorted({key.group for key in self._calls}))}
+        return Traffic(
+            ranks=len(self._definitions.world),
+            pairs=Pairs(src[first], dst[first], next(totals), next(totals), kind[first], np.zeros_like(first)),
+            sizes=Sizes(pair.ravel(), bucket, messages, volume),
+            groups=tuple(Group(np.array(m.ranks, np.int32), m.first_side) for m in (self._groups[g][0] for g in used)),
+            collectives=tuple(self._collective(key, used[key.group]) for key in sorted(self._calls)),
+            notes=self._notes(),
+        )
+
+    def _collective(self, key: _CallKey, group: int) -> Collective:
+        calls = self._calls[key]
+        if key.bucket >= 0:
+            volume = [max(calls.bytes.values())]
+        else:
+            volume = [calls.bytes[position] for position in range(len(self._groups[key.group][0].ranks))]
+        operation = _NAMES.get(key.operation, key.operation)
+        return Collective(operation, group, key.root, 0, max(calls.calls.values()), np.array(volume, np.int64))
+
+    def _notes(self) -> tuple[str, ...]:
+        notes = []
+        if any(key.operation in ("alltoallv", "alltoallw") for key in self._calls):
+            notes.append("OTF2 holds only each rank's total for an Alltoallv, so it is spread evenly over all ranks.")
+        if not self._is_score_p:
+            notes.append(
+                "EZTrace leaves out one-sided and neighbourhood traffic, and gives wrong peers on intercommunicators."
+            )
+        return tuple(notes)
