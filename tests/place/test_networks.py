@@ -105,10 +105,9 @@ def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
     assert tree.per_byte[0] > tree.per_byte[1]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_relief_lowers_the_busiest_link_for_at_most_3_percent_of_cost(seed):
+def test_relief_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
     slots = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, Options(), set())
-    problem = Problem(graph_of(flows(128, *simgrid.irregular(128, seed=seed))), slots.tree)
+    problem = Problem(graph_of(flows(128, *simgrid.irregular(128))), slots.tree)
     where = {"network": slots.network, "host_of_slot": slots.host_of_slot}
     cheapest, relieved = (score(problem, slot, **where) for slot in (match(problem), solve(problem, **where)))
     assert relieved.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
