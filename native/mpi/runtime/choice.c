@@ -163,7 +163,7 @@ struct choice choose(struct collective_call call) {
     int bytes = bytes_of(&call);
     bool reduces = call.kind == REDUCE || call.kind == ALLREDUCE;
     enum exactness exactness = bytes && reduces ? exactness_of(call.type, call.op) : EXACT;
-    if (!bytes || exactness == NEEDS_ORDER || (exactness == MAY_ROUND && !choices.floats))
+    if (!bytes || exactness == LIBRARY_ONLY || (exactness == MAY_ROUND && !choices.floats))
         return choice;
     /* Rounding must not depend on a clock, nor on how many calls came before. */
     bool is_fixed = choices.always || exactness == MAY_ROUND;

@@ -56,10 +56,21 @@ static bool is_integer(mpi_handle type) {
     return false;
 }
 
+/* MPI_Reduce of MPICH 5.0 corrupts the heap on other types, and leaders would use it for MPI_Allreduce too. */
+static bool starts_at_origin(mpi_handle type) {
+    int64_t start = 0;
+    int64_t extent = 0;
+    int64_t data_bytes = 0;
+    pmpi.Type_get_extent_x(type, &start, &extent);
+    pmpi.Type_get_true_extent_x(type, &start, &data_bytes);
+    return start == 0 && extent > 0;
+}
+
 enum exactness exactness_of(mpi_handle type, mpi_handle op) {
-    if (is_predefined(op))
-        return is_integer(type) ? EXACT : MAY_ROUND;
-    int commutes = 0;
-    pmpi.Op_commutative(op, &commutes);
-    return commutes ? MAY_ROUND : NEEDS_ORDER;
+    if (is_predefined(op) && is_integer(type))
+        return EXACT;
+    int commutes = is_predefined(op);
+    if (!commutes)
+        pmpi.Op_commutative(op, &commutes);
+    return commutes && starts_at_origin(type) ? MAY_ROUND : LIBRARY_ONLY;
 }

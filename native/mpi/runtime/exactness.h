@@ -4,9 +4,9 @@
 #include "mpi/abi/abi.h"
 
 enum exactness {
-    EXACT,      /* a predefined operation on integers: any grouping gives the same bits */
-    MAY_ROUND,  /* floating point, or a commutative operation of the program's own, which may hide some */
-    NEEDS_ORDER /* not commutative */
+    EXACT,       /* a predefined operation on integers: any grouping gives the same bits */
+    MAY_ROUND,   /* floating point, or a commutative operation of the program's own, which may hide some */
+    LIBRARY_ONLY /* not commutative, or on a type whose items do not run upwards from its origin */
 };
 
 /* Call once, after MPI_Init. */

@@ -44,18 +44,14 @@ int tiered_bcast(void *buffer, int count, mpi_handle type, int root, const struc
     return error;
 }
 
-/* Room for `count` items. A type's data may begin anywhere about its origin, and its extent may be negative. */
-static void *allocate_items(int count, mpi_handle type, void **origin) {
-    int64_t lower_bound = 0;
+static void *allocate_items(int count, mpi_handle type) {
+    int64_t start = 0;
     int64_t extent = 0;
-    int64_t data_start = 0;
     int64_t data_bytes = 0;
-    pmpi.Type_get_extent_x(type, &lower_bound, &extent);
-    pmpi.Type_get_true_extent_x(type, &data_start, &data_bytes);
-    int64_t last_item = (count - 1) * extent;
-    char *memory = malloc(data_bytes + llabs(last_item));
-    *origin = memory ? memory - data_start - (last_item < 0 ? last_item : 0) : NULL;
-    return memory;
+    pmpi.Type_get_extent_x(type, &start, &extent);
+    pmpi.Type_get_true_extent_x(type, &start, &data_bytes);
+    /* An operation of the program's own may copy whole structs, padding included. */
+    return malloc((count - 1) * extent + (data_bytes > extent ? data_bytes : extent));
 }
 
 /* MPICH 4.0 crashes when a root other than 0 reduces more than 2 KiB in place, so there the input is a copy. */
@@ -64,15 +60,14 @@ static int reduce_to_self(const void *sent, void *total, int count, mpi_handle t
     int self = tier->position;
     if (sent != mpi_abi.in_place || self == 0 || mpi_abi.family == MPI_FAMILY_OPEN_MPI)
         return pmpi.Reduce(sent, total, count, type, op, self, tier->comm);
-    void *copy = NULL;
-    void *scratch = allocate_items(count, type, &copy);
-    if (!scratch)
+    void *copy = allocate_items(count, type);
+    if (!copy)
         return mpi_abi.err_no_mem;
     int error =
         pmpi.Sendrecv(total, count, type, self, 0, copy, count, type, self, 0, tier->comm, mpi_abi.status_ignore);
     if (!error)
         error = pmpi.Reduce(copy, total, count, type, op, self, tier->comm);
-    free(scratch);
+    free(copy);
     return error;
 }
 
@@ -84,7 +79,7 @@ int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, 
     void *scratch = NULL;
     void *total = received;
     if (!is_root && hierarchy->tier_count > 1) {
-        scratch = allocate_items(count, type, &total);
+        total = scratch = allocate_items(count, type);
         if (!scratch)
             return mpi_abi.err_no_mem;
     }

@@ -1,5 +1,5 @@
 /* Collectives made of the library's own, one tier at a time. Each has the meaning of the MPI function of its name, and
- * returns an MPI error code without calling a handler. A reduction's operation must be commutative. */
+ * returns an MPI error code without calling a handler. A reduction must not be LIBRARY_ONLY: see exactness.h. */
 #pragma once
 
 #include "mpi/runtime/hierarchy.h"
