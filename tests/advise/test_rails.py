@@ -1,0 +1,168 @@
+"""Each rank's cards and weights, and what the libraries are told of them."""
+
+import dataclasses
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.planning import bindings_of, cluster_of, flows, node_of, plan_of, random_traffic
+
+from topomap.launch.job import Job
+from topomap.launch.options import LaunchOptions
+from topomap.launch.settings_cards import card_variables
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.fabric import Fabric, Links
+from topomap.machine.node import Nic
+from topomap.machine.profile import DevicePath, Profile, Speed
+from topomap.place.grid import grid_traffic
+
+FOUR_NODES = "pack:4 numa:1 core:1 pu:1"
+
+
+def weights(binding):
+    return dict(zip(binding.nics, binding.nic_weights, strict=True))
+
+
+def by_numa(plan):
+    return {binding.mems[0]: weights(binding) for binding in bindings_of(plan)}
+
+
+def pairwise(ranks):
+    return flows(ranks, *((rank, (rank + ranks // 2) % ranks, 10**6) for rank in range(ranks)))
+
+
+def across(node, hosts=2):
+    """Each rank has one partner, on the other host."""
+    ranks = hosts * len(node.cores)
+    return plan_of(pairwise(ranks), cluster_of(node, hosts), within_nodes=True)
+
+
+def all_to_all(ranks):
+    return flows(ranks, *((a, b, 10**6) for a, b in itertools.permutations(range(ranks), 2)))
+
+
+def variables(plan, mpi=None):
+    job = Job(plan)
+    by_share = card_variables(job, LaunchOptions(mpi=mpi))
+    return [{entry.name: entry.value for entry in by_share[share] if entry.action == "set"} for share in job.share]
+
+
+def ethernet(measured_mbit, declared_mbit=(0, 0, 0), hosts=2):
+    cards = tuple(
+        Nic(f"eth{i}", (0,), interface=f"eth{i}", rate_bytes_per_s=r * 125e3) for i, r in enumerate(declared_mbit)
+    )
+    rails = {f"eth{i}": Speed(20e3, rate * 125e3) for i, rate in enumerate(measured_mbit)}
+    links = Links(*map(list, zip(*((host, hosts, 1e8, 1e4) for host in range(hosts)), strict=True)))
+    fabric = Fabric(tuple(f"n{host}" for host in range(hosts)), ("switch",), links, rails=rails, measured=True)
+    return cluster_of(dataclasses.replace(node_of("core:1 pu:1"), nics=cards), hosts, fabric=fabric if rails else None)
+
+
+def with_fabric(node, fabric, name):
+    cards = (dataclasses.replace(card, fabric=fabric, name=f"{name}{i}") for i, card in enumerate(node.nics))
+    return dataclasses.replace(node, nics=tuple(cards))
+
+
+def test_the_published_split_of_56_percent_on_the_near_card_and_even_when_far_from_both():
+    """S. Moreaud's thesis (Bordeaux, 2011): 1,460 MB/s near and 1,140 far. The rates of sending must not count."""
+    paths = tuple(
+        DevicePath(f"mlx5_{card}", numa, 1000, 1300e6, 1460e6 if numa == card else 1140e6)
+        for card in (0, 1)
+        for numa in range(4)
+    )
+    found = by_numa(across(node_of(FOUR_NODES, [0, 1], profile=Profile(devices=paths))))
+    assert [round(found[numa]["mlx5_0"], 2) for numa in range(4)] == [0.56, 0.44, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("traffic", [all_to_all(8), 8], ids=["all-to-all", "unknown traffic"])
+def test_under_all_to_all_a_rank_near_a_card_uses_it_alone(traffic):
+    found = by_numa(plan_of(traffic, cluster_of(node_of(FOUR_NODES, [0, 1]), 2)))
+    assert [found[numa]["mlx5_0"] for numa in range(4)] == [1, 0, 0.5, 0.5]
+
+
+def test_a_stencil_is_not_taken_for_all_to_all():
+    plan = plan_of(grid_traffic((4, 4, 4)), cluster_of(node_of("pack:2 numa:1 core:4 pu:1", [0, 1]), 8))
+    assert all(0.5 < binding.nic_weights[0] < 0.6 for binding in bindings_of(plan))
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 3]), min_size=1, max_size=4), st.integers(1, 30), st.sampled_from([4, 12]))
+def test_any_two_ranks_have_a_rail_in_common_and_the_libraries_are_told_of_it(cards, degree, ranks):
+    plan = plan_of(random_traffic(ranks, degree=degree), cluster_of(node_of(FOUR_NODES, cards), 3), effort="fast")
+    assert set.intersection(*(set(binding.nics) for binding in bindings_of(plan)))
+    assert all(sum(b.nic_weights) == pytest.approx(1) and b.nic_weights[0] > 0 for b in bindings_of(plan))
+    for name in ("UCX_NET_DEVICES", "NCCL_IB_HCA"):
+        assert set.intersection(*(set(own[name].lstrip("=").split(",")) for own in variables(plan)))
+
+
+def test_hosts_with_different_networks_keep_the_slow_one_that_they_share():
+    management = Nic("eth0", (0,), interface="eth0")
+    fast = node_of("core:1 pu:1", [0])
+    types = (dataclasses.replace(fast, nics=(*fast.nics, management)), dataclasses.replace(fast, nics=(management,)))
+    plan = plan_of(pairwise(2), Cluster(types, (Host("n0", 0), Host("n1", 1))))
+    assert sorted(map(weights, bindings_of(plan)), key=len) == [{"eth0": 1}, {"mlx5_0": 1, "eth0": 0}]
+    assert all(list(own) == ["TOPOMAP_NICS"] for own in variables(plan))
+
+
+@pytest.mark.parametrize("options", [{"hosts": 2, "one_card": True}, {"hosts": 1}], ids=["--one-card", "one host"])
+def test_one_card_each(options):
+    hosts, one_card = options["hosts"], options.get("one_card", False)
+    plan = plan_of(2 * hosts, cluster_of(node_of("pack:2 numa:1 core:1 pu:1", [1, 0]), hosts), one_card=one_card)
+    for binding, own in zip(bindings_of(plan), variables(plan), strict=True):
+        card = f"mlx5_{1 - binding.mems[0]}"
+        assert own == {
+            "TOPOMAP_NICS": card,
+            "UCX_NET_DEVICES": f"{card}:1",
+            "NCCL_IB_HCA": f"={card}:1",
+            "FI_VERBS_DEVICE_NAME": card,
+        }
+
+
+@pytest.mark.parametrize(
+    ("measured_mbit", "expected", "even_split"),
+    [
+        ((300, 100), {"eth0": 0.75, "eth1": 0.25}, "eth0"),
+        ((200, 300), {"eth1": 0.6, "eth0": 0.4}, "eth1,eth0"),
+        ((1000, 10000), {"eth1": 1}, "eth1"),
+    ],
+    ids=["a library without weights keeps off a slow rail", "but not off a similar one", "management network"],
+)
+def test_probed_ethernet_rails_are_weighted_and_a_card_that_leads_nowhere_is_left_out(
+    measured_mbit, expected, even_split
+):
+    plan = plan_of(pairwise(2), ethernet(measured_mbit, declared_mbit=(0, 0, 25000)))
+    own = variables(plan)[0]
+    assert weights(bindings_of(plan)[0]) == pytest.approx(expected)
+    assert own["OMPI_MCA_btl_tcp_if_include"] == ",".join(sorted(expected))
+    assert own["UCX_NET_DEVICES"] == own["NCCL_SOCKET_IFNAME"][1:] == even_split
+    assert own["FI_TCP_IFACE"] == next(iter(expected))
+
+
+def test_no_library_is_confined_to_ethernet_cards_that_were_not_probed():
+    assert list(variables(plan_of(pairwise(2), ethernet(())))[0]) == ["TOPOMAP_NICS"]
+    declared = variables(plan_of(pairwise(2), ethernet((), declared_mbit=(1000, 10000))))[0]
+    assert set(declared) == {"TOPOMAP_NICS", "OMPI_MCA_btl_tcp_bandwidth_eth1", "OMPI_MCA_btl_tcp_latency_eth1"}
+
+
+def test_a_sites_excluded_interfaces_are_not_contradicted(monkeypatch, tmp_path):
+    (tmp_path / ".openmpi").mkdir()
+    (tmp_path / ".openmpi/mca-params.conf").write_text("btl_tcp_if_exclude = lo,docker0\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    own = variables(plan_of(pairwise(2), ethernet((300, 100))))[0]
+    assert "OMPI_MCA_btl_tcp_if_include" not in own and "OMPI_MCA_btl_tcp_bandwidth_eth1" in own
+
+
+def test_cray_mpich_gets_a_map_from_cards_to_local_ranks():
+    plan = plan_of(8, cluster_of(with_fabric(node_of(FOUR_NODES, [3, 2, 1, 0]), "slingshot", "hsn"), 2))
+    for own in variables(plan, "cray"):
+        assert (own["MPICH_OFI_NIC_POLICY"], own["MPICH_OFI_NIC_MAPPING"]) == ("USER", "0:3;1:2;2:1;3:0")
+        assert not any(name.startswith("MPIR_") for name in own)
+    unequal = plan_of(7, cluster_of(plan.cluster.types[0], 2))
+    assert {own.get("MPICH_OFI_NIC_POLICY") for own in variables(unequal, "cray")} == {"NUMA"}
+
+
+def test_mpich_and_ucx_stripe_under_point_to_point_traffic_only():
+    node = node_of("pack:2 numa:1 core:1 pu:1", [1, 0])
+    for plan, rails in ((across(node), "2"), (plan_of(all_to_all(4), cluster_of(node, 2)), "1")):
+        for binding, own in zip(bindings_of(plan), variables(plan, "mpich"), strict=True):
+            assert own["MPIR_CVAR_CH4_OFI_PREF_NIC"] == str(1 - binding.mems[0])
+            assert own["UCX_MAX_RNDV_RAILS"] == own.get("MPIR_CVAR_CH4_OFI_MAX_NICS", "1") == rails

@@ -1,0 +1,68 @@
+"""Jobs on the namespace cluster whose links matter: two rails, or one long link."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from support import beds
+from support.commands import ROOT, TOPOMAP, Result, require
+from support.mpis import Mpi
+
+RAILS = ("eth0", "eth1")
+HOSTS = ("n0", "n1")
+
+
+def two_rails() -> contextlib.AbstractContextManager[beds.Bed]:
+    return beds.cluster(HOSTS=2, NIC_RATE="300mbit", RAIL1_RATE="100mbit")
+
+
+@contextlib.contextmanager
+def long_link() -> Iterator[beds.Bed]:
+    """100 Mbit/s, with a round trip of 20 ms."""
+    require("vde_switch", "wirefilter")
+    with beds.cluster(HOSTS=2, TRUNK_RATE="100mbit", TRUNK_DELAY_MS=10) as bed:
+        yield bed
+
+
+def stream_program(mpi: Mpi) -> Path:
+    return mpi.compile(ROOT / "tests/programs/stream.c")
+
+
+def plain_line(ranks_per_host: int = 1) -> list[str]:
+    """Open MPI's, up to the program."""
+    hosts = ",".join(f"{host}:{ranks_per_host}" for host in HOSTS)
+    return ["mpiexec", "--host", hosts, "-n", str(ranks_per_host * len(HOSTS)), "--bind-to", "none"]
+
+
+def probe_network(bed: beds.Bed, mpi: Mpi, folder: Path) -> Path:
+    passed = ["-x", "PYTHONPATH"] if "PYTHONPATH" in os.environ else []
+    bed.run([*plain_line(), *passed, *TOPOMAP, "probe", "network", "-o", folder], mpi=mpi)
+    return folder / "network.fabric"
+
+
+def place(bed: beds.Bed, mpi: Mpi, traffic: Path, plan: Path, *options: object) -> None:
+    bed.topomap("place", traffic, "--node", "local", "--hosts", ",".join(HOSTS), "-o", plan, *options, mpi=mpi)
+
+
+def rail_bytes(bed: beds.Bed) -> list[int]:
+    """What the first host has sent on each rail."""
+    return [bed.sent_bytes(HOSTS[0], rail) for rail in RAILS]
+
+
+def limit_buffers(bed: beds.Bed, size_bytes: int) -> None:
+    as_root(bed, [f"sysctl -w net.ipv4.tcp_{kind}mem='4096 16384 {size_bytes}'" for kind in "rw"])
+
+
+def as_root(bed: beds.Bed, commands: Sequence[str]) -> None:
+    """On every host. These settings belong to a network namespace, so the machine's own are untouched."""
+    for command in commands:
+        assert command.startswith("sysctl -w net.ipv4.tcp_")
+        for host in HOSTS:
+            bed.run(shlex.split(command), host=host)
+
+
+def seconds_of(result: Result) -> float:
+    return float(re.findall(r"seconds=(\S+)", result.stdout)[0])
