@@ -16,7 +16,7 @@
 # The root is shared read-only under a throw-away overlay. Only files written to
 # $OUT (in the guest: /run/out) are kept.
 # Settings: OUT=./guest-out  TIMEOUT=600  CACHE=~/.cache/numa-guest
-#           CPU=Nehalem  TCG_THREAD=multi
+#           CPU=Nehalem  TCG_THREAD=single (with multi, the 16 CPUs spin for each other on a small or busy machine)
 set -euo pipefail
 
 [ $# -gt 0 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
@@ -118,7 +118,7 @@ nic 0 0 32
 
 rm -f "$OUT/status"
 timeout "${TIMEOUT:-600}" qemu-system-x86_64 -nodefaults -display none -serial stdio -no-reboot \
-    -machine q35,hmat=on -accel "tcg,thread=${TCG_THREAD:-multi}" -cpu "${CPU:-Nehalem}" \
+    -machine q35,hmat=on -accel "tcg,thread=${TCG_THREAD:-single}" -cpu "${CPU:-Nehalem}" \
     -m 5G -smp 16,sockets=2,cores=4,threads=2 "${args[@]}" \
     -fsdev local,id=root,path=/,security_model=none,readonly=on,multidevs=remap \
     -device virtio-9p-pci,bus=pcie.0,fsdev=root,mount_tag=root \
