@@ -83,7 +83,7 @@ CASES = {
     "large_collectives": {"collective": every_collective(1)},
     "late": {"p2p": {(0, 1): (5508, 5)}, "collective": everybody(0)},
 }
-# Open MPI's other MPI-IO is the one that sends through the public interface. Its default can hang in version 5.0.
+# Open MPI's other MPI-IO is the one that sends through the public interface.
 ROMIO = {"OMPI_MCA_io": "^ompio"}
 LACKING = {
     "openmpi4": {"isendrecv", "partitioned", "large_counts", "large_collectives"},

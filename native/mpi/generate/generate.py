@@ -103,7 +103,7 @@ def _wrapper(form: Form) -> Iterator[str]:
     yield "}"
 
     yield f"{'HOT' if function.call in _FREQUENT_CALLS else 'SHARED'} int wrap_{name}({parameters}) {{"
-    if function.call == "POST" and not function.after:
+    if function.name == "Irecv":
         # Posting a receive makes no other MPI call, so there is nothing to guard against and only time to record.
         is_unwatched = f"next->{name} && !recorder.timing && !mpi_overrides.{name}"
         yield f"    if ({is_unwatched}) return next->{name}({arguments});"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 _TYPES = {
     "int": "amode assertion color dest edges_in edges_out indegree key level lock_type max_dims max_edges "
     "n ndims nnodes outdegree partitions rank recvtag reorder required root sendtag source split_type status_code tag "
-    "axis shift whence local_leader remote_leader high packed_bytes",
+    "partition last_partition axis shift whence local_leader remote_leader high packed_bytes",
     "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
     "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
     "dest_out",
@@ -18,7 +18,7 @@ _TYPES = {
     "intptr_t": "size target_disp",
     "const intptr_t *": "send_addresses recv_addresses",
     "mpi_handle": "comm peer_comm type sendtype recvtype result_type target_type op info win group other_group "
-    "errhandler session file filetype",
+    "started errhandler session file filetype",
     "void *": "argv buf recvbuf resultbuf base status statuses extra more_extra callback other_callback",
     "const void *": "sendbuf comparebuf sendtypes recvtypes",
     "char *": "text_out",
@@ -169,6 +169,8 @@ _POINT_TO_POINT = [
     ),
     *_plain("POST", Irecv="buf count type source tag comm request", Imrecv="buf count type message request"),
     *_plain("WAIT", Iprobe="source tag comm flag status", Improbe="source tag comm flag message status"),
+    *_plain("POST", Pready="partition started", Pready_range="partition last_partition started"),
+    *_plain("WAIT", Parrived="started partition flag", Request_get_status="started flag status"),
     _completion("Wait", "request status", "1, NULL"),
     _completion("Waitall", "n requests statuses", "n, NULL"),
     _completion("Waitany", "n requests index status", "1, index"),
@@ -313,6 +315,8 @@ _CONSTRUCTORS = [
         "SETUP",
         Cart_sub="comm kept new_comm",
         Comm_dup="comm new_comm",
+        Comm_dup_with_info="comm info new_comm",
+        Comm_idup="comm new_comm request",
         Comm_split="comm color key new_comm",
         Comm_split_type="comm split_type key info new_comm",
         Comm_create="comm group new_comm",
