@@ -15,6 +15,8 @@ namespace {
 constexpr double kGoodTiling = 1.06;
 // The tiler does not see flows off the grid, so they must be too light to matter.
 constexpr double kTrustedGridShare = 0.98;
+// It also takes all halos in one direction to be equal.
+constexpr double kTrustedUnevenness = 0.04;
 // Meshes gain from deep coarsening, and graphs with hubs from shallow, so restarts take turns at stopping it earlier.
 constexpr int kCoarsestFactors[] = {1, 4, 16};
 // In judging whether a problem is small, this many arcs count as one more rank.
@@ -24,6 +26,14 @@ int restarts_for(const Graph &graph, const Effort &effort) {
     const double smallness =
         effort.small_ranks / (graph.vertices() + static_cast<double>(graph.arcs.size()) / kArcsPerRank);
     return static_cast<int>(std::clamp<double>(smallness * smallness, effort.restarts, effort.small_restarts));
+}
+
+Placement part_of(const Placement &placement, Span<Vertex> members) {
+    Placement part;
+    part.reserve(members.size());
+    for (const Vertex v : members)
+        part.push_back(placement[v]);
+    return part;
 }
 
 struct Solution {
@@ -97,6 +107,7 @@ private:
         const auto spans_all = [&](const Clique &clique) { return span_of(clique.members).size() == all_.vertices(); };
         return all_.vertices() >= effort_.trust_tiling_from && all_.vertices() == tree_.slots(tree_.root()).size() &&
                tiling->awkwardness <= kGoodTiling && stencil.share() >= kTrustedGridShare &&
+               stencil.unevenness() <= kTrustedUnevenness &&
                std::all_of(all_.cliques.begin(), all_.cliques.end(), spans_all);
     }
 
@@ -106,11 +117,12 @@ private:
         const bool goes_on = restarts_ > 1 && height > 2;
         const double share_here = goes_on ? task.share * 2 / height : task.share;
         std::vector<Solution> fresh(restarts_);
+        const Placement unguided;
         setting_.workers.for_each(restarts_, [&](int restart) {
             if (setting_.monitor.out_of_time() && (restart > 0 || task.branch != tree_.root()))
                 return;
             const Task again{task.flows, task.branch, task.random.fork(restart), share_here / restarts_, restart};
-            fresh[restart] = judged(task.flows, descend(again));
+            fresh[restart] = judged(task.flows, descend(again, restart == 0 ? best.placement : unguided));
         });
         for (Solution &solution : fresh)
             best.take_if_cheaper(std::move(solution));
@@ -119,20 +131,22 @@ private:
     }
 
     void improve_children(const Task &task, Solution &whole) const {
-        Partition child_of(task.flows.vertices());
-        for (Vertex v = 0; v < task.flows.vertices(); ++v)
-            child_of[v] = tree_.child_holding(task.branch, whole.placement[v]);
-        Placement placement = for_children(task, child_of, [&](const Task &inner, Span<Vertex> members) {
-            Placement part;
-            for (const Vertex v : members)
-                part.push_back(whole.placement[v]);
+        const auto improve_child = [&](const Task &inner, Span<Vertex> members) {
+            Placement part = part_of(whole.placement, members);
             if (tree_.height(inner.branch) < 2)
                 return part;
             Solution best = judged(inner.flows, std::move(part));
             improve(inner, best);
             return std::move(best.placement);
-        });
-        whole = judged(task.flows, std::move(placement));
+        };
+        whole = judged(task.flows, for_children(task, children_in(whole.placement, task.branch), improve_child));
+    }
+
+    Partition children_in(const Placement &placement, Branch branch) const {
+        Partition child_of(placement.size());
+        for (size_t v = 0; v < placement.size(); ++v)
+            child_of[v] = tree_.child_holding(branch, placement[v]);
+        return child_of;
     }
 
     LevelEffort effort_for(const Task &task) const {
@@ -145,22 +159,38 @@ private:
         return effort;
     }
 
-    /// Divides the ranks level by level.
-    Placement descend(const Task &task) const {
+    /// Divides the ranks level by level. A `guide` is followed as far down as its own divisions are no worse, since a
+    /// tiling or the program's own order may be right at the top and poor below.
+    Placement descend(const Task &task, const Placement &guide) const {
         const int height = tree_.height(task.branch);
         Placement placement(task.flows.vertices(), tree_.slots(task.branch).first);
         if (height == 0)
             return placement;
-        const Partition child_of =
+        Partition child_of =
             divide_among_children(task.flows, task.branch, setting_, effort_for(task), task.random.fork(0));
         const double share_here = task.share / std::max(1, height - 1);
         setting_.monitor.advance(share_here);
-        if (height > 1)
-            return for_children({task.flows, task.branch, task.random.fork(1), task.share - share_here}, child_of,
-                                [&](const Task &inner, Span<Vertex>) { return descend(inner); });
-        for (Vertex v = 0; v < task.flows.vertices(); ++v)
-            placement[v] += child_of[v];
-        return placement;
+        if (height == 1) {
+            for (Vertex v = 0; v < task.flows.vertices(); ++v)
+                placement[v] += child_of[v];
+            return placement;
+        }
+
+        const Task below{task.flows, task.branch, task.random.fork(1), task.share - share_here};
+        if (Partition guided = children_in(guide, task.branch); !guide.empty() && is_no_worse(task, guided, child_of))
+            return for_children(below, guided, [&](const Task &inner, Span<Vertex> members) {
+                Solution best = judged(inner.flows, part_of(guide, members));
+                best.take_if_cheaper(judged(inner.flows, descend(inner, best.placement)));
+                return std::move(best.placement);
+            });
+        return for_children(below, child_of, [&](const Task &inner, Span<Vertex>) { return descend(inner, {}); });
+    }
+
+    bool is_no_worse(const Task &task, const Partition &division, const Partition &than) const {
+        const Price price = task.flows.in_units(tree_.saving(task.branch));
+        const Block blocks = tree_.children(task.branch).size();
+        return price.of(1, 1) > 0 &&
+               !is_cheaper(cut_cost(task.flows, price, than, blocks), cut_cost(task.flows, price, division, blocks));
     }
 
     /// Joins the placements that `solve(inner task, its vertices in this task)` returns for the children in use.

@@ -19,6 +19,9 @@ public:
     /// The part of all listed bytes that neighbours exchange.
     double share() const { return share_; }
 
+    /// By how much the bytes between neighbours would grow if each halo were the heaviest in its direction, as a share.
+    double unevenness() const { return unevenness_; }
+
     /// What the flows inside a box would cost at one price, for each unit of weight.
     template <class Length>
     double inside(const Sides<Length> &box, Price price) const {
@@ -47,6 +50,7 @@ private:
     std::vector<Axis> axes_;
     std::vector<Step> steps_;
     double share_ = 0;
+    double unevenness_ = 0;
 };
 
 } // namespace topomap::match
