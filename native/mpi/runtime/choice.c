@@ -182,7 +182,11 @@ int conclude(const struct choice *choice, int result) {
         if (contest->calls == CALLS_BEFORE_TRIAL + TRIAL_CALLS)
             judge(contest, choice->comm);
     }
-    if (result != 0 && choice->hierarchy)
+    if (!choice->hierarchy)
+        return result;
+    int error = hierarchy_take_error();
+    result = error ? error : result;
+    if (result != 0)
         pmpi.Comm_call_errhandler(choice->comm, result);
     return result;
 }

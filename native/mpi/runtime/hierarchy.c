@@ -76,14 +76,23 @@ static bool has_room(mpi_handle comm) {
     return room;
 }
 
-static void ignore_error(void *comm, int *code, ...) {
+/* MPI_ERRORS_RETURN has no one value even within an interface, and after a handler MPICH 5 returns success. */
+static _Thread_local int kept_error;
+
+static void keep_error(void *comm, int *code, ...) {
     (void)comm;
-    (void)code;
+    kept_error = kept_error ? kept_error : *code;
 }
 
-static void return_errors(mpi_handle comm) {
+int hierarchy_take_error(void) {
+    int error = kept_error;
+    kept_error = 0;
+    return error;
+}
+
+static void keep_errors(mpi_handle comm) {
     mpi_handle handler = 0;
-    pmpi.Comm_create_errhandler((void *)ignore_error, &handler);
+    pmpi.Comm_create_errhandler((void *)keep_error, &handler);
     pmpi.Comm_set_errhandler(comm, handler);
     pmpi.Errhandler_free(&handler);
 }
@@ -104,7 +113,7 @@ static void add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct 
     pmpi.Comm_split(comm, joins ? colour : MPI_ABI_UNDEFINED, hierarchy->place, &tier.comm);
     if (!joins)
         return;
-    return_errors(tier.comm);
+    keep_errors(tier.comm);
     tier.position = mpi_comm_rank(tier.comm);
     tier.spans = job_allocate(tier.size, sizeof *tier.spans);
     for (int i = first, position = -1; i < end; i++) {

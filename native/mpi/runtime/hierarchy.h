@@ -28,9 +28,11 @@ struct hierarchy {
     int place;                    /* of this rank in `order` */
 };
 
-/* Collective. Returns NULL, on all members alike, if leaders would save nothing or too many hierarchies are alive.
- * Errors on the tiers' communicators are returned, whatever handler `comm` has. */
+/* Collective. Returns NULL, on all members alike, if leaders would save nothing or too many hierarchies are alive. */
 struct hierarchy *hierarchy_create(mpi_handle comm);
+
+/* The calling thread's first error on any tier since the last call, or 0. Such errors reach no other handler. */
+int hierarchy_take_error(void);
 
 /* Collective. NULL is allowed. */
 void hierarchy_free(struct hierarchy *hierarchy);

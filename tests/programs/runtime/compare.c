@@ -120,15 +120,11 @@ static void check_what_is_left_to_the_library(MPI_Comm half) {
 
     MPI_Bcast(NULL, 0, MPI_INT, 1, MPI_COMM_WORLD);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    int classes[3];
+    int classes[2];
     MPI_Error_class(MPI_Bcast(ours, 1, MPI_INT, 99, MPI_COMM_WORLD), &classes[0]);
     MPI_Error_class(MPI_Allreduce(sent, ours, 1, MPI_DOUBLE, MPI_BXOR, MPI_COMM_WORLD), &classes[1]);
     checked++;
-    /* Not every build of a library notices this mistake. */
-    MPI_Error_class(MPI_Iallreduce(sent, theirs, 1, MPI_DOUBLE, MPI_BXOR, MPI_COMM_WORLD, &request), &classes[2]);
-    if (classes[2] == MPI_SUCCESS)
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
-    if (classes[0] != MPI_ERR_ROOT || classes[1] != classes[2]) {
+    if (classes[0] != MPI_ERR_ROOT || classes[1] != MPI_ERR_OP) {
         printf("mistakes gave errors %d and %d\n", classes[0], classes[1]);
         exit(1);
     }
