@@ -10,6 +10,7 @@ from support.plans import A, B, expected, plan_of, reported, where_program
 
 from topomap.base.errors import TopomapError
 from topomap.launch import write_plan
+from topomap.launch.launchers import mpich, openmpi4, openmpi5
 
 # No order here is its own inverse. In the first two, the hosts' lists of masks differ from each other.
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A, B)), ("n0", (B,)), ("n1", (A,))]
@@ -85,6 +86,17 @@ def test_mpich_4_0_refuses_an_order_that_it_cannot_express(write, tmp_path):
 
 def test_ranks_that_share_cpus_are_launched(mpi, bed, write):
     plan, line = write(mpi, [("n1", (B,)), ("n1", (A,)), ("n1", (B,)), ("n0", (A,))])
+    assert reported(bed.run(["sh", "-c", f"{line} {where_program(mpi)}"], mpi=mpi).stdout) == expected(plan)
+
+
+@pytest.mark.filterwarnings("ignore:a rank's CPUs are too scattered")
+@pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5", "mpich5"], indirect=True)
+def test_the_wrapper_binds_when_a_list_is_too_long_for_the_launcher(mpi, bed, write, monkeypatch):
+    monkeypatch.setattr(openmpi4, "_HOST_AND_SLOTS_CHARACTERS", 0)
+    monkeypatch.setattr(openmpi5, "_SLOTS_CHARACTERS", 0)
+    monkeypatch.setattr(mpich, "_BINDING_CHARACTERS", 0)
+    plan, line = write(mpi, FREE)
+    assert "--bind " in line
     assert reported(bed.run(["sh", "-c", f"{line} {where_program(mpi)}"], mpi=mpi).stdout) == expected(plan)
 
 

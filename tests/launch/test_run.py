@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import socket
 import stat
@@ -15,6 +16,7 @@ from support.planning import node_of
 from support.plans import A, B, expected, plan_of, reported, where_program
 
 import topomap
+from topomap.base.indexes import parse_list
 from topomap.launch import write_plan
 from topomap.machine.cluster import Allowance
 
@@ -93,6 +95,13 @@ def test_fallback_launches_once_when_a_binding_does_not_read_back(open_mpi, topo
     assert ran.stdout == "started\nstarted\n"
 
 
+def test_fallback_leaves_room_for_the_plans_threads(open_mpi, topomap_cli, tmp_path):
+    write_plan(plan_of([(HERE, (A, B))], mems=(900,)), tmp_path / "plan", force=True)
+    ran = topomap_cli("run", "plan", "--fallback", "--", "env", "-u", "OMP_NUM_THREADS", "nproc")
+    assert "launching WITHOUT the plan" in ran.stderr
+    assert int(ran.stdout) >= 2
+
+
 def test_a_plan_is_refused_inside_a_smaller_affinity_mask(open_mpi, topomap_cli):
     everything = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {A})
@@ -130,6 +139,23 @@ def test_one_line_discovers_places_saves_and_launches(library, launcher, moved, 
     assert reported(ran.stdout) == expected(plan, ["n1", "n2"])
     assert plan.host.tolist() == ([0, 1, 1, 0] if moved else [0, 0, 1, 1])
     assert ("ranks move only within their hosts" in ran.stderr) != moved
+
+
+def test_two_jobs_that_share_a_node_each_keep_to_their_own_cpus(open_mpi, slurm_bed, tmp_path):
+    one_cpu = ["salloc", "--quiet", "--nodelist=n3", "--ntasks=1"]
+    mask = ["grep", "Cpus_allowed_list", "/proc/self/status"]
+    placed = shlex.join([*TOPOMAP, "run", "--ranks", "1", "--launcher", "slurm", "--", *mask])
+    second_job = f'env -i PATH="$PATH" PYTHONPATH="$PYTHONPATH" SLURM_CONF=$SLURM_CONF {shlex.join(one_cpu)}'
+    ran = slurm_bed.run([*one_cpu, "sh", "-ec", f"{placed}; {second_job} {placed}"], mpi=open_mpi, cwd=tmp_path)
+    first, second = ran.stdout.split()[1::2]
+    assert set(parse_list(first)).isdisjoint(parse_list(second))
+
+
+def test_a_plan_for_hosts_without_names_runs_on_the_allocated_ones(open_mpi, slurm_bed, topomap_cli, tmp_path):
+    topomap_cli("place", "--ranks", 4, "--node", "local", "--node-count", 2, "-o", "plan", "--force")
+    assert "not inside a batch job" in topomap_cli("run", "plan", "--", "true", status=2).stderr
+    ran = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", where_program(open_mpi)], mpi=open_mpi, cwd=tmp_path)
+    assert reported(ran.stdout) == expected(topomap.load(tmp_path / "plan"), ["n1", "n2"])
 
 
 def test_a_job_that_plans_twice_keeps_both_plans(open_mpi, topomap_cli, tmp_path):

@@ -23,7 +23,7 @@ from topomap.launch.folder import read_record
 from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import Request, make_request
-from topomap.launch.run import NotPlaced, checked_command, staged, unplanned_command
+from topomap.launch.run import NotPlaced, checked_command, staged, fallback_command
 from topomap.launch.runtime import Runtime
 from topomap.launch.settings_file import with_settings
 from topomap.place.plan import Plan, read_plan
@@ -182,7 +182,7 @@ def _new_plan(
 
 
 def _unplanned(error: TopomapError, source: _Source, request: Request, fallback: bool) -> Command:
-    start = unplanned_command(request, source.plan, source.ranks) if fallback else None
+    start = fallback_command(request, source.plan, source.ranks) if fallback else None
     if start is None:
         raise error
     notice(f"launching WITHOUT the plan, as --fallback allows: {error.problem}")

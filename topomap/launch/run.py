@@ -89,6 +89,18 @@ def unplanned_command(request: Request, plan: Plan | None, ranks: int | None) ->
     return None if ranks is None else default_launch(request.launcher, ranks, slots).then(*request.launcher_args)
 
 
+def fallback_command(request: Request, plan: Plan | None, ranks: int | None) -> Command | None:
+    """As `unplanned_command`, with room for threads, which these launchers would confine to one core."""
+    start, allocation = unplanned_command(request, plan, ranks), current_allocation()
+    cpus = allocation.cpus_per_rank if allocation else None
+    threads = cpus or max((len(binding.places) for binding in (plan.bindings if plan else ())), default=1)
+    if start is None or threads == 1:
+        return start
+    if request.launcher.name == "slurm":
+        return start.then(f"--cpus-per-task={cpus}" if cpus else "--cpu-bind=none")
+    return start.then("--bind-to", "none") if request.launcher.name.startswith("openmpi") else start
+
+
 def _from_own_files(plan: Plan, request: Request, folder: Path) -> Launch | None:
     record = read_record(folder)
     if record is None or record.launcher != request.launcher.name:
