@@ -65,9 +65,8 @@ def test_a_copy_method_delivers_the_whole_message(method):
     size_bytes = (1 << 20) + 3 * 4096  # more than a pipe or the shared buffers hold
     with anonymous_buffer(size_bytes, huge=False) as mine, anonymous_buffer(size_bytes, huge=False) as theirs:
         words_of(mine)[:] = message = np.arange(1, size_bytes // 8 + 1)
-        samples = native.copy(method, two_cpus(), (mine, theirs), size_bytes, BRIEF, cold=False)
+        native.copy(method, two_cpus(), (mine, theirs), size_bytes, BRIEF, cold=False)
         assert np.array_equal(words_of(theirs), message)
-    assert len(samples.values) == BRIEF.count
 
 
 def test_a_cpu_that_does_not_exist_is_reported_and_leaves_no_thread_waiting():

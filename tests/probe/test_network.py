@@ -33,7 +33,7 @@ def two_sites(open_mpi, tmp_path_factory):
     commands.require("vde_switch", "wirefilter")
     folder = tmp_path_factory.mktemp("two-sites")
     with beds.cluster(
-        TRUNK_RATE="25mbit", TRUNK_DELAY_MS=5, NIC_RATE="100mbit", RAIL1_RATE="50mbit", BURST="16kb"
+        TRUNK_RATE="25mbit", TRUNK_DELAY_MS=8, NIC_RATE="100mbit", RAIL1_RATE="50mbit", BURST="16kb"
     ) as bed:
         probe_network(bed, open_mpi, HOSTS, folder, timeout_s=240)
     return folder
@@ -53,7 +53,7 @@ def test_the_trunk_has_its_rate_and_delay(network):
     links = network.fabric.links
     (trunk,) = np.flatnonzero(links.a >= len(HOSTS))
     assert links.bandwidth_bytes_per_s[trunk] == pytest.approx(25 * MBIT, rel=0.15)
-    assert links.latency_ns[trunk] == pytest.approx(5e6, rel=0.15)
+    assert links.latency_ns[trunk] == pytest.approx(8e6, rel=0.15)
 
 
 def test_both_rails_have_their_rates(network):
@@ -71,7 +71,7 @@ def test_a_first_message_by_tcp_pays_for_the_handshake(network):
     route = next(route for route in network.routes if route.name == "eth0")
     across = route.src % 2 != route.dst % 2
     assert across.sum() == 8
-    assert (route.first_message_ns[across] > 4 * 5e6).all()
+    assert (route.first_message_ns[across] > 4 * 8e6).all()
 
 
 def test_open_mpi_does_not_overlap_a_transfer_by_itself(network):

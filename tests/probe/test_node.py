@@ -50,7 +50,7 @@ def test_each_part_keeps_its_method_and_samples(probe):
         timed = [series for series in probe.parts[kind].series if series.cpu_share]
         assert probe.parts[kind].method
         assert timed
-        assert all(len(series.samples) == len(series.cpu_share) > 1 and series.spread >= 0 for series in timed)
+        assert all(len(series.samples) == len(series.cpu_share) and min(series.samples) > 0 for series in timed)
 
 
 def test_the_sweep_tells_the_first_cache_from_memory(probe):

@@ -19,9 +19,10 @@ from topomap.probe.setting import Setting, Stage
 
 METHOD = (
     "A thread beside the buffer streams it to and from the device: by RDMA through the card to a buffer on the card's "
-    "own node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half a round trip. Under load, the cores "
-    "beside the device read the buffer's node while it sends, and write that node while it receives. An inferred "
-    "path has the device's nominal rate if it is near, and three quarters of that otherwise."
+    "own node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half the quickest round trip, and a rate "
+    "is that of the best stream. Under load, the cores beside the device read the buffer's node while it sends, and "
+    "write that node while it receives. An inferred path has the device's nominal rate if it is near, and three "
+    "quarters of that otherwise."
 )
 
 _BUFFER_BYTES, _QUICK_BUFFER_BYTES = 64 << 20, 4 << 20
@@ -151,11 +152,11 @@ def _path(setting: Setting, log: Log, device: Device, way: _Way, memory: Memory)
                 for direction, access in zip(DIRECTIONS, ("read", "write"), strict=True):
                     with native.load(native.kernels(access)[0], loaders, bulk):
                         samples[f"loaded_{direction}_bytes_per_s"] = channel.bandwidth(direction, least_ns, count)
-    figures = {
-        name: log.record(name, taken, device=device.name, memory_node=memory.os_index, transport=way.transport)
-        for name, taken in {"latency_ns": latency, **samples}.items()
-    }
-    return DevicePath(device.name, memory.os_index, inferred=False, **figures)
+    for name, taken in {"latency_ns": latency, **samples}.items():
+        log.record(name, taken, device=device.name, memory_node=memory.os_index, transport=way.transport)
+    # The best and not the typical sample, since other work at the far end cannot be seen from here.
+    rates = {name: max(taken.values) for name, taken in samples.items()}
+    return DevicePath(device.name, memory.os_index, least_ns, inferred=False, **rates)
 
 
 def _inferred(setting: Setting, device: Device) -> list[DevicePath]:

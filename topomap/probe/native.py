@@ -24,7 +24,7 @@ class Buffer(ctypes.Structure):
 
 @dataclass(frozen=True)
 class Windows:
-    """One sample is taken in each of `count` windows, after one more to warm up."""
+    """At most one sample is taken in each of `count` windows, after one more to warm up."""
 
     count: int
     seconds: float
@@ -136,4 +136,6 @@ def _cpu_list(cpus: Sequence[int]) -> tuple[object, int]:
 def _sampled(windows: Windows, name: str, *arguments: object) -> Samples:
     samples = (_Sample * windows.count)()
     call(name, *arguments, byref(_Windows(windows.seconds, windows.count, samples)))
-    return Samples(tuple(s.per_second for s in samples), tuple(s.cpu_share for s in samples))
+    # One step that outlasted several windows fills them all alike, and is still only one sample.
+    distinct = [sample for sample, _ in itertools.groupby((s.per_second, s.cpu_share) for s in samples)]
+    return Samples(tuple(rate for rate, _ in distinct), tuple(share for _, share in distinct))

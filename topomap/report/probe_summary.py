@@ -183,7 +183,7 @@ def _device_grid(paths: Sequence[DevicePath]) -> Grid:
 
 def _parts_grid(group: Sequence[NodeProbe]) -> Grid:
     def row(kind: str, parts: list[Part]) -> tuple[str, ...]:
-        spreads = [series.spread for part in parts for series in part.series if series.cpu_share]
+        spreads = [series.spread for part in parts for series in part.series if len(series.samples) > 1]
         return (
             kind,
             format_seconds(max(part.seconds for part in parts)),

@@ -1,0 +1,55 @@
+"""Results written by the first release, which every later one must read. Never write these files again."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from support.commands import ROOT
+
+from topomap.base.summary import as_text
+from topomap.machine.fabrics import read_fabric
+from topomap.machine.probe_folder import read_probes
+from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
+from topomap.report.probe_summary import summarise_probes
+
+NODE, NETWORK = ROOT / "tests/frozen/node-v1.probe", ROOT / "tests/frozen/network-v1.fabric"
+
+
+def leaves(path):
+    """Every value in a stored file by its place, read without topomap."""
+    with zipfile.ZipFile(path) as archive:
+
+        def walk(value, place):
+            if isinstance(value, dict | list):
+                for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+                    yield from walk(member, (*place, key))
+            else:
+                yield place, np.load(io.BytesIO(archive.read(value))) if value in archive.namelist() else value
+
+        return dict(walk(json.loads(archive.read("topomap.json"))["value"], ()))
+
+
+@pytest.mark.parametrize(("path", "format"), [(NODE, NODE_PROBE_FORMAT), (NETWORK, NETWORK_PROBE_FORMAT)])
+def test_nothing_in_a_frozen_result_is_lost_by_reading_it(path, format, tmp_path):
+    format.write(format.read(path), tmp_path / "again")
+    frozen, again = leaves(path), leaves(tmp_path / "again")
+    np.testing.assert_equal({place: again[place] for place in frozen}, frozen)
+
+
+def test_the_frozen_node_means_what_it_meant():
+    probes = read_probes(NODE)
+    profile = probes.nodes[0].node.profile
+    assert profile.memory[0].latency_ns == pytest.approx(183, abs=1)
+    assert [(path.device, path.inferred) for path in profile.devices] == [("eth0", False), ("eth1", True)]
+    assert list(profile.forbidden_copies) == ["vmsplice"]
+    assert "1 host with AMD EPYC: n0" in as_text(summarise_probes(probes))
+
+
+def test_the_frozen_network_means_what_it_meant():
+    fabric = read_fabric(NETWORK)
+    assert (fabric.hosts, fabric.switches) == (("n0", "n1", "n2", "n3"), ("switch0", "switch1"))
+    assert fabric.links.bandwidth_bytes_per_s[-1] == pytest.approx(2.93e6, rel=0.01)
+    assert fabric.rails["eth1"].bandwidth_bytes_per_s == pytest.approx(6.17e6, rel=0.01)
+    assert "looks like 2 switches" in as_text(summarise_probes(read_probes(NETWORK)))
