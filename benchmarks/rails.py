@@ -8,6 +8,7 @@ median of three runs.
 
 import argparse
 import json
+import signal
 import statistics
 import sys
 import tempfile
@@ -108,7 +109,7 @@ def rests(mpi: Mpi, folder: Path) -> None:
 def copy(mpi: Mpi, folder: Path) -> None:
     with cluster(HOSTS=2) as bed:
         bed.topomap("probe", "copy", "-o", folder / "copy")
-        for size_bytes, messages in ((8 * KIB, 50_000), (MIB, 1000)):
+        for size_bytes, messages in ((8 * KIB, 20_000), (MIB, 500)):
             trial = Trial(bed, mpi, folder, size_bytes, messages, "reply", hosts="n0,n0")
             trial.plan("--node", folder / "copy")
             advice = trial.advice("single-copy")
@@ -124,6 +125,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - set(cases):
         parser.error(f"there is no case {min(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down
     print("| Case | Default, s | With topomap, s | Times as fast | |\n|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.cases or cases:

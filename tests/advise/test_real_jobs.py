@@ -66,7 +66,7 @@ def test_mpich_which_has_no_weights_is_moved_to_the_fast_rail(railed):
     assert fast_share(bed, ["run", plan], get_mpi("mpich5"), 4 * MIB, 2, env={"FI_TCP_IFACE": "eth1"}) > 0.99
 
 
-@pytest.mark.parametrize("pattern", ["ring", "alltoall"])
+@pytest.mark.parametrize("pattern", ["ring", pytest.param("alltoall", marks=pytest.mark.slow)])
 def test_the_count_of_sockets_is_what_a_real_job_opens(pattern, railed, open_mpi, tmp_path):
     bed, fabric, _ = railed
     program = [open_mpi.compile(ROOT / "tests/programs/sockets.c"), pattern]
@@ -100,6 +100,7 @@ def test_small_tcp_buffers_are_named_and_both_remedies_open_the_window(distant, 
     assert "do not limit" in after["verdict"] and not after["system"] and not after["settings"]
 
 
+@pytest.mark.slow
 def test_rests_and_rendezvous_on_a_long_link_are_named(distant, open_mpi, tmp_path):
     advice = advice_on(distant, open_mpi, tmp_path, 400_000, 5, "reply", 300)
     assert advice["idle-restarts"]["system"] == ["sysctl -w net.ipv4.tcp_slow_start_after_idle=0"]
@@ -108,6 +109,7 @@ def test_rests_and_rendezvous_on_a_long_link_are_named(distant, open_mpi, tmp_pa
     assert not advice.get("tcp-buffers", {}).get("system")
 
 
+@pytest.mark.slow
 def test_a_progress_thread_is_advised_only_where_the_program_computes_behind_a_transfer(railed, open_mpi, tmp_path):
     bed, _, plan = railed
     overlapping = advice_on(bed, open_mpi, tmp_path, 8 * MIB, 2, "overlap", 250, plan=plan)["progress-thread"]

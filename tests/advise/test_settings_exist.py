@@ -11,7 +11,8 @@ import topomap
 
 PACKAGE = Path(topomap.__file__).parent
 SOURCES = [*PACKAGE.glob("advise/*.py"), PACKAGE / "launch/settings_cards.py"]
-NAMES = {name for path in SOURCES for name in re.findall(r'"([A-Z]+_\w+)', path.read_text())} - {"TOPOMAP_NICS"}
+NOT_SETTINGS = {"TOPOMAP_NICS", "OMPI_MCA_mca_base_param_files"}
+NAMES = {name for path in SOURCES for name in re.findall(r'"([A-Z]+_\w+)', path.read_text())} - NOT_SETTINGS
 
 FROM_MANUALS = ("NCCL_", "MPICH_OFI_")
 # Open MPI makes these for each interface when a job starts. test_real_jobs.py shows their effect on both versions.

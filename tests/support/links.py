@@ -1,15 +1,15 @@
 """Jobs on the namespace cluster whose links matter: two rails, or one long link."""
 
 import contextlib
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from support import beds
-from support.commands import ROOT, TOPOMAP, Result, require
+from support.commands import ROOT, Result, require
 from support.mpis import Mpi
+from support.probes import network_command
 
 RAILS = ("eth0", "eth1")
 HOSTS = ("n0", "n1")
@@ -38,8 +38,7 @@ def plain_line(ranks_per_host: int = 1) -> list[str]:
 
 
 def probe_network(bed: beds.Bed, mpi: Mpi, folder: Path) -> Path:
-    passed = ["-x", "PYTHONPATH"] if "PYTHONPATH" in os.environ else []
-    bed.run([*plain_line(), *passed, *TOPOMAP, "probe", "network", "-o", folder], mpi=mpi)
+    bed.run(network_command(mpi, HOSTS, folder), mpi=mpi)
     return folder / "network.fabric"
 
 

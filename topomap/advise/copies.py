@@ -45,7 +45,7 @@ def advise(situation: Situation) -> Advice:
     def seconds(threshold: float) -> float:
         return float(np.where(messages.size_bytes >= threshold, single_s, double_s).sum())
 
-    best = min(reversed(choice.thresholds), key=seconds)
+    best = min(choice.thresholds, key=seconds)
     figures = {"double_copy_s": seconds(_NEVER), "single_copy_s": seconds(0), "best_s": seconds(best)}
     evidence = [
         f"{format_bytes(float(messages.count @ messages.size_bytes))} move inside hosts in messages of "
