@@ -35,9 +35,9 @@ import sys, time
 from topomap.trace.readers import read_traffic
 def peak_mb():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-start, before_mb = time.perf_counter(), peak_mb()
+start, before_mb = time.process_time(), peak_mb()
 traffic = read_traffic(sys.argv[1])
-print(time.perf_counter() - start, peak_mb() - before_mb, len(traffic.pairs))
+print(time.process_time() - start, peak_mb() - before_mb, len(traffic.pairs))
 """
 
 
@@ -116,7 +116,7 @@ def load(folder: Path, ranks: int) -> str:
 
 
 def loading(work: Path, most_ranks: int) -> None:
-    print("| Trace | Ranks | Pairs | Node files | Time | Memory | Merged file | Time | Memory |")
+    print("| Trace | Ranks | Pairs | Node files | CPU time | Memory | Merged file | CPU time | Memory |")
     print("|---|" + "--:|" * 8)
     for name, intervals in (("Counts only", 0), ("Timed", layout.INTERVALS)):
         for ranks in (most_ranks // 10, most_ranks):

@@ -15,7 +15,7 @@ from topomap.trace.recording.cells import Cells, Grouping, Records
 from topomap.trace.recording.layout import CellType
 
 # The timelines of a larger trace are made coarser as they are read, down to a sixteenth of their intervals.
-_CELLS_AT_FULL_DETAIL = 1 << 23
+_CELLS_AT_FULL_DETAIL = 1 << 22
 _MOST_HALVINGS = 4
 
 
@@ -105,18 +105,21 @@ def _by_type(
     tables = {}
     for cell_type in CellType:
         rows = np.flatnonzero(types == cell_type)
-        cells = raw.take(rows)
+        if not len(rows):
+            continue
+        cells, process_of_cell = raw.take(rows), process[rows]
         tables[cell_type] = Cells(
-            process=process[rows] + first_process,
+            process=process_of_cell + first_process,
             id=rows + first_id,
-            owner=first_id_of_process[process[rows]] + cells["owner"],
-            **{name: cells[name] for name in ("detail", "phase", "x", "y", "count", "amount")},
+            owner=first_id_of_process[process_of_cell] + cells["owner"],
+            phase=cells["phase"].astype(np.int32),
+            **{name: cells[name] for name in ("detail", "x", "y", "count", "amount")},
         )
     return tables
 
 
 def _halved(intervals: Cells, halvings: int) -> Cells:
-    if not halvings or not len(intervals):
+    if not halvings:
         return intervals
     log2_ns = int(intervals.detail.max()) + halvings
     interval = intervals.x >> (log2_ns - intervals.detail.astype(np.int32))

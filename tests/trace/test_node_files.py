@@ -1,0 +1,106 @@
+"""Unmerged trace folders. tests/frozen/trace-1 is version 1 of the format, which must open for ever: never change it.
+
+It is known_traffic.c's ring, graphs, rma, allreduce, inter_collectives, paused and late, on two hosts, with --tcp.
+"""
+
+import random
+import shutil
+
+import pytest
+from support import commands
+from support.tracing import KNOWN_RING, matrix
+
+from topomap.base.errors import TopomapError
+from topomap.trace.readers import read_traffic
+from topomap.trace.recording.folder import merge
+from topomap.trace.tables import Call
+
+FROZEN = commands.ROOT / "tests/frozen/trace-1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(FROZEN, tmp_path / "trace")
+
+
+def node_file(folder, host):
+    return next(path for path in (folder / "nodes").iterdir() if path.read_bytes()[64:67] == f"{host}\0".encode())
+
+
+def test_the_frozen_folder_opens_whole():
+    traffic = read_traffic(FROZEN)
+    assert (traffic.ranks, traffic.partial, traffic.mpi_library) == (4, False, "Open MPI v4.1.4")
+    assert traffic.phases == ("main", *(f"phase {number}" for number in range(2, 8)))
+    assert matrix(traffic.select(phase="main").pairs) == KNOWN_RING
+    assert matrix(traffic.select(kind="rma").pairs) == {(0, 2): (4096, 1), (3, 1): (2048, 1)}
+    assert traffic.select(kind="collective").pairs.bytes.sum() == 4 * (1 + 10 + 2 * 100)
+    assert matrix(traffic.select(phase="phase 7", message_bytes=(512, 1024)).pairs) == {(0, 1): (3000, 3)}
+    assert [(c.operation, c.calls, c.bytes.tolist()) for c in traffic.collectives] == [
+        ("allreduce", 3, [3072]),
+        ("bcast", 1, [0, 1000, 1000, 1000]),
+        ("gather", 1, [100, 100, 100, 0]),
+        ("allgather", 1, [1, 1, 2, 2]),
+        ("barrier", 1, [0]),
+    ]
+    assert [(g.members.tolist(), g.first_side) for g in traffic.groups] == [([0, 1, 2, 3], 0), ([0, 2, 1, 3], 2)]
+    assert [grid.dims for grid in traffic.grids] == [(2, 2)]
+    assert [graph.edges.weight.tolist() for graph in traffic.graphs] == [[5, 6, 7, 8], [1, 1, 1, 1]]
+    binding = traffic.binding
+    assert (binding.hosts, binding.host.tolist(), binding.cpu_lists) == (("n0", "n1"), [0, 0, 1, 1], ("0-1",))
+
+    late = traffic.select(phase="phase 7").timing
+    assert 0.6 < late.mpi_s(4)[1, Call.RECEIVE] + late.mpi_s(4)[1, Call.COLLECTIVE] < late.wall_s(4)[1]
+    assert (late.bursts.peak_bytes_in_flight.tolist(), late.bursts.idle_gaps.tolist()) == ([3000], [1])
+    assert (late.timeline.bytes.sum(), late.gaps.gaps.sum()) == (5508, 5)
+    assert traffic.tcp.acked_bytes[(traffic.tcp.src == 3) & (traffic.tcp.dst == 0)].sum() > 40_000
+
+
+def test_merging_changes_nothing_but_the_files(folder):
+    assert merge(folder) == read_traffic(folder) == read_traffic(FROZEN)
+    assert not (folder / "nodes").exists()
+
+
+def test_a_missing_node_makes_the_trace_partial_and_merging_keeps_the_rest(folder):
+    node_file(folder, "n1").unlink()
+    traffic = merge(folder)
+    assert traffic.partial
+    assert "no record of 2 ranks, from rank 2" in traffic.notes[0]
+    assert matrix(traffic.select(phase="main").pairs) == {pair: KNOWN_RING[pair] for pair in [(0, 1), (1, 2)]}
+    assert node_file(folder, "n0")
+
+
+def test_a_second_copy_of_a_node_file_is_not_counted_twice(folder):
+    shutil.copy(node_file(folder, "n0"), folder / "nodes/copy.node")
+    assert read_traffic(folder).pairs == read_traffic(FROZEN).pairs
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: b"", "cut short"),
+        (lambda data: data[:16] + b"\2" + data[17:], "a newer topomap"),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_named(folder, change, problem):
+    path = node_file(folder, "n1")
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(TopomapError, match=problem) as error:
+        read_traffic(folder)
+    assert path.name in str(error.value)
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_damage_is_read_or_refused(folder):
+    generator, path = random.Random(1), node_file(folder, "n0")
+    sound, refused = path.read_bytes(), 0
+    for _ in range(60):
+        data = bytearray(sound)
+        for _ in range(generator.choice([1, 4, 30])):
+            data[generator.randrange(len(data))] = generator.choice([0, 1, 7, 0x7F, 0x80, 0xFF])
+        path.write_bytes(data)
+        try:
+            read_traffic(folder)
+        except TopomapError:
+            refused += 1
+    assert 0 < refused < 60
