@@ -1,12 +1,15 @@
 """What a trace says about its program, as one value and in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_seconds
 from topomap.place.graph import graph_of
 from topomap.place.pattern import Pattern, pattern_of
+from topomap.place.problem import Graph
+from topomap.report.comparison import shared_graph
 from topomap.trace.analysis import (
+    EXCHANGES,
     Balance,
     Character,
     ControlTraffic,
@@ -15,11 +18,13 @@ from topomap.trace.analysis import (
     control_traffic,
     stretches_of,
 )
+from topomap.trace.collectives import flows
 from topomap.trace.traffic import Traffic
 
 _MAX_PHASES = 12
-# Ranks that work this much longer than the mean hold the others up noticeably.
-_NOTABLE_IMBALANCE = 0.1
+_MIXED = "differs by phase"
+# A rank whose extra work takes this share of the run holds the others up noticeably.
+_NOTABLE_DELAY = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,22 @@ class Analysis:
 def analyse(traffic: Traffic) -> Analysis:
     """The pattern, phases, character, balance and control traffic of a trace."""
     return Analysis(
-        pattern_of(graph_of(traffic)),
+        pattern_of(_as_asked_for(traffic)),
         _phases(traffic),
         character_of(traffic),
         balance_of(traffic),
         control_traffic(traffic),
     )
+
+
+def _as_asked_for(traffic: Traffic) -> Graph:
+    """An all-to-all keeps its shape here, although a library sends small ones by way of other ranks."""
+    exchanges = tuple(call for call in traffic.collectives if call.operation in EXCHANGES)
+    if not exchanges:
+        return shared_graph(traffic)
+    others = tuple(call for call in traffic.collectives if call.operation not in EXCHANGES)
+    rest = flows(replace(traffic, collectives=others)).pairs
+    return graph_of(replace(traffic, pairs=rest, collectives=exchanges, sizes=None), "direct")
 
 
 def _phases(traffic: Traffic) -> tuple[Phase, ...]:
@@ -62,7 +77,7 @@ def _phases(traffic: Traffic) -> tuple[Phase, ...]:
         return ()
     phases = []
     for name, time_s in spans:
-        graph = graph_of(traffic.select(phase=name, time_s=time_s))
+        graph = _as_asked_for(traffic.select(phase=name, time_s=time_s))
         phases.append(Phase(name, time_s, graph.total_bytes, pattern_of(graph)))
     heaviest = sorted(phases, key=lambda phase: -phase.bytes)[:_MAX_PHASES]
     return tuple(phase for phase in phases if phase in heaviest)
@@ -81,8 +96,14 @@ def pattern_name(pattern: Pattern) -> str:
     return pattern.kind
 
 
+def overall_name(analysis: Analysis) -> str:
+    regular_phases = any(phase.pattern.share for phase in analysis.phases)
+    return _MIXED if analysis.pattern.kind == "irregular" and regular_phases else pattern_name(analysis.pattern)
+
+
 def summarise_analysis(analysis: Analysis) -> Summary:
-    summary: Summary = [_pattern_sentence(analysis.pattern)]
+    mixed = overall_name(analysis) == _MIXED
+    summary: Summary = ["Pattern: it differs from phase to phase." if mixed else _pattern_sentence(analysis.pattern)]
     if analysis.character.size:
         summary.append(_character_sentence(analysis.character))
     if analysis.balance:
@@ -130,8 +151,8 @@ def _character_sentence(character: Character) -> str:
 def _balance_sentence(balance: Balance) -> str:
     uneven = (
         f"Rank {balance.slowest_rank} works {balance.imbalance:.0%} longer than the mean outside MPI."
-        if balance.imbalance >= _NOTABLE_IMBALANCE
-        else "The work outside MPI is well balanced."
+        if balance.imbalance * (1 - balance.mpi_share) >= _NOTABLE_DELAY
+        else "No rank's work outside MPI holds the others up much."
     )
     return (
         f"Time: the job ran for {format_seconds(balance.wall_s)}. Its ranks spent {balance.mpi_share:.0%} of that "
@@ -142,7 +163,7 @@ def _balance_sentence(balance: Balance) -> str:
 def _phase_grid(phases: tuple[Phase, ...]) -> Grid:
     rows = tuple(
         (
-            " to ".join(map(format_seconds, phase.time_s)) if phase.time_s else str(phase.name),
+            " to ".join(format_seconds(at) if at else "0" for at in phase.time_s) if phase.time_s else str(phase.name),
             pattern_name(phase.pattern),
             format_bytes(phase.bytes),
         )

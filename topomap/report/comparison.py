@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,18 @@ from topomap.place.levels import group_ranks, levels_of
 from topomap.place.placements import Placements
 from topomap.place.plan import Outcome, Plan, Score
 from topomap.place.prediction import predict_graph
-from topomap.place.problem import Problem
+from topomap.place.problem import Graph, Problem
 from topomap.trace.traffic import Traffic
+
+_GRAPHS: dict[int, Graph] = {}
+
+
+def shared_graph(traffic: Traffic) -> Graph:
+    """Kept for as long as the traffic lives: most figures need it, and expanding collectives is slow."""
+    if (key := id(traffic)) not in _GRAPHS:
+        _GRAPHS[key] = graph_of(traffic)
+        weakref.finalize(traffic, _GRAPHS.pop, key)
+    return _GRAPHS[key]
 
 
 def check_same_job(traffic: Traffic, plan: Plan) -> None:
@@ -50,11 +61,15 @@ class Comparison:
         self.traffic = traffic
         self.plan = plan
         self._slots = in_default_order(plan).slot, plan.slot
-        self._problem = Problem(graph_of(traffic), plan.tree)
+        self._problem = Problem(shared_graph(traffic), plan.tree)
         placements = None if plan.cluster.abstract else Placements(plan)
         self._machine: dict[str, Any] = (
             {"network": placements.network, "host_of_slot": placements.host_of_slot} if placements else {}
         )
+
+    @property
+    def reorders(self) -> bool:
+        return not np.array_equal(*self._slots)
 
     @functools.cached_property
     def made_for_this(self) -> bool:

@@ -18,7 +18,7 @@ from topomap.base.summary import Grid, Summary, printable
 from topomap.report.figures.style import WIDE, detached_axes
 
 _CODE = re.compile(r"`([^`\n]+)`")
-_BULLET = "\n  - "
+_ITEM = re.compile(r"\n  (?:- )?")
 _MAX_ROWS = 64
 # Without a fixed salt and with a date, the same input would not give the same page.
 _SVG_SETTINGS: Any = {"svg.hashsalt": "topomap", "svg.fonttype": "path", "svg.image_inline": True, "text.usetex": False}
@@ -33,7 +33,8 @@ def summary_html(summary: Summary) -> str:
 
 
 def _paragraph(words: str) -> str:
-    lead, *items = (_CODE.sub(r"<code>\1</code>", text(part)).replace("\n", "<br>") for part in words.split(_BULLET))
+    """Indented lines become a list."""
+    lead, *items = (_CODE.sub(r"<code>\1</code>", text(part)).replace("\n", "<br>") for part in _ITEM.split(words))
     return f"<p>{lead}</p>" + f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul>" * bool(items)
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from topomap.advise import Advisory, advice_for
+from topomap.advise.summary import summarise_advice
 from topomap.base.files import StrPath, atomic_file
 from topomap.base.summary import Grid
-from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks
 from topomap.place.plan import Plan
 from topomap.report import verdict
@@ -34,11 +35,13 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None) -> s
     analysis = analyse(traffic)
     comparison = None if plan is None else Comparison(traffic, plan)
     judged = verdict.of_plan(comparison) if comparison else verdict.without_plan(analysis, traffic.ranks)
-    figures = verdict.key_figures(analysis, graph_of(traffic).total_bytes, comparison.outcome if comparison else None)
+    figures = verdict.key_figures(analysis, comparison.outcome if comparison else None)
     parts = [_verdict(judged), _key_figures(figures)]
     if comparison:
         parts.append(_section("Placement", *_placement(comparison)))
     parts.append(_section("The program", *_program(traffic, analysis, with_matrix=plan is None)))
+    if plan and not plan.cluster.abstract:
+        parts.append(_section("Settings", *_advice(advice_for(traffic, plan))))
     if plan:
         parts.append(_section("The machine", *_machine(plan)))
     with atomic_file(path) as draft:
@@ -106,7 +109,7 @@ def _placement(comparison: Comparison) -> list[str]:
     matrices = [
         figure_html(matrix, traffic, plan, order=order, first=first, size=SQUARE)
         for first in zooms
-        for order in ("default", "plan")
+        for order in (("default", "plan") if comparison.reorders else ("default",))
     ]
     caption = f"Traffic inside and between {groups} under the plan, both directions together"
     return [
@@ -128,10 +131,18 @@ def _program(traffic: Traffic, analysis: Analysis, *, with_matrix: bool) -> list
     ]
 
 
+def _advice(advisory: Advisory) -> list[str]:
+    """The paragraphs that ask for a change are in view, and the rest are folded away."""
+    summary = summarise_advice(advisory)
+    shown = len(summary) - bool(advisory.unanswered)
+    shown -= sum(not advice.changes_something for advice in advisory.advice.values())
+    return [summary_html(summary[:shown]), _details("What else was checked", summary_html(summary[shown:]))]
+
+
 def _machine(plan: Plan) -> list[str]:
     tables = summary_html(summarise_cluster(plan.cluster))
     if plan.cluster.abstract:
         return [tables]
     picture = diagram_html(diagrams.machine(plan), "The host of rank 0")
-    caption = "The host of rank 0. Bold numbers are ranks, in the colour of the card that each one uses."
+    caption = "The host of rank 0. Bold numbers are ranks, in the colour of the card that each one prefers."
     return [_wide(picture, caption), _details("The machine in figures", tables)]

@@ -7,7 +7,7 @@ from typing import Literal
 from topomap.base.summary import Summary
 from topomap.base.units import format_bytes, format_seconds
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome
-from topomap.report.analysis import Analysis, pattern_name
+from topomap.report.analysis import Analysis, overall_name
 from topomap.report.comparison import Comparison
 from topomap.report.plan_summary import boundary_name, gain, summarise_prediction, verdict
 
@@ -57,20 +57,21 @@ def of_plan(comparison: Comparison) -> Verdict:
     reasons += summarise_prediction(prediction) if prediction else []
 
     if run and run.expected >= 1 + WORTHWHILE_GAIN:
-        return Verdict("gain", f"Use the plan: it should run {run.expected:.2f} times as fast", reasons)
+        advice = "Use the plan" if run.low >= 1 + WORTHWHILE_GAIN else "Try the plan"
+        return Verdict("gain", f"{advice}: the job should run about {run.expected:.2f} times as fast", reasons)
     if saved < WORTHWHILE_GAIN:
         return Verdict("keep", "Keep the default order", reasons)
     if run and run.high < 1 + WORTHWHILE_GAIN:
         return Verdict("keep", "The plan will not make this run noticeably faster", reasons)
-    if run:
+    if run or (prediction and prediction.communication_speedup.expected < 1 + WORTHWHILE_GAIN):
         return Verdict("open", "The gain may be too small to notice", reasons)
     return Verdict("gain", f"The plan cuts the cost of communication by {saved:.0%}", reasons)
 
 
-def key_figures(analysis: Analysis, total_bytes: float, outcome: Outcome | None) -> list[KeyFigure]:
+def key_figures(analysis: Analysis, outcome: Outcome | None) -> list[KeyFigure]:
     pattern = analysis.pattern
-    explained = f"{pattern.share:.0%} of " * bool(pattern.share) + format_bytes(total_bytes)
-    figures = [KeyFigure("Pattern", pattern_name(pattern), explained)]
+    explained = f"{pattern.share:.0%} of the bytes" * bool(pattern.share)
+    figures = [KeyFigure("Pattern", overall_name(analysis), explained)]
     if balance := analysis.balance:
         figures.append(KeyFigure("Time in MPI", f"{balance.mpi_share:.0%}", f"of {format_seconds(balance.wall_s)}"))
     if outcome is None:
@@ -79,11 +80,9 @@ def key_figures(analysis: Analysis, total_bytes: float, outcome: Outcome | None)
     before, after = outcome.default, outcome.plan
     if crossed := [level for level, size in before.crossing_bytes.items() if size]:
         # Whatever passes between switches passes between hosts too.
-        levels = [level for level in crossed if level in ("switch", "host")]
-        name = "host" if levels else crossed[0]
-        counted = ("switch", "host") if levels else (name,)
-        sums = (sum(score.crossing_bytes.get(level, 0) for level in counted) for score in (before, after))
-        figures.append(_change(f"Between {boundary_name(name)}", *sums))
+        levels = ("host", "switch") if crossed[0] in ("host", "switch") else crossed[:1]
+        sums = (sum(score.crossing_bytes.get(level, 0) for level in levels) for score in (before, after))
+        figures.append(_change(f"Between {boundary_name(levels[0])}", *sums))
     if before.busiest_link:
         figures.append(_change("On the busiest link", before.busiest_link_bytes, after.busiest_link_bytes))
     return figures

@@ -11,7 +11,7 @@ from topomap.base.indexes import format_list
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
-from topomap.place.levels import Grouping, group_ranks, levels_of
+from topomap.place.levels import group_ranks, levels_of
 from topomap.place.plan import Plan
 from topomap.report.comparison import check_same_job
 from topomap.trace.analysis import activity, size_histogram
@@ -52,7 +52,7 @@ def to_pandas(
         return pd.DataFrame(tables[table or next(iter(tables))](value))
     if not isinstance(value, Traffic) or table not in (None, "pairs"):
         raise TopomapError("only the pairs of traffic can be grouped", hint="leave out plan=")
-    pairs, names = grouped_pairs(value, plan, by)
+    pairs, names = _grouped_pairs(value, plan, by)
     ends = {end: pd.Categorical.from_codes(getattr(pairs, end), pd.Index(names)) for end in ("src", "dst")}
     return pd.DataFrame({**ends, **_amounts(pairs)})
 
@@ -81,7 +81,7 @@ def to_networkx(
     import networkx as nx
 
     if not isinstance(value, Traffic):
-        return fabric_of(value).to_networkx()
+        return _fabric_of(value).to_networkx()
     pairs, vertices = _between(value, plan, by)
     graph: nx.Graph[Any] = nx.DiGraph() if value.directed else nx.Graph()
     if not value.directed:
@@ -97,7 +97,7 @@ def to_networkx(
     return graph
 
 
-def fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
+def _fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
     holder = value.network if isinstance(value, Probes) else value
     fabric = holder if isinstance(holder, Fabric) else getattr(holder, "fabric", None)
     if not isinstance(fabric, Fabric):
@@ -106,7 +106,7 @@ def fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
 
 
 def _between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
-    return (_all_pairs(traffic), range(traffic.ranks)) if plan is None else grouped_pairs(traffic, plan, by)
+    return (_all_pairs(traffic), range(traffic.ranks)) if plan is None else _grouped_pairs(traffic, plan, by)
 
 
 def _all_pairs(traffic: Traffic) -> Pairs:
@@ -122,14 +122,10 @@ def _check_listable(pairs: int) -> None:
         )
 
 
-def grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[str, ...]]:
+def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[str, ...]]:
     """One row for each two groups that talk, a group and itself included; and the groups' names."""
     check_same_job(traffic, plan)
     grouping = group_ranks(plan, by)
-    return pairs_between(traffic, grouping), grouping.names
-
-
-def pairs_between(traffic: Traffic, grouping: Grouping) -> Pairs:
     group, found = grouping.of_rank, flows(traffic)
     parts = [(group[found.pairs.src], group[found.pairs.dst], found.pairs.bytes, found.pairs.messages)]
     for exchange in found.all_to_alls:
@@ -140,7 +136,7 @@ def pairs_between(traffic: Traffic, grouping: Grouping) -> Pairs:
         parts.append((*ends, np.rint(pairs * exchange.bytes), np.rint(pairs * exchange.messages)))
     zeros = [np.zeros(len(part[0]), np.uint8) for part in parts]
     rows = merged(Pairs.concat([Pairs(*part, zero, zero) for part, zero in zip(parts, zeros, strict=True)]))
-    return rows.take((rows.bytes != 0) | (rows.messages != 0))
+    return rows.take((rows.bytes != 0) | (rows.messages != 0)), grouping.names
 
 
 def _amounts(pairs: Pairs) -> Columns:
@@ -220,7 +216,7 @@ def _copies(probes: Probes) -> list[Columns]:
 
 
 def _network(probes: Probes) -> list[Columns]:
-    hosts = fabric_of(probes).hosts
+    hosts = _fabric_of(probes).hosts
     return [
         {"route": route.name, "src": hosts[src], "dst": hosts[dst], "latency_ns": ns, "bandwidth_bytes_per_s": rate}
         for route in (probes.network.routes if probes.network else ())

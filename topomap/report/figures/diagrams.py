@@ -11,13 +11,13 @@ import numpy as np
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
+from topomap.base.values import Floats, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
 from topomap.place.levels import Grouping, group_ranks, levels_of
 from topomap.place.plan import Plan
-from topomap.report.comparison import check_same_job, main_level
+from topomap.report.comparison import check_same_job, main_level, shared_graph
 from topomap.report.figures import style
-from topomap.report.views import pairs_between
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.traffic import Traffic
 
@@ -25,13 +25,13 @@ _FONT = {"fontname": "Helvetica", "fontsize": "10", "fontcolor": style.INK}
 _TINTS = ("#cfe5f4", "#fbdcc0", "#c6eadf", "#f3dbe9", "#faf3b5", "#dcd7f2")
 _DOMAINS = {"group": "Group", "package": "Package", "die": "Die", "numa": "NUMA", "l3": "L3", "l2": "L2"}
 _CORES_A_ROW = 16
-_MAX_VERTICES = 16
-_MAX_EDGES = 48
-_MAX_LABELLED_EDGES = 16
+_MAX_VERTICES = 12
+_MAX_EDGES = 30
+_MAX_LABELLED_EDGES = 8
 
 
 def machine(value: Plan | Cluster, host: str | None = None) -> graphviz.Graph:
-    """One host, by default the first, with its memory, cores and devices. A rank has the colour of its card."""
+    """One host, by default the first, with its memory, cores and devices. A rank has the colour of its first card."""
     cluster = value.cluster if isinstance(value, Plan) else value
     if cluster.abstract:
         raise TopomapError("an abstract machine has no hosts to draw", hint="place with --node and --hosts")
@@ -79,7 +79,7 @@ class _HostDrawing:
             for core in {self.node.core_of[cpu] for cpu in binding.cpus}:
                 self.ranks[core].append(rank)
                 self.colour[core] = self.tint.get(binding.nics[0], _TINTS[0]) if binding.nics else _TINTS[0]
-            for name in (*binding.nics, *binding.gpus):
+            for name in (*binding.nics[:1], *binding.gpus):
                 self.users[name].append(rank)
 
     def table(self, host: str) -> str:
@@ -87,9 +87,12 @@ class _HostDrawing:
 
     def _chain(self, cpu: int) -> list[Domain]:
         """The domains that are drawn around a CPU: each splits the one outside it, and holds several cores."""
-        chain, outer = [], len(self.node.cpus)
+        chain: list[Domain] = []
+        outer = len(self.node.cpus)
         for domain in self.node.ancestors[cpu][:-2]:
-            if len(self.node.cores[self.node.core_of[cpu]].cpus) < len(domain.cpus) < outer:
+            if chain and chain[-1].level == "group" and chain[-1].cpus == domain.cpus:
+                chain[-1] = domain
+            elif len(self.node.cores[self.node.core_of[cpu]].cpus) < len(domain.cpus) < outer:
                 chain.append(domain)
                 outer = len(domain.cpus)
         return chain
@@ -151,20 +154,15 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     """
     check_same_job(traffic, plan)
     grouping = _bundled(group_ranks(plan, by or main_level(plan)))
-    count, pairs = len(grouping.names), pairs_between(traffic, grouping)
-    sent = np.zeros((count, count))
-    np.add.at(sent, (np.minimum(pairs.src, pairs.dst), np.maximum(pairs.src, pairs.dst)), pairs.bytes)
-    switch = np.zeros(count, np.int32)
-    if "switch" in levels_of(plan):
-        switch[grouping.of_rank] = group_ranks(plan, "switch").of_rank
+    count, sent, switch = len(grouping.names), _bytes_between(traffic, grouping), _switch_of(grouping, plan)
     graph = graphviz.Graph(
         "traffic",
         engine="neato",
         graph_attr={"bgcolor": "white", "outputorder": "edgesfirst", "pad": "0.2", **_FONT},
         node_attr={"shape": "box", "style": "filled,rounded", "color": style.GREY, **_FONT},
-        edge_attr={"color": style.RED + "90", **_FONT},
+        edge_attr={"color": style.RED + "90", "labelangle": "0", "labeldistance": "4", **_FONT},
     )
-    radius_inches = max(1.8, 0.27 * count)
+    radius_inches = max(1.9, 0.24 * count)
     for group, (name, ranks) in enumerate(zip(grouping.names, np.bincount(grouping.of_rank).tolist(), strict=True)):
         angle = math.pi * (1 - (2 * group + (count > 2)) / count)
         graph.node(
@@ -177,6 +175,26 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     return graph
 
 
+def _bytes_between(traffic: Traffic, grouping: Grouping) -> Floats:
+    """Both directions together."""
+    graph, group, count = shared_graph(traffic), grouping.of_rank, len(grouping.names)
+    sent = np.zeros((count, count))
+    sent += np.bincount(group[graph.src] * count + group[graph.dst], graph.bytes, count**2).reshape(count, count)
+    for clique in graph.cliques:
+        members = np.bincount(group[clique.members], minlength=count)
+        sent += clique.bytes * (np.outer(members, members) - np.diag(members))
+    return np.asarray(sent + sent.T - np.diag(sent.diagonal()))
+
+
+def _switch_of(grouping: Grouping, plan: Plan) -> Int32s:
+    """All 0 unless each group lies under one switch."""
+    switch = np.zeros(len(grouping.names), np.int32)
+    if "switch" not in levels_of(plan):
+        return switch
+    switch[grouping.of_rank] = of_rank = group_ranks(plan, "switch").of_rank
+    return switch if np.array_equal(switch[grouping.of_rank], of_rank) else np.zeros_like(switch)
+
+
 def _bundled(grouping: Grouping) -> Grouping:
     names, step = grouping.names, math.ceil(len(grouping.names) / _MAX_VERTICES)
     bundles = (names[first : first + step] for first in range(0, len(names), step))
@@ -186,10 +204,11 @@ def _bundled(grouping: Grouping) -> Grouping:
 
 def _add_edges(graph: graphviz.Graph, edges: list[tuple[float, int, int]]) -> None:
     shown = sorted(edges, reverse=True)[:_MAX_EDGES]
-    for place, (size, a, b) in enumerate(shown):
-        labelled = place < _MAX_LABELLED_EDGES and size >= 0.05 * shown[0][0]
+    notable = [size for size, _, _ in shown if size >= 0.05 * shown[0][0]]
+    for size, a, b in shown:
+        labelled = size in notable and len(notable) <= _MAX_LABELLED_EDGES
         label = f'<<table border="0" bgcolor="white" cellpadding="1"><tr><td>{format_bytes(size)}</td></tr></table>>'
-        graph.edge(str(a), str(b), label if labelled else None, penwidth=f"{0.4 + 6 * size / shown[0][0]:.2f}")
+        graph.edge(str(a), str(b), taillabel=label if labelled else None, penwidth=f"{0.4 + 6 * size / shown[0][0]:.2f}")
     if shown:
         left_out = f"; the {len(edges) - len(shown)} lightest are left out" * (len(edges) > len(shown))
         graph.attr(label=f"\\nThe widest line is {format_bytes(shown[0][0])}{left_out}.")

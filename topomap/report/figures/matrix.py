@@ -8,16 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator
 from scipy.sparse import coo_array
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
-from topomap.place.graph import graph_of
 from topomap.place.levels import Grouping, group_ranks
 from topomap.place.plan import Plan
 from topomap.place.problem import Graph
-from topomap.report.comparison import check_same_job, in_default_order, main_level
+from topomap.report.comparison import check_same_job, in_default_order, main_level, shared_graph
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
 from topomap.trace.traffic import Traffic
@@ -48,7 +48,7 @@ def matrix(
         raise TopomapError(f"there is no order {quoted(order)}", hint="choose from plan, default")
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
-    cells = _Cells(graph_of(traffic), min(first or traffic.ranks, traffic.ranks), traffic.directed)
+    cells = _Cells(shared_graph(traffic), min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
         layers = cells.fill(everyone, np.zeros_like(everyone))
@@ -115,7 +115,8 @@ def _on_plan(cells: _Cells, plans: dict[str, Plan], order: str, level: str, ax: 
 def _draw(ax: Axes, cells: _Cells, layers: Floats, scale_for: Floats, names: list[str]) -> None:
     """A cell has the colour of its heavier layer, and the depth of both together."""
     top = max(scale_for.max(), 10)
-    norm = LogNorm(np.clip(scale_for[scale_for > 0].min(initial=top), top / _RANGE, top / 10), top)
+    low = np.clip(scale_for[scale_for > 0].min(initial=top), top / _RANGE, top / 10)
+    norm = LogNorm(low, top)
     total, heavier = layers.sum(axis=0), layers.argmax(axis=0)
     end = cells.count * cells.width - 0.5
     height = 0.46 if len(names) > 1 else 1
@@ -124,6 +125,7 @@ def _draw(ax: Axes, cells: _Cells, layers: Floats, scale_for: Floats, names: lis
         image = ax.imshow(values, colours, norm, interpolation="none", extent=(-0.5, end, end, -0.5))
         bar = style.colour_bar(ax, image, (1.03, (1 - height) * layer, 0.03, height))
         bar.set_label(name, fontsize=9, color=style.INK)
+        bar.ax.yaxis.set_major_locator(LogLocator(subs=(1,) if top >= 200 * low else (1, 3)))
         style.in_units(bar.ax.yaxis, format_bytes)
     ax.set(xlim=(-0.5, cells.shown - 0.5), ylim=(cells.shown - 0.5, -0.5))
     style.whole_numbers(ax.xaxis)
@@ -141,4 +143,4 @@ def _outline(ax: Axes, grouping: Grouping, shown: int) -> None:
         ax.add_collection(PatchCollection(boxes, facecolor="none", edgecolor=style.INK, lw=width), autolim=False)
     middles = (starts + np.minimum(starts + sizes, shown - 0.5)) / 2
     for axis in (ax.xaxis, ax.yaxis):
-        style.named_ticks(axis, middles.tolist(), grouping.names[:count])
+        style.named_ticks(axis, middles.tolist(), grouping.names[:count], most=10)

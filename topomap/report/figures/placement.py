@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from topomap.base.errors import TopomapError
-from topomap.base.units import format_bytes
+from topomap.base.units import format_bytes, format_rate
 from topomap.place.plan import Plan
 from topomap.report.comparison import Comparison
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
 from topomap.trace.traffic import Traffic
 
-_LINKS_SHOWN = 6
+_LINKS_SHOWN = 5
 
 
 def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
@@ -24,7 +24,8 @@ def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     before, after = plan.outcome.default.crossing_bytes, plan.outcome.plan.crossing_bytes
     crossed = [level for level in after if before[level] or after[level]]
     ax = style.axes(ax)
-    _paired_bars(ax, list(map(boundary_name, crossed)), [before[at] for at in crossed], [after[at] for at in crossed])
+    names = [style.plain(boundary_name(level)) for level in crossed]
+    _paired_bars(ax, names, [before[at] for at in crossed], [after[at] for at in crossed])
     style.label(ax, "Bytes by the boundary that they cross", "bytes", "between")
     return ax
 
@@ -39,7 +40,9 @@ def links(traffic: Traffic, plan: Plan, *, ax: Axes | None = None) -> Axes:
     rows = [row for row in dict.fromkeys(in_turn[: 2 * _LINKS_SHOWN].tolist()) if before[row] or after[row]]
     rows = rows[:_LINKS_SHOWN]
     ax = style.axes(ax)
-    _paired_bars(ax, [loads[0].names[row] for row in rows], before[rows].tolist(), after[rows].tolist())
+    rates = ["" if plan.cluster.abstract else f"\n{format_rate(bandwidth[row])}" for row in rows]
+    names = [style.plain(loads[0].names[row]) + rate for row, rate in zip(rows, rates, strict=True)]
+    _paired_bars(ax, names, before[rows].tolist(), after[rows].tolist())
     style.label(ax, "The busiest links", "bytes in the busier direction")
     return ax
 
@@ -49,7 +52,7 @@ def _paired_bars(ax: Axes, names: Sequence[str], before: Sequence[float], after:
     for values, name, colour, offset in ((before, "default order", style.GREY, -0.2), (after, "plan", style.BLUE, 0.2)):
         bars = ax.barh(rows + offset, values, 0.38, color=colour, label=name)
         ax.bar_label(bars, list(map(format_bytes, values)), padding=3, fontsize=8, color=style.INK)
-    ax.set_yticks(rows, list(map(style.plain, names)))
+    ax.set_yticks(rows, names)
     ax.set(ylim=(max(len(names), 1) - 0.4, -0.6), xlim=(0, 1.17 * max(10, 0, *before, *after)))
     ax.xaxis.set_major_locator(MaxNLocator(4))
     style.in_units(ax.xaxis, format_bytes)

@@ -172,7 +172,7 @@ def _heat_map(
     image = ax.imshow(values, colours, norm, aspect="auto", interpolation="none")
     bar = style.colour_bar(ax, image, (1.03, 0, 0.03, 1))
     if isinstance(norm, LogNorm):
-        bar.ax.yaxis.set_major_locator(LogLocator())
+        bar.ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     style.in_units(bar.ax.yaxis, text)
     style.named_ticks(ax.xaxis, range(len(columns)), columns)
     style.named_ticks(ax.yaxis, range(len(rows)), rows)

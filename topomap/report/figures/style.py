@@ -30,7 +30,6 @@ WIDE = (6.4, 3.6)
 SQUARE = (6.0, 5.0)
 
 _MAX_LABEL_LENGTH = 28
-_MAX_NAMED_TICKS = 16
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = WIDE) -> Axes:
@@ -88,9 +87,9 @@ def whole_numbers(axis: Axis) -> None:
     in_units(axis, "{:,.0f}".format)
 
 
-def named_ticks(axis: Axis, positions: Sequence[float], names: Sequence[str]) -> None:
+def named_ticks(axis: Axis, positions: Sequence[float], names: Sequence[str], most: int = 16) -> None:
     """Of many names, evenly spaced ones are shown."""
-    step = math.ceil(len(names) / _MAX_NAMED_TICKS)
+    step = math.ceil(len(names) / most)
     labels = [plain(name, 16) for name in names[::step]]
     axis.set_ticks(positions[::step], labels)
     if axis is axis.axes.xaxis and len(labels) * (max(map(len, labels)) + 1) > 44:

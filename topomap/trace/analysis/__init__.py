@@ -2,9 +2,10 @@
 
 from topomap.trace.analysis.balance import Balance, balance_of, communication_s, mpi_seconds
 from topomap.trace.analysis.character import Character, ControlTraffic, character_of, control_traffic, size_histogram
-from topomap.trace.analysis.phases import Stretch, activity, stretches_of
+from topomap.trace.analysis.phases import EXCHANGES, Stretch, activity, stretches_of
 
 __all__ = [
+    "EXCHANGES",
     "Balance",
     "Character",
     "ControlTraffic",

@@ -14,7 +14,7 @@ _ALIKE = 0.5
 _QUIET = 0.02
 # Pairs are hashed into so many cells, which keeps cosines to within a few percent at any size.
 _CELLS = 1 << 14
-_EXCHANGES = frozenset({"allgather", "allgatherv", "alltoall", "alltoallv", "reduce_scatter"})
+EXCHANGES = frozenset({"allgather", "allgatherv", "alltoall", "alltoallv", "reduce_scatter"})
 
 
 @dataclass(frozen=True)
@@ -84,5 +84,5 @@ def _collective_bytes(traffic: Traffic, timing: Timing) -> Floats:
 def _delivered_bytes(collective: Collective, members: int) -> float:
     """The least that any algorithm must move."""
     operation = collective.operation
-    blocks = members if operation in _EXCHANGES else 1 if operation in ROOTED_OPERATIONS | {"scan"} else 2
+    blocks = members if operation in EXCHANGES else 1 if operation in ROOTED_OPERATIONS | {"scan"} else 2
     return float(collective.bytes.mean()) * blocks * (members - 1)
