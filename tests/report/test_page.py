@@ -2,7 +2,6 @@
 
 import dataclasses
 import html.parser
-import os
 
 import pytest
 from support.commands import ROOT, require
@@ -51,7 +50,7 @@ def test_another_file_is_not_overwritten_and_a_failure_leaves_nothing(topomap_cl
     topomap.write_plan(lammps_plan, tmp_path / "plan", launcher="slurm")
     error = topomap_cli("report", "pairs.csv", "--plan", "plan", "-o", "page.html", status=2).stderr
     assert "the plan is for 16 ranks" in error
-    assert sorted(os.listdir(tmp_path)) == ["pairs.csv", "plan"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["pairs.csv", "plan"]
 
 
 def test_users_names_stay_text(tmp_path):

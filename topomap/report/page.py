@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from topomap.advise import Advisory, advice_for
+from topomap.advise import advice_for
 from topomap.advise.summary import summarise_advice
+from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, atomic_file
 from topomap.base.summary import Grid
 from topomap.place.levels import group_ranks
@@ -41,7 +42,7 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None) -> s
         parts.append(_section("Placement", *_placement(comparison)))
     parts.append(_section("The program", *_program(traffic, analysis, with_matrix=plan is None)))
     if plan and not plan.cluster.abstract:
-        parts.append(_section("Settings", *_advice(advice_for(traffic, plan))))
+        parts.append(_section("Settings", *_advice(traffic, plan)))
     if plan:
         parts.append(_section("The machine", *_machine(plan)))
     with atomic_file(path) as draft:
@@ -131,8 +132,12 @@ def _program(traffic: Traffic, analysis: Analysis, *, with_matrix: bool) -> list
     ]
 
 
-def _advice(advisory: Advisory) -> list[str]:
+def _advice(traffic: Traffic, plan: Plan) -> list[str]:
     """The paragraphs that ask for a change are in view, and the rest are folded away."""
+    try:
+        advisory = advice_for(traffic, plan)
+    except TopomapError as error:
+        return [summary_html([f"There is no advice: {error.problem}."])]
     summary = summarise_advice(advisory)
     shown = len(summary) - bool(advisory.unanswered)
     shown -= sum(not advice.changes_something for advice in advisory.advice.values())

@@ -208,7 +208,8 @@ def _add_edges(graph: graphviz.Graph, edges: list[tuple[float, int, int]]) -> No
     for size, a, b in shown:
         labelled = size in notable and len(notable) <= _MAX_LABELLED_EDGES
         label = f'<<table border="0" bgcolor="white" cellpadding="1"><tr><td>{format_bytes(size)}</td></tr></table>>'
-        graph.edge(str(a), str(b), taillabel=label if labelled else None, penwidth=f"{0.4 + 6 * size / shown[0][0]:.2f}")
+        width = 0.4 + 6 * size / shown[0][0]
+        graph.edge(str(a), str(b), taillabel=label if labelled else None, penwidth=f"{width:.2f}")
     if shown:
         left_out = f"; the {len(edges) - len(shown)} lightest are left out" * (len(edges) > len(shown))
         graph.attr(label=f"\\nThe widest line is {format_bytes(shown[0][0])}{left_out}.")
