@@ -29,6 +29,12 @@ LIKWID_KERNELS = {"read": ("clload", "load"), "write": ("clstore", "store")}
 LARGE_NODE = "pack:2 numa:4 l3:3(size=32MB) l2:8(size=1MB) core:1 pu:2"
 NETPIPE_BYTES = 8 << 20
 HOSTS = ["n0", "n1", "n2", "n3"]
+IPERF_CASES = (
+    ("MPI over the trunk", "mpi", "n2", "10.77.0.3"),
+    ("TCP over the trunk", "eth0", "n2", "10.77.0.3"),
+    ("TCP on the first rail", "eth0", "n1", "10.77.0.2"),
+    ("TCP on the second rail", "eth1", "n2", "10.77.1.3"),
+)
 
 
 def row(figure: str, peer: str, own: float, theirs: float) -> str:
@@ -96,11 +102,13 @@ def schedule(folder: Path) -> Iterator[str]:
     yield f"| 2×96 cores, 8 NUMA nodes | {estimate_s('--node', LARGE_NODE):.1f} | | | |"
 
 
-def netpipe_s(bed: beds.Bed, mpi: mpis.Mpi, folder: Path, host: str, sizes: tuple[int, int], repeats: int) -> float:
-    """The least one-way time between n0 and `host` over a range of sizes. Each is NetPIPE's best of three trials."""
-    options = ["-l", sizes[0], "-u", sizes[1], "-p", 0, "-n", repeats, "-o", folder / "np.out"]
-    bed.run(["mpiexec", "--host", f"n0,{host}", "--bind-to", "none", "NPopenmpi", *options], mpi=mpi)
-    return min(float(line.split()[2]) for line in (folder / "np.out").read_text().splitlines())
+def netpipe_s(bed: beds.Bed, mpi: mpis.Mpi, folder: Path, host: str, most_bytes: int, repeats: int) -> list[float]:
+    """The one-way time between n0 and `host` for each size up to `most_bytes`, as the best of three trials."""
+    # Its ranks spin, so over the trunk they share one CPU and leave another to the program that makes the delay.
+    pinning = ["taskset", "-c", min(os.sched_getaffinity(0))] if host == "n2" else []
+    netpipe = ["NPopenmpi", "-u", most_bytes, "-p", 0, "-n", repeats, "-o", folder / "np.out"]
+    bed.run(["mpiexec", "--host", f"n0,{host}", "--bind-to", "none", *pinning, *netpipe], mpi=mpi)
+    return [float(line.split()[2]) for line in (folder / "np.out").read_text().splitlines()]
 
 
 def iperf_mb_per_s(bed: beds.Bed, host: str, address: str) -> float:
@@ -124,18 +132,13 @@ def network(folder: Path) -> Iterator[str]:
             return float(getattr(route, figure)[np.argmax((route.src == 0) & (route.dst == HOSTS.index(host)))])
 
         for where, host, repeats in (("in a switch", "n1", 20), ("over the trunk", "n2", 2)):
-            theirs = netpipe_s(bed, mpi, folder, host, (1, 32), repeats) * 1e6
+            theirs = min(netpipe_s(bed, mpi, folder, host, 32, repeats)) * 1e6
             yield row(f"MPI latency {where}, µs", "NetPIPE", measured("mpi", host, "latency_ns") / 1e3, theirs)
-            theirs = NETPIPE_BYTES / netpipe_s(bed, mpi, folder, host, (NETPIPE_BYTES, NETPIPE_BYTES), 1) / 1e6
-            yield row(f"MPI {where}, MB/s", "NetPIPE", measured("mpi", host, "bandwidth_bytes_per_s") / 1e6, theirs)
-        for where, rail, host in (
-            ("in a switch", 0, "n1"),
-            ("over the trunk", 0, "n2"),
-            ("on the second rail", 1, "n2"),
-        ):
-            own = measured(f"eth{rail}", host, "bandwidth_bytes_per_s") / 1e6
-            theirs = iperf_mb_per_s(bed, host, f"10.77.{rail}.{HOSTS.index(host) + 1}")
-            yield row(f"TCP {where}, MB/s", "iperf3", own, theirs)
+        theirs = NETPIPE_BYTES / netpipe_s(bed, mpi, folder, "n1", NETPIPE_BYTES, 1)[-1] / 1e6
+        yield row("MPI in a switch, MB/s", "NetPIPE", measured("mpi", "n1", "bandwidth_bytes_per_s") / 1e6, theirs)
+        for figure, route, host, address in IPERF_CASES:
+            own = measured(route, host, "bandwidth_bytes_per_s") / 1e6
+            yield row(f"{figure}, MB/s", "iperf3", own, iperf_mb_per_s(bed, host, address))
 
 
 if __name__ == "__main__":

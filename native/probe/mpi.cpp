@@ -2,6 +2,7 @@
 #include "mpi/abi/abi.h"
 #include "probe/channel.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 #include <thread>
 
@@ -12,9 +13,10 @@ namespace {
 enum Tag { kChannelTag, kSwapTag, kOverlapTag };
 
 constexpr size_t kSmallMessageBytes = 64;
-// A nap lasts about 0.1 ms, which is a small part of any wait that has gone on this long.
+// The shortest nap lasts about 0.1 ms, which is a small part of any wait that has gone on this long.
 constexpr double kSpinSeconds = 0.001;
-constexpr auto kNap = std::chrono::microseconds(50);
+// Naps grow with the wait, so that ranks which sit out a round leave the CPUs to those which measure.
+constexpr double kNapShareOfWait = 0.01, kShortestNapSeconds = 50e-6, kLongestNapSeconds = 0.002;
 constexpr int kPollsAClockReading = 16;
 
 void check(const char *name, int code) {
@@ -37,13 +39,16 @@ bool finished(mpi_handle &request) {
 // A rank that spins takes the CPU from whatever else carries the traffic, such as the kernel's softirq threads.
 // Not for large messages, which many libraries move only while they are being called.
 void wait_patiently(mpi_handle &request) {
-    const double nap_from_s = now_s() + kSpinSeconds;
-    while (now_s() < nap_from_s)
+    const double started_s = now_s();
+    while (now_s() < started_s + kSpinSeconds)
         for (int poll = 0; poll < kPollsAClockReading; ++poll)
             if (finished(request))
                 return;
-    while (!finished(request))
-        std::this_thread::sleep_for(kNap);
+    while (!finished(request)) {
+        const double nap_s =
+            std::clamp(kNapShareOfWait * (now_s() - started_s), kShortestNapSeconds, kLongestNapSeconds);
+        std::this_thread::sleep_for(std::chrono::duration<double>(nap_s));
+    }
 }
 
 mpi_handle start_send(const void *data, size_t bytes, int peer, Tag tag) {
