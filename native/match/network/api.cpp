@@ -19,7 +19,7 @@ struct Allowance {
 };
 
 // By effort.
-constexpr Allowance kAllowances[] = {{2e7, 5e2, 30}, {4e8, 2e3, 1000}, {1.2e10, 2e4, 40000}};
+constexpr Allowance kAllowances[] = {{2e7, 5e2, 30}, {4e8, 2e3, 1000}, {1e10, 2e4, 40000}};
 
 void require_valid(const topomap_match_graph &traffic, const Machine &machine) {
     const auto is_rank = [&](int32_t rank) { return 0 <= rank && rank < traffic.ranks; };

@@ -2,6 +2,7 @@
 
 #include "match/network/assignment_search.hpp"
 #include "match/network/evaluate.hpp"
+#include "match/network/turn.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +11,7 @@
 namespace topomap::match::network {
 namespace {
 
-constexpr double kShareOfClusters = 0.4;
+constexpr double kShareOfClusters = 0.25;
 // Pairs of children that all cliques together may add. A clique that is spread wider costs much the same anywhere.
 constexpr double kCliquePairs = 1e8;
 
@@ -55,28 +56,56 @@ std::vector<Junction> gather_junctions(const topomap_match_graph &traffic, const
     return junctions;
 }
 
+void follow(Places &places, const Places &step) {
+    for (int &place : places)
+        place = step[place];
+}
+
 /// The children in each cluster of a layer. They follow the finest layer, so that finer clusters move whole.
-std::vector<std::vector<int>> members_of_clusters(const topomap_network_matrix &matrix, int layer) {
+Groups members_of_clusters(const topomap_network_matrix &matrix, int layer) {
     const int32_t *cluster = matrix.cluster + layer * matrix.size;
     const int32_t *finest = matrix.cluster + (matrix.layers - 1) * matrix.size;
     std::vector<int> items(matrix.size);
     std::iota(items.begin(), items.end(), 0);
     std::stable_sort(items.begin(), items.end(), [&](int a, int b) { return finest[a] < finest[b]; });
-    std::vector<std::vector<int>> members(1 + *std::max_element(cluster, cluster + matrix.size));
+    Groups members(1 + *std::max_element(cluster, cluster + matrix.size));
     for (const int item : items)
         members[cluster[item]].push_back(item);
     return members;
 }
 
-/// Swaps of single children cannot carry a whole site or rack elsewhere, so the clusters of one layer go first.
-Places exchange_clusters(const Assignment &assignment, const std::vector<std::vector<int>> &members,
+/// The clusters that lie in each cluster of the layer above. The layer after the last is that of single children.
+Groups siblings(const topomap_network_matrix &matrix, int layer, const Groups &members) {
+    Groups groups;
+    for (size_t cluster = 0; cluster < members.size(); ++cluster) {
+        const size_t above = layer == 0 ? 0 : matrix.cluster[(layer - 1) * matrix.size + members[cluster].front()];
+        groups.resize(std::max(groups.size(), above + 1));
+        groups[above].push_back(static_cast<int>(cluster));
+    }
+    return groups;
+}
+
+/// Orients siblings, and searches on from there.
+Places settle(Assignment assignment, const Groups &groups, bool may_melt, const Budget &budget) {
+    Places places = turn_pairs(assignment, groups);
+    if (assignment.cost(places) >= assignment.cost(assignment.start()))
+        places = assignment.start();
+    restart_from(assignment, places);
+    follow(places, search_assignment(assignment, may_melt, budget));
+    return places;
+}
+
+/// Swaps of single children cannot carry a whole site or rack elsewhere, so the clusters of each layer go first.
+Places exchange_clusters(const Assignment &assignment, const topomap_network_matrix &matrix, int layer,
                          const Budget &budget) {
-    const Places coarse = search_assignment(clustered(assignment, members), budget);
+    const Groups members = members_of_clusters(matrix, layer);
+    // Melting would find orders that are as good for these clusters, and part the neighbours of finer ones.
+    const Places coarse = settle(clustered(assignment, members), siblings(matrix, layer, members), false, budget);
     Places places(assignment.size());
     for (size_t from = 0; from < members.size(); ++from)
         for (size_t index = 0; index < members[from].size(); ++index)
             places[members[from][index]] = members[coarse[from]][index];
-    return assignment.cost(places) < assignment.cost(assignment.start()) ? places : assignment.start();
+    return places;
 }
 
 /// The position among the children to which the ranks of each child should go.
@@ -90,17 +119,17 @@ Places arrange_children(Junction junction, const Machine &machine, const std::ve
     junction = {};
 
     Places places = assignment.start();
-    const auto follow = [&](const Places &step) {
-        for (int &place : places)
-            place = step[place];
-    };
     for (int layer = 0; layer < matrix.layers && !budget.monitor.out_of_time(); ++layer) {
         const Budget part = budget.part(kShareOfClusters / static_cast<double>(matrix.layers), 1 + layer);
-        const Places step = exchange_clusters(assignment, members_of_clusters(matrix, layer), part);
+        const Places step = exchange_clusters(assignment, matrix, layer, part);
         restart_from(assignment, step);
-        follow(step);
+        follow(places, step);
     }
-    follow(search_assignment(assignment, budget.part(1 - kShareOfClusters, 0)));
+    Groups singles;
+    for (const int child : assignment.start())
+        singles.push_back({child});
+    const Groups groups = siblings(matrix, static_cast<int>(matrix.layers), singles);
+    follow(places, settle(std::move(assignment), groups, true, budget.part(1 - kShareOfClusters, 0)));
     return places;
 }
 

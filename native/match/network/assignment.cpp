@@ -55,7 +55,7 @@ void Assignment::add(const double *flow, const double *distance, double unit) {
     }
 }
 
-Assignment clustered(const Assignment &assignment, const std::vector<std::vector<int>> &members) {
+Assignment clustered(const Assignment &assignment, const Groups &members) {
     const auto count = static_cast<int>(members.size());
     Assignment coarse;
     std::map<std::vector<int>, int> kinds;

@@ -29,6 +29,9 @@ struct Term {
 /// The place of each item.
 using Places = std::vector<int>;
 
+/// The items in each of several groups.
+using Groups = std::vector<std::vector<int>>;
+
 /// Item i begins on place i, and may only take the place of an item of its own kind.
 struct Assignment {
     std::vector<Term> terms;
@@ -44,7 +47,7 @@ struct Assignment {
 
 /// The problem of exchanging whole clusters, whose items are listed in `members`, with their mean distances.
 /// Clusters are of one kind if their items are, one by one.
-Assignment clustered(const Assignment &assignment, const std::vector<std::vector<int>> &members);
+Assignment clustered(const Assignment &assignment, const Groups &members);
 
 /// Renumbers the items so that each begins where `places` puts it.
 void restart_from(Assignment &assignment, const Places &places);

@@ -12,15 +12,19 @@
 namespace topomap::match::network {
 namespace {
 
-// Fractions of uphill swaps accepted. The hot one melts the start, and the warm one keeps its broad shape.
+// Fractions of uphill swaps accepted. The hot one melts the start, the warm one keeps its broad shape, and the mild one
+// only mends its flaws. A run ends at the cold one, or after a mild start at the frozen one.
 constexpr double kHotRate = 0.1;
 constexpr double kWarmRate = 0.02;
+constexpr double kMildRate = 0.005;
 constexpr double kColdRate = 0.001;
+constexpr double kFrozenRate = 0.0003;
 // Several short runs beat one long one once each tries every pair about this often.
 constexpr double kMovesPerPairInRun = 1000;
 constexpr int kMaxRuns = 32;
 // A melted start needs this many moves an item to set better than it began.
 constexpr double kMinMovesPerItemToMelt = 1000;
+constexpr double kShareOfMending = 0.15;
 constexpr double kShareOfReheating = 0.25;
 // With sparse flows, an item is offered one of this many places nearest to a partner.
 constexpr int kNearPlaces = 12;
@@ -114,19 +118,24 @@ public:
           dense_(kDenseCellNs * assignment.size() < kSparseFlowNs * lists_.mean_length()),
           proposer_(assignment, lists_, !dense_ && assignment.size() >= kMinItemsToAim) {}
 
-    Places best_places(const Budget &budget) const {
+    Places best_places(bool may_melt, const Budget &budget) const {
         Found best{assignment_.start(), assignment_.cost(assignment_.start())};
         if (proposer_.movers() == 0)
             return best.places;
         const double pairs = static_cast<double>(proposer_.movers()) * assignment_.size() / 2;
         const double moves = std::min(budget.work_ns / move_ns(), budget.thoroughness * pairs);
-        const bool melt = moves > 2 * kMinMovesPerItemToMelt * proposer_.movers();
+        const bool melt = may_melt && moves > 2 * kMinMovesPerItemToMelt * proposer_.movers();
         // An even number of runs keeps two threads busy.
         const int runs =
             2 * static_cast<int>(std::clamp(moves / (2 * kMovesPerPairInRun * pairs), 1.0, kMaxRuns / 2.0));
-        const double share = 1 - kShareOfReheating;
-        best = best_of_runs(best, runs, moves * share, melt ? kHotRate : kWarmRate, budget.part(share, 0));
-        return best_of_runs(best, runs, moves * kShareOfReheating, kWarmRate, budget.part(kShareOfReheating, 1)).places;
+        int stage = 0;
+        const auto improve = [&](double share, double rate) {
+            best = best_of_runs(best, runs, moves * share, rate, budget.part(share, stage++));
+        };
+        improve(kShareOfMending, kMildRate);
+        improve(1 - kShareOfMending - kShareOfReheating, melt ? kHotRate : kMildRate);
+        improve(kShareOfReheating, melt ? kWarmRate : kMildRate);
+        return best.places;
     }
 
 private:
@@ -156,7 +165,8 @@ private:
         std::vector<int> item_at(assignment_.size());
         for (int item = 0; item < assignment_.size(); ++item)
             item_at[start.places[item]] = item;
-        Thermostat thermostat(rate * mean_change(swaps, item_at, random), rate, kColdRate);
+        Thermostat thermostat(rate * mean_change(swaps, item_at, random), rate,
+                              rate > kMildRate ? kColdRate : kFrozenRate);
         Found best = start;
         double cost = start.cost;
         bool at_best = false; // the places are copied only when a move leaves the best ones
@@ -229,10 +239,10 @@ Places best_of_all(const Assignment &assignment) {
 
 } // namespace
 
-Places search_assignment(const Assignment &assignment, const Budget &budget) {
+Places search_assignment(const Assignment &assignment, bool may_melt, const Budget &budget) {
     if (assignment.terms.empty())
         return assignment.start();
-    return can_try_all(assignment, budget) ? best_of_all(assignment) : Search(assignment).best_places(budget);
+    return can_try_all(assignment, budget) ? best_of_all(assignment) : Search(assignment).best_places(may_melt, budget);
 }
 
 } // namespace topomap::match::network

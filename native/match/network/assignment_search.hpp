@@ -6,6 +6,7 @@
 namespace topomap::match::network {
 
 /// Places that cost no more than the start, found by annealing swaps, or by trying all if they are few.
-Places search_assignment(const Assignment &assignment, const Budget &budget);
+/// Unless it `may_melt`, annealing keeps the shape of the start.
+Places search_assignment(const Assignment &assignment, bool may_melt, const Budget &budget);
 
 } // namespace topomap::match::network
