@@ -3,20 +3,25 @@
 import csv
 import dataclasses
 
+import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fabrics
 from support.matching import costs, even_tree, obeys_within, optimum, random_graph, random_within, stencil, uneven_tree
+from support.planning import cluster_of, plan_of
 
+from topomap.machine.fit import TreeFit
 from topomap.machine.profile import Speed
 from topomap.place.bound import lower_bound
 from topomap.place.engines import EFFORTS
 from topomap.place.evaluate import score
 from topomap.place.network import build_network, tree_of_distances
+from topomap.place.network.halving import halve
 from topomap.place.problem import ChildCosts, Clique, Graph, Problem
 from topomap.place.solve import solve
+from topomap.trace.traffic import Traffic
 
 SEEDS = st.integers(0, 2**32)
 CARD = Speed(1500, 12.5e9)
@@ -92,6 +97,25 @@ def test_a_shuffled_grid_is_laid_on_a_torus_link_by_link(shape):
     host = network.hosts[solve(Problem(graph, network.tree))]
     cables = fabric.to_networkx()
     assert all(cables.has_edge(a, b) for a, b in zip(host[graph.src], host[graph.dst], strict=True))
+
+
+@pytest.mark.parametrize("grid", [(32, 32), (16, 8, 8)])
+def test_tiles_of_a_grid_are_laid_on_a_torus_link_by_link(grid):
+    fabric = fabrics.torus((4, 4, 4))
+    graph, _ = stencil(grid, rng=np.random.default_rng(0))
+    traffic = Traffic.from_pairs(graph.src, graph.dst, graph.bytes)
+    host = plan_of(traffic, cluster_of("core:16 pu:1", 64, fabric=fabric), effort="fast").host
+    cables = fabric.to_networkx()
+    assert all(a == b or cables.has_edge(a, b) for a, b in zip(host[graph.src], host[graph.dst], strict=True))
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 4), (8, 6), (5, 5, 3)])
+def test_a_torus_is_halved_into_boxes_however_its_hosts_are_numbered(shape):
+    hops = nx.floyd_warshall_numpy(fabrics.torus(shape).to_networkx())
+    order = np.random.default_rng(0).permutation(len(hops))
+    for places in TreeFit(len(hops), halve(hops[np.ix_(order, order)]), np.empty(0), 0).members():
+        sides = [len(set(axis)) for axis in np.unravel_index(order[places], shape, order="F")]
+        assert np.prod(sides) == len(places)
 
 
 @pytest.mark.parametrize("effort", EFFORTS[:2])

@@ -11,7 +11,7 @@
 namespace topomap::match::network {
 namespace {
 
-constexpr double kShareOfClusters = 0.25;
+constexpr double kShareOfClusters = 0.5;
 // Pairs of children that all cliques together may add. A clique that is spread wider costs much the same anywhere.
 constexpr double kCliquePairs = 1e8;
 
@@ -86,12 +86,13 @@ Groups siblings(const topomap_network_matrix &matrix, int layer, const Groups &m
 }
 
 /// Orients siblings, and searches on from there.
-Places settle(Assignment assignment, const Groups &groups, bool may_melt, const Budget &budget) {
+Places settle(Assignment assignment, const Groups &groups, const Budget &budget) {
     Places places = turn_pairs(assignment, groups);
     if (assignment.cost(places) >= assignment.cost(assignment.start()))
         places = assignment.start();
     restart_from(assignment, places);
-    follow(places, search_assignment(assignment, may_melt, budget));
+    // Melting would find orders that are as good for these clusters, and part the neighbours of finer ones.
+    follow(places, search_assignment(assignment, false, budget));
     return places;
 }
 
@@ -99,8 +100,7 @@ Places settle(Assignment assignment, const Groups &groups, bool may_melt, const 
 Places exchange_clusters(const Assignment &assignment, const topomap_network_matrix &matrix, int layer,
                          const Budget &budget) {
     const Groups members = members_of_clusters(matrix, layer);
-    // Melting would find orders that are as good for these clusters, and part the neighbours of finer ones.
-    const Places coarse = settle(clustered(assignment, members), siblings(matrix, layer, members), false, budget);
+    const Places coarse = settle(clustered(assignment, members), siblings(matrix, layer, members), budget);
     Places places(assignment.size());
     for (size_t from = 0; from < members.size(); ++from)
         for (size_t index = 0; index < members[from].size(); ++index)
@@ -109,7 +109,8 @@ Places exchange_clusters(const Assignment &assignment, const topomap_network_mat
 }
 
 /// The position among the children to which the ranks of each child should go.
-Places arrange_children(Junction junction, const Machine &machine, const std::vector<int> &kind, const Budget &budget) {
+Places arrange_children(Junction junction, const Machine &machine, const std::vector<int> &kind, Arranging how,
+                        const Budget &budget) {
     const topomap_network_matrix &matrix = *machine.matrix(junction.vertex);
     Assignment assignment;
     for (const int child : machine.children(junction.vertex))
@@ -117,6 +118,8 @@ Places arrange_children(Junction junction, const Machine &machine, const std::ve
     assignment.add(junction.bytes.data(), matrix.per_byte, junction.cost);
     assignment.add(junction.messages.data(), matrix.per_message, junction.cost);
     junction = {};
+    if (how == Arranging::kFreely)
+        return search_assignment(assignment, true, budget);
 
     Places places = assignment.start();
     for (int layer = 0; layer < matrix.layers && !budget.monitor.out_of_time(); ++layer) {
@@ -129,14 +132,14 @@ Places arrange_children(Junction junction, const Machine &machine, const std::ve
     for (const int child : assignment.start())
         singles.push_back({child});
     const Groups groups = siblings(matrix, static_cast<int>(matrix.layers), singles);
-    follow(places, settle(std::move(assignment), groups, true, budget.part(1 - kShareOfClusters, 0)));
+    follow(places, settle(std::move(assignment), groups, budget.part(1 - kShareOfClusters, 0)));
     return places;
 }
 
 } // namespace
 
 void arrange_branches(const topomap_match_graph &traffic, const Machine &machine, const std::vector<int> &kind,
-                      Placement &slots, const Budget &budget) {
+                      Arranging how, Placement &slots, const Budget &budget) {
     std::vector<Junction> junctions = gather_junctions(traffic, machine, slots);
     double cost = 0;
     for (const Junction &junction : junctions)
@@ -149,7 +152,7 @@ void arrange_branches(const topomap_match_graph &traffic, const Machine &machine
             return;
         const int vertex = junctions[index].vertex;
         const Budget part = budget.part(junctions[index].cost / cost, vertex);
-        const Places places = arrange_children(std::move(junctions[index]), machine, kind, part);
+        const Places places = arrange_children(std::move(junctions[index]), machine, kind, how, part);
         const std::vector<int> children = machine.children(vertex);
         for (size_t child = 0; child < children.size(); ++child)
             shift[children[child]] = machine[children[places[child]]].first_slot - machine[children[child]].first_slot;

@@ -6,6 +6,7 @@
 #include "match/network/seating.hpp"
 
 #include <cmath>
+#include <iterator>
 #include <numeric>
 #include <optional>
 
@@ -21,8 +22,8 @@ constexpr int kRuns = 2;
 constexpr double kArrangeShare = 0.5;
 constexpr double kShortenShare = 0.2;
 constexpr double kRelieveShare = 0.3;
-// Of the arranging, where ranks in order are a second start.
-constexpr double kInOrderShare = 0.2;
+// Of the arranging.
+constexpr double kLayersShare = 0.35;
 
 struct Candidate {
     Placement slots;
@@ -30,8 +31,23 @@ struct Candidate {
     double busiest;
 
     double cost() const { return evaluation.cost; }
-    double merit(bool relieve) const { return cost() * (relieve ? busiest : 1); }
 };
+
+/// Of equally good candidates the first is taken, so ranks stay in order unless something is gained.
+const Candidate &best_of(const std::vector<Candidate> &found, double max_cost, bool relieve) {
+    const auto merit = [&](const Candidate &candidate) {
+        return candidate.cost() > max_cost ? HUGE_VAL : candidate.cost() * (relieve ? candidate.busiest : 1);
+    };
+    const Candidate *best = &found.front();
+    for (const Candidate &candidate : found)
+        if (merit(candidate) < merit(*best) * (1 - kRounding))
+            best = &candidate;
+    return *best;
+}
+
+const Candidate &cheapest(const std::vector<Candidate> &found) {
+    return best_of(found, HUGE_VAL, false);
+}
 
 class Refiner {
 public:
@@ -41,22 +57,27 @@ public:
           kind_(kinds_of_branches(machine, within, traffic.ranks)) {}
 
     Placement run(Placement slots, const Budget &budget) const {
-        const std::optional<Candidate> in_order = ranks_in_order();
-        Candidate best = best_arranged(rated(std::move(slots)), in_order, budget.part(kArrangeShare, 0));
+        std::vector<Candidate> found;
+        if (std::optional<Candidate> in_order = ranks_in_order())
+            found.push_back(std::move(*in_order));
+        const double harmless_cost = found.empty() ? HUGE_VAL : found.front().cost();
+        found.push_back(rated(std::move(slots)));
+        if (has_matrix(false))
+            add_arrangements(found, budget.part(kArrangeShare, 0));
+
         const bool shorten = has_matrix(true);
         const bool relieve = links_.hosts > 1;
-        if (!(shorten || relieve) || best.cost() == 0)
-            return best.slots;
+        if (!(shorten || relieve) || cheapest(found).cost() == 0)
+            return cheapest(found).slots;
         const Partners partners(traffic_);
         const Setting setting{traffic_, machine_, links_, partners, kind_, within_};
+        const auto similar_cost = [&] { return std::min(cheapest(found).cost() * kSimilarCost, harmless_cost); };
         if (shorten)
-            best = exchanged(setting, best, best.cost() * kSimilarCost, false, budget.part(kShortenShare, 1));
-        if (!relieve || best.busiest == 0)
-            return best.slots;
-        const double max_cost = std::min(best.cost() * kSimilarCost, in_order ? in_order->cost() : HUGE_VAL);
-        if (in_order && in_order->cost() <= max_cost && in_order->merit(true) < best.merit(true))
-            best = *in_order;
-        return exchanged(setting, best, max_cost, true, budget.part(kRelieveShare, 2)).slots;
+            add_exchanges(found, setting, similar_cost(), false, budget.part(kShortenShare, 1));
+        if (!relieve || cheapest(found).busiest == 0)
+            return cheapest(found).slots;
+        add_exchanges(found, setting, similar_cost(), true, budget.part(kRelieveShare, 2));
+        return best_of(found, similar_cost(), true).slots;
     }
 
 private:
@@ -76,23 +97,17 @@ private:
     }
 
     /// The matcher's branches may be the better ones and still cost more than ranks in order, until they are arranged.
-    Candidate best_arranged(Candidate matched, const std::optional<Candidate> &in_order, const Budget &budget) const {
-        if (!in_order || in_order->cost() > matched.cost() * (1 + kRounding))
-            return arranged(std::move(matched), budget);
-        if (!has_matrix(true) || in_order->slots == matched.slots)
-            return arranged(*in_order, budget);
-        const Candidate first = arranged(*in_order, budget.part(kInOrderShare, 0));
-        const Candidate second = arranged(std::move(matched), budget.part(1 - kInOrderShare, 1));
-        return second.cost() < first.cost() * (1 - kRounding) ? second : first;
-    }
-
-    Candidate arranged(Candidate start, const Budget &budget) const {
-        if (!has_matrix(false))
-            return start;
-        Placement slots = start.slots;
-        arrange_branches(traffic_, machine_, kind_, slots, budget);
-        Candidate candidate = rated(std::move(slots));
-        return candidate.cost() < start.cost() * (1 - kRounding) ? std::move(candidate) : std::move(start);
+    void add_arrangements(std::vector<Candidate> &found, const Budget &budget) const {
+        const auto add = [&](Placement slots, Arranging how, const Budget &part) {
+            arrange_branches(traffic_, machine_, kind_, how, slots, part);
+            found.push_back(rated(std::move(slots)));
+        };
+        const bool two_starts = cheapest(found).slots != found.back().slots;
+        const double share = kLayersShare / (two_starts ? 2 : 1);
+        add(found.back().slots, Arranging::kByLayers, budget.part(share, 0));
+        if (two_starts)
+            add(found.front().slots, Arranging::kByLayers, budget.part(share, 1));
+        add(cheapest(found).slots, Arranging::kFreely, budget.part(1 - kLayersShare, 2));
     }
 
     /// Where a matrix has only single slots below it, arranging those is all that exchanging ranks could do.
@@ -104,18 +119,15 @@ private:
         return false;
     }
 
-    Candidate exchanged(const Setting &setting, const Candidate &start, double max_cost, bool relieve,
-                        const Budget &budget) const {
-        std::vector<Candidate> found(kRuns);
+    void add_exchanges(std::vector<Candidate> &found, const Setting &setting, double max_cost, bool relieve,
+                       const Budget &budget) const {
+        const Candidate &start = best_of(found, max_cost, relieve);
+        std::vector<Candidate> runs(kRuns);
         budget.workers.for_each(kRuns, [&](int run) {
             const Budget part = budget.part(1.0 / kRuns, run);
-            found[run] = rated(exchange_ranks(setting, start.slots, start.evaluation, max_cost, relieve, part));
+            runs[run] = rated(exchange_ranks(setting, start.slots, start.evaluation, max_cost, relieve, part));
         });
-        const Candidate *best = &start;
-        for (const Candidate &candidate : found)
-            if (candidate.cost() <= max_cost && candidate.merit(relieve) < best->merit(relieve) * (1 - kRounding))
-                best = &candidate;
-        return *best;
+        std::move(runs.begin(), runs.end(), std::back_inserter(found));
     }
 
     const topomap_match_graph &traffic_;
