@@ -15,6 +15,9 @@ from topomap.trace.traffic import Traffic
 
 PROGRAMS = commands.ROOT / "tests/programs"
 
+ABI_COMPILERS = {"mpich5": ["mpicc_abi"], "intelmpi": ["mpicc", "-mpi-abi"]}
+"""These build for the standard ABI of MPI 5."""
+
 Matrix = dict[tuple[int, int], tuple[int, int]]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import commands
-from support.tracing import KNOWN_RING, PROGRAMS, expanded, known_traffic, matrix, ring, summed, trace
+from support.tracing import ABI_COMPILERS, KNOWN_RING, PROGRAMS, expanded, known_traffic, matrix, ring, summed, trace
 
 from topomap.trace.tables import Call
 
@@ -178,9 +178,10 @@ def test_counts_only_is_as_exact_and_has_no_timing(mpi, tmp_path):
     assert traffic.timing is None
 
 
-@pytest.mark.parametrize("mpi", ["mpich5"], indirect=True)
+@pytest.mark.parametrize("mpi", ABI_COMPILERS, indirect=True)
 def test_every_case_is_exact_on_the_abi_of_mpi_5(mpi, tmp_path):
-    commands.run(["mpicc_abi", "-pthread", PROGRAMS / "known_traffic.c", "-o", tmp_path / "known"], env=mpi.env)
+    source = PROGRAMS / "known_traffic.c"
+    commands.run([*ABI_COMPILERS[mpi.name], "-pthread", source, "-o", tmp_path / "known"], env=mpi.env)
     assert "libmpi_abi" in commands.run(["ldd", tmp_path / "known"]).stdout
     traffic, result = trace(mpi, tmp_path, "./known", *CASES)
     assert_exact(traffic, result.stdout)

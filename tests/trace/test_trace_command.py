@@ -153,6 +153,13 @@ def test_recording_nothing_is_an_error_that_names_a_cause(openmpi, topomap_cli, 
     assert not files(tmp_path)
 
 
+def test_a_statically_linked_mpi_is_named_as_the_cause(topomap_cli, tmp_path):
+    compiler = ["cc", "-DMPI_Init=PMPI_Init", PROGRAMS / "unknown_mpi.c"]
+    commands.run([*compiler, "-DLIBRARY", "-c", "-o", "mpi.o"], cwd=tmp_path)
+    commands.run([*compiler, "mpi.o", "-o", "app"], cwd=tmp_path)
+    assert "linked statically" in topomap_cli("trace", "-o", "trace", "--", "./app", status=1).stderr
+
+
 def test_a_full_disk_costs_one_warning_and_not_the_job(openmpi, tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], check=False).returncode:
         commands.unavailable("a small file system needs the right to make a mount namespace")
