@@ -1,8 +1,11 @@
 """Collectives through leaders. The oracles are the library's own results and the kernel's byte counts."""
 
-import pytest
-from support.runtime import EVERY_MPI, MIB, QUICK_MPIS, by_rank, figure, led_calls, round_robin
+import sys
 
+import pytest
+from support.runtime import EVERY_MPI, MIB, PROGRAMS, QUICK_MPIS, by_rank, figure, led_calls, round_robin
+
+from topomap.system.mpi import find_mpi
 
 ROUNDS = 8
 # Frame headers and acknowledgements, and what the launcher sends.
@@ -18,6 +21,7 @@ def test_results_equal_the_librarys_own(job):
     assert led_calls(ran) == figure(ran.stdout, "checked") > 80
 
 
+@pytest.mark.slow
 @on_open_mpi
 def test_results_are_the_same_at_one_site_with_uneven_hosts(job):
     job.place(["n1", "n0", "n1", "n2", "n1", "n0"], sites=False)
@@ -58,11 +62,38 @@ def test_floats_stay_with_the_library_unless_asked_for_and_then_repeat(job):
 
 
 @on_open_mpi
-def test_within_one_site_the_library_leads_until_a_trial_settles_it(job):
-    """Of 30 calls, 16 come before the trial, 3 of its 6 use leaders, and the winner makes the last 8."""
-    ran = job.place(round_robin(8), sites=False).run("--hierarchical", "repeat.c", "allreduce", 1 << 16, 30)
-    assert led_calls(ran) in (3, 3 + 8)
+@pytest.mark.parametrize(("sites", "slow", "led"), [(True, "LEADERS", 16 + 3), (False, "LIBRARY", 3 + 5)])
+def test_a_trial_overturns_the_first_guess_if_that_is_slower(job, sites, slow, led):
+    """16 calls follow the guess, which is leaders only between sites. Each way then makes 3, and the winner 5."""
+    job.place(round_robin(6), sites=sites)
+    ran = job.run(
+        f"--hierarchical {job.preloading('handicap.c', f'-D{slow}')}", "repeat.c", "allreduce", 1 << 16, 11, 16
+    )
+    assert led_calls(ran) == led
     assert len(set(by_rank(ran.stdout, "digest"))) == 1
+
+
+@on_open_mpi
+def test_a_job_that_is_not_the_plans_runs_without_the_runtime(job):
+    job.place(round_robin(4))
+    program = [job.mpi.compile(PROGRAMS / "repeat.c"), "bcast", MIB, 1]
+    words = ["run", "plan", "--hierarchical", "--", "env", "TOPOMAP_RANK=0", *program]
+    ran = job.bed.topomap(*words, mpi=job.mpi, cwd=job.folder)
+    assert "the runtime stays off" in ran.stderr
+    assert len(by_rank(ran.stdout, "digest")) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", QUICK_MPIS, indirect=True)
+def test_mpi4py_gets_leaders_through_large_count_calls(job):
+    script = (
+        "from mpi4py import MPI; import array; world = MPI.COMM_WORLD; total = array.array('i', [world.rank]);"
+        "world.Allreduce(MPI.IN_PLACE, total); world.Bcast(total, 3); assert total[0] == 15"
+    )
+    job.place(round_robin(6))
+    library = find_mpi(program=str(job.mpi.compile(PROGRAMS / "repeat.c"))).path
+    words = ["run", "plan", "--hierarchical-always", "--", "env", f"MPI4PY_LIBMPI={library}"]
+    assert led_calls(job.bed.topomap(*words, sys.executable, "-c", script, mpi=job.mpi, cwd=job.folder)) == 2
 
 
 @on_open_mpi

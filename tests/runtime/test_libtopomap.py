@@ -10,7 +10,7 @@ import pytest
 from support import plans
 from support.commands import require, run
 from support.planning import cluster_of, node_of, plan_of
-from support.runtime import build_view, views
+from support.runtime import TWO_SITES_LATENCIES, build_view, views
 
 from topomap.launch import write_plan
 from topomap.machine.fabrics import read_fabric
@@ -19,7 +19,6 @@ from topomap.machine.node import Nic
 from topomap.system.native import NATIVE_DIR, native_path
 
 SWITCHES = "SwitchName=a Nodes=n[0-1]\nSwitchName=b Nodes=n[2-3]\nSwitchName=top Switches=a,b\n"
-LATENCIES = "latency_us,n0,n1,n2,n3\nn0,0,20,9000,9000\nn1,20,0,9000,9000\nn2,9000,9000,0,30\nn3,9000,9000,30,0\n"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +44,7 @@ def blocks(size):
     return [tuple(range(first, first + size)) for first in range(0, 16, size)]
 
 
-@pytest.mark.parametrize(("fabric", "site_size"), [(SWITCHES, 8), (LATENCIES, 8), (None, 16)])
+@pytest.mark.parametrize(("fabric", "site_size"), [(SWITCHES, 8), (TWO_SITES_LATENCIES, 8), (None, 16)])
 def test_each_rank_learns_its_cpus_memory_card_leaders_and_colors(view, tmp_path, fabric, site_size):
     plan = write_four_hosts(tmp_path, fabric)
     seen = views("".join(run([view, plan, rank]).stdout for rank in range(16)))

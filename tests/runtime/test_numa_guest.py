@@ -31,6 +31,7 @@ $cluster exec n0 {topomap} run --ranks 8 --node nodes --hosts n0,n1 -o /tmp/plan
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1100)
 def test_only_the_rank_on_the_cards_node_uses_the_network(tmp_path):
     mpi = get_mpi("openmpi4")
     script = SCRIPT.format(

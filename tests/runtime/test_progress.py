@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support.plans import A, B
-from support.runtime import EVERY_MPI, MIB, PROGRAMS, figure
+from support.runtime import EVERY_MPI, MIB, figure
 
 from topomap.base.indexes import format_list
 from topomap.place.plan import read_plan
@@ -27,9 +27,8 @@ def test_a_transfer_ends_outside_mpi_and_the_thread_is_on_its_own_core(job):
 
 @pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
 def test_it_stays_off_with_a_warning_if_threads_are_refused_and_other_tools_still_see_calls(job):
-    tool = job.mpi.compile(PROGRAMS / "one_thread.c", "-shared", "-fPIC")
     job.place(["n0", "n2"])
-    with_tool = f"--launcher-arg=-x --launcher-arg=LD_PRELOAD={tool}"
+    with_tool = job.preloading("one_thread.c")
     ran = job.run(f"--progress-thread {with_tool}", "overlap.c", "watch", BYTES, 500)
     assert "refused MPI_THREAD_MULTIPLE" in ran.stderr
     assert "sets no core aside" in ran.stderr

@@ -1,13 +1,17 @@
 """Reordering of declared topologies, against brute force and the trunk's byte count."""
 
 import pytest
-from support.runtime import EVERY_MPI, best_half, by_rank, halo_cut, round_robin
+from support.planning import cluster_of, plan_of
+from support.runtime import EVERY_MPI, TWO_SITES_LATENCIES, best_half, by_rank, halo_cut, round_robin
+
+from topomap.launch.runtime import crossing_costs
+from topomap.machine.fabrics import read_fabric
 
 ROWS, COLUMNS, BYTES, ROUNDS = 2, 4, 1 << 18, 4
 
 
 @pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
-@pytest.mark.parametrize("kind", ["cart", "graph", "adjacent"])
+@pytest.mark.parametrize("kind", ["cart", pytest.param("graph", marks=pytest.mark.slow), "adjacent"])
 def test_a_halo_gets_the_trunk_traffic_of_the_best_tiling(job, kind):
     job.place(round_robin(ROWS * COLUMNS))
     ran, crossed = job.crossing("--reorder", "halo.c", kind, ROWS, COLUMNS, BYTES, ROUNDS)
@@ -28,3 +32,11 @@ def test_ranks_keep_their_numbers_unless_reorder_is_set_and_gains(job):
 
     job.place(["n0", "n0", "n1", "n2", "n2", "n3"])
     assert by_rank(job.run("--reorder", "halo.c", "cart", 1, 6, 4, 1).stdout, "cell") == list(range(6))
+
+
+def test_costs_within_a_site_are_not_averaged_with_those_between_sites(tmp_path):
+    (tmp_path / "latencies.csv").write_text(TWO_SITES_LATENCIES)
+    tree = plan_of(8, cluster_of("core:2 pu:1", 4, fabric=read_fabric(tmp_path / "latencies.csv"))).tree
+    between_sites, *by_level = crossing_costs(tree)
+    costs = dict(zip(tree.levels, by_level, strict=True))
+    assert between_sites > 50 * costs["host"] > 50 * costs["core"] > 0

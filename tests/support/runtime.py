@@ -19,6 +19,10 @@ MIB = 1 << 20
 DEALT = ("n0", "n2", "n1", "n3")
 """The bed's hosts, such that consecutive ranks are at different sites."""
 
+TWO_SITES_LATENCIES = (
+    "latency_us,n0,n1,n2,n3\nn0,0,20,9000,9000\nn1,20,0,9000,9000\nn2,9000,9000,0,30\nn3,9000,9000,30,0\n"
+)
+
 QUICK_MPIS = ["openmpi4", "mpich5"]
 EVERY_MPI = [*QUICK_MPIS, *(pytest.param(name, marks=pytest.mark.slow) for name in ("openmpi5", "mpich4", "intelmpi"))]
 
@@ -49,6 +53,11 @@ class Planned:
         program = self.mpi.compile(PROGRAMS / source)
         words = ["run", "plan", *flags.split(), "--", program, *arguments]
         return self.bed.topomap(*words, mpi=self.mpi, cwd=self.folder, **options)
+
+    def preloading(self, source: str, *flags: str) -> str:
+        """The flags with which Open MPI preloads a profiling tool."""
+        tool = self.mpi.compile(PROGRAMS / source, "-shared", "-fPIC", *flags)
+        return f"--launcher-arg=-x --launcher-arg=LD_PRELOAD={tool}"
 
     def crossing(self, flags: str, source: str, *arguments: object) -> tuple[Result, list[int]]:
         """Also returns the bytes that the first site and the second sent over the trunk, the launcher's included."""
