@@ -382,6 +382,7 @@ _ONLY_CALLED = _plain(
     Op_commutative="op flag",
     Pack="sendbuf n type recvbuf packed_bytes index comm",
     Query_thread="provided",
+    Reduce_local="sendbuf recvbuf n type op",
     Topo_test="comm result",
     Type_get_extent_x="type lower_bound_out size_out",
     Type_get_name="type text_out result",

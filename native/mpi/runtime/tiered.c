@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+/* Libraries send smaller messages without asking first, so their own exchange uses both directions at once. */
+enum { SWAP_BYTES = 4096 };
+
 /* The tiers in which data goes to a leader and comes back: all but the one that spans the communicator. */
 static int lower_tiers(const struct hierarchy *hierarchy) {
     return hierarchy->tier_count - hierarchy->reaches_top;
@@ -54,6 +57,26 @@ static void *allocate_items(int count, mpi_handle type) {
     return malloc((count - 1) * extent + (data_bytes > extent ? data_bytes : extent));
 }
 
+/* Through the library, which knows the type and reaches a GPU's memory. */
+static int copy_items(const void *from, void *to, int count, mpi_handle type, const struct tier *tier) {
+    int self = tier->position;
+    return pmpi.Sendrecv(from, count, type, self, 0, to, count, type, self, 0, tier->comm, mpi_abi.status_ignore);
+}
+
+/* In a tier of two. The send is posted first: otherwise one side's reply to the other's request to send queues behind
+ * its own data, and a link that could carry both ways at once carries them in turn. */
+static int swap_items(const void *sent, int send_count, void *received, int count, mpi_handle type,
+                      const struct tier *tier) {
+    int other = 1 - tier->position;
+    mpi_handle request = 0;
+    int error = pmpi.Isend(sent, send_count, type, other, 0, tier->comm, &request);
+    if (error || !request)
+        return error;
+    error = pmpi.Recv(received, count, type, other, 0, tier->comm, mpi_abi.status_ignore);
+    int send_error = pmpi.Wait(&request, mpi_abi.status_ignore);
+    return error ? error : send_error;
+}
+
 /* MPICH 4.0 crashes when a root other than 0 reduces more than 2 KiB in place, so there the input is a copy. */
 static int reduce_to_self(const void *sent, void *total, int count, mpi_handle type, mpi_handle op,
                           const struct tier *tier) {
@@ -63,8 +86,7 @@ static int reduce_to_self(const void *sent, void *total, int count, mpi_handle t
     void *copy = allocate_items(count, type);
     if (!copy)
         return mpi_abi.err_no_mem;
-    int error =
-        pmpi.Sendrecv(total, count, type, self, 0, copy, count, type, self, 0, tier->comm, mpi_abi.status_ignore);
+    int error = copy_items(total, copy, count, type, tier);
     if (!error)
         error = pmpi.Reduce(copy, total, count, type, op, self, tier->comm);
     free(copy);
@@ -97,6 +119,34 @@ int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, 
     return error;
 }
 
+/* Both sides combine the operands in one order, and so get the same bits. */
+static int allreduce_pair(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
+                          const struct tier *tier) {
+    void *operands[2] = {allocate_items(count, type), allocate_items(count, type)};
+    void *own = operands[tier->position];
+    int error = operands[0] && operands[1] ? 0 : mpi_abi.err_no_mem;
+    if (!error)
+        error = copy_items(sent == mpi_abi.in_place ? received : sent, own, count, type, tier);
+    if (!error)
+        error = swap_items(own, count, operands[1 - tier->position], count, type, tier);
+    if (!error)
+        error = pmpi.Reduce_local(operands[0], operands[1], count, type, op);
+    if (!error)
+        error = copy_items(operands[1], received, count, type, tier);
+    free(operands[0]);
+    free(operands[1]);
+    return error;
+}
+
+static int allreduce_top(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
+                         const struct tier *tier) {
+    int64_t item_bytes = 0;
+    pmpi.Type_size_x(type, &item_bytes);
+    if (tier->size == 2 && count * item_bytes >= SWAP_BYTES)
+        return allreduce_pair(sent, received, count, type, op, tier);
+    return pmpi.Allreduce(sent, received, count, type, op, tier->comm);
+}
+
 int tiered_allreduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
                      const struct hierarchy *hierarchy) {
     int error = 0;
@@ -109,7 +159,7 @@ int tiered_allreduce(const void *sent, void *received, int count, mpi_handle typ
         sent = mpi_abi.in_place;
     }
     if (hierarchy->reaches_top && !error)
-        error = pmpi.Allreduce(sent, received, count, type, op, last_tier(hierarchy)->comm);
+        error = allreduce_top(sent, received, count, type, op, last_tier(hierarchy));
     return error ? error : spread_down(received, count, type, hierarchy);
 }
 
@@ -118,6 +168,12 @@ static int gather_tier(const struct tier *tier, bool to_all, char *blocks, int b
     if (!to_all && tier->position != 0)
         return pmpi.Gatherv(blocks, tier->spans[tier->position] * block_bytes, mpi_abi.type_byte, NULL, NULL, NULL,
                             mpi_abi.type_byte, 0, tier->comm);
+    if (to_all && tier->size == 2) {
+        char *start[2] = {blocks, blocks + tier->spans[0] * block_bytes};
+        int self = tier->position;
+        return swap_items(start[self], tier->spans[self] * block_bytes, start[1 - self],
+                          tier->spans[1 - self] * block_bytes, mpi_abi.type_byte, tier);
+    }
     int *bytes = job_allocate(2 * (size_t)tier->size, sizeof *bytes);
     int *starts = bytes + tier->size;
     for (int i = 0, start = 0; i < tier->size; start += bytes[i++]) {

@@ -92,7 +92,7 @@ static void check_rooted(MPI_Comm comm, int root) {
 static void check_rootless(MPI_Comm comm, int in_place) {
     allreduce("sum", LARGE, MPI_INT, MPI_SUM, in_place, comm);
     allreduce("xor", 1, MPI_UINT64_T, MPI_BXOR, in_place, comm);
-    allreduce("derived sum", 9, summands, derived_sum, in_place, comm);
+    allreduce("derived sum", LARGE, summands, derived_sum, in_place, comm);
     allreduce("composition", 4, MPI_2INT, composition, in_place, comm);
     prepare();
     MPI_Allgather(in_place ? MPI_IN_PLACE : sent, 6, MPI_INT, ours, 3, fragments, comm);
