@@ -17,6 +17,7 @@ FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A, B)), ("n0", (B,)), ("n1", (A,))]
 CYCLIC = [("n1", (B,)), ("n2", (A, B)), ("n0", (A,)), ("n1", (A,))]
 ALIKE = [("n1", (B,)), ("n2", (B,)), ("n0", (B,)), ("n1", (A,)), ("n2", (A,)), ("n0", (A,))]
 BLOCKS = [("n0", (B,)), ("n0", (A,)), ("n2", (A,)), ("n2", (B,))]
+TITLES = {"openmpi4": "Open MPI v4", "openmpi5": "Open MPI v5", "mpich5": "MPICH", "intelmpi": "Intel"}
 SALLOC = ["salloc", "--quiet", "--nodes=3", "--nodelist=n[0-2]", "--exclusive"]
 
 
@@ -116,7 +117,9 @@ def test_a_librarys_own_launcher_obeys_the_plan_inside_a_slurm_job(mpi, slurm_be
     assert reported(ran.stdout) == expected(plan, exchanged)
 
 
-@pytest.mark.parametrize(("library", "layout"), [("openmpi4", FREE), ("openmpi4", ALIKE), ("mpich5", BLOCKS)])
+@pytest.mark.parametrize(
+    ("library", "layout"), [("openmpi4", FREE), ("openmpi5", ALIKE), ("mpich5", BLOCKS), ("intelmpi", CYCLIC)]
+)
 def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     mpi = get_mpi(library)
     plan, line = write(mpi, layout, "slurm")
@@ -124,7 +127,9 @@ def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     options = {"mpi": mpi, "cwd": tmp_path}
     ran = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", where_program(mpi)], **options)
     assert reported(ran.stdout) == expected(plan)
-    assert "under Slurm" in slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan"], **options).stdout
+    assert (
+        f"under Slurm with {TITLES[library]}" in slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan"], **options).stdout
+    )
 
 
 def test_mpich_losing_shared_memory_under_srun_is_announced_and_fails_verify(slurm_bed, write, tmp_path):

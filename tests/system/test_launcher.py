@@ -29,6 +29,10 @@ def test_the_launcher_and_library_first_on_path_are_found(loaded):
     assert recognise(["time", "-p", "mpiexec", "-n", "2", "./app"])[0] == 2
 
 
+def test_under_srun_the_library_is_that_of_the_mpirun_on_path(loaded):
+    assert find_mpi(launcher=Launcher("slurm", "srun")).name == loaded.launcher
+
+
 def test_a_program_names_its_own_library_whatever_is_on_path(mpi):
     assert find_mpi(program=str(mpi.compile(ROOT / "examples/halo.c"))).name == mpi.launcher
 

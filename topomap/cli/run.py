@@ -23,7 +23,7 @@ from topomap.launch.folder import read_record
 from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import Request, make_request
-from topomap.launch.run import NotPlaced, checked_command, staged, fallback_command
+from topomap.launch.run import NotPlaced, checked_command, fallback_command, staged
 from topomap.launch.runtime import Runtime
 from topomap.launch.settings_file import with_settings
 from topomap.place.plan import Plan, read_plan

@@ -43,6 +43,7 @@ class Verdict:
     ranks: int
     hosts: int
     launcher: str
+    library: str
     differences: tuple[Difference, ...]
     failure: str = ""
     wrapped: bool = True
@@ -53,6 +54,8 @@ class Verdict:
 
     def summary(self) -> Summary:
         job = f"{counted(self.ranks, 'rank')} on {counted(self.hosts, 'host')} under {self.launcher}"
+        if not self.library.startswith(self.launcher.rstrip(" .0123456789")):
+            job += f" with {self.library}"
         if self.passed and not self.wrapped:
             return [
                 f"Verified {job}: every host, CPU mask and memory policy is as planned.",
@@ -85,7 +88,8 @@ def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Ve
     differences = tuple(_differences(job, facts, request.options, wrapped)) if facts and not failure else ()
     if result.returncode or not facts:
         failure += f"The checker's job ended with status {result.returncode}.{last_lines(result.stderr)}"
-    return Verdict(job.ranks, len(job.names), request.launcher.title, differences, failure, wrapped)
+    titles = (request.launcher.title, request.library.title)
+    return Verdict(job.ranks, len(job.names), *titles, differences, failure, wrapped)
 
 
 def _other_size(job: Job, facts: dict[int, _Facts]) -> str:

@@ -65,7 +65,8 @@ def find_mpi(
         return _chosen(choice, program)
     if program and (linked := _linked_by(program)):
         return linked
-    launcher = launcher or find_launcher()
+    if launcher is None or launcher.name not in MPI_NAMES:  # srun starts any library, so mpirun says more
+        launcher = find_launcher()
     wanted = launcher.name if launcher and launcher.name in MPI_NAMES else None
     return next((found for found in _installed(launcher) if wanted in (None, found.name)), None)
 
