@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support import links
 from support.beds import Bed, cluster
-from support.commands import TOPOMAP, topomap
+from support.commands import topomap
 from support.mpis import Mpi, get_mpi
 
 REPEATS = 3
@@ -49,10 +49,8 @@ class Trial:
         return statistics.median(map(links.seconds_of, runs))
 
     def planned_seconds(self, settings: dict[str, str] | None = None) -> float:
-        if not settings:
-            return self.seconds(["plan/launch.sh"])
-        (self.folder / "settings").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        return self.seconds([*TOPOMAP, "run", "plan", "--settings", "settings", "--"])
+        """Open MPI passes its own variables on to every rank."""
+        return self.seconds(["plan/launch.sh"], settings)
 
 
 def report(case: str, before_s: float, after_s: float, remark: str = "") -> None:

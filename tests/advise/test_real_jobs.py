@@ -91,6 +91,9 @@ def test_small_tcp_buffers_are_named_and_both_remedies_open_the_window(distant, 
         return topomap.load(tmp_path / trace).tcp.max_congestion_window_bytes.max()
 
     small_bytes = window_bytes("trace")
+    printing = ["run", "plan", "--settings", "settings", "--", "printenv", *advice["settings"]]
+    given = distant.topomap(*printing, mpi=open_mpi, cwd=tmp_path).stdout.split()
+    assert sorted(given) == sorted([*advice["settings"].values()] * 2) != []
     advice_on(distant, open_mpi, tmp_path, MIB, 4, env=advice["settings"])
     assert window_bytes("trace") > 2 * small_bytes
 

@@ -8,7 +8,7 @@ from topomap.advise.situation import Situation
 from topomap.base.units import counted, format_bytes
 from topomap.base.values import Bools, Int32s, Int64s
 from topomap.launch.job import Job
-from topomap.place.plan import Binding
+from topomap.place.plan import weighted_nics
 from topomap.trace.tables import UNKNOWN
 
 _TRANSPORTS = {
@@ -62,14 +62,9 @@ def _by_host(job: Job, by_rank: Int64s) -> Int64s:
 
 def _cards_by_host(job: Job) -> Int64s:
     """A host whose cards are not listed has one."""
-    weighted = [_weighted(share.binding) for share in job.shares]
+    weighted = [weighted_nics(share.binding) for share in job.shares]
     shares = (np.unique(job.share[ranks]).tolist() for ranks in job.ranks_by_host)
     return np.array([len(set().union(*(weighted[share] for share in own))) or 1 for own in shares], np.int64)
-
-
-def _weighted(binding: Binding) -> list[str]:
-    weights = binding.nic_weights or [1.0] * len(binding.nics)
-    return [name for name, weight in zip(binding.nics, weights, strict=True) if weight]
 
 
 def _fully_connected(job: Job, cards: Int64s) -> Counts:
@@ -143,7 +138,7 @@ def _rails_by_share(job: Job) -> tuple[Bools, Bools]:
     first, weighted = np.zeros((2, len(job.shares), max(1, *(len(share.cards) for share in job.shares))), bool)
     for row, share in enumerate(job.shares):
         rails = sorted(share.binding.nics)
-        used = [rails.index(name) for name in _weighted(share.binding)] or [0]
+        used = [rails.index(name) for name in weighted_nics(share.binding)] or [0]
         first[row, used[0]] = weighted[row, used] = True
     return first, weighted
 

@@ -9,8 +9,9 @@ from topomap.base.units import counted, format_bytes, format_seconds
 # Open MPI's limit includes its header.
 _HEADER_BYTES = 128
 _OPEN_MPI_TCP_BYTES = (64 << 10) - 56
-# libfabric's default over verbs and Slingshot. UCX works its own out, and arrives near this.
-_USUAL_BYTES = 16 << 10
+# These two are libfabric's defaults. UCX works its own out, and is taken to be alike.
+_OTHER_TCP_BYTES = 128 << 10
+_RDMA_BYTES = 16 << 10
 # A receiver must hold every eager message that comes early.
 _LARGEST_BYTES = 4 << 20
 _LEAST_SHARE_OF_TRANSFER = 0.1
@@ -18,7 +19,9 @@ _LEAST_SHARE_OF_TRANSFER = 0.1
 
 def default_limit_bytes(situation: Situation) -> int:
     """The largest message that goes at once."""
-    return _OPEN_MPI_TCP_BYTES if situation.open_mpi_over_tcp else _USUAL_BYTES
+    if situation.transport != "tcp":
+        return _RDMA_BYTES
+    return _OPEN_MPI_TCP_BYTES if situation.library.is_open_mpi else _OTHER_TCP_BYTES
 
 
 def advise(situation: Situation) -> Advice:

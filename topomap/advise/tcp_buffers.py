@@ -68,7 +68,8 @@ def advise(situation: Situation) -> Advice:
     if settings:
         evidence += (
             f"Without root, a socket can ask for {format_bytes(explicit_bytes)}, which turns the kernel's tuning off. "
-            "Drop the settings once the system's limits are raised.",
+            + ("" if situation.library.is_open_mpi else "MPICH can do so only on UCX. ")
+            + "Drop the settings once the system's limits are raised.",
         )
     return Advice(
         "TCP's buffers are too small for the round trip, and limit the throughput.",

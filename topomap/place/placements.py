@@ -7,6 +7,7 @@ import numpy as np
 from topomap.base.indexes import parse_list
 from topomap.base.values import Int32s
 from topomap.place.costs import card_speed
+from topomap.place.devices import fastest_cards
 from topomap.place.network import Network, build_network
 from topomap.place.plan import Plan
 from topomap.system.hostlist import match_hosts
@@ -27,7 +28,7 @@ class Placements:
     def network(self) -> Network:
         cluster = self.plan.cluster
         node = cluster.types[cluster.hosts[self.plan.host[0]].type]
-        cards = [card for card in node.nics if card.name in self.plan.bindings[self.plan.binding[0]].nics]
+        cards = fastest_cards(node, cluster.fabric)
         return build_network(cluster.fabric, self.names, card=card_speed(cards, cluster.fabric))
 
     def in_order(self) -> Int32s:

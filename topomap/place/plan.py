@@ -43,6 +43,12 @@ class Binding:
     progress_cpus: Indexes = ()
 
 
+def weighted_nics(binding: Binding) -> list[str]:
+    """The cards that carry the rank's messages, without those that it keeps only for reach."""
+    weights = binding.nic_weights or [1.0] * len(binding.nics)
+    return [name for name, weight in zip(binding.nics, weights, strict=True) if weight]
+
+
 @dataclass(frozen=True)
 class Score:
     """How one placement fares: its cost, and the bytes whose outermost boundary is each level of the slot tree."""

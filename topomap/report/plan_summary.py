@@ -5,7 +5,7 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.place.plan import WORTHWHILE_GAIN, Estimate, Outcome, Plan, Prediction, Score
+from topomap.place.plan import WORTHWHILE_GAIN, Estimate, Outcome, Plan, Prediction, Score, weighted_nics
 
 _SAMPLE_RANKS = 8
 _BOUNDARIES = {
@@ -132,6 +132,6 @@ def _first_ranks(plan: Plan) -> Grid:
     rows = []
     for rank in ranks:
         host, binding = plan.cluster.hosts[plan.host[rank]], plan.bindings[plan.binding[rank]]
-        devices = [",".join(names) or "-" for names in (binding.nics, binding.gpus)]
+        devices = [",".join(names) or "-" for names in (weighted_nics(binding), binding.gpus)]
         rows.append((str(rank), host.name, format_list(binding.cpus), format_list(binding.mems), *devices))
     return Grid(title, ("rank", "host", "CPUs", "memory", "cards", "GPUs"), tuple(rows), labels=6)
