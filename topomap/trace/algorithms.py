@@ -74,13 +74,15 @@ def _quadrinomial_parent(child: Int64s) -> Int64s:
     """Clears the lowest digit that is set, in base 4."""
     lowest_bit = child & -child
     lowest_digit = np.where(lowest_bit % 3 == 1, lowest_bit, lowest_bit // 2)
-    return child & ~(3 * lowest_digit)
+    parent: Int64s = child & ~(3 * lowest_digit)
+    return parent
 
 
 def _binary_parent(child: Int64s) -> Int64s:
     """Levels hold consecutive members, and siblings lie half a level apart."""
     level_size = _highest_bit(child + 1)
-    return level_size // 2 - 1 + (child + 1 - level_size) % (level_size // 2)
+    parent: Int64s = level_size // 2 - 1 + (child + 1 - level_size) % (level_size // 2)
+    return parent
 
 
 binomial_bcast = _tree_bcast(lambda child: child & (child - 1))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topomap.trace.readers.otf2.archive import Archive, CollectiveCall, Definitions, Events
+from topomap.trace.recording.cells import Grouping
 from topomap.trace.tables import NO_ROOT, OPERATIONS, ROOTED_OPERATIONS, Collective, Group, Kind, Pairs, Sizes
 from topomap.trace.traffic import Traffic
 
@@ -120,7 +121,7 @@ class _Tally:
         if root == seen.position or len(self._groups[seen.group][0].ranks) == 1:
             return
         block_bytes = self._block_bytes(call, seen)
-        # Members must file a call alike. With Score-P the first member of an Exscan shows its size only as a sender.
+        # Members must file a call under one bucket, and with Score-P the last member of an Exscan shows no size.
         is_alike = call.operation not in _VARYING and not self._groups[seen.group][0].first_side
         bucket = block_bytes.bit_length() if is_alike and call.operation != "exscan" else -1
         calls = self._calls[_CallKey(seen.group, call.operation, root, bucket)]
@@ -145,16 +146,28 @@ class _Tally:
                 return call.sent_bytes // max(peers - seen.position - 1, 1)
         return call.sent_bytes // peers if self._is_score_p else call.sent_bytes
 
-    def traffic(self) -> Traffic:
+    def _pairs(self) -> tuple[Pairs, Sizes]:
         rows = sorted((*key, messages, self._bytes[key]) for key, messages in self._messages.items())
         kind, src, dst, bucket, messages, volume = np.array(rows, np.int64).reshape(-1, 6).T
-        _, first, pair = np.unique(np.stack([kind, src, dst]), axis=1, return_index=True, return_inverse=True)
-        totals = (np.add.reduceat(column, first) for column in (volume, messages))
+        same = Grouping(kind, src, dst)
+        first = same.first_row
+        pairs = Pairs(
+            src=src[first].astype(np.int32),
+            dst=dst[first].astype(np.int32),
+            bytes=same.sum(volume),
+            messages=same.sum(messages),
+            kind=kind[first].astype(np.uint8),
+            phase=np.zeros(len(same), np.int32),
+        )
+        return pairs, Sizes(same.group_of_row, bucket.astype(np.uint8), messages, volume)
+
+    def traffic(self) -> Traffic:
+        pairs, sizes = self._pairs()
         used = {group: number for number, group in enumerate(sorted({key.group for key in self._calls}))}
         return Traffic(
             ranks=len(self._definitions.world),
-            pairs=Pairs(src[first], dst[first], next(totals), next(totals), kind[first], np.zeros_like(first)),
-            sizes=Sizes(pair.ravel(), bucket, messages, volume),
+            pairs=pairs,
+            sizes=sizes,
             groups=tuple(Group(np.array(m.ranks, np.int32), m.first_side) for m in (self._groups[g][0] for g in used)),
             collectives=tuple(self._collective(key, used[key.group]) for key in sorted(self._calls)),
             notes=self._notes(),
