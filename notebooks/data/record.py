@@ -33,7 +33,7 @@ def record(scratch: Path) -> None:
         probe = [*commands.TOPOMAP, "probe", "network", "--rail", "mpi", "--quick", "-o", scratch / "probes"]
         bed.run([*launch, "n0,n1,n2,n3", *probe], mpi=mpi)
         bed.topomap("probe", "memory", "cores", "copy", "-o", scratch / "probes")
-    shutil.copy(scratch / "trace/traffic.topomap", HERE / "lammps-16.npz")
+    shutil.copy(scratch / "trace/traffic.npz", HERE / "lammps-16.npz")
     (HERE / "probes").mkdir(exist_ok=True)
     for name in ("network.fabric", "n0.probe"):
         shutil.copy(scratch / "probes" / name, HERE / "probes")

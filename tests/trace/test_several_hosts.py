@@ -100,7 +100,7 @@ def test_the_trace_outlives_a_kill_of_every_process_and_of_local_storage(bed, tm
     assert traffic.partial
     assert_ring_over_all_hosts(traffic)
     assert "Partial trace" in commands.topomap("trace", "--merge", tmp_path / "trace").stderr
-    assert read_traffic(tmp_path / "trace/traffic.topomap") == traffic
+    assert read_traffic(tmp_path / "trace/traffic.npz") == traffic
 
 
 CONTAINER = """

@@ -27,7 +27,7 @@ def test_a_finished_trace_is_one_file_that_show_reads(openmpi, topomap_cli, tmp_
     _, result = trace(openmpi, tmp_path, known_traffic(openmpi), "ring")
     assert result.stdout == "ran ring\n"
     assert "Trace of 4 ranks: 100 kB in 40 messages" in result.stderr
-    assert files(tmp_path / "trace") == ["traffic.topomap"]
+    assert files(tmp_path / "trace") == ["traffic.npz"]
     rows = topomap_cli("show", "trace", "--csv", "--kind", "p2p").stdout.split()
     assert rows == ["src,dst,bytes,messages", "0,1,10000,10", "1,2,20000,10", "2,3,30000,10", "3,0,40000,10"]
     assert "--force" in topomap_cli("trace", "-o", "trace", "--", "true", status=2).stderr
@@ -51,7 +51,7 @@ def test_a_time_limit_s_signal_reaches_the_job_and_the_trace_is_merged(openmpi, 
     with started([*line, "ring", "hang"], openmpi.env, tmp_path) as process:
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) > 0
-    traffic = read_traffic(tmp_path / "trace/traffic.topomap")
+    traffic = read_traffic(tmp_path / "trace/traffic.npz")
     assert traffic.partial
     assert matrix(traffic.pairs) == KNOWN_RING
     assert (traffic.timing.wall_s(4) > 0).all()
@@ -96,7 +96,7 @@ def test_a_job_script_does_the_two_halves_by_hand(openmpi, topomap_cli, tmp_path
     assert node_file.endswith(".node")
     unmerged = read_traffic(folder)
     topomap_cli("trace", "--merge", folder)
-    assert files(folder) == ["traffic.topomap"]
+    assert files(folder) == ["traffic.npz"]
     assert read_traffic(folder) == unmerged
     assert matrix(unmerged.pairs) == KNOWN_RING
 

@@ -19,7 +19,7 @@ from topomap.trace.recording.node_files import read_headers, read_records
 from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 
 KIND = "trace"
-MERGED_FILE = "traffic.topomap"
+MERGED_FILE = "traffic.npz"
 _NODES = "nodes"
 _POLL_S = 0.05
 
