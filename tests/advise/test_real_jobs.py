@@ -110,6 +110,9 @@ def test_rests_and_rendezvous_on_a_long_link_are_named(distant, open_mpi, tmp_pa
     assert advice["idle-restarts"]["figures"]["rests"] == 4
     assert 400_000 < int(advice["eager-limit"]["settings"]["OMPI_MCA_btl_tcp_eager_limit"]) < 800_000
     assert not advice.get("tcp-buffers", {}).get("system")
+    links.as_root(distant, advice["idle-restarts"]["system"])
+    on_the_host = distant.topomap("advise", "trace", "--plan", "plan", cwd=tmp_path).stdout
+    assert "already keeps its window" in on_the_host and "slow_start_after_idle" not in on_the_host
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def advise(situation: Situation) -> Advice:
     if not rests.any():
         evidence = (f"No busy pair on a long link paused for {format_seconds(IDLE_GAP_S)} and a round trip.",)
         return Advice("Restarts after a rest do not affect the long links.", evidence, figures)
-    account = (
+    account: tuple[str, ...] = (
         f"Rank {pairs.src[worst]} paused {counted(int(rests[worst]), 'time')} for over {format_seconds(IDLE_GAP_S)} "
         f"between bursts of {format_bytes(burst_bytes[worst])} to rank {pairs.dst[worst]}, "
         f"{format_seconds(rtt_s[worst])} away and back.",
@@ -52,6 +52,12 @@ def advise(situation: Situation) -> Advice:
     )
     if share < WORTHWHILE:
         return Advice("Restarts after a rest cost too little to matter.", account, figures)
+    control = situation.kernel_setting("net.ipv4.tcp_congestion_control")
+    if (control or "").startswith("bbr") or situation.kernel_setting("net.ipv4.tcp_slow_start_after_idle") == "0":
+        setting = f"This host's TCP ({control}) already keeps its window through a rest."
+        return Advice("Restarts after a rest do not affect the long links.", (account[0], setting), {})
+    if control is None:
+        account += ("This holds for Linux's default congestion control. BBR does not restart, and gains nothing.",)
     if (character := character_of(situation.traffic)).synchronous:
         risk = (
             f"But collectives carry {character.collective_share:.0%} of the bytes, so all ranks resume together. Full "

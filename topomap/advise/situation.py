@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import socket
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -114,6 +116,16 @@ class Situation:
         if not len(messages):
             raise NoEvidence("no message leaves its host under this plan")
         return messages
+
+    def kernel_setting(self, name: str) -> str | None:
+        """This host's value of a sysctl, if the traced job ran here. A login node's says nothing of the job's hosts."""
+        binding = self.traffic.binding
+        if binding is None or match_hosts([socket.gethostname()], binding.hosts) == [None]:
+            return None
+        try:
+            return Path("/proc/sys", *name.split(".")).read_text().strip()
+        except OSError:
+            return None
 
     def seconds_per_byte(self, src: Int32s, dst: Int32s) -> Floats:
         """Between these ranks' planned hosts: as probed, else as traced there, else as the plan assumed."""

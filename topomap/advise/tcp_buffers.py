@@ -1,8 +1,6 @@
 """Whether TCP's buffers hold a whole round trip of data, from the kernel's own account of the traced connections."""
 
 import math
-import socket
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +9,6 @@ from topomap.advise.situation import LONG_ROUND_TRIP_S, Situation
 from topomap.base.units import counted, format_bytes, format_rate, format_seconds
 from topomap.base.values import Floats
 from topomap.place.devices import card_rate
-from topomap.system.hostlist import match_hosts
 from topomap.trace.tables import TcpConnections
 
 # The kernel books much of a starved connection's time to no cause: 64 KiB buffers on a 20 ms link show about a third.
@@ -112,14 +109,8 @@ def _link_bytes_per_s(situation: Situation, achieved: float) -> tuple[float, str
 
 
 def _explicit_max_bytes(situation: Situation) -> int:
-    """This host's limit if the job ran here, and otherwise the smallest that Linux has by default."""
-    binding = situation.traffic.binding
-    if binding is None or match_hosts([socket.gethostname()], binding.hosts) == [None]:
-        return _LINUX_EXPLICIT_MAX_BYTES
-    try:
-        return min(int(Path("/proc/sys/net/core", name).read_text()) for name in ("rmem_max", "wmem_max"))
-    except OSError:
-        return _LINUX_EXPLICIT_MAX_BYTES
+    limits = (situation.kernel_setting(f"net.core.{name}") for name in ("rmem_max", "wmem_max"))
+    return min(int(limit or _LINUX_EXPLICIT_MAX_BYTES) for limit in limits)
 
 
 def _explicit(situation: Situation, size_bytes: int) -> dict[str, str]:
