@@ -14,6 +14,7 @@ import functools
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,9 @@ def compare(network, unit, judge):
     """One row a pattern: topomap's figure, and each other method's as a multiple of it."""
     for index, (pattern, make_rows) in enumerate(PATTERNS.items()):
         rows = make_rows()
-        figures = {name: judge(rows, host) for name, host in placements(network, rows).items()}
+        hosts = placements(network, rows)
+        with ThreadPoolExecutor(2) as pool:
+            figures = dict(zip(hosts, pool.map(functools.partial(judge, rows), hosts.values()), strict=True))
         ours = figures.pop("topomap")
         if index == 0:
             print_row(network.capitalize(), f"topomap, {unit}", *figures, header=True)

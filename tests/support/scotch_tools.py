@@ -30,7 +30,7 @@ def map_onto(fabric, rows, ranks, torus_shape=None):
         else:
             _write_graph(folder / "machine.grf", nx.to_scipy_sparse_array(network))
             (folder / "hosts").write_text(" ".join(map(str, [hosts, *range(hosts)])))
-            run(["amk_grf", "-lhosts", "machine.grf", "machine.tgt"], cwd=folder)
+            run(["amk_grf", "-2", "-lhosts", "machine.grf", "machine.tgt"], cwd=folder)
         run(["scotch_gmap", "-Cd", "traffic.grf", "machine.tgt", "map"], cwd=folder, env={"SCOTCH_PTHREAD_NUMBER": 1})
         rank, terminal = np.loadtxt(folder / "map", int, skiprows=1).T
     hops = nx.floyd_warshall_numpy(network)
