@@ -1,16 +1,18 @@
 """Placements on machines that are not trees, beside Scotch's and a launcher's, with SimGrid as the judge.
 
-Usage: python benchmarks/networks.py [time] [links] [qaplib FOLDER]
+Usage: python benchmarks/networks.py [time] [links] [large] [qaplib FOLDER]
 
 time    simulated time of one exchange on a fat tree
 links   the busiest link of a torus and of a dragonfly, along SimGrid's routes
+large   the busiest link of a torus of 2,048 hosts, along topomap's own routes
 qaplib  cost over the best known value; FOLDER has an index.tsv whose `matrix` rows name flow and distance tables
 
-Needs the packages libsimgrid-dev and scotch. With no argument, runs `time` and `links`.
+Needs the packages libsimgrid-dev and scotch. With no argument, runs all but `qaplib`.
 """
 
 import csv
 import functools
+import math
 import statistics
 import sys
 import time
@@ -27,6 +29,7 @@ from topomap.place.solve import solve
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import simgrid
 from support.judging import PATTERNS, PLATFORMS, placements
+from support.planning import cluster_of, flows, plan_of
 
 
 def print_row(*cells, header=False):
@@ -57,6 +60,17 @@ def busiest_links():
         compare(network, "KiB", lambda rows, host, busiest=busiest: busiest(rows, host) / 1024)
 
 
+def large_torus(shape=(16, 16, 8)):
+    """Tiles of 2×2×2 ranks match the torus, so that at best a link carries four halos."""
+    halo_bytes, hosts = 131072, math.prod(shape)
+    traffic = flows(8 * hosts, *simgrid.halo([2 * side for side in shape], halo_bytes))
+    outcome = plan_of(traffic, cluster_of("core:8 pu:1", hosts, fabric=simgrid.torus(shape).fabric)).outcome
+    ours = outcome.plan.busiest_link_bytes
+    print_row("Large torus", "topomap, KiB", "block", "perfect", header=True)
+    others = (f"{load / ours:.2f}" for load in (outcome.default.busiest_link_bytes, 4 * halo_bytes))
+    print_row("3D halo", f"{ours / 1024:,.0f}", *others)
+
+
 def qaplib(folder):
     with (folder / "index.tsv").open() as index:
         problems = [row for row in csv.DictReader(index, delimiter="\t") if row["group"] == "matrix"]
@@ -77,7 +91,12 @@ def qaplib(folder):
 
 
 if __name__ == "__main__":
-    arguments = iter(sys.argv[1:] or ["time", "links"])
-    parts = {"time": simulated_times, "links": busiest_links, "qaplib": lambda: qaplib(Path(next(arguments)))}
+    arguments = iter(sys.argv[1:] or ["time", "links", "large"])
+    parts = {
+        "time": simulated_times,
+        "links": busiest_links,
+        "large": large_torus,
+        "qaplib": lambda: qaplib(Path(next(arguments))),
+    }
     for part in arguments:
         parts.get(part, lambda: sys.exit(__doc__))()
