@@ -1,5 +1,6 @@
 #include "match/coarsen.hpp"
 
+#include "match/memory.hpp"
 #include "match/row_builder.hpp"
 #include "match/weight_class.hpp"
 
@@ -219,7 +220,7 @@ Graph contract(const Graph &graph, const Partition &partition, Block blocks) {
     Graph coarse;
     coarse.first_arc.reserve(blocks + 1);
     coarse.size.reserve(blocks);
-    coarse.arcs.reserve(std::min(graph.arcs.size(), static_cast<size_t>(blocks) * blocks));
+    reserve_large(coarse.arcs, std::min(graph.arcs.size(), static_cast<size_t>(blocks) * blocks));
     RowBuilder row(blocks);
     for (Block block = 0; block < blocks; ++block) {
         int32_t size = 0;

@@ -7,6 +7,8 @@
 namespace topomap::match {
 namespace {
 
+constexpr Vertex kVerticesAhead = 4;
+
 double pairs_among(double count) {
     return count * (count - 1) / 2;
 }
@@ -29,12 +31,16 @@ double clique_cost(const Flows &flows, const Clique &clique, const Tree &tree, S
 
 double arcs_cost(const Flows &flows, const Tree &tree, const Placement &placement, Vertex begin, Vertex end) {
     double for_bytes = 0, for_messages = 0;
-    for (Vertex v = begin; v < end; ++v)
+    for (Vertex v = begin; v < end; ++v) {
+        tree.prefetch(placement[std::min(v + kVerticesAhead, end - 1)],
+                      placement[std::min(v + 2 * kVerticesAhead, end - 1)]);
         for (const Arc &arc : flows.graph.around(v)) {
+            __builtin_prefetch(&placement[flows.graph.soon_after(arc)]);
             const Price price = tree.price(tree.meeting(placement[v], placement[arc.to]));
             for_bytes += price.per_byte * arc.weight;
             for_messages += price.per_message * flows.messages_on(arc);
         }
+    }
     return (for_bytes * flows.byte_unit + for_messages * flows.message_unit) / 2;
 }
 

@@ -1,5 +1,6 @@
 #include "match/flows.hpp"
 
+#include "match/memory.hpp"
 #include "match/monitor.hpp"
 
 #include <algorithm>
@@ -32,7 +33,7 @@ Totals checked_totals(const topomap_match_graph &input) {
         require(is_rank(input.src[flow]) && is_rank(input.dst[flow]));
         totals.add(input.bytes[flow], input.messages ? input.messages[flow] : 0);
     }
-    std::vector<int32_t> last_clique(input.ranks, kNone);
+    std::vector<int32_t> last_clique(input.clique_count > 0 ? input.ranks : 0, kNone);
     for (int32_t index = 0; index < input.clique_count; ++index) {
         const topomap_match_clique &clique = input.cliques[index];
         require(clique.size >= 0);
@@ -64,21 +65,21 @@ void fill_rows(Flows &flows, const topomap_match_graph &input, bool with_message
     std::vector<std::vector<int64_t>> cursors(sorters);
     workers.for_each(sorters, [&](int sorter) {
         std::vector<int64_t> &count = cursors[sorter];
-        count.resize(input.ranks);
+        resize_large(count, input.ranks);
         for_flows_of(sorter, [&](int64_t, Vertex src, Vertex dst) { ++count[src], ++count[dst]; });
     });
 
     Graph &graph = flows.graph;
-    graph.size.assign(input.ranks, 1);
-    graph.first_arc.resize(input.ranks + 1);
+    resize_large(graph.size, input.ranks, 1);
+    resize_large(graph.first_arc, input.ranks + 1);
     int64_t arcs = 0;
     for (Vertex v = 0; v < input.ranks; ++v) {
         for (std::vector<int64_t> &cursor : cursors)
             arcs += std::exchange(cursor[v], arcs);
         graph.first_arc[v + 1] = arcs;
     }
-    graph.arcs.resize(arcs);
-    flows.messages.resize(with_messages ? arcs : 0);
+    resize_large(graph.arcs, arcs);
+    resize_large(flows.messages, with_messages ? arcs : 0);
 
     const double byte_scale = 1 / flows.byte_unit, message_scale = 1 / flows.message_unit;
     workers.for_each(sorters, [&](int sorter) {
@@ -116,7 +117,8 @@ int64_t merge_row(Flows &flows, Vertex v, std::vector<uint32_t> &position) {
 void merge_repeats(Flows &flows, Workers &workers) {
     Graph &graph = flows.graph;
     const int64_t sorters = std::min(workers.threads(), kMaxSorters), vertices = graph.vertices();
-    std::vector<int64_t> first_kept(vertices + 1);
+    std::vector<int64_t> first_kept;
+    resize_large(first_kept, vertices + 1);
     workers.for_each(static_cast<int>(sorters), [&](int sorter) {
         std::vector<uint32_t> position(vertices);
         for (Vertex v = vertices * sorter / sorters; v < vertices * (sorter + 1) / sorters; ++v)
@@ -172,7 +174,7 @@ Flows renumbered(const Flows &flows, const std::vector<Vertex> &order, Workers &
         graph.first_arc.push_back(graph.first_arc.back() + flows.graph.around(order[v]).size());
     }
     graph.size = flows.graph.size;
-    graph.arcs.resize(flows.graph.arcs.size());
+    resize_large(graph.arcs, flows.graph.arcs.size());
     result.messages.resize(flows.messages.size());
     workers.for_ranges(flows.vertices(), [&](int64_t begin, int64_t end) {
         int64_t next = graph.first_arc[begin];

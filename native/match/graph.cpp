@@ -1,5 +1,7 @@
 #include "match/graph.hpp"
 
+#include "match/memory.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -43,7 +45,7 @@ Graph subgraph(const Graph &graph, const Partition &partition, const Members &me
         arcs += graph.around(v).size();
 
     Graph part;
-    part.arcs.resize(arcs);
+    resize_large(part.arcs, arcs);
     part.first_arc.reserve(inside.size() + 1);
     part.size.reserve(inside.size());
     int64_t kept = 0;
@@ -55,7 +57,7 @@ Graph subgraph(const Graph &graph, const Partition &partition, const Members &me
         part.first_arc.push_back(kept);
         part.size.push_back(graph.size[v]);
     }
-    part.arcs.resize(kept);
+    resize_large(part.arcs, kept);
     return part;
 }
 

@@ -53,6 +53,12 @@ struct Graph {
     Vertex vertices() const { return static_cast<Vertex>(size.size()); }
     Span<Arc> around(Vertex v) const { return {arcs.data() + first_arc[v], arcs.data() + first_arc[v + 1]}; }
 
+    /// The end of an arc a little after this one. A pass over all arcs prefetches what it will need about that vertex.
+    Vertex soon_after(const Arc &arc) const {
+        constexpr int kArcsAhead = 32;
+        return arcs.data() + arcs.size() - &arc > kArcsAhead ? (&arc)[kArcsAhead].to : arc.to;
+    }
+
     /// About what a pass over the graph takes, in visits of an arc.
     double work() const { return static_cast<double>(arcs.size()) + kArcsPerVertex * vertices(); }
 

@@ -70,7 +70,9 @@ public:
             return std::move(best.placement);
 
         // Neighbours get nearby numbers, which suits the caches and makes coarsening regular.
-        const Flows local = renumbered(all_, breadth_first_order(all_.graph), setting_.workers);
+        const std::vector<Vertex> order = breadth_first_order(all_.graph);
+        setting_.monitor.check();
+        const Flows local = renumbered(all_, order, setting_.workers);
         Solution found{best.placement, best.cost};
         for (size_t v = 0; v < found.placement.size(); ++v)
             found.placement[v] = best.placement[local.rank[v]];
@@ -87,6 +89,7 @@ public:
 
 private:
     Solution judged(const Flows &flows, Placement placement) const {
+        setting_.monitor.check();
         if (!setting_.confinement.allows(flows, placement))
             return {};
         const double cost = placement_cost(flows, tree_, placement, setting_.workers);

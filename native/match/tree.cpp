@@ -1,5 +1,6 @@
 #include "match/tree.hpp"
 
+#include "match/memory.hpp"
 #include "match/monitor.hpp"
 
 #include <algorithm>
@@ -26,7 +27,7 @@ void require_depth_first(const topomap_match_tree &tree) {
 
 Tree::Tree(const topomap_match_tree &tree) {
     require_depth_first(tree);
-    price_.reserve(tree.vertices);
+    reserve_large(price_, tree.vertices);
     for (Branch branch = 0; branch < tree.vertices; ++branch) {
         const Price price{tree.per_byte[branch], tree.per_message ? tree.per_message[branch] : 0};
         require(price.per_byte >= 0 && price.per_message >= 0 && std::isfinite(price.of(1, 1)));
@@ -38,7 +39,7 @@ Tree::Tree(const topomap_match_tree &tree) {
 }
 
 void Tree::number_slots(const topomap_match_tree &tree) {
-    slots_.resize(tree.vertices);
+    resize_large(slots_, tree.vertices);
     Slot next = 0;
     for (Branch branch = 0; branch < tree.vertices; ++branch) {
         const bool is_leaf = branch + 1 == tree.vertices || tree.parent[branch + 1] != branch;
@@ -50,10 +51,10 @@ void Tree::number_slots(const topomap_match_tree &tree) {
 }
 
 void Tree::link_branches(const topomap_match_tree &tree) {
-    parent_.assign(tree.vertices, kNone);
-    children_.resize(tree.vertices);
-    height_.resize(tree.vertices);
-    group_.resize(slots_[0].size());
+    resize_large(parent_, tree.vertices, kNone);
+    resize_large(children_, tree.vertices);
+    resize_large(height_, tree.vertices);
+    resize_large(group_, slots_[0].size());
     const auto is_skipped = [&](Branch branch) {
         return branch + 1 < tree.vertices && slots_[branch + 1].holds(slots_[branch]);
     };

@@ -55,6 +55,17 @@ public:
         return branch;
     }
 
+    /// Prepares for calls of `meeting` from the slot `soon`, which was the slot `later` of an earlier call.
+    void prefetch(Slot soon, Slot later) const {
+        __builtin_prefetch(&group_[later]);
+        const Branch branch = group_[soon];
+        if (branch == kNone)
+            return;
+        __builtin_prefetch(&slots_[branch]);
+        __builtin_prefetch(&parent_[branch]);
+        __builtin_prefetch(&price_[branch]);
+    }
+
     /// The position among the children of `branch` of the one that holds `slot`.
     Block child_holding(Branch branch, Slot slot) const;
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from topomap.place import abstract
 from topomap.place.bound import lower_bound
 from topomap.place.costs import describe_sources
 from topomap.place.devices import device_distance
+from topomap.place.engines.options import usable_cpus
 from topomap.place.evaluate import busiest_link_s, score
 from topomap.place.graph import graph_of
 from topomap.place.layout import Layout
@@ -164,9 +166,12 @@ def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progr
     slot, outcome = usable[: graph.ranks], None
     if not _silent(graph):
         solved = usable[_solve(problem, options, progress)]
-        default, found = score(whole, slot), score(whole, solved)
-        round_robin = score(whole, abstract.dealt(shape, slot)) if shape else None
+        with ThreadPoolExecutor(options.jobs or usable_cpus()) as pool:
+            orders = [slot, abstract.dealt(shape, slot), solved] if shape else [slot, solved]
+            scores = pool.map(functools.partial(score, whole), orders)
+            bound = pool.submit(lower_bound, problem)
+            default, *dealt, found = scores
         slot, found = (solved, found) if found.cost < default.cost * (1 - _ROUNDING) else (slot, default)
-        outcome = Outcome(found, default, round_robin, lower_bound(problem))
+        outcome = Outcome(found, default, dealt[0] if dealt else None, bound.result())
     nothing = np.empty(0, np.int32)
     return Plan(cluster, tree, slot, nothing, nothing, (), outcome)

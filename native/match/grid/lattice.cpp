@@ -1,5 +1,7 @@
 #include "match/grid/lattice.hpp"
 
+#include "match/memory.hpp"
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,6 +13,8 @@ namespace {
 
 // A ring of four is the same graph as a 2 x 2 square. With more axes than this, rings are the likelier reading.
 constexpr size_t kUsualAxes = 3;
+// Each cell waits for the memory of the one before it. Several slabs filled in step wait together.
+constexpr int32_t kSlabsInStep = 8;
 
 /// The vertices along one axis, from the origin on.
 struct Line {
@@ -45,6 +49,11 @@ public:
             if (v != corner && std::find(of_a.begin(), of_a.end(), v) != of_a.end())
                 return v;
         return kNone;
+    }
+
+    void prefetch(Vertex v) const {
+        __builtin_prefetch(edges_.graph.around(v).begin());
+        __builtin_prefetch(edges_.graph.around(v).end());
     }
 
 private:
@@ -176,7 +185,10 @@ public:
             for (size_t axis = 1; axis < lines_.size(); ++axis)
                 for (int32_t step = 1; step < lines_[axis].side() && !failed_; ++step)
                     close_square(slab * stride_[0] + step * stride_[axis], stride_[0], stride_[axis]);
-        workers.for_each(lines_[0].side(), [&](int32_t slab) { fill_slab(slab); });
+        const int32_t slabs = lines_[0].side();
+        workers.for_each((slabs + kSlabsInStep - 1) / kSlabsInStep, [&](int32_t task) {
+            fill_slabs(task * kSlabsInStep, std::min(slabs, (task + 1) * kSlabsInStep));
+        });
         if (failed_ || !is_permutation())
             return std::nullopt;
         return finished_grid(workers);
@@ -192,15 +204,19 @@ private:
             failed_ = true;
     }
 
-    void fill_slab(int32_t slab) {
-        for (int32_t cell = slab * stride_[0]; cell < (slab + 1) * stride_[0] && !failed_; ++cell) {
+    void fill_slabs(int32_t first, int32_t end) {
+        for (int32_t cell = 0; cell < stride_[0] && !failed_; ++cell) {
             std::array<int32_t, 2> strides{};
             size_t found = 0;
             for (size_t axis = lines_.size() - 1; axis > 0 && found < 2; --axis)
                 if (coordinate(cell, axis) > 0)
                     strides[found++] = stride_[axis];
-            if (found == 2)
-                close_square(cell, strides[0], strides[1]);
+            if (found < 2)
+                continue;
+            for (int32_t slab = first; slab < end; ++slab)
+                close_square(slab * stride_[0] + cell, strides[0], strides[1]);
+            for (int32_t slab = first; slab < end && !failed_; ++slab)
+                surveyor_.prefetch(vertex_at_[slab * stride_[0] + cell]);
         }
     }
 
@@ -215,7 +231,7 @@ private:
         Grid grid{{}, std::move(vertex_at_), {}};
         for (const Line &line : lines_)
             grid.axes.push_back({line.side(), line.periodic});
-        grid.coordinates.resize(grid.vertex_at.size() * lines_.size());
+        resize_large(grid.coordinates, grid.vertex_at.size() * lines_.size());
         workers.for_ranges(span_of(grid.vertex_at).size(), [&](int64_t begin, int64_t end) {
             for (int64_t cell = begin; cell < end; ++cell)
                 for (size_t axis = 0; axis < lines_.size(); ++axis)

@@ -27,9 +27,11 @@ std::vector<Tally> tally_steps(const Flows &flows, const Grid &grid, Workers &wo
     workers.for_ranges(flows.vertices(), [&](int64_t begin, int64_t end) {
         std::vector<Tally> some(all.size());
         for (Vertex v = begin; v < end; ++v)
-            for (const Arc &arc : flows.graph.around(v))
+            for (const Arc &arc : flows.graph.around(v)) {
+                __builtin_prefetch(grid.place_of(flows.graph.soon_after(arc)));
                 if (arc.to > v)
                     some[grid.step_between(v, arc.to)].add({arc.weight, flows.messages_on(arc), arc.weight, 1});
+            }
         const std::lock_guard<std::mutex> lock(mutex);
         for (size_t step = 0; step < all.size(); ++step)
             all[step].add(some[step]);

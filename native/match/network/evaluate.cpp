@@ -36,8 +36,16 @@ public:
     }
 
     void add_flows(const topomap_match_graph &traffic) {
-        for (int64_t flow = 0; flow < traffic.flows; ++flow)
-            add_flow(slot_[traffic.src[flow]], slot_[traffic.dst[flow]], volume_of_flow(traffic, flow));
+        // Each step from a rank towards the root misses the cache. Taken for a batch at a time, the misses overlap.
+        constexpr int64_t kBatch = 64;
+        for (int64_t first = 0; first < traffic.flows; first += kBatch) {
+            const int64_t end = std::min(traffic.flows, first + kBatch);
+            for (int64_t flow = first; flow < end; ++flow)
+                for (const int rank : {traffic.src[flow], traffic.dst[flow]})
+                    __builtin_prefetch(&machine_[machine_[machine_.leaf(slot_[rank])].parent]);
+            for (int64_t flow = first; flow < end; ++flow)
+                add_flow(slot_[traffic.src[flow]], slot_[traffic.dst[flow]], volume_of_flow(traffic, flow));
+        }
     }
 
     void add_cliques(const topomap_match_graph &traffic) {
