@@ -51,7 +51,7 @@ public:
 
 private:
     static constexpr size_t kSlots = 2;
-    static constexpr size_t kSlotBytes = size_t{64} << 10;
+    static constexpr size_t kSlotBytes = size_t{64} << 10U;
 
     Counter filled_, emptied_;
     alignas(kApartBytes) char slots_[kSlots][kSlotBytes] = {};
@@ -132,7 +132,7 @@ public:
     }
 
 private:
-    static constexpr int kPipeBytes = 1 << 20;
+    static constexpr int kPipeBytes = 1024 * 1024;
 
     Counter lent_, taken_;
     int ends_[2] = {-1, -1};

@@ -40,11 +40,13 @@ public:
     }
 
 private:
-    struct Stopped {};
+    struct Stopped : std::exception {};
 
     void work(size_t member, int cpu);
     void join_threads();
 
+    // First, so that it shares its cache line with nothing that changes during a measurement.
+    alignas(kApartBytes) std::atomic<bool> stopped_{false};
     Task task_;
     std::vector<clockid_t> cpu_clocks_;
     std::vector<std::thread> threads_;
@@ -53,7 +55,6 @@ private:
     double started_s_ = 0;
     std::mutex failure_lock_;
     std::exception_ptr failure_;
-    alignas(kApartBytes) std::atomic<bool> stopped_{false};
 };
 
 // Measures how much of an interval some threads spent on their CPUs.

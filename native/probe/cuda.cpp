@@ -80,8 +80,9 @@ public:
 
 private:
     void check_data() {
-        auto *const first = reinterpret_cast<uint64_t *>(buffer_.data), *const end =
-                                                                            first + buffer_.bytes / sizeof *first;
+        const size_t words = buffer_.bytes / sizeof(uint64_t);
+        auto *const first = reinterpret_cast<uint64_t *>(buffer_.data);
+        auto *const end = first + words;
         std::iota(first, end, uint64_t{1});
         send(buffer_.bytes);
         std::fill(first, end, 0);

@@ -11,7 +11,7 @@ using namespace topomap::probe;
 namespace {
 
 // Long enough for each stream of a kernel to reach its pace, and short enough not to overrun a window.
-constexpr size_t kBlockBytes = size_t{1} << 20;
+constexpr size_t kBlockBytes = size_t{1} << 20U;
 constexpr size_t kLineBytes = 64;
 constexpr int kLoadsPerStep = 256;
 

@@ -14,7 +14,7 @@ using namespace topomap::probe::verbs;
 namespace {
 
 // Enough in flight to fill a link of 800 Gbit/s with a round trip of 80 microseconds.
-constexpr size_t kMessageBytes = size_t{256} << 10;
+constexpr size_t kMessageBytes = size_t{256} << 10U;
 constexpr int kQueueDepth = 32;
 // What ConnectX cards allow. A card that allows fewer refuses, and is asked again for half.
 constexpr uint8_t kMostReadsInFlight = 16;
@@ -22,7 +22,7 @@ constexpr uint8_t kMostReadsInFlight = 16;
 constexpr uint8_t kTimeoutExponent = 18, kRetries = 7;
 constexpr uint8_t kHopLimit = 64;
 constexpr double kSilenceLimitSeconds = 30;
-constexpr int kAccess = kLocalWrite | kRemoteWrite | kRemoteRead;
+constexpr unsigned kAccess = kLocalWrite | kRemoteWrite | kRemoteRead;
 
 template <class Object>
 using Owned = std::unique_ptr<Object, int (*)(Object *)>;
@@ -122,8 +122,8 @@ private:
         return path;
     }
 
-    void enter(int state, QueuePairAttributes &attributes, int fields) const {
-        const auto modify = library_.function<int(QueuePair *, QueuePairAttributes *, int)>("ibv_modify_qp");
+    void enter(int state, QueuePairAttributes &attributes, unsigned fields) const {
+        const auto modify = library_.function<int(QueuePair *, QueuePairAttributes *, unsigned)>("ibv_modify_qp");
         attributes.qp_state = state;
         while (const int error = modify(queue_pair_.get(), &attributes, fields | kSetState)) {
             if (error != EINVAL || attributes.max_rd_atomic == 1)

@@ -8,17 +8,18 @@
 
 namespace topomap::probe::verbs {
 
-constexpr int kLocalWrite = 1, kRemoteWrite = 2, kRemoteRead = 4;
+constexpr unsigned kLocalWrite = 1, kRemoteWrite = 2, kRemoteRead = 4;
 constexpr int kReliableConnection = 2;
 constexpr int kStateInit = 1, kStateReadyToReceive = 2, kStateReadyToSend = 3;
 constexpr int kRdmaWrite = 0, kRdmaRead = 4;
 constexpr int kPortActive = 4;
 
 // Which fields of QueuePairAttributes to apply.
-constexpr int kSetState = 1 << 0, kSetAccess = 1 << 3, kSetPkeyIndex = 1 << 4, kSetPort = 1 << 5, kSetPath = 1 << 7,
-              kSetMtu = 1 << 8, kSetTimeout = 1 << 9, kSetRetries = 1 << 10, kSetRnrRetries = 1 << 11,
-              kSetReceiveSequence = 1 << 12, kSetReadsOut = 1 << 13, kSetRnrTimer = 1 << 15, kSetSendSequence = 1 << 16,
-              kSetReadsIn = 1 << 17, kSetFarQueuePair = 1 << 20;
+constexpr unsigned kSetState = 1U << 0U, kSetAccess = 1U << 3U, kSetPkeyIndex = 1U << 4U, kSetPort = 1U << 5U,
+                   kSetPath = 1U << 7U, kSetMtu = 1U << 8U, kSetTimeout = 1U << 9U, kSetRetries = 1U << 10U,
+                   kSetRnrRetries = 1U << 11U, kSetReceiveSequence = 1U << 12U, kSetReadsOut = 1U << 13U,
+                   kSetRnrTimer = 1U << 15U, kSetSendSequence = 1U << 16U, kSetReadsIn = 1U << 17U,
+                   kSetFarQueuePair = 1U << 20U;
 
 struct Device;
 struct ProtectionDomain;
