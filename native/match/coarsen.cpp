@@ -139,7 +139,7 @@ Block gather(const Graph &graph, int32_t max_size, Partition &cluster, Random &r
     for (Vertex first = 0; first < graph.vertices(); ++first) {
         if (cluster[first] != kNone)
             continue;
-        int32_t room = max_size;
+        int32_t room = std::max(max_size, graph.size[first]);
         for (Vertex v = first, next = kNone; v != kNone && graph.size[v] <= room; v = std::exchange(next, kNone)) {
             cluster[v] = clusters;
             appeal[v] = 0;
