@@ -127,9 +127,8 @@ def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     options = {"mpi": mpi, "cwd": tmp_path}
     ran = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", where_program(mpi)], **options)
     assert reported(ran.stdout) == expected(plan)
-    assert (
-        f"under Slurm with {TITLES[library]}" in slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan"], **options).stdout
-    )
+    checked = slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan"], **options)
+    assert f"under Slurm with {TITLES[library]}" in checked.stdout
 
 
 def test_mpich_losing_shared_memory_under_srun_is_announced_and_fails_verify(slurm_bed, write, tmp_path):
