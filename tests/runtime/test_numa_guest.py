@@ -1,12 +1,22 @@
 """Leaders and libtopomap on a kernel with several NUMA nodes, whose own reports are the oracle."""
 
+import dataclasses
 import shlex
 
 import pytest
 from support.beds import Bed, run_in_guest
-from support.commands import ROOT, TOPOMAP
+from support.commands import ROOT
 from support.mpis import get_mpi
+from support.planning import node_of, plan_of
 from support.runtime import MIB, PROGRAMS, build_view, by_rank, views
+
+from topomap.launch import write_plan
+from topomap.launch.options import LaunchOptions
+from topomap.launch.request import Request
+from topomap.launch.runtime import Runtime
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.node import Nic
+from topomap.system.launcher import assumed_launcher
 
 CARD_NODES = (0, 2)
 
@@ -16,18 +26,27 @@ cd /run/out
 export {variables}
 cluster={cluster}
 HOSTS=2 TRUNK_RATE= $cluster up
-mkdir nodes
 for i in 0 1; do
     cat /sys/class/net/eth$i/device/../numa_node >>card-nodes
     ip -n $BED-n$i link del eth0
     ip link set eth$i netns $BED-n$i name eth0
     ip -n $BED-n$i addr add 10.77.0.$((i + 1))/24 dev eth0
     ip -n $BED-n$i link set eth0 up
-    $cluster exec n$i lstopo-no-graphics nodes/n$i.xml
 done
-$cluster exec n0 {topomap} run --ranks 8 --node nodes --hosts n0,n1 -o /tmp/plan --hierarchical -- \\
-    sh -c '{view} && exec {repeat} allreduce {size} 1' >output
+$cluster exec n0 {plan}/launch.sh sh -c '{view} && exec {repeat} allreduce {size} 1' >output
 """
+
+
+def write_guest_plan(folder):
+    """Made out here, since Python is slow in the guest."""
+    node = node_of("pack:2 numa:2 core:2 pu:2")
+    cards = [Nic("eth0", node.memories[numa].near_cpus, "ethernet", "eth0") for numa in CARD_NODES]
+    types = tuple(dataclasses.replace(node, nics=(card,)) for card in cards)
+    plan = plan_of(8, Cluster(types, (Host("n0", 0), Host("n1", 1))))
+    request = Request(assumed_launcher("openmpi4"), None, LaunchOptions())
+    options = Runtime(hierarchical=True, always=True).added_to(request, plan).options
+    write_plan(plan, folder, launcher="openmpi4", options=options)
+    return folder
 
 
 @pytest.mark.slow
@@ -37,7 +56,7 @@ def test_only_the_rank_on_the_cards_node_uses_the_network(tmp_path):
     script = SCRIPT.format(
         variables=shlex.join(f"{name}={value}" for name, value in Bed("guest").env(mpi).items()),
         cluster=ROOT / "tests/beds/netns-cluster.sh",
-        topomap=shlex.join(TOPOMAP),
+        plan=write_guest_plan(tmp_path / "plan"),
         view=build_view(tmp_path),
         repeat=mpi.compile(PROGRAMS / "repeat.c"),
         size=MIB,
