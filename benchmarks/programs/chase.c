@@ -10,7 +10,7 @@ enum { LINE_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20, RUNS = 9, LOADS_A_RUN = 50000
 
 static double now_ns(void) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time); /* leaves out the time given to other work */
     return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
 }
 
