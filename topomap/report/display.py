@@ -1,5 +1,6 @@
 """How loaded values show themselves in Jupyter and IPython: a summary and a picture."""
 
+from collections.abc import Callable
 from typing import Any, get_args
 
 from topomap.base.summary import as_text
@@ -45,7 +46,7 @@ def _pictures(value: Loaded) -> str:
     if isinstance(value, Fabric):
         return figure_html(probes.network, value, size=style.SQUARE)
     if isinstance(value, Probes):
-        maps = [probes.network, probes.cores, probes.nuioa]
+        maps: list[Callable[..., Any]] = [probes.network, probes.cores, probes.nuioa]
         if any(len(probe.node.memories) > 1 for probe in value.nodes[:1]):
             maps.append(probes.numa)
         curve = figure_html(probes.bandwidth, value) or figure_html(probes.bandwidth, value, "memory")

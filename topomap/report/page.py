@@ -141,7 +141,8 @@ def _advice(traffic: Traffic, plan: Plan) -> list[str]:
     summary = summarise_advice(advisory)
     shown = len(summary) - bool(advisory.unanswered)
     shown -= sum(not advice.changes_something for advice in advisory.advice.values())
-    return [summary_html(summary[:shown]), _details("What else was checked", summary_html(summary[shown:]))]
+    more = "`topomap advise` gives the same on the command line, and has options such as `--mpi`."
+    return [summary_html([*summary[:shown], more]), _details("What else was checked", summary_html(summary[shown:]))]
 
 
 def _machine(plan: Plan) -> list[str]:

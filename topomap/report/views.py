@@ -134,8 +134,11 @@ def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[
         pairs = (np.outer(members, members) - np.diag(members)).ravel()
         ends = np.repeat(used, len(used)), np.tile(used, len(used))
         parts.append((*ends, np.rint(pairs * exchange.bytes), np.rint(pairs * exchange.messages)))
-    zeros = [np.zeros(len(part[0]), np.uint8) for part in parts]
-    rows = merged(Pairs.concat([Pairs(*part, zero, zero) for part, zero in zip(parts, zeros, strict=True)]))
+    tables = [
+        Pairs(src, dst, size, count, np.zeros(len(src), np.uint8), np.zeros(len(src), np.int32))
+        for src, dst, size, count in parts
+    ]
+    rows = merged(Pairs.concat(tables))
     return rows.take((rows.bytes != 0) | (rows.messages != 0)), grouping.names
 
 

@@ -80,7 +80,7 @@ class _Cells:
         for clique in graph.cliques:
             where = group[clique.members], cell[clique.members]
             by_group = coo_array((np.ones(len(clique.members)), where), (int(group.max()) + 1, side)).tocsr()
-            members, together = by_group.sum(axis=0), (by_group.T @ by_group).toarray()
+            members, together = np.bincount(where[1], minlength=side), (by_group.T @ by_group).toarray()
             layers[0] += clique.bytes * (together - np.diag(members))
             layers[1] += clique.bytes * (np.outer(members, members) - together)
         if not self.directed:
