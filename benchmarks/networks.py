@@ -22,7 +22,10 @@ from pathlib import Path
 import numpy as np
 
 from topomap.place.engines import EFFORTS
+from topomap.place.evaluate import link_loads
+from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
+from topomap.place.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.place.solve import solve
 
@@ -64,10 +67,16 @@ def large_torus(shape=(16, 16, 8)):
     """Tiles of 2×2×2 ranks match the torus, so that at best a link carries four halos."""
     halo_bytes, hosts = 131072, math.prod(shape)
     traffic = flows(8 * hosts, *simgrid.halo([2 * side for side in shape], halo_bytes))
-    outcome = plan_of(traffic, cluster_of("core:8 pu:1", hosts, fabric=simgrid.torus(shape).fabric)).outcome
-    ours = outcome.plan.busiest_link_bytes
+    plan = plan_of(traffic, cluster_of("core:8 pu:1", hosts, fabric=simgrid.torus(shape).fabric))
+    problem, placed = Problem(graph_of(traffic), plan.tree), Placements(plan)
+
+    def busiest_cable(slot):
+        loads = link_loads(problem, slot, network=placed.network, host_of_slot=placed.host_of_slot)
+        return np.maximum(loads.out_bytes, loads.in_bytes)[np.array(loads.kinds) == "fabric"].max()
+
+    ours = busiest_cable(plan.slot)
     print_row("Large torus", "topomap, KiB", "block", "perfect", header=True)
-    others = (f"{load / ours:.2f}" for load in (outcome.default.busiest_link_bytes, 4 * halo_bytes))
+    others = (f"{load / ours:.2f}" for load in (busiest_cable(placed.in_order()), 4 * halo_bytes))
     print_row("3D halo", f"{ours / 1024:,.0f}", *others)
 
 
