@@ -13,7 +13,7 @@ enum {
     /* Building tiers costs about as much as this many small calls, so a communicator gets them only once it has
      * made as many, or a large one. */
     CALLS_BEFORE_TIERS = 16,
-    LARGE_BYTES = 64 << 10,
+    LARGE_BYTES = 64 * 1024,
     /* A trial makes slow calls on purpose, which only calls that keep coming can repay. */
     CALLS_BEFORE_TRIAL = 16,
     /* Each way's best time counts, since its first call also opens connections. */

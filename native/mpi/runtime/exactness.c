@@ -8,8 +8,8 @@
 /* Above every library's MPI_MAX_OBJECT_NAME. */
 enum { NAME_BYTES = 512 };
 
-/* MPICH's predefined operations share their upper bits, and those of MPI 5's interface are small numbers. */
-enum { MPICH_KIND_MASK = ~0xff, STANDARD_PREDEFINED_LIMIT = 0x400 };
+/* MPICH's predefined operations differ only in their lowest byte, and those of MPI 5's interface are small numbers. */
+enum { MPICH_PREDEFINED_SPAN = 0x100, STANDARD_PREDEFINED_LIMIT = 0x400 };
 
 static const char *const OPEN_MPI_OPS[] = {"sum",  "max", "min",  "prod", "land",   "lor",
                                            "lxor", "bor", "band", "bxor", "maxloc", "minloc"};
@@ -35,7 +35,7 @@ void exactness_prepare(void) {
 
 static bool is_predefined(mpi_handle op) {
     if (mpi_abi.family == MPI_FAMILY_MPICH)
-        return ((op ^ mpi_abi.op_sum) & mpi_abi.handle_mask & MPICH_KIND_MASK) == 0;
+        return ((op ^ mpi_abi.op_sum) & mpi_abi.handle_mask) < MPICH_PREDEFINED_SPAN;
     if (mpi_abi.family == MPI_FAMILY_STANDARD)
         return op < STANDARD_PREDEFINED_LIMIT;
     for (size_t i = 0; i < LENGTH(open_mpi_ops); i++)

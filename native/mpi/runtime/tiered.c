@@ -17,6 +17,7 @@ static const struct tier *last_tier(const struct hierarchy *hierarchy) {
 static int spread_down(void *buffer, int count, mpi_handle type, const struct hierarchy *hierarchy) {
     int error = 0;
     for (int i = lower_tiers(hierarchy) - 1; i >= 0 && !error; i--)
+        // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): there are never more than MAX_TIERS.
         error = pmpi.Bcast(buffer, count, type, 0, hierarchy->tiers[i].comm);
     return error;
 }

@@ -202,7 +202,7 @@ static int dist_graph_create_adjacent(mpi_handle comm, int in_count, const int *
     mpi_handle ordered = mpi_abi.comm_null;
     if (members) {
         struct graph own = graph_of_lists(1, &rank, &out_count, targets, target_weights);
-        own.is_mistaken |= !is_list(in_count, sources, source_weights);
+        own.is_mistaken = own.is_mistaken || !is_list(in_count, sources, source_weights);
         ordered = renumbered_for_graph(comm, members, own);
     }
     if (ordered == mpi_abi.comm_null)
