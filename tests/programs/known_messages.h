@@ -165,8 +165,8 @@ static void file(void) {
     MPI_Offset bytes;
     char name[32]; /* Open MPI names a host-wide semaphore after it. */
     snprintf(name, sizeof name, "known-%d.data", (int)getppid());
-    MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
-                  MPI_INFO_NULL, &handle);
+    MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL,
+                  &handle);
     MPI_File_write_at_all(handle, 100 * rank, out, 100, MPI_BYTE, MPI_STATUS_IGNORE);
 #ifndef OPEN_MPI /* Version 5.0 hangs or crashes here, with or without a tracer. */
     MPI_Request request;

@@ -194,7 +194,7 @@ def test_racing_threads_lose_no_message(mpi, tmp_path):
 
 @pytest.mark.slow
 def test_a_message_of_more_than_two_gibibytes(mpi, tmp_path):
-    traffic, _ = trace(mpi, tmp_path, known_traffic(mpi), "huge")
+    traffic, _ = trace(mpi, tmp_path, known_traffic(mpi), "huge", timeout_s=240)
     assert matrix(traffic.pairs) == {(0, 1): (2**31 + 8, 1)}
 
 

@@ -142,13 +142,14 @@ static void serve_for(int timeout_ms, int signals) {
 /* The launcher waits for the end of the rank's output, so none of the rank's descriptors may stay open here. */
 static void close_inherited_descriptors(void) {
     DIR *descriptors = opendir("/proc/self/fd");
-    for (const struct dirent *entry = NULL; descriptors && (entry = readdir(descriptors));) {
+    if (!descriptors)
+        return;
+    for (const struct dirent *entry = readdir(descriptors); entry; entry = readdir(descriptors)) {
         int descriptor = (int)strtol(entry->d_name, NULL, 10);
         if (descriptor != LISTENER && descriptor != dirfd(descriptors))
             close(descriptor);
     }
-    if (descriptors)
-        closedir(descriptors);
+    closedir(descriptors);
 }
 
 /* Returns a descriptor that reports signals. None ends the collector: a warning of the job's end makes it save. */

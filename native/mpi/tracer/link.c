@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <spawn.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -44,10 +45,15 @@ static int spawn_collector(const char *folder, int listener) {
     return error;
 }
 
+static bool connect_to(const char *folder) {
+    connection = node_socket_connect(folder, TIMEOUT_S);
+    return connection >= 0;
+}
+
 /* Connects before the collector runs, which therefore never starts without a rank. */
 static int become_first(const char *folder, int listener) {
     int error = 0;
-    if (listen(listener, SOMAXCONN) != 0 || (connection = node_socket_connect(folder, TIMEOUT_S)) < 0)
+    if (listen(listener, SOMAXCONN) != 0 || !connect_to(folder))
         error = errno;
     else
         error = spawn_collector(folder, listener);
@@ -66,7 +72,7 @@ static int connect_or_start(const char *folder) {
         int listener = node_socket_claim(folder);
         if (listener >= 0)
             return become_first(folder, listener);
-        if (errno == EADDRINUSE && (connection = node_socket_connect(folder, TIMEOUT_S)) >= 0)
+        if (errno == EADDRINUSE && connect_to(folder))
             return 0;
         /* Refused means that the first rank does not listen yet, or that its collector has just left. */
         if (errno != ECONNREFUSED && errno != EINTR)

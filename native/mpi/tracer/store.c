@@ -35,7 +35,7 @@ static bool add_chunk(void) {
         return false;
     store.bytes += bytes;
     store.next = chunk;
-    store.end = chunk + bytes / sizeof *chunk;
+    store.end = (struct cell *)((char *)chunk + bytes);
     return true;
 }
 
