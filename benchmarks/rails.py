@@ -99,11 +99,11 @@ def rests(mpi: Mpi, folder: Path) -> None:
         report("Eager limit, 20 × 100 kB, each answered", trial.planned_seconds(), trial.planned_seconds(settings))
         # BBR does not restart, and a namespace may not be allowed CUBIC.
         links.as_root(bed, ["sysctl -w net.ipv4.tcp_congestion_control=reno"])
-        trial = Trial(bed, mpi, folder, 400_000, 5, "reply", 300)
+        trial = Trial(bed, mpi, folder, 400_000, 5, "reply", 700)
         trial.plan()
         before_s = trial.planned_seconds()
         links.as_root(bed, trial.advice("idle-restarts")["system"])
-        report("Idle restarts, 5 × 400 kB, 300 ms apart, Reno", before_s, trial.planned_seconds())
+        report("Idle restarts, 5 × 400 kB, 700 ms apart, Reno", before_s, trial.planned_seconds())
 
 
 def copy(mpi: Mpi, folder: Path) -> None:

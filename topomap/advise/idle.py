@@ -34,10 +34,11 @@ def advise(situation: Situation) -> Advice:
     unused_s = np.maximum((situation.wall_s or 0) - pairs.bytes * per_byte_s, 0)
     rests = np.minimum(bursts.idle_gaps, unused_s // rest_s) * (bursts.longest_gap_s > rest_s + message_s)
     rests *= pairs.bytes > _INITIAL_WINDOW_BYTES
-    # The window doubles each round trip, until it holds the burst or fills the link.
+    # Linux halves the window for each timeout that it rests, and a round trip doubles it again.
+    halvings = np.minimum(bursts.longest_gap_s, unused_s / np.maximum(rests, 1)) // rest_s
     burst_bytes = pairs.bytes / (rests + 1)
     window_bytes = np.minimum(burst_bytes, rtt_s / per_byte_s)
-    lost_s = rests * rtt_s * np.log2(np.maximum(window_bytes / _INITIAL_WINDOW_BYTES, 1))
+    lost_s = rests * rtt_s * np.minimum(halvings, np.log2(np.maximum(window_bytes / _INITIAL_WINDOW_BYTES, 1)))
     worst = int(np.lexsort((rests, lost_s))[-1])
     share = float(lost_s[worst]) / (situation.wall_s or np.inf)
     figures = {"rests": int(rests[worst]), "lost_s": float(lost_s[worst]), "lost_share": share}
