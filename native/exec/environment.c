@@ -80,7 +80,8 @@ bool select_gpus(const struct plan_gpus *gpus, struct problem *problem) {
                         inherited);
         length += snprintf(value + length, sizeof value - length, "%s%s", i ? "," : "", name);
     }
-    unsetenv(INHERITED_GPUS_VARIABLE);
+    if (!inherited)
+        unsetenv(INHERITED_GPUS_VARIABLE);
     return (!inherited || set(INHERITED_GPUS_VARIABLE, inherited, problem)) && set(gpus->variable, value, problem);
 }
 
