@@ -162,6 +162,6 @@ def test_a_cut_or_damaged_table_never_crashes_the_wrapper(tmp_path):
     for position in range(0, len(whole), 4):
         (tmp_path / f"cut{position}").write_bytes(whole[:position])
         (tmp_path / f"bad{position}").write_bytes(whole[:position] + b"\xf0\xff\xff\xff" + whole[position + 4 :])
-    each = 'for file in *; do "$0" --bind "$file" 2>/dev/null; echo "${file%%[0-9]*} $?"; done'
+    each = 'for file in *; do "$0" --bind "$file" >/dev/null 2>&1; echo "${file%%[0-9]*} $?"; done'
     ended = run(["sh", "-c", each, native_path("topomap-exec")], env={"PMI_RANK": 1}, cwd=tmp_path).stdout
     assert set(ended.splitlines()) == {f"cut {NOT_PLACED}", f"bad {NOT_PLACED}", "bad 0"}
