@@ -131,6 +131,14 @@ def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     assert f"under Slurm with {TITLES[library]}" in checked.stdout
 
 
+def test_long_names_in_a_plan_are_spelled_as_slurm_spells_them(slurm_bed, write, tmp_path):
+    mpi = get_mpi("openmpi4")
+    write(mpi, [("n2.cluster.test", (B,)), ("n1.cluster.test", (A,))], "slurm")
+    program = ["sh", "-c", "echo $TOPOMAP_RANK@$(hostname)"]
+    ran = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", *program], mpi=mpi, cwd=tmp_path)
+    assert sorted(ran.stdout.split()) == ["0@n2", "1@n1"]
+
+
 def test_mpich_losing_shared_memory_under_srun_is_announced_and_fails_verify(slurm_bed, write, tmp_path):
     mpi = get_mpi("mpich5")
     write(mpi, CYCLIC, "slurm")
