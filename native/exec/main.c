@@ -76,8 +76,8 @@ int main(int argc, char **argv) {
     struct options options = {0};
     int code;
     while ((code = getopt_long(argc, argv, "+h", known, NULL)) != -1 && code != 'h' && code != '?') {
-        options.bind |= code == 'b';
-        options.keep_going |= code == 'k';
+        options.bind = options.bind || code == 'b';
+        options.keep_going = options.keep_going || code == 'k';
         options.launcher = code == 'l' ? optarg : options.launcher;
     }
     if (code != -1 || optind >= argc) {
@@ -98,7 +98,7 @@ int main(int argc, char **argv) {
         printf("rank %u is in its place on %s\n", rank, host_name());
         return 0;
     }
-    execvp(program[0], program);
+    execvp(program[0], program); /* NOLINT(clang-analyzer-optin.taint.GenericTaint): the user names the program */
     int error = errno;
     fail(&problem, "cannot run '%s': %s", program[0], strerror(error));
     report(rank, &problem);

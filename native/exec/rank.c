@@ -1,6 +1,5 @@
 #include "exec/rank.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,7 +24,7 @@ static const struct launcher LAUNCHERS[] = {
 
 static bool read_number(const char *variable, uint32_t *number) {
     const char *text = getenv(variable);
-    if (!text || !isdigit((unsigned char)text[0]))
+    if (!text || text[0] < '0' || text[0] > '9')
         return false;
     char *end;
     unsigned long long value = strtoull(text, &end, 10);

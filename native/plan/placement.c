@@ -9,7 +9,7 @@
 
 /* The kernel's own numbers; older headers lack the newer ones. */
 enum { MODE_DEFAULT = 0, MODE_PREFERRED = 1, MODE_BIND = 2, MODE_LOCAL = 4, MODE_PREFERRED_MANY = 5 };
-enum { MODE_BITS = 0xff, ASK_NODE = 1, ASK_ADDRESS = 2, ASK_ALLOWED = 4 };
+static const unsigned long MODE_BITS = 0xff, ASK_NODE = 1, ASK_ADDRESS = 2, ASK_ALLOWED = 4;
 
 /* The kernel refuses a node mask longer than a page, and has at most 1,024 nodes. */
 #define NODE_BITS 4096UL
@@ -21,7 +21,7 @@ void index_set_assign(struct index_set *set, struct plan_indexes indexes) {
 }
 
 bool index_set_has(const struct index_set *set, uint32_t index) {
-    return index < PLAN_INDEX_LIMIT && (set->words[index / INDEX_SET_WORD_BITS] >> index % INDEX_SET_WORD_BITS & 1);
+    return index < PLAN_INDEX_LIMIT && (set->words[index / INDEX_SET_WORD_BITS] >> index % INDEX_SET_WORD_BITS & 1U);
 }
 
 const char *index_set_format(const struct index_set *set, char *text, size_t size) {
@@ -58,7 +58,7 @@ void placement_get_memory(int *policy, struct index_set *nodes) {
     int mode = MODE_DEFAULT;
     memset(nodes, 0, sizeof *nodes);
     syscall(SYS_get_mempolicy, &mode, nodes->words, NODE_BITS, NULL, 0UL);
-    switch (mode & MODE_BITS) {
+    switch ((unsigned)mode & MODE_BITS) {
     case MODE_DEFAULT:
     case MODE_LOCAL:
         *policy = PLAN_MEMORY_LOCAL;
@@ -91,11 +91,11 @@ bool placement_set_memory(enum plan_memory_policy policy, const struct index_set
 
 bool placement_allowed_memory(struct index_set *nodes) {
     memset(nodes, 0, sizeof *nodes);
-    return syscall(SYS_get_mempolicy, NULL, nodes->words, NODE_BITS, NULL, (unsigned long)ASK_ALLOWED) == 0;
+    return syscall(SYS_get_mempolicy, NULL, nodes->words, NODE_BITS, NULL, ASK_ALLOWED) == 0;
 }
 
 int placement_page_node(void *address) {
     int node = -1;
-    syscall(SYS_get_mempolicy, &node, NULL, 0UL, address, (unsigned long)(ASK_NODE | ASK_ADDRESS));
+    syscall(SYS_get_mempolicy, &node, NULL, 0UL, address, ASK_NODE | ASK_ADDRESS);
     return node;
 }
