@@ -1,6 +1,6 @@
 """The probes beside independent tools, and the schedule's estimate beside real runs.
 
-Usage: python benchmarks/probes.py [memory] [schedule] [network]
+Usage: python benchmarks/probes.py [memory] [latency] [schedule] [network]
 It needs likwid, netpipe-openmpi and iperf3, an idle machine, and root for the namespace cluster.
 """
 
@@ -23,8 +23,12 @@ from support.commands import ROOT, run, topomap
 from support.probes import probe_network
 
 from topomap.machine.probe_folder import read_probes
+from topomap.probe import native
+from topomap.probe.buffers import anonymous_buffer
+from topomap.probe.log import typical
 
-ROUNDS = 3
+ROUNDS, LATENCY_ROUNDS = 3, 9
+CHASE_BYTES = 256 << 20
 LIKWID_KERNELS = {"read": ("clload", "load"), "write": ("clstore", "store")}
 LARGE_NODE = "pack:2 numa:4 l3:3(size=32MB) l2:8(size=1MB) core:1 pu:2"
 NETPIPE_BYTES = 8 << 20
@@ -86,6 +90,20 @@ def memory(folder: Path) -> Iterator[str]:
         yield row(name, peer, statistics.median(own[name]), statistics.median(theirs[name]))
 
 
+def latency(folder: Path) -> Iterator[str]:
+    """The probe's chase alone, so that it can alternate with the other one faster than a shared host changes."""
+    run(["cc", "-O2", ROOT / "benchmarks/programs/chase.c", "-o", folder / "chase"])
+    cpu, own, theirs = max(os.sched_getaffinity(0)), [], []
+    for _ in range(LATENCY_ROUNDS):
+        with anonymous_buffer(CHASE_BYTES, huge=True) as chain, anonymous_buffer(CHASE_BYTES, huge=True) as evictor:
+            native.link(cpu, chain)
+            native.pass_over(native.kernels("write")[0], [cpu], evictor)
+            own.append(typical(native.chase_ns(cpu, chain, native.Windows(40, 0.0025))))
+        theirs.append(float(run(["taskset", "-c", cpu, folder / "chase", CHASE_BYTES]).stdout))
+    yield heading("Memory", "topomap", "Peer", "Which", "Ratio")
+    yield row("Latency in close turns, ns", "chase.c", statistics.median(own), statistics.median(theirs))
+
+
 def schedule(folder: Path) -> Iterator[str]:
     def estimate_s(*options: str) -> float:
         return json.loads(topomap("probe", *options, "--dry-run", "--json").stdout)["seconds"]
@@ -142,7 +160,7 @@ def network(folder: Path) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, schedule, network)}
+    parts = {part.__name__: part for part in (memory, latency, schedule, network)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
