@@ -31,6 +31,7 @@ static void use_card(const struct topomap *map) {
         if (CPU_ISSET(cpu, &cpus))
             values[count++] = cpu;
     print_list("bound", values, count);
+    buffer[0] = 1; /* Until it is written, a page is the kernel's one page of zeros. */
     syscall(SYS_get_mempolicy, &node, NULL, 0, buffer, NODE_OF_ADDRESS);
     printf(" buffer=%d", node);
     topomap_free(buffer, BUFFER_BYTES);
