@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from topomap import plot
-    from topomap.api import make_plan, read_cluster
+    from topomap.api import make_plan, read_cluster, write_plan
     from topomap.base.errors import Notice, TopomapError
-    from topomap.launch import write_plan
     from topomap.machine.cluster import Cluster
     from topomap.machine.probe_folder import Probes
     from topomap.place.plan import Plan
@@ -67,7 +66,7 @@ _HOMES = {
     "to_pandas": "report.views",
     "to_scipy": "report.views",
     "traffic_from_matrix": "trace.readers.arrays",
-    "write_plan": "launch",
+    "write_plan": "api",
     "write_report": "report.page",
 }
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from topomap import launch
+from topomap.base.files import StrPath
 from topomap.launch.hosts import find_cluster
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions
@@ -22,3 +24,11 @@ def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
     With a number for `traffic`, that many ranks are bound in order. The batch allocation is not consulted.
     """
     return place(traffic, cluster, Options(**options))
+
+
+def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, force: bool = False) -> str | None:
+    """Writes the folder of `topomap place`, and returns the shell line that launches it, up to the program.
+
+    The default launcher is the one on PATH. A plan for an abstract machine has no line.
+    """
+    return launch.write_plan(plan, folder, launcher=launcher, force=force)
