@@ -80,6 +80,12 @@ def test_the_user_s_own_tool_still_runs_and_its_messages_are_not_counted(openmpi
     assert matrix(traffic.pairs) == KNOWN_RING
 
 
+def test_a_script_that_replaces_the_preload_list_runs_unchanged_and_is_named_as_the_cause(topomap_cli):
+    result = topomap_cli("trace", "-o", "trace", "--", "sh", "-ec", "LD_PRELOAD=libm.so.6 echo it ran", status=1)
+    assert result.stdout == "it ran\n"
+    assert "its script replaces LD_PRELOAD" in result.stderr
+
+
 def test_a_loaded_nccl_is_said_to_be_unseen(openmpi, tmp_path):
     commands.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libnccl.so.2"])
     _, result = trace(openmpi, tmp_path, known_traffic(openmpi), env={"LD_PRELOAD": tmp_path / "libnccl.so.2"})
