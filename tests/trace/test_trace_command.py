@@ -107,6 +107,11 @@ def test_a_job_script_does_the_two_halves_by_hand(openmpi, topomap_cli, tmp_path
     assert matrix(unmerged.pairs) == KNOWN_RING
 
 
+def test_a_switch_left_in_the_shell_by_an_earlier_trace_does_not_apply(openmpi, tmp_path):
+    traffic, _ = trace(openmpi, tmp_path, known_traffic(openmpi), "ring", env={"TOPOMAP_TRACE_COUNTS_ONLY": "1"})
+    assert traffic.timing is not None
+
+
 def test_a_record_does_not_grow_with_the_number_of_messages(openmpi, topomap_cli, tmp_path):
     printed = topomap_cli("trace", "--print-env", "-o", "trace").stdout
     program = openmpi.compile(commands.ROOT / "benchmarks/overhead.c")

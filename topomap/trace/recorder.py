@@ -45,7 +45,9 @@ class Recording:
     def settings(self) -> dict[str, str]:
         """The variables apart from LD_PRELOAD. native/mpi/tracer/lifetime.c reads them."""
         switches = {"TOPOMAP_TRACE_COUNTS_ONLY": self.counts_only, "TOPOMAP_TRACE_TCP": self.tcp}
-        return {"TOPOMAP_TRACE": str(self.folder)} | {name: "1" for name, is_on in switches.items() if is_on}
+        # An earlier `--print-env` may have left a switch on in this shell.
+        needed = {name: str(int(is_on)) for name, is_on in switches.items() if is_on or name in os.environ}
+        return {"TOPOMAP_TRACE": str(self.folder)} | needed
 
     def variables(self) -> dict[str, str]:
         return {_PRELOAD: preload_list(os.environ.get(_PRELOAD, "")), **self.settings()}
