@@ -4,12 +4,15 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <new>
 
 namespace topomap::match {
 
 /// Ends a call of the C interface with this status.
-struct Failure {
+struct Failure : std::exception {
+    explicit Failure(topomap_match_status why) : status(why) {}
+
     topomap_match_status status;
 };
 
