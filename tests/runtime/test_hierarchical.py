@@ -73,6 +73,7 @@ def test_a_trial_overturns_the_first_guess_if_that_is_slower(job, sites, slow, l
     assert len(set(by_rank(ran.stdout, "digest"))) == 1
 
 
+@pytest.mark.slow
 @on_open_mpi
 def test_a_job_that_is_not_the_plans_runs_without_the_runtime(job):
     job.place(round_robin(4))

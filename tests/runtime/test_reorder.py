@@ -22,6 +22,7 @@ def test_a_halo_gets_the_trunk_traffic_of_the_best_tiling(job, kind):
         assert 1 <= sum(crossed) / (2 * best * BYTES * ROUNDS) < 1.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
 def test_ranks_keep_their_numbers_unless_reorder_is_set_and_gains(job):
     job.place(round_robin(6))
