@@ -85,9 +85,8 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=1_000_000, help="the larger size; there are three entries a rank")
     large = parser.parse_args().ranks
     graphs = [random_graph(large // 10), random_graph(large)]
-    print(
-        f"| Format | {graphs[0].nnz:,} entries | {graphs[1].nnz:,} entries | Growth | Peak memory | Peer | Time / peer's |"
-    )
+    sizes = " | ".join(f"{graph.nnz:,} entries" for graph in graphs)
+    print(f"| Format | {sizes} | Growth | Peak memory | Peer | Time / peer's |")
     print("|---|--:|--:|--:|--:|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "traffic")
@@ -101,7 +100,8 @@ def main() -> None:
             if total != peer_total:
                 sys.exit(f"{name}: topomap read {total} bytes and {peer} read {peer_total}")
             print(
-                f"| {name} | {small_s:.2f} s | {large_s:.2f} s | {large_s / small_s:.1f}× | {small_mb:.0f}, {large_mb:.0f} MB "
+                f"| {name} | {small_s:.2f} s | {large_s:.2f} s | {large_s / small_s:.1f}× "
+                f"| {small_mb:.0f}, {large_mb:.0f} MB "
                 f"| {peer}: {peer_s:.2f} s, {peer_mb:.0f} MB | {large_s / peer_s:.1f} |",
                 flush=True,
             )

@@ -1,4 +1,4 @@
-/* Each OpenMP thread of each rank prints: rank, thread, host, ranks that share its memory, and the kernel's CPU list. */
+/* Each OpenMP thread of each rank prints: rank, thread, host, ranks that share its memory, and its CPU list. */
 #include <mpi.h>
 #include <omp.h>
 #include <stdio.h>

@@ -53,7 +53,7 @@ def rounds_of(traffic: Traffic) -> Floats | None:
         call: np.bincount(rows.rank[rows.call == call], rows.calls[rows.call == call], traffic.ranks) for call in Call
     }
     exchanges = np.max([calls[call] for call in (Call.SEND, Call.RECEIVE, Call.WAIT, Call.RMA)], axis=0)
-    return np.maximum(exchanges + calls[Call.COLLECTIVE] * (traffic.ranks - 1).bit_length(), 1.0)
+    return np.asarray(np.maximum(exchanges + calls[Call.COLLECTIVE] * (traffic.ranks - 1).bit_length(), 1.0))
 
 
 def duration_of(graph: Graph, placements: Placements, slot: Int32s, rounds: Floats | None) -> Duration:

@@ -1,5 +1,6 @@
 """The ranks of a plan, grouped by what they share: a switch, a host, a package, a cache and so on."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +61,7 @@ def _by_switch(plan: Plan) -> Grouping:
     lineage = lineages(tree)[:, plan.slot]
     switch = np.zeros(plan.ranks, np.int32)
     if "switch" in tree.levels:
-        for above, below in zip(lineage[:-1], lineage[1:], strict=True):
+        for above, below in itertools.pairwise(lineage):
             switch = np.where((tree.level[above] == tree.levels.index("switch")) & (above != below), below, switch)
     of_rank, firsts = _numbered(plan, switch)
     members: list[list[str]] = [[] for _ in firsts]

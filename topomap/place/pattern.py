@@ -53,7 +53,7 @@ class _Edges:
     @functools.cached_property
     def heavy(self) -> Bools:
         ascending = np.sort(self.share)
-        return self.share >= _LIGHT * ascending[np.searchsorted(np.cumsum(ascending), ascending.sum() / 2)]
+        return self.share >= _LIGHT * float(ascending[np.searchsorted(np.cumsum(ascending), ascending.sum() / 2)])
 
     def evenness(self, chosen: Bools, possible_pairs: float) -> float:
         """1 if all possible pairs carry the same, and 1/k if one in k carries everything."""
