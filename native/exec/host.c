@@ -1,7 +1,9 @@
 #include "exec/host.h"
 
+#include <ifaddrs.h>
 #include <limits.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -30,13 +32,30 @@ bool host_is_named(const char *name) {
     return same_name(name, host_name()) || (from_slurm && same_name(name, slurm_name));
 }
 
-/* The kernel lets a socket bind only to an address of this host. Nothing is sent. */
-static bool is_own_address(const struct addrinfo *address) {
-    int descriptor = socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (descriptor < 0)
+static bool same_address(const struct sockaddr *a, const struct sockaddr *b) {
+    if (!b || a->sa_family != b->sa_family)
         return false;
-    bool own = bind(descriptor, address->ai_addr, address->ai_addrlen) == 0;
-    close(descriptor);
+    if (a->sa_family == AF_INET)
+        return ((const struct sockaddr_in *)a)->sin_addr.s_addr == ((const struct sockaddr_in *)b)->sin_addr.s_addr;
+    return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)a)->sin6_addr,
+                              &((const struct sockaddr_in6 *)b)->sin6_addr);
+}
+
+/* Debian gives a host's own names 127.0.1.1, which no interface lists. */
+static bool is_loopback(const struct sockaddr *address) {
+    return address->sa_family == AF_INET &&
+           ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+/* Binding a socket to it would prove nothing: with ip_nonlocal_bind, the kernel allows any address. */
+static bool is_own_address(const struct sockaddr *address) {
+    struct ifaddrs *interfaces = NULL;
+    bool own = is_loopback(address);
+    if (own || getifaddrs(&interfaces) != 0)
+        return own;
+    for (const struct ifaddrs *interface = interfaces; interface && !own; interface = interface->ifa_next)
+        own = same_address(address, interface->ifa_addr);
+    freeifaddrs(interfaces);
     return own;
 }
 
@@ -48,7 +67,7 @@ bool host_is(const char *name) {
         return false;
     bool own = false;
     for (const struct addrinfo *address = addresses; address && !own; address = address->ai_next)
-        own = is_own_address(address);
+        own = is_own_address(address->ai_addr);
     freeaddrinfo(addresses);
     return own;
 }

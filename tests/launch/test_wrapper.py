@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from support.commands import run
+from support.commands import run, unavailable
 from support.plans import A, B, plan_of
 
 from topomap.launch import LaunchOptions, write_plan
@@ -82,6 +82,15 @@ def test_a_rank_that_is_not_in_its_place_does_not_start(table, layout, options, 
     refused = wrapper(*options, table(layout), "echo", "started", status=NOT_PLACED, **variables)
     assert message in refused.stderr
     assert not refused.stdout
+
+
+@pytest.mark.parametrize(("address", "status"), [("192.0.2.1", 0), ("192.0.2.2", NOT_PLACED)])
+def test_a_host_is_known_by_its_own_addresses_only_even_if_sockets_may_bind_to_any(table, address, status):
+    if run(["unshare", "--net", "true"], status=None).returncode:
+        unavailable("an address of its own needs the right to make a network namespace")
+    script = 'ip address add 192.0.2.1/32 dev lo && echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind && exec "$@"'
+    command = [native_path("topomap-exec"), "--bind", table([(address, (A,))])]
+    run(["unshare", "--net", "sh", "-c", script, "-", *command], env={"PMI_RANK": 0}, status=status)
 
 
 @pytest.mark.parametrize(("policy", "shown"), [("local", "default"), ("bind", "bind"), ("preferred", "preferred")])
