@@ -51,15 +51,23 @@ static const char *inherited_gpus(const char *variable) {
     return list ? list : getenv("CUDA_VISIBLE_DEVICES");
 }
 
-/* A device cgroup renumbers GPUs from 0, so a list with as many as the job has is matched by position. */
+static bool has_index(const char *name, uint32_t index) {
+    return is_number(name) && strtoul(name, NULL, 10) == index;
+}
+
+/* UUIDs, or the numbers from 0 that a device cgroup gives, can only be matched with the job's GPUs by position. */
+static bool is_renamed(const struct gpu_list *list, struct plan_indexes allowed) {
+    bool renamed = list->count == allowed.count;
+    for (uint32_t i = 0; renamed && i < list->count; i++)
+        renamed = !is_number(list->names[i]) || has_index(list->names[i], i);
+    return renamed;
+}
+
 static const char *inherited_name(const struct gpu_list *list, struct plan_indexes allowed, uint32_t gpu) {
-    for (uint32_t i = 0; i < list->count; i++) {
-        bool by_position = list->count == allowed.count && allowed.values[i] == gpu;
-        bool by_index =
-            list->count != allowed.count && is_number(list->names[i]) && strtoul(list->names[i], NULL, 10) == gpu;
-        if (by_position || by_index)
+    bool by_position = is_renamed(list, allowed);
+    for (uint32_t i = 0; i < list->count; i++)
+        if (by_position ? allowed.values[i] == gpu : has_index(list->names[i], gpu))
             return list->names[i];
-    }
     return NULL;
 }
 

@@ -128,6 +128,12 @@ def test_a_gpu_that_the_job_does_not_give_the_rank_is_refused(table):
     assert "the plan uses GPU 3, but the job gives this rank only CUDA_VISIBLE_DEVICES=0" in refused.stderr
 
 
+def test_as_many_other_gpus_are_not_taken_for_the_plans(table):
+    path = table(PAIR, with_gpus("nvidia", allowed=(0, 1)), gpus=("gpu0",))
+    refused = wrapper("--bind", path, status=NOT_PLACED, PMI_RANK=0, CUDA_VISIBLE_DEVICES="2,3")
+    assert "the plan uses GPU 0" in refused.stderr
+
+
 def test_amd_gpus_get_one_list_although_the_scheduler_set_three(table):
     lists = dict.fromkeys(("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "0,1,2,3")
     found = environment(table(PAIR, with_gpus("amd"), gpus=("gpu1",)), **lists)
