@@ -17,6 +17,7 @@ from topomap.machine.hwloc.document import Document, bitmap, parse_document
 from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
 from topomap.machine.hwloc.memory import read_distances, read_memories
 from topomap.machine.hwloc.sysfs import with_live_facts
+from topomap.machine.job_gpus import within_job_gpus
 from topomap.machine.node import Node
 
 LOCAL = "local"
@@ -27,7 +28,7 @@ def read_node(source: StrPath) -> tuple[Node, Allowance]:
     if os.fspath(source) != LOCAL:
         return parse_node(xml_of(source), os.fspath(source))
     node, allowed = parse_node(local_xml(), "this machine")
-    return node, within_affinity(node, allowed, os.sched_getaffinity(0))
+    return node, within_job_gpus(node, within_affinity(node, allowed, os.sched_getaffinity(0)))
 
 
 def xml_of(source: StrPath) -> bytes:

@@ -1,0 +1,31 @@
+"""The GPUs that a job gets of a shared node, as schedulers name them."""
+
+import dataclasses
+
+import pytest
+
+from topomap.machine.hwloc import read_node
+from topomap.machine.job_gpus import within_job_gpus
+from topomap.machine.node import Gpu
+
+
+@pytest.mark.parametrize(
+    ("vendor", "variables", "usable"),
+    [
+        ("nvidia", {}, None),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "3,1"}, (1, 3)),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_JOB_GPUS": "2,3"}, (2, 3)),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_JOB_GPUS": "2,3", "SLURM_STEP_GPUS": "0,2"}, (0, 2)),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "GPU-aa", "SLURM_STEP_GPUS": "3"}, (3,)),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "2", "SLURM_JOB_GPUS": "0,1,2,3"}, (2,)),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "7"}, None),
+        ("amd", {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "0,1"}, (2, 3)),
+        ("intel", {"ZE_AFFINITY_MASK": "1", "CUDA_VISIBLE_DEVICES": "0"}, (1,)),
+    ],
+)
+def test_a_job_may_use_only_the_gpus_that_it_was_given(monkeypatch, vendor, variables, usable):
+    node, allowed = read_node("pack:1 core:2 pu:1")
+    gpus = tuple(Gpu(f"gpu{index}", (0, 1), vendor, index, f"0000:c{index}:00.0") for index in range(4))
+    monkeypatch.setattr("os.environ", variables)
+    assert within_job_gpus(dataclasses.replace(node, gpus=gpus), allowed).gpus == usable
