@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 _TYPES = {
     "int": "amode assertion color dest edges_in edges_out indegree key level lock_type max_dims max_edges "
     "n ndims nnodes outdegree partitions rank recvtag reorder required root sendtag source split_type status_code tag "
-    "partition last_partition axis shift whence local_leader remote_leader high packed_bytes",
+    "partition last_partition axis shift whence local_leader remote_leader high",
     "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
     "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
     "dest_out",
@@ -380,7 +380,6 @@ _ONLY_CALLED = _plain(
     Group_size="group result",
     Group_translate_ranks="group n ranks other_group ranks_out",
     Op_commutative="op flag",
-    Pack="sendbuf n type recvbuf packed_bytes index comm",
     Query_thread="provided",
     Reduce_local="sendbuf recvbuf n type op",
     Topo_test="comm result",
@@ -388,7 +387,6 @@ _ONLY_CALLED = _plain(
     Type_get_name="type text_out result",
     Type_get_true_extent_x="type lower_bound_out size_out",
     Type_size_x="type size_out",
-    Unpack="sendbuf packed_bytes index recvbuf n type comm",
     Win_get_group="win new_group",
 )
 

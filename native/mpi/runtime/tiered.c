@@ -58,10 +58,16 @@ static void *allocate_items(int count, mpi_handle type) {
     return malloc((count - 1) * extent + (data_bytes > extent ? data_bytes : extent));
 }
 
-/* Through the library, which knows the type and reaches a GPU's memory. */
-static int copy_items(const void *from, void *to, int count, mpi_handle type, const struct tier *tier) {
+/* Through the library, which knows the types and reaches a GPU's memory. MPICH 4.0's MPI_Pack refuses MPI_BOTTOM. */
+static int convert_items(const void *from, int from_count, mpi_handle from_type, void *to, int to_count,
+                         mpi_handle to_type, const struct tier *tier) {
     int self = tier->position;
-    return pmpi.Sendrecv(from, count, type, self, 0, to, count, type, self, 0, tier->comm, mpi_abi.status_ignore);
+    return pmpi.Sendrecv(from, from_count, from_type, self, 0, to, to_count, to_type, self, 0, tier->comm,
+                         mpi_abi.status_ignore);
+}
+
+static int copy_items(const void *from, void *to, int count, mpi_handle type, const struct tier *tier) {
+    return convert_items(from, count, type, to, count, type, tier);
 }
 
 /* In a tier of two. The send is posted first: otherwise one side's reply to the other's request to send queues behind
@@ -209,16 +215,14 @@ int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, voi
     if (!blocks)
         return mpi_abi.err_no_mem;
     char *own = blocks + (hierarchy->reaches_top ? hierarchy->place * block_bytes : 0);
-    int offset = 0;
-    int error = pmpi.Pack(sent, send_count, send_type, own, block_bytes, &offset, last->comm);
+    int error = convert_items(sent, send_count, send_type, own, block_bytes, mpi_abi.type_byte, last);
     for (int i = 0; i < lower_tiers(hierarchy) && !error; i++)
         error = gather_tier(&hierarchy->tiers[i], false, own, block_bytes);
     if (hierarchy->reaches_top && !error) {
         error = gather_tier(last, true, blocks, block_bytes);
-        offset = 0;
         for (int i = 0; i < hierarchy->size && !error; i++)
-            error = pmpi.Unpack(blocks, held_bytes, &offset, (char *)received + hierarchy->order[i] * stride, count,
-                                type, last->comm);
+            error = convert_items(blocks + i * block_bytes, block_bytes, mpi_abi.type_byte,
+                                  (char *)received + hierarchy->order[i] * stride, count, type, last);
     }
     free(blocks);
     return error ? error : spread_down(received, count * hierarchy->size, type, hierarchy);

@@ -100,6 +100,22 @@ static void check_rootless(MPI_Comm comm, int in_place) {
     compare("allgather", -1, 1);
 }
 
+static MPI_Datatype int_at(const int *place) {
+    MPI_Aint address;
+    MPI_Datatype type;
+    MPI_Get_address(place, &address);
+    MPI_Type_create_hindexed_block(1, 1, &address, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static void check_absolute_addresses(void) {
+    prepare();
+    MPI_Allgather(MPI_BOTTOM, 1, int_at(sent), MPI_BOTTOM, 1, int_at(ours), MPI_COMM_WORLD);
+    MPI_Iallgather(sent, 1, MPI_INT, theirs, 1, MPI_INT, MPI_COMM_WORLD, &request);
+    compare("allgather at MPI_BOTTOM", -1, 1);
+}
+
 static void check(MPI_Comm comm) {
     int size;
     MPI_Comm_size(comm, &size);
@@ -147,6 +163,7 @@ int main(int argc, char **argv) {
     MPI_Op_create(add_summands, 1, &derived_sum);
 
     check(MPI_COMM_WORLD);
+    check_absolute_addresses();
     /* Backwards, and without the leader of a site. It is freed, so that the next one may get its handle. */
     MPI_Comm part;
     MPI_Comm_split(MPI_COMM_WORLD, world_rank == 1, -world_rank, &part);
