@@ -50,7 +50,7 @@ public:
     Block target(Vertex v, Block own, float size, const float *potential, float best) {
         Block found = own;
         for (Block block = 0; block < width_; ++block)
-            found = (row(v)[block] - size * potential[block] >= best) & (block != own) ? block : found;
+            found = ((row(v)[block] - size * potential[block] >= best) & (block != own)) ? block : found;
         return found;
     }
 

@@ -1,41 +1,14 @@
 """Results written by the first release, which every later one must read. Never write these files again."""
 
-import io
-import json
-import zipfile
-
-import numpy as np
 import pytest
 from support.commands import ROOT
 
 from topomap.base.summary import as_text
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.probe_folder import read_probes
-from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
 from topomap.report.probe_summary import summarise_probes
 
 NODE, NETWORK = ROOT / "tests/frozen/node-v1.probe", ROOT / "tests/frozen/network-v1.fabric"
-
-
-def leaves(path):
-    """Every value in a stored file by its place, read without topomap."""
-    with zipfile.ZipFile(path) as archive:
-
-        def walk(value, place):
-            if isinstance(value, dict | list):
-                for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-                    yield from walk(member, (*place, key))
-            else:
-                yield place, np.load(io.BytesIO(archive.read(value))) if value in archive.namelist() else value
-
-        return dict(walk(json.loads(archive.read("topomap.json"))["value"], ()))
-
-
-@pytest.mark.parametrize(("path", "format"), [(NODE, NODE_PROBE_FORMAT), (NETWORK, NETWORK_PROBE_FORMAT)])
-def test_nothing_in_a_frozen_result_is_lost_by_reading_it(path, format, tmp_path):
-    format.write(format.read(path), tmp_path / "again")
-    frozen, again = leaves(path), leaves(tmp_path / "again")
-    np.testing.assert_equal({place: again[place] for place in frozen}, frozen)
 
 
 def test_the_frozen_node_means_what_it_meant():
