@@ -64,6 +64,12 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
     if options.distances is not None:
         return Cluster(distances=read_distances(options.distances).matrix, source=os.fspath(options.distances))
     if options.node is not None and stored_format(options.node) == CLUSTER_FORMAT.name:
+        if (options.hosts, options.node_count, options.fabric) != (None, None, None):
+            raise TopomapError(
+                "this is a saved cluster, which has its own hosts and network",
+                hint="leave out --hosts, --node-count and --fabric, or give --node one node's XML",
+                path=options.node,
+            )
         return CLUSTER_FORMAT.read(options.node)
     hosts = _hosts(options, allocation)
     names = [host.name for host in hosts]
