@@ -19,3 +19,27 @@ def test_a_saved_cluster_does_not_override_other_machine_options_silently(tmp_pa
     assert topomap.read_cluster(node=tmp_path / "saved") == cluster
     with pytest.raises(topomap.TopomapError, match="has its own hosts"):
         topomap.read_cluster(node=tmp_path / "saved", **other)
+
+
+def show_into(output, *options):
+    return subprocess.run([*TOPOMAP, "show", "core:2 pu:1", *options], stdout=output, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("options", [(), ("--csv",)])
+def test_a_closed_pipe_ends_quietly_and_not_as_a_failed_check(options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        shown = show_into(pipe, *options)
+    assert (shown.returncode, shown.stderr) == (141, "")
+
+
+def test_a_full_disk_under_standard_output_gets_one_message():
+    with open("/dev/full", "w") as full:
+        shown = show_into(full, "--csv")
+    assert shown.returncode == 2
+    assert [line.partition(":")[0] for line in shown.stderr.splitlines()] == ["error", "hint"]
+
+
+def test_a_path_that_the_system_refuses_gets_one_message(topomap_cli):
+    assert "File name too long" in topomap_cli("verify", "x" * 300, status=2).stderr

@@ -45,9 +45,28 @@ class _LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"topomap.cli.{cmd_name}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            status = super().invoke(ctx)
+            click.echo(nl=False)  # flushes, while a failure can still be reported
+        except BrokenPipeError:
+            # Click would exit with 1, which here means a failed check.
+            _discard_output()
+            return 128 + signal.SIGPIPE
+        except OSError as error:
+            _discard_output()
+            hint = "check the path and its permissions" if error.filename else "check the free space and your limits"
+            raise TopomapError(error.strerror or str(error), hint=hint, path=error.filename) from error
+        return status
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
+
+
+def _discard_output() -> None:
+    """Python would otherwise try again at exit to write what is left, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 @click.group(
