@@ -43,3 +43,9 @@ def test_a_full_disk_under_standard_output_gets_one_message():
 
 def test_a_path_that_the_system_refuses_gets_one_message(topomap_cli):
     assert "File name too long" in topomap_cli("verify", "x" * 300, status=2).stderr
+
+
+@pytest.mark.parametrize("words", [("plce",), ("show",), ("run", "plan"), ("place", "--effort", "most")])
+def test_a_mistake_in_usage_reads_like_any_other_error(topomap_cli, words):
+    error, hint = topomap_cli(*words, status=2).stderr.splitlines()
+    assert error.startswith("error: ") and hint.startswith("hint: `topomap")

@@ -90,8 +90,12 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print_notice(str(message))
     try:
         sys.exit(cli.main(prog_name="topomap", standalone_mode=False))
-    except click.ClickException as error:
-        error.show()
+    except click.UsageError as error:
+        if sys.argv[1:]:
+            command = error.ctx.command_path if error.ctx else "topomap"
+            click.echo(f"error: {error.format_message()}\nhint: `{command} --help` has examples", err=True)
+        else:
+            error.show()
         sys.exit(2)
     except TopomapError as error:
         click.echo(f"error: {error}", err=True)

@@ -142,17 +142,17 @@ def _refuse_planning_options(names: list[str]) -> None:
     for option in context.command.params:
         if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(
-                f"{option.opts[-1]} is for making a plan: give --traffic or --ranks in place of PLAN."
+                f"{option.opts[-1]} is for making a plan: give --traffic or --ranks in place of PLAN"
             )
 
 
 def _check_program(program: tuple[str, ...], source: _Source) -> None:
     if not program:
-        raise click.UsageError("Give a plan and a program: topomap run PLAN -- ./app")
+        raise click.UsageError("give a plan and a program: topomap run PLAN -- ./app")
     if ":" in program:
-        raise click.UsageError("A launcher takes ':' as the start of another program; choose by rank in a script.")
+        raise click.UsageError("a launcher takes ':' as the start of another program; choose by rank in a script")
     if not source.stored and folder_kind(Path(program[0])) == "plan":
-        raise click.UsageError("Give either PLAN, or --traffic or --ranks, which make a new plan.")
+        raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")
 
 
 def _stored_plan(source: _Source, request: Request) -> Plan:
