@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support.commands import ROOT, TOPOMAP
+from support.mpis import get_mpi
 
 import topomap
 
@@ -49,3 +50,12 @@ def test_a_path_that_the_system_refuses_gets_one_message(topomap_cli):
 def test_a_mistake_in_usage_reads_like_any_other_error(topomap_cli, words):
     error, hint = topomap_cli(*words, status=2).stderr.splitlines()
     assert error.startswith("error: ") and hint.startswith("hint: `topomap")
+
+
+@pytest.mark.parametrize("command", ["run", "compare"])
+def test_a_launch_line_in_place_of_the_program_starts_nothing(topomap_cli, tmp_path, command):
+    env = get_mpi("mpich4").env
+    topomap_cli("place", "--ranks", 1, "-o", "plan", env=env)
+    refused = topomap_cli(command, "plan", "--", "mpiexec", "-n", 2, "touch", "ran", env=env, status=2)
+    assert "'mpiexec' is a launcher" in refused.stderr
+    assert not (tmp_path / "ran").exists()

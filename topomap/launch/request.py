@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from topomap.base.errors import TopomapError, notice
+from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.folder import Record
 from topomap.launch.options import GpuVisibility, LaunchOptions
 from topomap.system.allocation import current_allocation
-from topomap.system.launcher import LAUNCHER_TITLES, Launcher, find_launcher, require_launcher
+from topomap.system.launcher import LAUNCHER_TITLES, Launcher, find_launcher, recognise, require_launcher
 from topomap.system.mpi import MpiLibrary, find_mpi
 from topomap.system.process import Command, capture
 
@@ -44,6 +44,11 @@ def make_request(
     launcher_args: Sequence[str] = (),
 ) -> Request:
     """What the user leaves open comes from the plan folder's `record`, and then from this system."""
+    if program is not None and recognise([program]):
+        raise TopomapError(
+            f"{quoted(program)} is a launcher, and every rank of the plan would start a job with it",
+            hint="give only the program after --, and the launcher's options with --launcher-arg",
+        )
     found = _launcher(launcher, record)
     library = find_mpi(mpi, program=program, launcher=found)
     options = record.options if record else LaunchOptions()
