@@ -59,3 +59,7 @@ def test_a_launch_line_in_place_of_the_program_starts_nothing(topomap_cli, tmp_p
     refused = topomap_cli(command, "plan", "--", "mpiexec", "-n", 2, "touch", "ran", env=env, status=2)
     assert "'mpiexec' is a launcher" in refused.stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_program_in_place_of_the_plan_is_not_called_a_damaged_plan(topomap_cli):
+    assert "this is not a plan" in topomap_cli("run", "--", "/bin/sh", "input", status=2).stderr

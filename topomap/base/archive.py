@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -76,6 +76,10 @@ class Format(Generic[ValueT]):
         except OSError as error:
             raise TopomapError(f"cannot read this: {error.strerror}", hint="check the path", path=path) from error
         except (*DAMAGE, msgspec.MsgspecError) as error:
+            if not _begins_as_zip(path):
+                raise TopomapError(
+                    f"this is not a {self.name} that topomap wrote", hint="check the order of the arguments", path=path
+                ) from error
             raise TopomapError(
                 f"this {self.name} file is cut short or damaged ({error})",
                 hint="copy it again from where it was written, or make it again",
@@ -114,6 +118,16 @@ def stored_format(path: StrPath) -> str | None:
         return None
 
 
+def _begins_as_zip(path: StrPath) -> bool:
+    """True also of one that is cut short, even to nothing."""
+    with _open(path) as stream:
+        return b"PK".startswith(stream.read(2))
+
+
+def _open(path: StrPath) -> BinaryIO:
+    return io.BytesIO(path.data) if isinstance(path, InputFile) else Path(path).open("rb")
+
+
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     # Plans are written while the allocation waits, so the quickest level is used.
     archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
@@ -122,7 +136,7 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
 @contextlib.contextmanager
 def open_zip(path: StrPath) -> Iterator[zipfile.ZipFile]:
     """Refuses a zip bomb. An `InputFile` is read from memory, so it may be gzipped or a pipe."""
-    with io.BytesIO(path.data) if isinstance(path, InputFile) else Path(path).open("rb") as stream:
+    with _open(path) as stream:
         packed = stream.seek(0, io.SEEK_END)
         archive = zipfile.ZipFile(stream)
         unpacked = sum(member.file_size for member in archive.infolist())
