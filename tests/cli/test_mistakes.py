@@ -63,3 +63,9 @@ def test_a_launch_line_in_place_of_the_program_starts_nothing(topomap_cli, tmp_p
 
 def test_a_program_in_place_of_the_plan_is_not_called_a_damaged_plan(topomap_cli):
     assert "this is not a plan" in topomap_cli("run", "--", "/bin/sh", "input", status=2).stderr
+
+
+@pytest.mark.parametrize("words", [("place", "--phase", "solve"), ("run", "--messages", "counts.csv", "--", "true")])
+def test_options_about_traffic_are_not_dropped_when_there_is_none(topomap_cli, words):
+    refused = topomap_cli(words[0], "--ranks", 1, "-o", "plan", *words[1:], status=2)
+    assert "options for reading traffic need" in refused.stderr

@@ -59,6 +59,8 @@ def command(
     check_replaceable(folder, "plan", force=force)
     if grid is not None and (traffic is not None or ranks is not None):
         raise click.UsageError("--grid stands for TRAFFIC and --ranks; give only one of them")
+    if traffic is None and (phase is not None or reading.given):
+        raise click.UsageError("--phase and the options for reading traffic need TRAFFIC")
     if traffic is not None:
         wanted: Traffic | int = reading.read(traffic, ranks).select(phase=phase)
     else:

@@ -92,6 +92,8 @@ def command(
     if traffic is None and ranks is None:
         _refuse_planning_options([*planning, *vars(reading), "output"])
         source, program = _Source(Path(words[0] if words else ""), stored=True), words[1:]
+    elif traffic is None and reading.given:
+        raise click.UsageError("the options for reading traffic need --traffic")
     else:
         source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, traffic, ranks), words
     _check_program(program, source)

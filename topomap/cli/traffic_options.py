@@ -33,7 +33,7 @@ class TrafficOptions:
 
     @property
     def given(self) -> bool:
-        """Whether the user set any of them, and so means the file as traffic."""
+        """Whether the user set any of them."""
         return any(value is not None for value in asdict(self).values())
 
     def read(self, path: StrPath, ranks: int | None = None) -> Traffic:
