@@ -1,5 +1,6 @@
 """The slips that users make on the command line, and what they are told."""
 
+import json
 import os
 import subprocess
 
@@ -69,3 +70,10 @@ def test_a_program_in_place_of_the_plan_is_not_called_a_damaged_plan(topomap_cli
 def test_options_about_traffic_are_not_dropped_when_there_is_none(topomap_cli, words):
     refused = topomap_cli(words[0], "--ranks", 1, "-o", "plan", *words[1:], status=2)
     assert "options for reading traffic need" in refused.stderr
+
+
+def test_place_takes_the_launch_options_of_export_for_a_library_that_is_elsewhere(topomap_cli, tmp_path):
+    options = ("--launcher", "cray", "--mpi", "cray", "--gpu-visibility", "all")
+    topomap_cli("place", "--ranks", 2, "--node", NODE, "--hosts", "n0", *options, "-o", "plan")
+    recorded = json.loads((tmp_path / "plan/launch.json").read_text())["options"]
+    assert (recorded["mpi"], recorded["gpu_visibility"]) == ("cray", "all")

@@ -12,7 +12,9 @@ from topomap.system.mpi import MPI_NAMES, require_mpi
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _OPTIONS = [
-    click.option("--launcher", type=click.Choice(LAUNCHER_NAMES), help="Default: the plan's, else the one on PATH."),
+    click.option(
+        "--launcher", type=click.Choice(LAUNCHER_NAMES), help="Default: a stored plan's, else the one on PATH."
+    ),
     click.option(
         "--mpi", metavar="NAME|PATH", help=f"The MPI library: {', '.join(MPI_NAMES)} or a path. Default: detected."
     ),

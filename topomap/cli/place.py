@@ -8,15 +8,15 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import check_replaceable
 from topomap.base.limits import MAX_RANKS
 from topomap.base.summary import as_text
+from topomap.cli.launch_options import launch_options, options_for_files
 from topomap.cli.output import print_json
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch import LaunchOptions, write_plan
+from topomap.launch import write_plan
+from topomap.launch.options import GpuVisibility
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
-from topomap.system.launcher import LAUNCHER_NAMES
-from topomap.system.mpi import require_mpi
 from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b
@@ -36,8 +36,7 @@ Examples:
 @click.option("--ranks", type=click.IntRange(1, MAX_RANKS), metavar="N", help="Without TRAFFIC: bind N ranks in order.")
 @click.option("--grid", metavar="AxBxC", help="Without TRAFFIC: a halo exchange on this grid, last axis fastest.")
 @click.option("--phase", metavar="NAME", help="Plan for this phase of the traffic alone.")
-@click.option("--launcher", type=click.Choice(LAUNCHER_NAMES), help="Whose files to write. Default: the one on PATH.")
-@click.option("--mpi", metavar="NAME|PATH", help="The program's MPI library. Default: detected.")
+@launch_options
 @click.option("--json", is_flag=True, help="Print the outcome and the command for a script.")
 @plan_options
 @traffic_options
@@ -50,6 +49,7 @@ def command(
     phase: str | None,
     launcher: str | None,
     mpi: str | None,
+    gpu_visibility: GpuVisibility | None,
     json: bool,
     reading: TrafficOptions,
     **planning: Any,
@@ -65,7 +65,7 @@ def command(
         wanted: Traffic | int = reading.read(traffic, ranks).select(phase=phase)
     else:
         wanted = _grid_traffic(grid) if grid is not None else ranks or _allocated_ranks()
-    options = LaunchOptions(mpi=mpi and require_mpi(mpi).name)
+    options = options_for_files(mpi, gpu_visibility)
     plan = plan_from_options(wanted, planning, launcher)
     line = write_plan(plan, folder, launcher=launcher, force=force, options=options)
     if json:
