@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from topomap import launch
+from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.launch.hosts import find_cluster
 from topomap.machine.cluster import Cluster
@@ -23,7 +26,13 @@ def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
 
     With a number for `traffic`, that many ranks are bound in order. The batch allocation is not consulted.
     """
-    return place(traffic, cluster, Options(**options))
+    if not isinstance(traffic, Traffic | int | np.integer):
+        raise TopomapError(
+            f"make_plan takes traffic or a number of ranks, not {type(traffic).__name__}",
+            hint="read a file with `topomap.load`, or a matrix with `topomap.traffic_from_matrix`",
+        )
+    wanted = traffic if isinstance(traffic, Traffic) else int(traffic)
+    return place(wanted, cluster, Options(**options))
 
 
 def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, force: bool = False) -> str | None:

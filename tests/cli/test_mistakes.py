@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import numpy as np
 import pytest
 from support.commands import ROOT, TOPOMAP
 from support.mpis import get_mpi
@@ -77,3 +78,24 @@ def test_place_takes_the_launch_options_of_export_for_a_library_that_is_elsewher
     topomap_cli("place", "--ranks", 2, "--node", NODE, "--hosts", "n0", *options, "-o", "plan")
     recorded = json.loads((tmp_path / "plan/launch.json").read_text())["options"]
     assert (recorded["mpi"], recorded["gpu_visibility"]) == ("cray", "all")
+
+
+@pytest.mark.parametrize(
+    ("traffic", "options", "message"),
+    [
+        (str(TRAFFIC), {}, "topomap.load"),
+        (2, {"threads_per_rank": 1.5}, "whole number"),
+        (2, {"reserve_cpus": [0]}, "as text"),
+        (2, {"collectives": "best"}, "choose from"),
+    ],
+    ids=["path", "fraction", "list", "model"],
+)
+def test_python_says_what_to_give_in_place_of_a_wrong_value(traffic, options, message):
+    with pytest.raises(topomap.TopomapError, match=message):
+        topomap.make_plan(traffic, topomap.read_cluster(node=NODE), **options)
+
+
+def test_python_takes_numpys_integers_and_asks_for_a_tree_as_text():
+    assert topomap.make_plan(np.int64(3), topomap.read_cluster(tree="4", costs="1")).ranks == 3
+    with pytest.raises(topomap.TopomapError, match="as text"):
+        topomap.read_cluster(tree=[2, 2], costs=[10, 1])

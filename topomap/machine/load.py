@@ -49,6 +49,8 @@ class MachineOptions:
                 hint="give --node with --hosts and --fabric, or with --node-count; or --tree with --costs; "
                 "or --distances alone",
             )
+        if not all(isinstance(value, str | None) for value in (self.tree, self.costs)):
+            raise TopomapError("a tree and its costs are given as text", hint='write tree="2:8:16", costs="100:10:1"')
         if self.costs is not None and self.tree is None:
             raise TopomapError("--costs has no --tree to apply to", hint="give both: --tree 2:8:16 --costs 100:10:1")
 

@@ -3,9 +3,11 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Literal, get_args, get_origin, get_type_hints
 
 from topomap.base.errors import TopomapError, quoted
+from topomap.trace.collectives import MODELS
 
 Effort = Literal["fast", "default", "best"]
 CoreKind = Literal["auto", "performance", "efficiency", "any"]
@@ -43,8 +45,18 @@ class Options:
             value, flag = getattr(self, name), "--" + name.replace("_", "-")
             if get_origin(hint) is Literal and value not in get_args(hint):
                 raise TopomapError(f"{flag} cannot be {quoted(value)}", hint=f"choose from {', '.join(get_args(hint))}")
-            if name in least and value is not None and not least[name] <= value < 1 << 63:
-                raise TopomapError(f"{flag} cannot be {value}", hint=f"give a whole number from {least[name]}")
+            if (
+                name in least
+                and value is not None
+                and not (isinstance(value, Integral) and least[name] <= int(value) < 1 << 63)
+            ):
+                raise TopomapError(f"{flag} cannot be {value!r}", hint=f"give a whole number from {least[name]}")
+        if not isinstance(self.reserve_cpus, str):
+            raise TopomapError("the CPUs to reserve are given as text", hint='write reserve_cpus="0-1,64"')
+        if self.collectives not in (None, *MODELS):
+            raise TopomapError(
+                f"--collectives cannot be {quoted(self.collectives)}", hint=f"choose from {', '.join(MODELS)}"
+            )
         if self.time_limit is not None and not self.time_limit > 0:
             raise TopomapError(f"--time-limit cannot be {self.time_limit}", hint="give a positive number of seconds")
 
