@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,13 +33,13 @@ def show_into(output, *options):
 def test_a_closed_pipe_ends_quietly_and_not_as_a_failed_check(options):
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "w") as pipe:
+    with os.fdopen(writer, "w") as pipe:
         shown = show_into(pipe, *options)
     assert (shown.returncode, shown.stderr) == (141, "")
 
 
 def test_a_full_disk_under_standard_output_gets_one_message():
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         shown = show_into(full, "--csv")
     assert shown.returncode == 2
     assert [line.partition(":")[0] for line in shown.stderr.splitlines()] == ["error", "hint"]

@@ -201,9 +201,9 @@ def test_a_path_stays_text_in_the_script_and_on_the_way_to_other_hosts(mpi, bed,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["plan"], "Give a plan and a program"),
+        (["plan"], "give a plan and a program"),
         (["plan", "--pack", "--", "true"], "--pack is for making a plan"),
-        (["plan", "--ranks", "2", "--", "true"], "Give either PLAN"),
+        (["plan", "--ranks", "2", "--", "true"], "give either PLAN"),
         (["plan", "--", "true", ":", "false"], "start of another program"),
         (["plan", "--trace", "plan", "--", "true"], "is not a trace"),
         (["plan", "--launcher", "slurm", "--", "true"], "not inside a Slurm job"),
