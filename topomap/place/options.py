@@ -45,11 +45,7 @@ class Options:
             value, flag = getattr(self, name), "--" + name.replace("_", "-")
             if get_origin(hint) is Literal and value not in get_args(hint):
                 raise TopomapError(f"{flag} cannot be {quoted(value)}", hint=f"choose from {', '.join(get_args(hint))}")
-            if (
-                name in least
-                and value is not None
-                and not (isinstance(value, Integral) and least[name] <= int(value) < 1 << 63)
-            ):
+            if name in least and value is not None and not _is_count(value, least[name]):
                 raise TopomapError(f"{flag} cannot be {value!r}", hint=f"give a whole number from {least[name]}")
         if not isinstance(self.reserve_cpus, str):
             raise TopomapError("the CPUs to reserve are given as text", hint='write reserve_cpus="0-1,64"')
@@ -73,3 +69,7 @@ class Options:
             for each in values if name != "jobs" else ():
                 words += ["--" + name.replace("_", "-"), *([] if each is True else [str(each)])]
         return shlex.join(words)
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and least <= int(value) < 1 << 63
