@@ -143,6 +143,16 @@ def test_a_damaged_matrix_is_refused(saved, read, content, message):
         read(saved(content))
 
 
+def test_a_symmetric_matrix_with_a_damaged_first_cell_does_not_lose_a_row_silently(saved, notices):
+    whole, fractional = ",12,20\n12,0,3\n20,3,0\n", ",1.5,20\n1.5,0,3\n20,3,0\n"
+    assert read_distances(saved(fractional)).matrix.tolist() == [[0, 1.5, 20], [1.5, 0, 3], [20, 3, 0]]
+    for content in ("NaN" + whole, "#N/A" + whole, "about 0" + fractional):
+        with pytest.raises(TopomapError, match="line 1"):
+            read_distances(saved(content))
+    assert read_distances(saved(whole)).labels == ("12", "20")
+    assert "first column for labels" in notices()
+
+
 def test_a_distance_missing_in_both_directions_is_refused(saved):
     with pytest.raises(TopomapError, match="no value between row 1 and column 3"):
         read_distances(saved("0,1,\n1,0,2\n,2,0\n"))

@@ -11,7 +11,7 @@ from topomap.base.text.numbers import NumberArray, is_number, parse_number
 from topomap.base.text.rows import BLANKS, Row, is_total
 from topomap.base.text.table import Numbers, TextTable
 
-_NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a"])
+_NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a", "#n/a"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,10 @@ def _is_label(cell: str) -> bool:
     return cell not in BLANKS and not is_number(cell) and cell.lower() not in _NOT_LABELS
 
 
+def _is_whole(label: str) -> bool:
+    return label.isdecimal()
+
+
 def _plain(label: str) -> str:
     """One spelling for a label that is a number, which a spreadsheet may have formatted with the rest."""
     try:
@@ -102,6 +106,9 @@ def _is_numbered_header(table: TextTable, rows: list[Row]) -> bool:
         return one_short and first[:2] == labels
     if not set(labels) <= set(first[1:]) or len(set(first)) < len(first):
         return False
+    # A symmetric matrix has the same numbers in its first row and column too, so it can pass for a labelled one.
+    if first[0].lower() in _NOT_LABELS or not all(_is_whole(label) for label in labels):
+        return False
     if first[0] not in BLANKS or labels[0] == "0" or second[1:2] not in ([""], ["-"]):
         return True
     if first[1:] == [str(number) for number in range(1, len(first))]:
@@ -122,6 +129,8 @@ def read_matrix(table: TextTable) -> Matrix:
     for row in np.flatnonzero((matrix.values < 0).any(axis=1))[:1]:
         problem = f"{matrix.values[row].min()} is negative"
         raise table.file.error(problem, "give values of zero or more", int(matrix.lines[row]))
+    if matrix.row_labels and all(map(_is_whole, matrix.row_labels)) and not {"0", "1"} & set(matrix.row_labels):
+        notice(f"{table.file}: taking the first column for labels; if it holds values, put 0 in the first cell")
     corner = layout.header.cells[:1] if layout.header and layout.labelled else []
     titles = [" ".join(row.cells) for row in table.head if row.line < (layout.header or layout.rows[0]).line]
     return replace(_aligned(table, matrix), caption=(*corner, *titles, *(text for _, text in table.comments)))
