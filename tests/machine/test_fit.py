@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topomap.machine.fit import fit_tree
+from topomap.machine.fit import POOR_MISFIT, fit_tree
 
 
 def even_tree(arities, costs):
@@ -32,17 +32,17 @@ def test_noise_within_the_tolerance_adds_no_levels():
     fit = fit_tree(matrix, tolerance=0.1)
     assert sorted(map(sorted, fit.members()[24:-1])) == [list(range(first, first + 8)) for first in (0, 8, 16)]
     assert fit.cost[24:] == pytest.approx([10, 10, 10, 50], rel=0.01)
-    assert not fit.poor
+    assert fit.misfit <= POOR_MISFIT
 
 
 def test_points_on_a_ring_are_a_poor_fit():
     apart = abs(np.arange(16)[:, None] - np.arange(16))
-    assert fit_tree(np.minimum(apart, 16 - apart)).poor
+    assert fit_tree(np.minimum(apart, 16 - apart)).misfit > POOR_MISFIT
 
 
 def test_the_nine_sites_are_a_poor_fit(shared_data):
     path = shared_data / "fabrics/grid5000-rtt-ms.csv"
-    assert fit_tree(np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 10))).poor
+    assert fit_tree(np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 10))).misfit > POOR_MISFIT
 
 
 def test_one_row_and_all_zeros_fit_perfectly():

@@ -25,10 +25,6 @@ class TreeFit(ArrayValue):
     cost: Floats
     misfit: float
 
-    @property
-    def poor(self) -> bool:
-        return self.misfit > POOR_MISFIT
-
     def children(self) -> list[list[int]]:
         """The children of each vertex, in ascending order."""
         children: list[list[int]] = [[] for _ in self.parent]
