@@ -71,7 +71,8 @@ def _unnamed_layout(table: TextTable) -> tuple[list[str], int]:
     if start is None:
         last = table.head[-1]
         problem = f"{quoted(' '.join(last.cells))} is not a pair of ranks, and no row before it is"
-        raise table.file.error(problem, "give rows of numbers such as 0,1,4096", last.line)
+        hint = "check that this file is traffic, such as a trace, a matrix or rows like 0,1,4096"
+        raise table.file.error(problem, hint, last.line)
     row = table.head[start]
     above = table.head[start - 1] if start else None
     names = above.cells[: row.width] if above and above.width == row.width else [""] * row.width
