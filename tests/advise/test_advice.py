@@ -235,5 +235,5 @@ def test_values_stay_text_and_a_bad_line_is_named(tmp_path):
 
 
 def test_a_plan_for_another_job_is_refused():
-    with pytest.raises(TopomapError, match="the traffic has 4 ranks, and the plan 2"):
+    with pytest.raises(TopomapError, match="is for 2 ranks, and the traffic is of 4"):
         advice_for(COPIED, plan_of(2, two_hosts()))

@@ -90,7 +90,7 @@ def test_place_prints_the_prediction_and_the_plan_keeps_it(topomap_cli, tmp_path
 
 
 def test_a_plan_for_another_job_or_an_abstract_machine_is_refused():
-    with pytest.raises(topomap.TopomapError, match="4 ranks, and the plan 2"):
+    with pytest.raises(topomap.TopomapError, match="is for 2 ranks, and the traffic is of 4"):
         topomap.predict(job(), plan_of(2, two_sites()))
     with pytest.raises(topomap.TopomapError, match="abstract"):
         topomap.predict(job(), topomap.make_plan(job(), topomap.read_cluster(tree="2:2")))

@@ -12,11 +12,10 @@ import numpy as np
 from topomap.advise.advice import NoEvidence
 from topomap.advise.library import Library
 from topomap.base.errors import TopomapError
-from topomap.base.units import counted
 from topomap.base.values import Floats, Int32s, Int64s, Table
 from topomap.launch.job import Job
 from topomap.place.paths import path_costs
-from topomap.place.plan import Plan
+from topomap.place.plan import Plan, check_same_job
 from topomap.system.hostlist import match_hosts
 from topomap.trace.collectives import Flows, flows
 from topomap.trace.selection import complete_sizes
@@ -50,11 +49,7 @@ class Situation:
             raise TopomapError(
                 "an abstract machine has no cards or libraries to advise on", hint="place with --node and --hosts"
             )
-        if traffic.ranks != plan.ranks:
-            raise TopomapError(
-                f"the traffic has {counted(traffic.ranks, 'rank')}, and the plan {plan.ranks:,}",
-                hint="give a plan that was made for this job",
-            )
+        check_same_job(traffic, plan)
         self.traffic = traffic
         self.plan = plan
         self.library = library

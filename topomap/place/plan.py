@@ -10,9 +10,11 @@ from topomap.base.archive import Format
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.base.indexes import Indexes
+from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.place.problem import SlotTree
+from topomap.trace.traffic import Traffic
 
 PLAN_FILE = "plan.npz"
 
@@ -134,6 +136,14 @@ class Plan(ArrayValue):
 
 
 PLAN_FORMAT = Format("plan", 1, Plan)
+
+
+def check_same_job(traffic: Traffic, plan: Plan) -> None:
+    if traffic.ranks != plan.ranks:
+        raise TopomapError(
+            f"the plan is for {counted(plan.ranks, 'rank')}, and the traffic is of {traffic.ranks:,}",
+            hint="make a plan for this traffic with `topomap place`",
+        )
 
 
 def read_plan(path: StrPath) -> Plan:

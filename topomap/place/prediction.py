@@ -1,11 +1,10 @@
 """What a plan would gain in time, against the placement that was traced. docs/prediction.md explains the model."""
 
 from topomap.base.errors import TopomapError
-from topomap.base.units import counted
 from topomap.place.duration import Duration, duration_of, rounds_of
 from topomap.place.graph import graph_of
 from topomap.place.placements import Placements
-from topomap.place.plan import Estimate, Plan, Prediction
+from topomap.place.plan import Estimate, Plan, Prediction, check_same_job
 from topomap.place.problem import Graph
 from topomap.trace.analysis.balance import communication_s
 from topomap.trace.traffic import Traffic
@@ -18,11 +17,7 @@ def predict(traffic: Traffic, plan: Plan) -> Prediction:
             "an abstract machine has costs but no speeds, so no time can be predicted",
             hint="place with --node and --hosts",
         )
-    if traffic.ranks != plan.ranks:
-        raise TopomapError(
-            f"the traffic has {counted(traffic.ranks, 'rank')}, and the plan {plan.ranks:,}",
-            hint="give a plan that was made for this job",
-        )
+    check_same_job(traffic, plan)
     return predict_graph(traffic, graph_of(traffic), plan)
 
 

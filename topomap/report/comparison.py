@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from topomap.base.errors import TopomapError
 from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks, levels_of
 from topomap.place.placements import Placements
-from topomap.place.plan import Outcome, Plan, Score
+from topomap.place.plan import Outcome, Plan, Score, check_same_job
 from topomap.place.prediction import predict_graph
 from topomap.place.problem import Graph, Problem
 from topomap.trace.traffic import Traffic
@@ -27,14 +26,6 @@ def shared_graph(traffic: Traffic) -> Graph:
         _GRAPHS[key] = graph_of(traffic)
         weakref.finalize(traffic, _GRAPHS.pop, key)
     return _GRAPHS[key]
-
-
-def check_same_job(traffic: Traffic, plan: Plan) -> None:
-    if traffic.ranks != plan.ranks:
-        raise TopomapError(
-            f"the plan is for {plan.ranks:,} ranks, and the traffic is of {traffic.ranks:,}",
-            hint="make a plan for this traffic with `topomap place`",
-        )
 
 
 def in_default_order(plan: Plan) -> Plan:

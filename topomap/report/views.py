@@ -12,8 +12,7 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.levels import group_ranks, levels_of
-from topomap.place.plan import Plan
-from topomap.report.comparison import check_same_job
+from topomap.place.plan import Plan, check_same_job
 from topomap.trace.analysis import activity, size_histogram
 from topomap.trace.collectives import flows, pair_blocks
 from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
