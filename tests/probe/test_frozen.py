@@ -3,6 +3,7 @@
 import pytest
 from support.commands import ROOT
 
+import topomap
 from topomap.base.summary import as_text
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.probe_folder import read_probes
@@ -26,3 +27,7 @@ def test_the_frozen_network_means_what_it_meant():
     assert fabric.links.bandwidth_bytes_per_s[-1] == pytest.approx(2.93e6, rel=0.01)
     assert fabric.rails["eth1"].bandwidth_bytes_per_s == pytest.approx(6.17e6, rel=0.01)
     assert "looks like 2 switches" in as_text(summarise_probes(read_probes(NETWORK)))
+
+
+def test_one_hosts_result_serves_as_a_node():
+    assert topomap.read_cluster(node=NODE, hosts="a,b").types[0].profile == read_probes(NODE).nodes[0].node.profile

@@ -1,5 +1,6 @@
 """`topomap compare`."""
 
+import signal
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
@@ -104,6 +105,8 @@ def _announced(runs: Iterable[Run], total: int) -> list[Run]:
     """The runs before the first that fails."""
     finished: list[Run] = []
     for number, run in enumerate(runs, 1):
+        if run.status == 128 + signal.SIGINT:
+            raise click.Abort
         if run.status:
             click.echo(f"error: run {number}, under the {run.side}, ended with status {run.status}", err=True)
             break

@@ -19,7 +19,7 @@ from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.machine.probe_folder import probed_nodes
-from topomap.machine.probed import NODE_SUFFIX
+from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX
 from topomap.system.allocation import Allocation
 from topomap.system.hostlist import match_hosts
 
@@ -141,7 +141,7 @@ def _describe(node: StrPath | None, names: list[str], discover: Discover | None)
         notice("no --node was given, so every host is taken to be like this machine")
     if node is None or node == LOCAL:
         return [read_node(LOCAL)] * len(names), "this machine"
-    if not InputFile.of(node).is_folder:
+    if not InputFile.of(node).is_folder and stored_format(node) != NODE_PROBE_FORMAT.name:
         return [read_node(node)] * len(names), os.fspath(node)
     described = _from_folder(Path(node), names)
     if discover is not None:  # the folder was filled in another job, with another share of the hosts
@@ -150,7 +150,7 @@ def _describe(node: StrPath | None, names: list[str], discover: Discover | None)
 
 
 def _from_folder(folder: Path, names: list[str]) -> Described:
-    """A folder of probe results, or of HOST.xml files. If all are alike they also stand for other hosts."""
+    """Probe results, or a folder of HOST.xml files. If all are alike they also stand for other hosts."""
     files = sorted(folder.glob("*.xml"))
     if files and not any(folder.glob(f"*{NODE_SUFFIX}")):
         known = {path.stem: read_node(path) for path in files}
