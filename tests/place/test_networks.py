@@ -1,6 +1,7 @@
 """Fabrics: their trees, the loads on their links, and the choice among spare hosts."""
 
 import collections
+import dataclasses
 import itertools
 
 import networkx as nx
@@ -16,12 +17,14 @@ from topomap.machine.fabrics import read_fabric
 from topomap.machine.profile import Speed
 from topomap.place.engines import match
 from topomap.place.evaluate import link_loads, score
+from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.network import build_network, choose_hosts
 from topomap.place.options import Options
 from topomap.place.problem import Clique, Graph, Problem
 from topomap.place.slots import make_slots
 from topomap.place.solve import solve
+from topomap.report.plan_summary import verdict
 
 CARD = Speed(1500, 12.5e9)
 FIGURES = {"bandwidth": 12.5e9, "latency_ns": 500}
@@ -120,6 +123,67 @@ def test_plans_load_the_busiest_link_less_than_scotch(seed):
     traffic = flows(192, *simgrid.irregular(192, seed=seed))
     ours, scotch = (plan_of(traffic, cluster, engine=engine).outcome.plan for engine in ("native", "scotch"))
     assert ours.busiest_link_bytes < scotch.busiest_link_bytes
+
+
+def busiest_fixed_uplink(rows, host, hosts_per_leaf, spines):
+    loads = collections.Counter()
+    for sender, receiver, size in zip(host[rows[:, 0]], host[rows[:, 1]], rows[:, 2], strict=True):
+        if sender // hosts_per_leaf != receiver // hosts_per_leaf:
+            loads["up", sender // hosts_per_leaf, receiver % spines] += size
+            loads["down", receiver // hosts_per_leaf, receiver % spines] += size
+    return max(loads.values())
+
+
+def test_hosts_of_a_switch_change_places_when_fixed_routes_would_crowd_an_uplink():
+    # The even hosts of two switches exchange over one of the two spines, and no order costs less than the default.
+    together = [(rank, rank ^ 1, 10**6) for rank in range(16)]
+    on_switch = [(a, b, 1000) for a, b in itertools.permutations(range(16), 2) if a // 8 == b // 8]
+    rows = np.array([*together, *on_switch, *((rank, rank ^ 8, 2000) for rank in range(0, 16, 4))])
+    fabric = fabrics.fat_tree(2, 4, 2, bandwidth=[12.5e9] * 8 + [1e8] * 4)
+    cluster, block = cluster_of("core:2 pu:1", 8, fabric=fabric), np.arange(16) // 2
+    plan = plan_of(flows(16, *rows), cluster)
+    assert [busiest_fixed_uplink(rows, host, 4, 2) for host in (block, plan.host)] == [4000, 2000]
+    assert plan.outcome.fixed_route_gain == pytest.approx(0.5)
+    assert plan.outcome.plan.cost == pytest.approx(plan.outcome.default.cost)
+    assert plan.host[0] == 0
+    assert "takes up to 50% off the busiest link" in verdict(plan)
+    assert np.array_equal(plan_of(flows(16, *rows), cluster, within_nodes=True).host, block)
+
+    fast_uplinks = cluster_of("core:2 pu:1", 8, fabric=fabrics.fat_tree(2, 4, 2, **FIGURES))
+    assert np.array_equal(plan_of(flows(16, *rows), fast_uplinks).host, block)
+
+
+def busiest_link_axis_by_axis(rows, host, shape):
+    """A flow that goes halfway round a ring counts both ways."""
+    loads, place = collections.Counter(), np.transpose(np.unravel_index(host, shape, order="F")).tolist()
+    for src, dst, size in rows.tolist():
+        for (axis, length), way in itertools.product(enumerate(shape), (1, -1)):
+            hops = way * (place[dst][axis] - place[src][axis]) % length
+            for hop in range(hops if 2 * hops <= length else 0):
+                at = (*place[dst][:axis], (place[src][axis] + way * hop) % length, *place[src][axis + 1 :])
+                loads[at, axis, way] += size
+    return max(loads.values())
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 4), (5, 5, 3), (4, 3, 4), (3, 6, 6)])
+def test_a_placement_is_turned_on_a_torus_to_suit_fixed_routes_at_no_cost(shape):
+    hosts, gains = int(np.prod(shape)), []
+    cluster = cluster_of("core:1 pu:1", hosts, fabric=fabrics.torus(shape, **FIGURES))
+    cluster = dataclasses.replace(cluster, hosts=cluster.hosts[::-1])
+    slots = make_slots(cluster, hosts, Options(), set())
+    rows = np.array([row for row in simgrid.irregular(hosts) if row[0] < row[1]])
+    problem = Problem(graph_of(flows(hosts, *rows)), slots.tree)
+    for seed in range(8):
+        slot = np.random.default_rng(seed).permutation(hosts).astype(np.int32)
+        turned, gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)
+        before, after = (
+            busiest_link_axis_by_axis(rows, hosts - 1 - slots.host_of_slot[each], shape) for each in (slot, turned)
+        )
+        assert gain == pytest.approx(1 - after / before)
+        assert score(problem, turned).cost == pytest.approx(score(problem, slot).cost)
+        assert turned[0] == slot[0]
+        gains.append(gain)
+    assert max(gains) > 0.1
 
 
 def assert_chooses_the_closest_sites(fabric, count):

@@ -8,13 +8,9 @@ from support.judging import PATTERNS, PLATFORMS, placements
 
 pytestmark = pytest.mark.slow
 
-# As docs/networks.md reports. SimGrid gives a flow one fixed route, and topomap expects it to spread.
-LOSSES = {("fat tree", "transpose", "scotch_gmap"), ("torus", "transpose", "scotch_gmap")}
 
-
-def assert_least(figures, network, pattern):
-    rivals = [figure for name, figure in figures.items() if (network, pattern, name) not in LOSSES]
-    assert figures["topomap"] == min(rivals), figures
+def assert_least(figures):
+    assert figures["topomap"] == min(figures.values()), figures
 
 
 @functools.cache
@@ -27,7 +23,7 @@ def test_on_a_fat_tree_no_other_placement_is_faster(pattern):
     rows = PATTERNS[pattern]()
     hosts = placements("fat tree", rows)
     seconds = {name: simgrid.simulated_seconds(PLATFORMS["fat tree"], rows, host) for name, host in hosts.items()}
-    assert_least(seconds, "fat tree", pattern)
+    assert_least(seconds)
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -36,4 +32,4 @@ def test_no_other_placement_loads_the_busiest_link_less(network, pattern):
     rows = PATTERNS[pattern]()
     hosts = placements(network, rows)
     loads = {name: simgrid.busiest_link_bytes(routes_of(network), rows, host) for name, host in hosts.items()}
-    assert_least(loads, network, pattern)
+    assert_least(loads)

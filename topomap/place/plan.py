@@ -90,6 +90,8 @@ class Outcome:
     """Scores of the plan, of the ranks in order on the same slots, and of dealing them round-robin over the hosts.
 
     No placement on these slots costs less than `lower_bound`. An abstract machine has no `prediction`.
+    `fixed_route_gain` is the fraction of the busiest link's time that the order of the hosts saves if the network's
+    routes are fixed. The scores and the prediction do not count on it.
     """
 
     plan: Score
@@ -97,6 +99,7 @@ class Outcome:
     round_robin: Score | None
     lower_bound: float = 0
     prediction: Prediction | None = None
+    fixed_route_gain: float = 0
 
 
 @dataclass(frozen=True, eq=False)

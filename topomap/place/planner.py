@@ -15,6 +15,7 @@ from topomap.place.costs import describe_sources
 from topomap.place.devices import device_distance
 from topomap.place.engines.options import usable_cpus
 from topomap.place.evaluate import busiest_link_s, score
+from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.layout import Layout
 from topomap.place.network import tree_of_distances
@@ -91,6 +92,10 @@ def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progre
     occupant = np.argsort(in_order if keep_order else slot).astype(np.int32)
     if not keep_order and problem.within is None:
         Symmetry(slots.tree).bring(occupant, 0, int(slots.vertex[0]))
+    slot, fixed_route_gain = np.argsort(occupant).astype(np.int32), 0.0
+    if options.engine == "native":
+        slot, fixed_route_gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)
+        occupant = np.argsort(slot).astype(np.int32)
     cards = settle_cards(problem, slots, occupant, reluctant=keep_order)
     slot = np.argsort(occupant).astype(np.int32)
 
@@ -106,7 +111,7 @@ def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progre
         bindings=bindings,
         outcome=None
         if _silent(graph)
-        else Outcome(rate(slot), default, rate(slots.round_robin()), lower_bound(problem)),
+        else Outcome(rate(slot), default, rate(slots.round_robin()), lower_bound(problem), None, fixed_route_gain),
     )
 
 

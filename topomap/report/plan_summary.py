@@ -40,6 +40,11 @@ def verdict(plan: Plan) -> str:
     binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and card."
     if saved < -1e-6:
         return f"With its pinned ranks the plan costs {-saved:.1%} more than the default order."
+    if saved < WORTHWHILE_GAIN and plan.outcome.fixed_route_gain:
+        return (
+            "The plan costs about as much as the default order. It gains only if the network's routes are fixed: "
+            f"then its order of hosts takes up to {plan.outcome.fixed_route_gain:.0%} off the busiest link."
+        )
     if saved < 1e-6:
         return "Nothing to gain: no better order was found, so keep the default order." + binds
     if saved < WORTHWHILE_GAIN:

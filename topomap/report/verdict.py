@@ -59,6 +59,8 @@ def of_plan(comparison: Comparison) -> Verdict:
     if run and run.expected >= 1 + WORTHWHILE_GAIN:
         advice = "Use the plan" if run.low >= 1 + WORTHWHILE_GAIN else "Try the plan"
         return Verdict("gain", f"{advice}: the job should run about {run.expected:.2f} times as fast", reasons)
+    if saved < WORTHWHILE_GAIN and outcome.fixed_route_gain:
+        return Verdict("open", "The plan helps only if the network's routes are fixed", reasons)
     if saved < WORTHWHILE_GAIN:
         return Verdict("keep", "Keep the default order", reasons)
     if run and run.high < 1 + WORTHWHILE_GAIN:
