@@ -105,8 +105,9 @@ private:
             return;
         double change = rise / unit_cost_;
         if (congestion_) {
+            Congestion &congestion = *congestion_;
             note_loads(*exchange);
-            change += kWorthOfRelief * congestion_->pending_change();
+            change += kWorthOfRelief * congestion.pending_change();
         }
         if (thermostat.accepts(change, random_)) {
             cost_ += rise;

@@ -1,4 +1,5 @@
 /* When the tracer is on: from the first MPI_Init or session until the last of them ends. */
+#include <signal.h>
 #include <stdlib.h>
 
 #include "mpi/interposer/interposer.h"
@@ -16,6 +17,9 @@ struct instance {
 
 static struct instance *instances;
 static enum { UNOPENED, OPEN, UNUSABLE } record_state;
+
+/* MPICH's MPI_Abort may return before its launcher strikes, and the program then runs on to MPI_Finalize. */
+static volatile sig_atomic_t aborted;
 
 /* topomap/trace/recorder.py sets these. `folder` is NULL if the job is not to be traced. */
 static struct {
@@ -86,7 +90,7 @@ static void close_instance(mpi_handle session) {
         pmpi.Group_free(&instance->world_group);
         free(instance);
         forget_all_handles();
-        if (!instances)
+        if (!instances && !aborted)
             recorder_finish();
     }
     pthread_mutex_unlock(&recorder.lock);
@@ -132,6 +136,7 @@ void tracer_session_closing(const void *session) {
 
 /* Without the lock: programs abort from signal handlers too. */
 void tracer_aborting(void) {
+    aborted = 1;
     if (recorder.on)
         link_save();
 }
