@@ -82,6 +82,15 @@ def test_a_slow_host_and_a_slow_link_are_named_and_make_no_switch():
     ]
 
 
+@pytest.mark.parametrize("slow", [[5], [4, 5, 6, 7]], ids=["one host", "a whole switch"])
+def test_slow_hosts_behind_a_slower_trunk_keep_their_switch_where_latency_tells_nothing(slow):
+    leaf, own = np.arange(8) // 4, np.full(8, 12e9)
+    own[slow] = 4e9
+    rate = np.where(leaf[:, None] == leaf, np.minimum.outer(own, own), 1e9)
+    latency_ns = np.where(leaf[:, None] == leaf, 1210, 1200)
+    assert switch_groups(model_of(latency_ns, rate, noise=0.001).fabric) == true_groups(leaf)
+
+
 def test_a_host_that_is_slow_only_in_sending_is_not_mistaken_for_a_shared_link():
     rate = np.full((12, 12), 12e9)
     rate[3, :] = 6e9

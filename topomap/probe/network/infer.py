@@ -85,12 +85,20 @@ def held_back(route: Route, hosts: int) -> Bools:
 
 
 def infer_switches(figures: Figures) -> Switch:
-    """Returns the top switch. A slow host looks far from everything, so it joins the host of least latency from it."""
-    sound, slow = np.flatnonzero(~figures.slow_hosts), np.flatnonzero(figures.slow_hosts)
+    """Returns the top switch.
+
+    A slow host looks far from everything, so it joins the nearest of the hosts that it reaches best. Slow hosts that
+    reach each other much better than the rest have a switch of their own, and are sorted like any others.
+    """
+    reach = np.nan_to_num(np.fmax(figures.bandwidth_bytes_per_s, figures.bandwidth_bytes_per_s.T))
+    well_reached = reach * _BANDWIDTH_CONTRAST >= reach.max(axis=1, keepdims=True)
+    joining = figures.slow_hosts & well_reached[:, ~figures.slow_hosts].any(axis=1)
+    sound, slow = np.flatnonzero(~joining), np.flatnonzero(joining)
     top = _switch_over(sound, figures)
     holder = {host: switch for switch in top.walk() for host in switch.hosts}
     for host in slow.tolist():
-        holder[int(sound[np.argmin(figures.latency_ns[host, sound])])].hosts.append(host)
+        partners = sound[well_reached[host, sound]]
+        holder[int(partners[np.argmin(figures.latency_ns[host, partners])])].hosts.append(host)
     for number, switch in enumerate(top.walk()):
         switch.name = f"switch{number}"
     return top
