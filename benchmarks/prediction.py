@@ -43,22 +43,23 @@ TUNING = [
     Case(30, 4, "halo 2 8 256 150", "node"),
     Case(30, 4, "halo 8 2 100000 8"),
     Case(30, 4, "transpose 20000 40 2"),
+    Case(30, 4, "transpose 20000 40 0 10"),
 ]
 REPORTED = [
     Case(10, 0, "lammps 15"),
     Case(10, 0, "halo 4 4 32768 15"),
-    Case(10, 0, "transpose 2000 10 100"),
+    Case(10, 0, "transpose 2000 10 10"),
     Case(20, 0, "lammps 30", "node"),
-    Case(20, 0, "transpose 100000 20 0"),
-    Case(20, 0, "transpose 50000 20 15"),
+    Case(20, 0, "transpose 100000 15 0 50"),
+    Case(20, 0, "transpose 20000 10 0 200"),
     Case(100, 0, "halo 2 8 131072 20", "node"),
-    Case(100, 0, "transpose 1000000 10 0", "node"),
+    Case(100, 0, "transpose 1000000 6 0 150", "node"),
     Case(100, 0, "lammps 100"),
-    Case(100, 0, "transpose 8000 5 200", "node"),
+    Case(100, 0, "transpose 8000 5 20", "node"),
     Case(40, 10, "halo 8 2 131072 10"),
     Case(40, 10, "halo 2 8 64 150", "node"),
     Case(40, 10, "lammps 20"),
-    Case(40, 10, "transpose 300000 12 0"),
+    Case(40, 10, "transpose 300000 8 0"),
 ]
 
 

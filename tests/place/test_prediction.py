@@ -8,7 +8,20 @@ from support.fabrics import fabric_of
 from support.planning import cluster_of, plan_of
 
 import topomap
-from topomap.trace.tables import Bursts, Call, CallTimes, Gaps, Spans, Timeline, Timing, TracedBinding
+from topomap.trace.tables import (
+    NO_ROOT,
+    Bursts,
+    Call,
+    CallTimes,
+    Collective,
+    Gaps,
+    Group,
+    Pairs,
+    Spans,
+    Timeline,
+    Timing,
+    TracedBinding,
+)
 
 GB = 10**9
 
@@ -47,6 +60,15 @@ def test_communication_takes_as_long_as_the_busiest_link():
 def test_each_round_waits_for_the_slowest_path():
     prediction = predicted(job(wall_s=100, waiting_s=50, messages=1000), two_sites(latency_ns=1e7))
     assert prediction.baseline_communication_s == pytest.approx(10 + 1000 * 0.01, 1e-3)
+
+
+def test_a_collective_waits_for_the_slowest_pair_of_each_step():
+    """With ranks 0 and 3 at one site, both steps of a recursive doubling cross the trunk; in order only one does."""
+    allreduce = Collective("allreduce", group=0, root=NO_ROOT, phase=0, calls=100, bytes=np.array([800]))
+    bulk = topomap.Traffic.from_pairs([0], [3], [10 * GB], [1])
+    summing = topomap.Traffic(4, Pairs.empty(), groups=(Group(np.arange(4)),), collectives=(allreduce,))
+    prediction = topomap.predict(summing, plan_of(bulk, two_sites(latency_ns=1e7)))
+    assert (prediction.baseline_communication_s, prediction.plan_communication_s) == pytest.approx((1, 2), 1e-2)
 
 
 def test_the_whole_run_gains_only_what_communication_saves():
@@ -93,4 +115,4 @@ def test_a_plan_for_another_job_or_an_abstract_machine_is_refused():
     with pytest.raises(topomap.TopomapError, match="is for 2 ranks, and the traffic is of 4"):
         topomap.predict(job(), plan_of(2, two_sites()))
     with pytest.raises(topomap.TopomapError, match="abstract"):
-        topomap.predict(job(), topomap.make_plan(job(), topomap.read_cluster(tree="2:2")))
+        topomap.predict(job(), topomap.make_plan(job(), topomap.read_cluster(tree="2:2", costs="9:1")))

@@ -45,15 +45,13 @@ class Duration:
 
 
 def rounds_of(traffic: Traffic) -> Floats | None:
-    """How often each rank stopped for messages. A collective is taken to have as many steps as a binary tree."""
+    """How often each rank stopped for point-to-point messages."""
     if traffic.timing is None:
         return None
     rows = traffic.timing.calls
-    calls = {
-        call: np.bincount(rows.rank[rows.call == call], rows.calls[rows.call == call], traffic.ranks) for call in Call
-    }
-    exchanges = np.max([calls[call] for call in (Call.SEND, Call.RECEIVE, Call.WAIT, Call.RMA)], axis=0)
-    return np.asarray(np.maximum(exchanges + calls[Call.COLLECTIVE] * (traffic.ranks - 1).bit_length(), 1.0))
+    blocking = (rows.call == call for call in (Call.SEND, Call.RECEIVE, Call.WAIT, Call.RMA))
+    calls = [np.bincount(rows.rank[chosen], rows.calls[chosen], traffic.ranks) for chosen in blocking]
+    return np.asarray(np.max(calls, axis=0, initial=1))
 
 
 def duration_of(graph: Graph, placements: Placements, slot: Int32s, rounds: Floats | None) -> Duration:
@@ -75,17 +73,27 @@ def duration_of(graph: Graph, placements: Placements, slot: Int32s, rounds: Floa
 def _latencies_s(graph: Graph, latency_s: Floats, rounds: Floats | None) -> tuple[float, float, float]:
     if graph.messages is None:
         return 0, 0, 0
-    messages = graph.messages
-    latency_s = latency_s * np.where(graph.bytes > _EAGER_BYTES * messages, _HANDSHAKE_LATENCIES, 1)
+    latency_s = latency_s * np.where(graph.bytes > _EAGER_BYTES * graph.messages, _HANDSHAKE_LATENCIES, 1)
+    messages = graph.messages if graph.collective is None else graph.messages * ~graph.collective
+    steps_s = _collective_steps_s(graph, (graph.messages - messages) * latency_s)
     by_pair_s = messages * latency_s
     in_turn_s = np.bincount(graph.src, by_pair_s, graph.ranks)
     if rounds is None:
         together_s = by_pair_s.max()
-        return together_s, np.sqrt(together_s * in_turn_s.max()), in_turn_s.max()
-    # One slow path is enough to set the pace of every round in which it is used.
-    together_s = (np.minimum(messages, rounds[graph.src]) * latency_s).max()
-    at_once = np.maximum(np.bincount(graph.src, messages, graph.ranks) / rounds, 1)
-    return together_s, max(together_s, (in_turn_s / at_once).max()), in_turn_s.max()
+        as_traced_s = np.sqrt(together_s * in_turn_s.max())
+    else:
+        # One slow path is enough to set the pace of every round in which it is used.
+        together_s = (np.minimum(messages, rounds[graph.src]) * latency_s).max()
+        at_once = np.maximum(np.bincount(graph.src, messages, graph.ranks) / rounds, 1)
+        as_traced_s = max(together_s, (in_turn_s / at_once).max())
+    return together_s + steps_s, as_traced_s + steps_s, in_turn_s.max() + steps_s
+
+
+def _collective_steps_s(graph: Graph, by_pair_s: Floats) -> float:
+    """Each step waits for its slowest pair. In trees and butterflies, a step's pairs are about equally far apart."""
+    used = by_pair_s > 0
+    _, step = np.frexp(np.abs(graph.src[used] - graph.dst[used]))
+    return float(sum(by_pair_s[used][step == each].max() for each in np.unique(step)))
 
 
 def _slowest_measured_pair_s(graph: Graph, placements: Placements, host: Int32s) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from topomap.place.problem import Clique, Graph
 from topomap.trace.collectives import flows
-from topomap.trace.tables import UNKNOWN
+from topomap.trace.tables import UNKNOWN, Kind
 from topomap.trace.traffic import Traffic
 
 
@@ -22,4 +22,5 @@ def graph_of(traffic: Traffic, collective_model: str | None = None) -> Graph:
         bytes=pairs.bytes.astype(float),
         messages=np.where(counted, pairs.messages, 0.0) if counted.any() else None,
         cliques=tuple(Clique(each.members, float(each.bytes), float(each.messages)) for each in found.all_to_alls),
+        collective=pairs.kind == Kind.COLLECTIVE,
     )

@@ -1,5 +1,7 @@
 """What a plan would gain in time, against the placement that was traced. docs/prediction.md explains the model."""
 
+import numpy as np
+
 from topomap.base.errors import TopomapError
 from topomap.place.duration import Duration, duration_of, rounds_of
 from topomap.place.graph import graph_of
@@ -8,6 +10,10 @@ from topomap.place.plan import Estimate, Plan, Prediction, check_same_job
 from topomap.place.problem import Graph
 from topomap.trace.analysis.balance import communication_s
 from topomap.trace.traffic import Traffic
+
+# The part of the waiting that shrinks, by the part that the model explains. Real transfers take up to a third longer
+# than the model's, so waiting that is three quarters explained is all communication.
+_SHRINKING_BY_EXPLAINED = ((0, 0.5, 0.75), (0, 0.5, 1))
 
 
 def predict(traffic: Traffic, plan: Plan) -> Prediction:
@@ -69,7 +75,8 @@ def _whole_run(before: Duration, after: Duration, wall_s: float, waiting_s: floa
     for old_s, new_s in _variants(before, after):
         explained = min(old_s / waiting_s, 1) if waiting_s else 0
         saved_s = waiting_s * (1 - new_s / old_s) if old_s else 0
-        speedups += [wall_s / (wall_s - saved_s * trust) for trust in (explained, explained**2, 1)]
+        expected = np.interp(explained, *_SHRINKING_BY_EXPLAINED)
+        speedups += [float(wall_s / (wall_s - saved_s * share)) for share in (expected, explained**2, 1)]
     return _estimate(*speedups)
 
 

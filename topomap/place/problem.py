@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,10 @@ class Clique(ArrayValue):
 
 @dataclass(frozen=True, eq=False)
 class Graph(ArrayValue):
-    """Directed flows between ranks. Rows may repeat, in either direction, and each counts once; `src != dst`."""
+    """Directed flows between ranks. Rows may repeat, in either direction, and each counts once; `src != dst`.
+
+    `collective` marks the rows that are steps of collectives, where that is known.
+    """
 
     ranks: int
     src: Int32s
@@ -28,6 +31,7 @@ class Graph(ArrayValue):
     bytes: Floats
     messages: Floats | None = None
     cliques: tuple[Clique, ...] = ()
+    collective: Bools | None = None
 
     @property
     def total_bytes(self) -> float:
