@@ -41,7 +41,10 @@ def measure(launcher: str) -> str:
     with mock.patch.object(planner, "solve", timed_solve), tempfile.TemporaryDirectory() as folder:
         plan = topomap.make_plan(traffic, cluster)
         planned = time.perf_counter()
-        topomap.write_plan(plan, folder, launcher=launcher)
+        try:
+            topomap.write_plan(plan, folder, launcher=launcher)
+        except topomap.TopomapError as error:
+            return f"| {launcher} | refused: {error.problem} | | | |"
         writing = time.perf_counter() - planned
     planning = planned - start - matching
     return f"| {launcher} | {matching:.2f} | {planning:.2f} | {writing:.2f} | {planning + writing:.2f} |"

@@ -5,6 +5,7 @@ the rail, meaning the same card of its own host, that its heaviest partners on e
 """
 
 import collections
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,8 @@ _RAIL_BONUS = 0.1
 
 # When the default order is otherwise as good as any, a host is rearranged only to save this much of its card's time.
 _WORTH_REARRANGING = 0.01
+
+_FEW_PLACES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +100,6 @@ def _rearrange(access: _Access, ranks: Int32s, sent: Floats, received: Floats, p
     start = np.arange(len(ranks), dtype=np.int32)
     if not access.exchanges:
         return start
-    from scipy.optimize import linear_sum_assignment
-
     # A node's lowest rank leads it in hierarchical collectives, so it counts as one more rank of average traffic.
     leader = (ranks == ranks.min()) * (0 if reluctant else 1 + np.mean(sent + received) / 2)
     demand = np.c_[sent + leader, received + leader, pull]
@@ -106,11 +107,21 @@ def _rearrange(access: _Access, ranks: Int32s, sent: Floats, received: Floats, p
     order = start.copy()
     for rows in access.exchanges:
         costs = demand[order[rows]].sum(axis=1) @ price[rows].mean(axis=1).T
-        movers, places = linear_sum_assignment(costs)
-        if costs[movers, places].sum() < costs.trace() * (1 - 1e-9):
-            order[rows[places]] = order[rows[movers]]
+        places = _cheapest_places(costs)
+        if costs[:, places].trace() < costs.trace() * (1 - 1e-9):
+            order[rows[places]] = order[rows]
     worthwhile = (demand[order] * price).sum() < (demand * price).sum() * (1 - _WORTH_REARRANGING)
     return order if worthwhile or not reluctant else start
+
+
+def _cheapest_places(costs: Floats) -> Int32s:
+    """The column for each row. Trying every order of a few takes less time than importing SciPy's solver."""
+    if len(costs) <= _FEW_PLACES:
+        orders = np.array(list(itertools.permutations(range(len(costs)))), np.int32)
+        return np.asarray(orders[costs[np.arange(len(costs)), orders].sum(axis=1).argmin()])
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(costs)[1].astype(np.int32)
 
 
 def _balance(nearest: Bools, traffic: Floats, pull: Floats) -> list[int]:
