@@ -17,7 +17,8 @@ from support.runtime import MIB, Planned, best_half, figure, led_calls, round_ro
 
 RANKS = 8
 # Enough calls for the runtime's trial of leaders against the library to be over.
-SETTLING_CALLS = 22
+# Small calls get their tiers after 16 calls, follow a guess for 16, and are tried for 6.
+SETTLING_CALLS = 38
 
 
 @contextlib.contextmanager
