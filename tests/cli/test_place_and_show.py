@@ -119,7 +119,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(topomap_cli, tmp_path, co
 def test_place_loads_no_plotting_or_table_library(traffic, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "topomap", "place", traffic, *NODES, "-o", "plan"]
     imported = {line.split()[-1] for line in run(command, cwd=tmp_path).stderr.splitlines()}
-    assert "numpy" in imported and not imported & {"matplotlib", "pandas", "scipy", "networkx"}
+    assert "msgspec" in imported and not imported & {"matplotlib", "pandas", "scipy", "networkx"}
 
 
 def test_the_same_job_is_four_lines_of_python(traffic, tmp_path):
