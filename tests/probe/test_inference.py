@@ -91,6 +91,14 @@ def test_slow_hosts_behind_a_slower_trunk_keep_their_switch_where_latency_tells_
     assert switch_groups(model_of(latency_ns, rate, noise=0.001).fabric) == true_groups(leaf)
 
 
+def test_latencies_above_that_of_the_trunk_make_no_switch_below_it():
+    leaf = np.arange(8) // 4
+    latency_ns = np.full((8, 8), 1200)
+    latency_ns[7, 4:7] = latency_ns[4:7, 7] = 5000
+    model = model_of(latency_ns, np.where(leaf[:, None] == leaf, 12e9, 1e9))
+    assert switch_groups(model.fabric) == true_groups(leaf)
+
+
 def test_a_host_that_is_slow_only_in_sending_is_not_mistaken_for_a_shared_link():
     rate = np.full((12, 12), 12e9)
     rate[3, :] = 6e9

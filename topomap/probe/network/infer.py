@@ -115,20 +115,23 @@ def _completed(costs: Floats) -> Floats:
     return np.where(np.isnan(costs), chained, costs)
 
 
-def _switch_over(hosts: Hosts, figures: Figures) -> Switch:
+def _switch_over(hosts: Hosts, figures: Figures, outside_ns: float = np.inf) -> Switch:
+    """`outside_ns` is the latency through the switch above. Hosts below it that seem further apart were disturbed."""
     among = np.ix_(hosts, hosts)
     latency_ns = figures.latency_ns[among]
     # Of the two figures, the one that divides these hosts more sharply goes first.
     _, groups = max(
-        _split(latency_ns, _LATENCY_CONTRAST + 2 * figures.latency_noise),
+        _split(np.minimum(latency_ns, outside_ns), _LATENCY_CONTRAST + 2 * figures.latency_noise),
         _split(1 / figures.bandwidth_bytes_per_s[among], _BANDWIDTH_CONTRAST),
         key=lambda split: split[0],
     )
     apart = _apart(groups)
+    across_ns = float(np.median(latency_ns[apart])) if apart.any() else 0.0
+    inner = [hosts[sorted(group)] for group in sorted(groups, key=min) if len(group) > 1]
     return Switch(
         hosts=[int(hosts[group[0]]) for group in groups if len(group) == 1],
-        switches=[_switch_over(hosts[sorted(group)], figures) for group in sorted(groups, key=min) if len(group) > 1],
-        latency_ns=float(np.median(latency_ns[apart])) if apart.any() else 0.0,
+        switches=[_switch_over(group, figures, across_ns) for group in inner],
+        latency_ns=across_ns,
     )
 
 
