@@ -11,10 +11,10 @@ from scipy.spatial import Delaunay, cKDTree
 
 import topomap
 from topomap.machine.cluster import AbstractTree
-from topomap.place.abstract import even_tree
 from topomap.place.graph import graph_of
-from topomap.place.grid import grid_traffic
+from topomap.place.patterns.grid import grid_traffic
 from topomap.place.problem import Graph, Problem
+from topomap.place.slots.abstract import even_tree
 
 COSTS = (100, 30, 10, 1)
 

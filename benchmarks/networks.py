@@ -25,7 +25,7 @@ from topomap.place.engines import EFFORTS
 from topomap.place.evaluate import link_loads
 from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
-from topomap.place.placements import Placements
+from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.place.solve import solve
 

@@ -15,7 +15,7 @@ from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.node import Nic
 from topomap.machine.profile import DevicePath, Profile, Speed
-from topomap.place.grid import grid_traffic
+from topomap.place.patterns.grid import grid_traffic
 
 FOUR_NODES = "pack:4 numa:1 core:1 pu:1"
 

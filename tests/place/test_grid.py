@@ -4,7 +4,7 @@ from support.matching import costs, even_tree, random_graph, stencil, tree_of
 
 from topomap.base.errors import TopomapError
 from topomap.place.engines import match
-from topomap.place.grid import detect_grid, grid_traffic
+from topomap.place.patterns.grid import detect_grid, grid_traffic
 from topomap.place.problem import Graph, Problem
 
 SHAPES = [

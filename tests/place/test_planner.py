@@ -15,7 +15,7 @@ from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.machine.profile import DevicePath, Profile, Speed
 from topomap.place.options import Options
 from topomap.place.refit import refit
-from topomap.place.shape import with_allocation
+from topomap.place.slots.allocation import with_allocation
 from topomap.system.allocation import Allocation
 from topomap.trace.traffic import Traffic
 

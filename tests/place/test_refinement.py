@@ -14,9 +14,8 @@ from support.planning import cluster_of, plan_of
 
 from topomap.machine.fit import TreeFit
 from topomap.machine.profile import Speed
-from topomap.place.bound import lower_bound
 from topomap.place.engines import EFFORTS
-from topomap.place.evaluate import score
+from topomap.place.evaluate import lower_bound, score
 from topomap.place.network import build_network, tree_of_distances
 from topomap.place.network.halving import halve
 from topomap.place.problem import ChildCosts, Clique, Graph, Problem

@@ -13,7 +13,7 @@ from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc import read_node
 from topomap.place.devices import fastest_cards
-from topomap.place.spread import apportion
+from topomap.place.slots.spread import apportion
 
 
 def cpus(plan):

@@ -14,7 +14,7 @@ from topomap.place.engines import ENGINES
 from topomap.place.options import CoreKind, Effort, MemoryChoice, Options
 from topomap.place.plan import Plan
 from topomap.place.planner import place
-from topomap.place.shape import with_allocation
+from topomap.place.slots.allocation import with_allocation
 from topomap.system.allocation import current_allocation
 from topomap.trace.collectives import MODELS
 from topomap.trace.traffic import Traffic

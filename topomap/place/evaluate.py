@@ -1,4 +1,4 @@
-"""How a placement fares on the true distances: its cost, and the load on each link."""
+"""How a placement fares on the true distances: its cost, the load on each link, and how far any other could gain."""
 
 from dataclasses import dataclass
 
@@ -59,6 +59,13 @@ def busiest_link_s(problem: Problem, slot: Int32s, network: Network, host_of_slo
     """The longest time that any card or link needs for one direction of its load."""
     links = LinkSet(problem.tree, network, host_of_slot)
     return float((_evaluate(problem, slot, links)[2].max(axis=1) * links.per_byte()).max() / 1e9)
+
+
+def lower_bound(problem: Problem) -> float:
+    """A cost that no placement beats. It is reached when separate cliques each fit into the machine's tightest part."""
+    bound = np.zeros(1)
+    native.call("lower_bound", binding.graph_argument(problem.graph), native.machine_struct(problem.tree), bound)
+    return float(bound[0])
 
 
 def off_host_bytes(problem: Problem, slot: Int32s, host_of_slot: Int32s) -> tuple[Floats, Floats]:

@@ -9,27 +9,25 @@ import numpy as np
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
-from topomap.place import abstract
-from topomap.place.bound import lower_bound
+from topomap.place.cards.nuioa import NO_CARD, settle_cards
+from topomap.place.cards.rails import Rails
 from topomap.place.costs import describe_sources
 from topomap.place.devices import device_distance
 from topomap.place.engines.options import usable_cpus
-from topomap.place.evaluate import busiest_link_s, score
+from topomap.place.evaluate import busiest_link_s, lower_bound, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
-from topomap.place.layout import Layout
 from topomap.place.network import tree_of_distances
-from topomap.place.nuioa import NO_CARD, settle_cards
 from topomap.place.options import Options
-from topomap.place.pins import pinned_hosts, vertex_limits
 from topomap.place.plan import WORTHWHILE_GAIN, Binding, Outcome, Plan
 from topomap.place.prediction import predict_graph
 from topomap.place.problem import Graph, Problem
-from topomap.place.rails import Rails
-from topomap.place.resources import with_device_nodes
-from topomap.place.slots import Slots, make_slots
+from topomap.place.slots import Slots, abstract, make_slots
+from topomap.place.slots.layout import Layout
+from topomap.place.slots.pins import pinned_hosts, vertex_limits
+from topomap.place.slots.resources import with_device_nodes
+from topomap.place.slots.symmetry import Symmetry
 from topomap.place.solve import solve
-from topomap.place.symmetry import Symmetry
 from topomap.trace.traffic import Traffic
 
 # Costs closer than this differ only by the order in which they were added up.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_seconds
 from topomap.place.graph import graph_of
-from topomap.place.pattern import Pattern, pattern_of
+from topomap.place.patterns import Pattern, pattern_of
 from topomap.place.problem import Graph
 from topomap.report.comparison import shared_graph
 from topomap.trace.analysis import (

@@ -11,9 +11,9 @@ import numpy as np
 from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks, levels_of
-from topomap.place.placements import Placements
 from topomap.place.plan import Outcome, Plan, Score, check_same_job
 from topomap.place.prediction import predict_graph
+from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.trace.traffic import Traffic
 

@@ -13,8 +13,8 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.node import Nic, Node
 from topomap.place.costs import SAME_COST, card_costs
 from topomap.place.devices import card_rate, fastest_cards, measured_rail, rail_cards
-from topomap.place.layout import Layout
 from topomap.place.problem import Graph
+from topomap.place.slots.layout import Layout
 
 Split = tuple[tuple[str, ...], tuple[float, ...]]
 """The `nics` and `nic_weights` of a binding."""

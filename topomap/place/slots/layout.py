@@ -14,8 +14,8 @@ from topomap.place.devices import choose_gpus, choose_memory, distance_table
 from topomap.place.options import Options
 from topomap.place.plan import Binding
 from topomap.place.problem import ChildCosts, SlotTree
-from topomap.place.resources import Resources
-from topomap.place.shares import Branch, carve, cpus_of, hierarchy
+from topomap.place.slots.resources import Resources
+from topomap.place.slots.shares import Branch, carve, cpus_of, hierarchy
 
 
 @dataclass(frozen=True, eq=False)

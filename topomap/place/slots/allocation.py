@@ -5,7 +5,7 @@ import dataclasses
 from topomap.base.errors import TopomapError
 from topomap.machine.cluster import Cluster
 from topomap.place.options import Options
-from topomap.place.resources import resources_by_host
+from topomap.place.slots.resources import resources_by_host
 from topomap.system.allocation import Allocation
 
 

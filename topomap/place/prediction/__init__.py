@@ -3,10 +3,10 @@
 import numpy as np
 
 from topomap.base.errors import TopomapError
-from topomap.place.duration import Duration, duration_of, rounds_of
 from topomap.place.graph import graph_of
-from topomap.place.placements import Placements
 from topomap.place.plan import Estimate, Plan, Prediction, check_same_job
+from topomap.place.prediction.duration import Duration, duration_of, rounds_of
+from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph
 from topomap.trace.analysis.balance import communication_s
 from topomap.trace.traffic import Traffic

@@ -7,7 +7,7 @@ import numpy as np
 from topomap.base.values import Floats, Int32s
 from topomap.place.evaluate import busiest_link_s
 from topomap.place.paths import path_costs
-from topomap.place.placements import Placements
+from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.trace.tables import Call
 from topomap.trace.traffic import Traffic

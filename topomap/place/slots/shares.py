@@ -8,8 +8,8 @@ from topomap.base.indexes import Indexes
 from topomap.machine.node import Domain, Node
 from topomap.place.devices import LOCAL_DISTANCE, choose_gpus, distance_table
 from topomap.place.options import Options
-from topomap.place.resources import Resources
-from topomap.place.spread import apportion
+from topomap.place.slots.resources import Resources
+from topomap.place.slots.spread import apportion
 
 Share = tuple[Indexes, ...]
 """The units of one rank, in hwloc's order."""

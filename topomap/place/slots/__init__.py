@@ -8,13 +8,13 @@ import numpy as np
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.place.costs import card_speed
-from topomap.place.layout import Layout, lay_out
 from topomap.place.network import Network, build_network, choose_hosts
 from topomap.place.options import Options
 from topomap.place.problem import ChildCosts, SlotTree
-from topomap.place.resources import Resources, resources_by_host
-from topomap.place.shares import widest_share
-from topomap.place.spread import fills_hosts, host_capacities, ranks_by_host
+from topomap.place.slots.layout import Layout, lay_out
+from topomap.place.slots.resources import Resources, resources_by_host
+from topomap.place.slots.shares import widest_share
+from topomap.place.slots.spread import fills_hosts, host_capacities, ranks_by_host
 
 
 @dataclass(frozen=True, eq=False)

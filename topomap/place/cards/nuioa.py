@@ -13,10 +13,10 @@ import numpy as np
 from topomap.base.values import Bools, Floats, Int32s
 from topomap.place.costs import SAME_COST
 from topomap.place.evaluate import off_host_bytes
-from topomap.place.layout import Layout
 from topomap.place.problem import Problem
 from topomap.place.slots import Slots
-from topomap.place.symmetry import Symmetry
+from topomap.place.slots.layout import Layout
+from topomap.place.slots.symmetry import Symmetry
 
 NO_CARD = -1
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int64s
-from topomap.place.grid import MAX_DIMENSIONS, detect_grid
+from topomap.place.patterns.grid import MAX_DIMENSIONS, detect_grid
 from topomap.place.problem import Graph
 
 # A shape that explains a smaller share of the bytes does not describe the program.

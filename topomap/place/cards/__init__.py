@@ -1,0 +1,1 @@
+"""Gives each placed rank its network cards."""
