@@ -1,0 +1,49 @@
+"""The parsers written in C. tests/fuzz/native/NAME.c hands one its input; here are its sources and samples."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from support.commands import ROOT, run
+from support.plans import A, B, plan_of
+from topomap.launch import write_plan
+from topomap.machine.cluster import Allowance
+from topomap.machine.hwloc import read_node
+from topomap.machine.node import Gpu, Nic
+
+FOLDER = ROOT / "tests/fuzz/native"
+CHECKS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+# Older sanitizers cannot cope with the wide address randomisation of newer kernels.
+FIXED_ADDRESSES = ("setarch", "-R")
+
+
+class NativeTarget(NamedTuple):
+    sources: tuple[str, ...]
+    """Under native/."""
+    samples: Callable[[], list[bytes]]
+    flags: tuple[str, ...] = ()
+
+
+def build(name: str, program: Path, *compiler: object) -> None:
+    """`compiler` is a command that also supplies `main`."""
+    target = NATIVE_TARGETS[name]
+    sources = [FOLDER / f"{name}.c", *(ROOT / "native" / source for source in target.sources)]
+    run([*compiler, *CHECKS, "-D_GNU_SOURCE", "-I", ROOT / "native", *sources, *target.flags, "-ldl", "-o", program])
+
+
+def _plan_tables() -> list[bytes]:
+    devices = {"nics": (Nic("ib0", (A, B), "infiniband"),), "gpus": (Gpu("gpu0", (A,), "nvidia", 0, "0000:c1:00.0"),)}
+    node = dataclasses.replace(read_node("local")[0], **devices)
+    plan = plan_of([("n0", (A,)), ("n1", (B,))], (node, Allowance()), nics=("ib0",), gpus=("gpu0",))
+    with tempfile.TemporaryDirectory() as folder:
+        write_plan(plan, Path(folder, "plan"), launcher="slurm")
+        return [Path(folder, "plan/ranks.bin").read_bytes(), (ROOT / "tests/frozen/plan-1/ranks.bin").read_bytes()]
+
+
+NATIVE_TARGETS = {
+    "plan_table": NativeTarget(
+        ("plan/plan_file.c", "plan/placement.c"), _plan_tables, ("-Dmmap=heap_mmap", "-Dmunmap=heap_munmap")
+    ),
+}
