@@ -156,8 +156,18 @@ def test_cray_mpich_gets_a_map_from_cards_to_local_ranks():
     for own in variables(plan, "cray"):
         assert (own["MPICH_OFI_NIC_POLICY"], own["MPICH_OFI_NIC_MAPPING"]) == ("USER", "0:3;1:2;2:1;3:0")
         assert not any(name.startswith("MPIR_") for name in own)
-    unequal = plan_of(7, cluster_of(plan.cluster.types[0], 2))
-    assert {own.get("MPICH_OFI_NIC_POLICY") for own in variables(unequal, "cray")} == {"NUMA"}
+
+
+@pytest.mark.parametrize(("ranks", "threads", "policy"), [(7, 1, "NUMA"), (3, 2, "BLOCK")])
+def test_cray_mpich_goes_by_numa_node_on_unequal_hosts_unless_a_rank_spans_two(ranks, threads, policy):
+    cluster = cluster_of(with_fabric(node_of(FOUR_NODES, [3, 2, 1, 0]), "slingshot", "hsn"), 2)
+    plan = plan_of(ranks, cluster, threads_per_rank=threads)
+    assert {own.get("MPICH_OFI_NIC_POLICY") for own in variables(plan, "cray")} == {policy}
+
+
+def test_mpich_does_not_stripe_in_only_the_ranks_that_are_far_from_both_cards():
+    plan = plan_of(all_to_all(8), cluster_of(node_of(FOUR_NODES, [0, 1]), 2))
+    assert not any("MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING" in own for own in variables(plan, "mpich"))
 
 
 def test_mpich_and_ucx_stripe_under_point_to_point_traffic_only():

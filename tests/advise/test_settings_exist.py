@@ -1,4 +1,4 @@
-"""Every setting that the source can export is one that a real library lists, or is marked as from a manual."""
+"""Every setting that the source can export is one that a real library lists, or is marked as checked in documents only."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ SOURCES = [*PACKAGE.glob("advise/*.py"), PACKAGE / "launch/settings_cards.py"]
 NOT_SETTINGS = {"TOPOMAP_NICS", "OMPI_MCA_mca_base_param_files"}
 NAMES = {name for path in SOURCES for name in re.findall(r'"([A-Z]+_\w+)', path.read_text())} - NOT_SETTINGS
 
-FROM_MANUALS = ("NCCL_", "MPICH_OFI_")
+NOT_INSTALLED = ("NCCL_", "MPICH_OFI_")
 # Open MPI makes these for each interface when a job starts. test_real_jobs.py shows their effect on both versions.
 BY_INTERFACE = {"OMPI_MCA_btl_tcp_bandwidth_", "OMPI_MCA_btl_tcp_latency_"}
 ONLY_FOR = {
@@ -66,6 +66,6 @@ def test_the_rest_are_marked_in_the_docs_and_none_is_missing_there():
     rows = [line for line in (ROOT / "docs/advice.md").read_text().splitlines() if line.startswith("|")]
     for name in NAMES:
         checked = name.startswith(("OMPI_MCA_", "MPIR_CVAR_", "I_MPI_", "UCX_", "FI_"))
-        assert checked or name.startswith(FROM_MANUALS)
+        assert checked or name.startswith(NOT_INSTALLED)
         own = [row for row in rows if f"`{name.removeprefix('OMPI_MCA_')}" in row]
-        assert own and (checked or all("manual" in row for row in own)), name
+        assert own and (checked or all("Documents only" in row for row in own)), name

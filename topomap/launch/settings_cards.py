@@ -33,6 +33,8 @@ def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     alike = len({tuple(sorted({card.fabric for card in share.cards})) for share in job.shares}) == 1
     cray = _cray(job) if alike and options.mpi in (None, "cray") else []
     confine = fabric is not None and not _site_excludes_interfaces()
+    # Sender and receiver each go by their own setting, so MPICH stripes in all ranks or in none.
+    stripe = all(_spreads_over_all_cards(share) for share in job.shares)
     found = []
     for share in job.shares:
         variables = [Variable("TOPOMAP_NICS", ",".join(share.binding.nics))] if share.cards else []
@@ -44,7 +46,7 @@ def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
                 if options.mpi in (None, "openmpi4", "openmpi5"):
                     variables += _open_mpi_tcp(share, fabric, confine=confine)
             if options.mpi in (None, "mpich"):
-                variables += _mpich(share)
+                variables += _mpich(share, stripe=stripe)
         found.append([*variables, *cray])
     return found
 
@@ -143,14 +145,18 @@ def _provider_cards(share: Share) -> list[str]:
     return sorted(card.name for card in share.node.nics if card.active and card.fabric in kinds)
 
 
-def _mpich(share: Share) -> list[Variable]:
+def _spreads_over_all_cards(share: Share) -> bool:
+    """MPICH chooses the further cards itself, so it may stripe only where it cannot choose a wrong one."""
+    return bool(share.cards) and _best_even_split(_weights(share)) == len(_provider_cards(share))
+
+
+def _mpich(share: Share, *, stripe: bool) -> list[Variable]:
     first, visible = share.cards[0], _provider_cards(share)
     chosen_by_name = first.fabric in _VERBS and len(share.cards) == 1
     if first.fabric == "ethernet" or chosen_by_name or len(visible) < 2 or first.name not in visible:
         return []
     variables = [Variable("MPIR_CVAR_CH4_OFI_PREF_NIC", str(visible.index(first.name)))]
-    # MPICH chooses the further cards itself, so it may stripe only where it cannot choose a wrong one.
-    if _best_even_split(_weights(share)) == len(visible):
+    if stripe:
         variables += [
             Variable("MPIR_CVAR_CH4_OFI_MAX_NICS", str(len(visible))),
             Variable("MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING", "1"),
@@ -159,7 +165,7 @@ def _mpich(share: Share) -> list[Variable]:
 
 
 def _cray(job: Job) -> list[Variable]:
-    """Cray MPICH takes one map from cards to local ranks. Where hosts need different maps, it goes by NUMA node."""
+    """Cray MPICH takes one map from cards to local ranks. Where hosts need different maps, it chooses by itself."""
     if not all(share.cards and share.cards[0].fabric == "slingshot" and share.cards[0].active for share in job.shares):
         return []
     if all(len(_provider_cards(share)) == 1 for share in job.shares):
@@ -167,7 +173,9 @@ def _cray(job: Job) -> list[Variable]:
     card_of_share = [_provider_cards(share).index(share.cards[0].name) for share in job.shares]
     maps = {tuple(card_of_share[share] for share in job.share[ranks].tolist()) for ranks in job.ranks_by_host}
     if len(maps) > 1:
-        return [Variable("MPICH_OFI_NIC_POLICY", "NUMA")]
+        # NUMA, which some sites set for everybody, ends a job in MPI_Init if any rank has CPUs on two NUMA nodes.
+        confined = all(len(share.node.homes(share.binding.cpus)) == 1 for share in job.shares)
+        return [Variable("MPICH_OFI_NIC_POLICY", "NUMA" if confined else "BLOCK")]
     ranks_of: dict[int, list[str]] = {}
     for local_rank, card in enumerate(maps.pop()):
         ranks_of.setdefault(card, []).append(str(local_rank))
