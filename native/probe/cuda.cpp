@@ -46,16 +46,17 @@ public:
             unregister_(buffer_.data);
         if (memory_)
             free_(memory_);
-        if (context_)
-            release_(device_);
     }
 
     // Apart from the constructor, so that the destructor undoes whatever part of it was done.
     void open(const char *pci) {
+        Device device = 0;
+        void *context = nullptr;
         driver_.call("cuInit", 0U);
-        driver_.call("cuDeviceGetByPCIBusId", &device_, pci);
-        driver_.call("cuDevicePrimaryCtxRetain", &context_, device_);
-        driver_.call("cuCtxSetCurrent", context_);
+        driver_.call("cuDeviceGetByPCIBusId", &device, pci);
+        // Held until the process ends: the last release destroys the context, and each channel would build it again.
+        driver_.call("cuDevicePrimaryCtxRetain", &context, device);
+        driver_.call("cuCtxSetCurrent", context);
         driver_.call("cuMemAlloc_v2", &memory_, buffer_.bytes);
         driver_.call("cuMemHostRegister_v2", static_cast<void *>(buffer_.data), buffer_.bytes, 0U);
         registered_ = true;
@@ -99,11 +100,8 @@ private:
         driver_.library.function<Result(void *, DevicePointer, size_t)>("cuMemcpyDtoH_v2");
     Result (*const unregister_)(void *) = driver_.library.function<Result(void *)>("cuMemHostUnregister");
     Result (*const free_)(DevicePointer) = driver_.library.function<Result(DevicePointer)>("cuMemFree_v2");
-    Result (*const release_)(Device) = driver_.library.function<Result(Device)>("cuDevicePrimaryCtxRelease");
 
     topomap_buffer buffer_;
-    Device device_ = 0;
-    void *context_ = nullptr;
     DevicePointer memory_ = 0;
     bool registered_ = false;
 };

@@ -15,7 +15,8 @@ from topomap.machine.hwloc import LOCAL, xml_of
 from topomap.machine.node import Gpu, Nic
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.probed import NodeProbe
-from topomap.probe import devices
+from topomap.probe import devices, verbs
+from topomap.probe.channel import opened
 from topomap.probe.log import Log
 from topomap.probe.setting import Options, Setting
 
@@ -47,7 +48,7 @@ def driver(tmp_path_factory):
 
 @pytest.fixture
 def mock(driver):
-    """The mock's variables. Whatever happens, the probe must give back all that it took."""
+    """The mock's variables. Whatever happens, the probe must give back all the memory that it took."""
     names = ("corrupts", "is_full", "resources_held")
     variables = {name: ctypes.c_int.in_dll(driver, f"mock_{name}") for name in names}
     yield variables
@@ -77,6 +78,22 @@ def test_a_gpu_that_cannot_be_measured_is_inferred_with_the_reason(fault, gpu, r
     paths, notes = measure_io(with_gpu(**gpu))
     assert {path.inferred for path in paths} == {True}
     assert any("gpu0 is inferred" in note and reason in note for note in notes)
+
+
+def test_a_gpu_that_fails_does_not_stop_the_next(mock):
+    setting = with_gpu()
+    (good,) = setting.node.gpus
+    gpus = (dataclasses.replace(good, pci="0000:99:00.0"), dataclasses.replace(good, name="gpu1"))
+    paths, _ = measure_io(this_node_with(gpus=gpus))
+    assert {(path.device, path.inferred) for path in paths} == {("gpu0", True), ("gpu1", False)}
+
+
+@pytest.mark.parametrize(("fabric", "inferred"), [("infiniband", False), ("omnipath", True)])
+def test_a_loopback_that_the_driver_makes_itself_is_no_measurement_of_the_card(fabric, inferred, mock, monkeypatch):
+    monkeypatch.setattr(verbs, "loopback", lambda nic, buffer, _: opened("cuda", b"0000:17:00.0", ctypes.byref(buffer)))
+    setting = this_node_with(nics=(Nic("card0", this_node_with().node.cpus, fabric, "ib0"),))
+    paths, _ = measure_io(dataclasses.replace(setting, options=Options(quick=True)))
+    assert {path.inferred for path in paths} == {inferred}
 
 
 def test_an_inferred_card_is_best_from_its_own_node_and_one_of_unknown_place_is_left_out():

@@ -1,6 +1,7 @@
 """`topomap probe` on this machine, as a user runs it."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
@@ -13,12 +14,14 @@ import time
 
 import pytest
 from support import commands
+from support.planning import node_of
 
 from topomap.base.errors import Notice
 from topomap.machine.hwloc import xml_of
+from topomap.machine.node import Gpu
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.profile import COPY_METHODS
-from topomap.probe import native
+from topomap.probe import copies, cores, devices, memory, native
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.cores import sampled_pairs
 from topomap.probe.node import probe_node
@@ -88,6 +91,16 @@ def test_two_sockets_of_96_cores_and_8_numa_nodes_are_scheduled_within_a_minute(
     schedule = json.loads(topomap_cli("probe", "--dry-run", "--node", LARGE_NODE, "--json").stdout)
     assert "8 × 8 matrices" in [stage["title"] for stage in schedule["kinds"]["memory"]]
     assert schedule["seconds"] <= 60
+
+
+@pytest.mark.parametrize("each", [1, 2, 4, 8])
+def test_that_node_keeps_to_a_minute_with_up_to_8_cards_and_8_gpus(each):
+    setting = Setting.of(xml_of(LARGE_NODE), "", Options())
+    gpus = tuple(Gpu(f"gpu{index}", (0,), "nvidia", index, "") for index in range(each))
+    setting = dataclasses.replace(setting, node=node_of(LARGE_NODE, range(each), gpus=gpus))
+    stages = [stage for kind in (memory, cores, copies, devices) for stage in kind.schedule(setting)]
+    assert stages[-1].measurements == 2 * each * 8 * 5
+    assert sum(stage.seconds for stage in stages) <= 60
 
 
 def test_every_class_of_pair_is_sampled():

@@ -1,5 +1,6 @@
 /* Stands in for libcuda.so.1: one GPU at 0000:17:00.0, whose memory is ordinary memory behind a slow link.
- * It keeps the driver API's rules on order, and has only the _v2 symbols, as cuda.h would choose. */
+ * It keeps the driver API's rules on order, and has only the _v2 symbols, as cuda.h would choose.
+ * It cannot release a context, which the probe must keep for its next channel. */
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -34,14 +35,7 @@ int cuDeviceGetByPCIBusId(int *device, const char *pci) {
 
 int cuDevicePrimaryCtxRetain(void **context, int device) {
     *context = &initialized;
-    mock_resources_held += device == DEVICE;
     return device == DEVICE ? SUCCESS : INVALID_DEVICE;
-}
-
-int cuDevicePrimaryCtxRelease(int device) {
-    mock_resources_held -= device == DEVICE;
-    current = NULL;
-    return SUCCESS;
 }
 
 int cuCtxSetCurrent(void *context) {

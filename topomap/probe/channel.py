@@ -14,6 +14,9 @@ Direction = Literal["send", "receive"]
 DIRECTIONS: tuple[Direction, ...] = ("send", "receive")
 
 TRANSFER_S = 0.03
+OVERSHOOT = 1.25
+"""A stream is sized to last this many times as long as it must."""
+
 # A rendezvous or a slow start costs a round trip or two, which this many keep to a few percent.
 _ROUND_TRIPS_A_TRANSFER = 20
 # Several times the burst that a traffic shaper lets through at once.
@@ -55,14 +58,14 @@ class Channel:
         taken = [_watched(lambda: self.round_trips(batch)) for _ in range(count)]
         return Samples(tuple(seconds / batch / 2 * 1e9 for seconds, _ in taken), tuple(share for _, share in taken))
 
-    def bandwidth(self, direction: Direction, latency_ns: float, most: int) -> Samples:
+    def bandwidth(self, direction: Direction, latency_ns: float, most: int, least_s: float = TRANSFER_S) -> Samples:
         """One-way streams, until the best two agree or there are `most`.
 
         They grow until each is long enough, which also opens TCP's window. The first never counts: it has a traffic
         shaper's saved-up burst to spend.
         """
         round_trip_s = 2 * latency_ns / 1e9
-        enough_s = transfer_seconds(latency_ns)
+        enough_s = transfer_seconds(latency_ns, least_s)
         size_bytes = _LEAST_TRANSFER_BYTES
         self.transfer(direction, size_bytes // 2)
         rates: list[float] = []
@@ -73,7 +76,7 @@ class Channel:
                 rates.append(size_bytes / (seconds - round_trip_s))
                 shares.append(share)
             else:
-                size_bytes = int(size_bytes * min(_MAX_GROWTH, 1.25 * enough_s / seconds))
+                size_bytes = int(size_bytes * min(_MAX_GROWTH, OVERSHOOT * enough_s / seconds))
         return Samples(tuple(rates), tuple(shares))
 
     def _timed(self, name: str, amount: int) -> float:
@@ -82,9 +85,9 @@ class Channel:
         return seconds.value
 
 
-def transfer_seconds(latency_ns: float) -> float:
+def transfer_seconds(latency_ns: float, least_s: float = TRANSFER_S) -> float:
     """How long a stream must last on a path with this latency."""
-    return max(TRANSFER_S, _ROUND_TRIPS_A_TRANSFER * 2 * latency_ns / 1e9)
+    return max(least_s, _ROUND_TRIPS_A_TRANSFER * 2 * latency_ns / 1e9)
 
 
 @contextlib.contextmanager

@@ -1,20 +1,22 @@
 """The NUIOA matrix: each network card and GPU against a buffer on each NUMA node."""
 
 import contextlib
+import functools
+import itertools
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from topomap.machine.node import Gpu, Memory, Nic
 from topomap.machine.probed import NodeProbe
 from topomap.machine.profile import DevicePath
 from topomap.probe import native, tcp, verbs
 from topomap.probe.buffers import placed_buffer
-from topomap.probe.channel import DIRECTIONS, TRANSFER_S, Channel, opened
+from topomap.probe.channel import DIRECTIONS, OVERSHOOT, TRANSFER_S, Channel, Direction, opened
 from topomap.probe.log import Log
-from topomap.probe.native import Buffer, Unmeasurable
+from topomap.probe.native import Buffer, Samples, Unmeasurable
 from topomap.probe.setting import Setting, Stage
 
 METHOD = (
@@ -25,6 +27,9 @@ METHOD = (
     "quarters of that otherwise."
 )
 
+_BUDGET_S = 15
+# Still hundreds of a device's round trips, and at 25 GB/s one pass over the buffer.
+_SHORTEST_STREAM_S = 0.0025
 _BUFFER_BYTES, _QUICK_BUFFER_BYTES = 64 << 20, 4 << 20
 _LOAD_CACHE_MULTIPLE = 2
 _LATENCY_SAMPLES = 15
@@ -38,28 +43,31 @@ _ETHERNET_BYTES_PER_S, _FABRIC_BYTES_PER_S, _GPU_BYTES_PER_S = 1.25e9, 12.5e9, 2
 Device = Nic | Gpu
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Way:
-    """How to move a buffer through a device. `open` may raise Unmeasurable on leaving too."""
+    """How to move a buffer through a device, in streams of `stream_s`. `open` may raise Unmeasurable on leaving too."""
 
+    device: Device
     transport: str
+    stream_s: float
     open: Callable[[Buffer], contextlib.AbstractContextManager[Channel]]
 
 
+@dataclass
+class _Results:
+    """By the device's name: a path to each NUMA node, or the reason why there is none."""
+
+    paths: dict[str, list[DevicePath]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
 def schedule(setting: Setting) -> list[Stage]:
-    direct = sum(
-        device.vendor == "nvidia" if isinstance(device, Gpu) else verbs.speaks_verbs(device)
-        for device in _devices(setting)
-    )
-    devices = direct + len(setting.options.peers)
-    cells = devices * len(setting.memories)
-    transfers = 4 if max(map(len, setting.domains.values())) > 1 else 2
-    # Two streams agree on an idle node, and growing to full length takes about as long as one more.
-    seconds = cells * transfers * (min(_most_streams(setting), 2) + 1) * 1.25 * TRANSFER_S
-    load_bytes = _load_bytes(setting, max(setting.domains.values(), key=len))
+    direct, peers, memories = _direct_count(setting), len(setting.options.peers), len(setting.memories)
+    streams_s = memories * _streams_a_cell(setting) * (direct * _direct_stream_s(setting) + peers * TRANSFER_S)
+    cells = (direct + peers) * memories
     return [
-        Stage.allocating(cells * (2 * _buffer_bytes(setting) + load_bytes)),
-        Stage(f"{devices} × {len(setting.memories)} matrices", cells * (transfers + 1), seconds),
+        Stage.allocating(_prepared_bytes(setting)),
+        Stage(f"{direct + peers} × {memories} matrices", cells * (_rates_a_cell(setting) + 1), streams_s),
     ]
 
 
@@ -67,14 +75,13 @@ def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
     paths: dict[str, list[DevicePath]] = {}
     for peer in setting.options.peers:
         paths |= _measure_through_peer(setting, log, peer)
+    direct = _measure_directly(setting, log)
+    paths |= direct.paths
     for device in _devices(setting):
-        try:
-            paths[device.name] = _measure_directly(setting, log, device)
-        except Unmeasurable as reason:
-            if device.name not in paths:
-                paths[device.name] = _inferred(setting, device)
-                outcome = "inferred from the topology" if paths[device.name] else "left out, as its place is unknown"
-                log.note(f"{device.name} is {outcome}: {reason}")
+        if device.name not in paths:
+            paths[device.name] = _inferred(setting, device)
+            outcome = "inferred from the topology" if paths[device.name] else "left out, as its place is unknown"
+            log.note(f"{device.name} is {outcome}: {direct.failures[device.name]}")
     return probe.with_profile(devices=tuple(path for name in sorted(paths) for path in paths[name]))
 
 
@@ -82,76 +89,126 @@ def _devices(setting: Setting) -> list[Device]:
     return [*(nic for nic in setting.node.nics if nic.active), *setting.node.gpus]
 
 
-def _measure_directly(setting: Setting, log: Log, device: Device) -> list[DevicePath]:
+def _direct_count(setting: Setting) -> int:
+    return sum(
+        device.vendor == "nvidia" if isinstance(device, Gpu) else verbs.speaks_verbs(device)
+        for device in _devices(setting)
+    )
+
+
+def _rates_a_cell(setting: Setting) -> int:
+    return 4 if max(map(len, setting.domains.values())) > 1 else 2
+
+
+def _streams_a_cell(setting: Setting) -> float:
+    """Two streams agree on an idle node, growing to full length takes about one more, and each overshoots a little."""
+    return _rates_a_cell(setting) * (min(_most_streams(setting), 2) + 1) * OVERSHOOT
+
+
+def _prepared_bytes(setting: Setting) -> int:
+    """Each pass over the NUMA nodes makes two buffers on each, and each cell pins or checks about two more."""
+    direct, peers, size_bytes = _direct_count(setting), len(setting.options.peers), _buffer_bytes(setting)
+    passes = bool(direct) + peers
+    return len(setting.memories) * (passes * (size_bytes + _load_bytes(setting)) + direct * 2 * size_bytes)
+
+
+def _direct_stream_s(setting: Setting) -> float:
+    """A large node has shorter streams, to fit the budget. RDMA and a GPU, unlike TCP, are at full rate at once."""
+    streams = max(_direct_count(setting), 1) * len(setting.memories) * _streams_a_cell(setting)
+    fitting_s = (_BUDGET_S - Stage.allocating(_prepared_bytes(setting)).seconds) / streams
+    return min(max(fitting_s, _SHORTEST_STREAM_S), TRANSFER_S)
+
+
+def _measure_directly(setting: Setting, log: Log) -> _Results:
+    results, ways = _Results(), []
+    with contextlib.ExitStack() as stack:
+        for device in _devices(setting):
+            try:
+                ways.append(_direct_way(setting, log, device, stack))
+            except Unmeasurable as reason:
+                results.failures[device.name] = str(reason)
+        _measure_ways(setting, log, ways, results)
+    for nic in setting.node.nics:
+        if verbs.loops_back_in_software(nic) and results.paths.pop(nic.name, None):
+            results.failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the card"
+    return results
+
+
+def _direct_way(setting: Setting, log: Log, device: Device, stack: contextlib.ExitStack) -> _Way:
+    stream_s = _direct_stream_s(setting)
     if isinstance(device, Gpu):
         if device.vendor != "nvidia":
             raise Unmeasurable("only NVIDIA GPUs can be measured")
-        pci = device.pci.encode()
-        return _paths(setting, log, device, _Way("cuda", lambda buffer: opened("cuda", pci, byref(buffer))))
+        return _Way(device, "cuda", stream_s, lambda buffer: opened("cuda", device.pci.encode(), byref(buffer)))
     if not verbs.speaks_verbs(device):
         raise Unmeasurable("measuring it needs a --peer that is reached through it")
-    size_bytes = verbs.lockable_bytes(_buffer_bytes(setting))
-    with placed_buffer(setting, log, setting.home(_beside(setting, device)[0]), size_bytes, huge=False) as other:
-        way = _Way("verbs", lambda buffer: verbs.loopback(device, buffer.head(size_bytes), other))
-        paths = _paths(setting, log, device, way)
-    if verbs.is_software(device):
-        raise Unmeasurable(f"RDMA works, but in software, and its loopback never reaches {device.interface}")
-    return paths
+    size_bytes, home = verbs.lockable_bytes(_buffer_bytes(setting)), setting.home(_beside(setting, device)[0])
+    other = stack.enter_context(placed_buffer(setting, log, home, size_bytes, huge=False))
+    return _Way(device, "verbs", stream_s, lambda buffer: verbs.loopback(device, buffer.head(size_bytes), other))
 
 
 def _measure_through_peer(setting: Setting, log: Log, peer: str) -> dict[str, list[DevicePath]]:
+    results = _Results()
     with tcp.connection_to_server(peer) as connection, tcp.tcp_channel(connection, Buffer()) as control:
-        try:
-            nic = _card_of(setting, connection)
-
-            @contextlib.contextmanager
-            def open_checked(buffer: Buffer) -> Iterator[Channel]:
-                before = tcp.sent_bytes(nic.interface)
-                with tcp.tcp_channel(connection, buffer) as channel:
-                    yield channel
-                tcp.require_carried(nic.interface, before, channel.sent_bytes)
-
-            return {nic.name: _paths(setting, log, nic, _Way("tcp", open_checked))}
-        except Unmeasurable as reason:
-            log.note(f"the peer {peer} measured nothing: {reason}")
-            return {}
-        finally:
-            with contextlib.suppress(Unmeasurable):
-                control.dismiss()
+        if nic := _card_of(setting, connection):
+            way = _Way(nic, "tcp", TRANSFER_S, functools.partial(tcp.checked_channel, connection, nic.interface))
+            _measure_ways(setting, log, [way], results)
+        else:
+            results.failures[peer] = "traffic to it passes through none of this host's cards"
+        with contextlib.suppress(Unmeasurable):
+            control.dismiss()
+    for reason in results.failures.values():
+        log.note(f"the peer {peer} measured nothing: {reason}")
+    return results.paths
 
 
-def _card_of(setting: Setting, connection: socket.socket) -> Nic:
+def _card_of(setting: Setting, connection: socket.socket) -> Nic | None:
     own, far = connection.getsockname()[0], connection.getpeername()[0]
     addresses = tcp.interface_addresses()
-    for nic in setting.node.nics:
-        if addresses.get(nic.interface) == own and far not in addresses.values():
-            return nic
-    raise Unmeasurable("traffic to it passes through none of this host's cards")
+    cards = (nic for nic in setting.node.nics if addresses.get(nic.interface) == own)
+    return None if far in addresses.values() else next(cards, None)
 
 
-def _paths(setting: Setting, log: Log, device: Device, way: _Way) -> list[DevicePath]:
-    return [_path(setting, log, device, way, memory) for memory in setting.memories]
+def _measure_ways(setting: Setting, log: Log, ways: Sequence[_Way], results: _Results) -> None:
+    """All devices share the buffers of each NUMA node, which take longer to make than a device takes to measure."""
+    paths: dict[_Way, list[DevicePath]] = {way: [] for way in ways}
+
+    def give_up(way: _Way, reason: Unmeasurable) -> None:
+        results.failures[way.device.name] = str(reason)
+        del paths[way]
+
+    try:
+        for memory in itertools.takewhile(lambda _: paths, setting.memories):
+            with (
+                placed_buffer(setting, log, memory, _buffer_bytes(setting), huge=False) as buffer,
+                placed_buffer(setting, log, memory, _load_bytes(setting), huge=True) as bulk,
+            ):
+                for way in list(paths):
+                    try:
+                        paths[way].append(_path(setting, log, way, memory, buffer, bulk))
+                    except Unmeasurable as reason:
+                        give_up(way, reason)
+    except Unmeasurable as reason:
+        for way in list(paths):
+            give_up(way, reason)
+    results.paths |= {way.device.name: own for way, own in paths.items()}
 
 
-def _path(setting: Setting, log: Log, device: Device, way: _Way, memory: Memory) -> DevicePath:
-    cpu = setting.cpus_near(memory)[-1]
+def _path(setting: Setting, log: Log, way: _Way, memory: Memory, buffer: Buffer, bulk: Buffer) -> DevicePath:
+    device, cpu = way.device, setting.cpus_near(memory)[-1]
     loaders = tuple(other for other in _beside(setting, device) if other != cpu)
-    count = _most_streams(setting)
-    with (
-        _pinned(cpu),
-        placed_buffer(setting, log, memory, _buffer_bytes(setting), huge=False) as buffer,
-        way.open(buffer) as channel,
-    ):
+    with _pinned(cpu), way.open(buffer) as channel:
         latency = channel.latency_ns(_LATENCY_SAMPLES)
         least_ns = min(latency.values)
-        samples = {
-            f"{direction}_bytes_per_s": channel.bandwidth(direction, least_ns, count) for direction in DIRECTIONS
-        }
+
+        def streams(direction: Direction) -> Samples:
+            return channel.bandwidth(direction, least_ns, _most_streams(setting), way.stream_s)
+
+        samples = {f"{direction}_bytes_per_s": streams(direction) for direction in DIRECTIONS}
         if loaders:
-            with placed_buffer(setting, log, memory, _load_bytes(setting, loaders), huge=True) as bulk:
-                for direction, access in zip(DIRECTIONS, ("read", "write"), strict=True):
-                    with native.load(native.kernels(access)[0], loaders, bulk):
-                        samples[f"loaded_{direction}_bytes_per_s"] = channel.bandwidth(direction, least_ns, count)
+            for direction, access in zip(DIRECTIONS, ("read", "write"), strict=True):
+                with native.load(native.kernels(access)[0], loaders, bulk):
+                    samples[f"loaded_{direction}_bytes_per_s"] = streams(direction)
     for name, taken in {"latency_ns": latency, **samples}.items():
         log.record(name, taken, device=device.name, memory_node=memory.os_index, transport=way.transport)
     # The best and not the typical sample, since other work at the far end cannot be seen from here.
@@ -184,8 +241,8 @@ def _buffer_bytes(setting: Setting) -> int:
     return _QUICK_BUFFER_BYTES if setting.options.quick else _BUFFER_BYTES
 
 
-def _load_bytes(setting: Setting, cpus: Sequence[int]) -> int:
-    return _LOAD_CACHE_MULTIPLE * setting.cache_bytes(tuple(cpus))
+def _load_bytes(setting: Setting) -> int:
+    return _LOAD_CACHE_MULTIPLE * max(map(setting.cache_bytes, setting.domains.values()))
 
 
 def _most_streams(setting: Setting) -> int:

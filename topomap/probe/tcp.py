@@ -31,6 +31,22 @@ def tcp_channel(connection: socket.socket, buffer: Buffer) -> contextlib.Abstrac
     return opened("tcp", connection.fileno(), _SILENCE_S, byref(buffer))
 
 
+@contextlib.contextmanager
+def checked_channel(connection: socket.socket, interface: str, buffer: Buffer) -> Iterator[Channel]:
+    """On leaving, raises Unmeasurable unless `interface` carried what was sent.
+
+    Routes, and not the address that a socket is bound to, decide where its packets leave.
+    """
+    before = _sent_bytes(interface)
+    with tcp_channel(connection, buffer) as channel:
+        yield channel
+    deadline = time.monotonic() + _COUNTER_LAG_S
+    while _sent_bytes(interface) - before < 0.9 * channel.sent_bytes:
+        if time.monotonic() > deadline:
+            raise Unmeasurable(f"the traffic did not leave through {interface}")
+        time.sleep(0.05)
+
+
 def parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not host or not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 1 << 16):
@@ -49,20 +65,11 @@ def interface_addresses() -> dict[str, str]:
     return {name: address for name, address in addresses.items() if not address.startswith("127.")}
 
 
-def sent_bytes(interface: str) -> int:
+def _sent_bytes(interface: str) -> int:
     try:
         return int(Path("/sys/class/net", interface, "statistics/tx_bytes").read_text())
     except OSError as error:
         raise Unmeasurable(f"cannot read the counters of {interface}: {error.strerror}") from error
-
-
-def require_carried(interface: str, counter_before: int, size_bytes: int) -> None:
-    """Routes, and not the address that a socket is bound to, decide where its packets leave."""
-    deadline = time.monotonic() + _COUNTER_LAG_S
-    while sent_bytes(interface) - counter_before < 0.9 * size_bytes:
-        if time.monotonic() > deadline:
-            raise Unmeasurable(f"the traffic did not leave through {interface}")
-        time.sleep(0.05)
 
 
 def receive_exactly(connection: socket.socket, size_bytes: int) -> bytes:

@@ -34,9 +34,9 @@ def speaks_verbs(nic: Nic) -> bool:
     return nic.name != nic.interface
 
 
-def is_software(nic: Nic) -> bool:
-    """Soft-RoCE and soft-iWARP name the interface that they run over."""
-    return (_DEVICES / nic.name / "parent").exists()
+def loops_back_in_software(nic: Nic) -> bool:
+    """Omni-Path's driver copies between local queue pairs itself. Soft-RoCE and soft-iWARP have a parent interface."""
+    return nic.fabric == "omnipath" or (_DEVICES / nic.name / "parent").exists()
 
 
 def lockable_bytes(wanted_bytes: int) -> int:

@@ -62,10 +62,7 @@ class TcpRail:
     def connect(self, peer: int) -> Iterator[tuple[Channel, float]]:
         with contextlib.ExitStack() as stack:
             connection, seconds = self._connection(peer, stack)
-            before = tcp.sent_bytes(self.name)
-            channel = stack.enter_context(tcp.tcp_channel(connection, self.buffer))
-            yield channel, seconds
-            tcp.require_carried(self.name, before, channel.sent_bytes)
+            yield stack.enter_context(tcp.checked_channel(connection, self.name, self.buffer)), seconds
 
     def _connection(self, peer: int, stack: contextlib.ExitStack) -> tuple[socket.socket, float]:
         own = stack.enter_context(socket.socket())
