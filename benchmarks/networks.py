@@ -27,6 +27,7 @@ from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
+from topomap.place.slots import in_order
 from topomap.place.solve import solve
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -76,7 +77,7 @@ def large_torus(shape=(16, 16, 8)):
 
     ours = busiest_cable(plan.slot)
     print_row("Large torus", "topomap, KiB", "block", "perfect", header=True)
-    others = (f"{load / ours:.2f}" for load in (busiest_cable(placed.in_order()), 4 * halo_bytes))
+    others = (f"{load / ours:.2f}" for load in (busiest_cable(in_order(placed.host_of_slot)), 4 * halo_bytes))
     print_row("3D halo", f"{ours / 1024:,.0f}", *others)
 
 

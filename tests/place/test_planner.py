@@ -14,6 +14,7 @@ from topomap.base.errors import TopomapError
 from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.machine.profile import DevicePath, Profile, Speed
 from topomap.place.options import Options
+from topomap.place.planner import place
 from topomap.place.refit import refit
 from topomap.place.slots.allocation import with_allocation
 from topomap.system.allocation import Allocation
@@ -157,6 +158,7 @@ def test_a_plan_is_refitted_to_other_hosts_and_namesakes_keep_their_ranks():
         ("pack:1 [numa] core:4 pu:2", [0], 2, {}, "form other packages"),
         (NODE, [0], 2, {"cgroup_cpus": (0, 1, 2, 3)}, "uses CPUs 4-7, and the job may use only 0-3"),
         (NODE, [0], 2, {"memories": (0,)}, "uses memory nodes 1"),
+        ("pack:2 [numa(indexes=1,0)] core:2 pu:2", [1], 2, {}, "expects memory node 0 near CPUs 0-3, not 4-7"),
         (NODE, [], 2, {}, "uses mlx5_0, which is absent"),
         (NODE, [1], 2, {}, "expects mlx5_0 near CPUs 0-3"),
     ],
@@ -171,6 +173,13 @@ def test_a_plan_is_refused_where_it_does_not_fit(node, cards, hosts, allowed, me
 def test_threads_default_to_the_allocations_cpus_counted_in_cores(cpus_per_rank, threads):
     allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=cpus_per_rank)
     assert with_allocation(Options(), 2, cluster_of(NODE), allocation).threads_per_rank == threads
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_card_that_the_user_has_placed_is_not_called_unknown_inside_an_allocation():
+    cluster = cluster_of(node_of(NODE, cards=[None]))
+    allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=2)
+    place(2, cluster, with_allocation(Options(device_node={"mlx5_0": 1}), 2, cluster, allocation))
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 from support.fabrics import fabric_of
-from support.planning import cluster_of, plan_of
+from support.planning import cluster_of, node_of, plan_of
 
 import topomap
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.place.graph import graph_of
+from topomap.report.comparison import Comparison
 from topomap.trace.tables import (
     NO_ROOT,
     Bursts,
@@ -45,6 +49,17 @@ def job(*, wall_s=None, waiting_s=0, hosts=(0, 0, 1, 1), names=("n0", "n1"), mes
     return dataclasses.replace(traffic, timing=timing, binding=TracedBinding(names, np.array(hosts), ("0-1",), zeros))
 
 
+def collective(operation, ranks, size, calls=1):
+    call = Collective(operation, group=0, root=NO_ROOT, phase=0, calls=calls, bytes=np.array([size]))
+    return topomap.Traffic(ranks, Pairs.empty(), groups=(Group(np.arange(ranks)),), collectives=(call,))
+
+
+def node_with_cards(*rates):
+    node = node_of("core:2 pu:1", cards=[0] * len(rates))
+    cards = (dataclasses.replace(card, rate_bytes_per_s=rate) for card, rate in zip(node.nics, rates, strict=True))
+    return dataclasses.replace(node, nics=tuple(cards))
+
+
 def predicted(traffic, cluster=None):
     return plan_of(traffic, cluster or two_sites()).outcome.prediction
 
@@ -64,11 +79,36 @@ def test_each_round_waits_for_the_slowest_path():
 
 def test_a_collective_waits_for_the_slowest_pair_of_each_step():
     """With ranks 0 and 3 at one site, both steps of a recursive doubling cross the trunk; in order only one does."""
-    allreduce = Collective("allreduce", group=0, root=NO_ROOT, phase=0, calls=100, bytes=np.array([800]))
     bulk = topomap.Traffic.from_pairs([0], [3], [10 * GB], [1])
-    summing = topomap.Traffic(4, Pairs.empty(), groups=(Group(np.arange(4)),), collectives=(allreduce,))
+    summing = collective("allreduce", 4, 800, calls=100)
     prediction = topomap.predict(summing, plan_of(bulk, two_sites(latency_ns=1e7)))
     assert (prediction.baseline_communication_s, prediction.plan_communication_s) == pytest.approx((1, 2), 1e-2)
+
+
+def test_a_plan_is_judged_under_the_model_of_collectives_that_it_was_made_with():
+    summing = collective("allreduce", 4, 10**6)
+    plan, usual = (plan_of(summing, two_sites(), collectives=model) for model in ("direct", None))
+    assert plan.outcome.prediction != usual.outcome.prediction
+    assert topomap.predict(summing, plan) == plan.outcome.prediction
+    assert Comparison(summing, plan).outcome == plan.outcome
+
+
+def test_an_all_to_all_too_large_to_list_waits_for_a_slow_measured_pair_of_hosts():
+    matrix = HostMatrix(np.zeros((2, 2)), np.full((2, 2), GB / 100))
+    fabric = Fabric(("n0", "n1"), (), Links.empty(), matrix)
+    graph = graph_of(traffic := collective("alltoall", 1200, 10**8))
+    assert not len(graph.src)
+    plan = plan_of(1200, cluster_of("core:1 pu:1", 2, fabric=fabric), oversubscribe=True)
+    prediction = topomap.predict(traffic, plan)
+    assert prediction.plan_communication_s == pytest.approx(600**2 * graph.cliques[0].bytes / (GB / 100), 1e-3)
+    assert not any("counts are unknown" in text for text in prediction.assumptions)
+
+
+def test_the_prediction_takes_the_same_card_as_the_plan_on_hosts_that_differ():
+    cluster = Cluster((node_with_cards(GB), node_with_cards(9 * GB)), (Host("n0", 0), Host("n1", 1)))
+    for first_host in ("n0", "n1"):
+        prediction = plan_of(job(), cluster, pin={0: first_host}).outcome.prediction
+        assert prediction.baseline_communication_s == pytest.approx(0.1, 1e-3)
 
 
 def test_the_whole_run_gains_only_what_communication_saves():

@@ -199,6 +199,11 @@ def test_a_host_files_slots_set_each_hosts_load():
         plan_of(5, cluster)
 
 
+def test_a_host_that_is_too_small_for_its_turn_stays_empty():
+    cluster = Cluster((node_of("core:32 pu:1"),), (Host("a"), Host("b", slots=1), Host("c")))
+    assert hosts_of(plan_of(8, cluster)) == ["a"] * 4 + ["c"] * 4
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

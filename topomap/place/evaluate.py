@@ -9,7 +9,7 @@ from topomap.place.engines import binding
 from topomap.place.network import Network, native
 from topomap.place.network.links import LinkKind, LinkSet
 from topomap.place.plan import Score
-from topomap.place.problem import Problem
+from topomap.place.problem import Graph, Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +81,19 @@ def off_host_bytes(problem: Problem, slot: Int32s, host_of_slot: Int32s) -> tupl
         in_cliques + np.bincount(graph.src, leaving, graph.ranks),
         in_cliques + np.bincount(graph.dst, leaving, graph.ranks),
     )
+
+
+def arriving_bytes(graph: Graph, host: Int32s, terminal: Int32s) -> Floats:
+    """What each host receives from each terminal but its own. `host` is by rank, and `terminal` by host."""
+    hosts, terminals = len(terminal), int(terminal.max()) + 1
+    cell = host[graph.dst].astype(np.int64) * terminals + terminal[host[graph.src]]
+    arriving = np.asarray(np.bincount(cell, graph.bytes, hosts * terminals), float).reshape(hosts, terminals)
+    for clique in graph.cliques:
+        receivers, on_host = np.unique(host[clique.members], return_counts=True)
+        senders, at_terminal = np.unique(terminal[host[clique.members]], return_counts=True)
+        arriving[np.ix_(receivers, senders)] += clique.bytes * np.outer(on_host, at_terminal)
+    arriving[np.arange(hosts), terminal] = 0
+    return arriving
 
 
 def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Floats, Floats]:

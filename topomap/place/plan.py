@@ -1,5 +1,6 @@
 """`Plan`: where each rank runs and what it uses."""
 
+import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -139,6 +140,12 @@ class Plan(ArrayValue):
 
 
 PLAN_FORMAT = Format("plan", 1, Plan)
+
+
+def collective_model(plan: Plan) -> str | None:
+    """The `--collectives` that the plan was made with. Traffic is judged beside it under the same model."""
+    words = plan.origin.get("options", "").split()
+    return next((model for flag, model in itertools.pairwise(words) if flag == "--collectives"), None)
 
 
 def check_same_job(traffic: Traffic, plan: Plan) -> None:

@@ -9,21 +9,21 @@ import numpy as np
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
-from topomap.place.cards.nuioa import NO_CARD, settle_cards
+from topomap.place.cards import bindings_with_cards
+from topomap.place.cards.nuioa import settle_cards
 from topomap.place.cards.rails import Rails
 from topomap.place.costs import describe_sources
-from topomap.place.devices import device_distance
 from topomap.place.engines.options import usable_cpus
 from topomap.place.evaluate import busiest_link_s, lower_bound, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
 from topomap.place.options import Options
-from topomap.place.plan import WORTHWHILE_GAIN, Binding, Outcome, Plan
+from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.place.prediction import predict_graph
+from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
-from topomap.place.slots import Slots, abstract, make_slots
-from topomap.place.slots.layout import Layout
+from topomap.place.slots import Slots, abstract, in_order, make_slots
 from topomap.place.slots.pins import pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
 from topomap.place.slots.symmetry import Symmetry
@@ -43,10 +43,10 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
     if traffic.partial:
         notice("the trace is partial: its job ended early, so later phases of the program are not planned for")
     graph = graph_of(traffic, options.collectives)
-    plan = (_on_abstract_machine if cluster.abstract else _on_hosts)(graph, cluster, options, progress)
-    if plan.outcome and not cluster.abstract:
-        outcome = dataclasses.replace(plan.outcome, prediction=predict_graph(traffic, graph, plan))
-        plan = dataclasses.replace(plan, outcome=outcome)
+    if cluster.abstract:
+        plan = _on_abstract_machine(graph, cluster, options, progress)
+    else:
+        plan = _on_hosts(traffic, graph, with_device_nodes(cluster, options), options, progress)
     origin = {
         "traffic": traffic.source or ("none" if _silent(graph) else "given in memory"),
         "machine": cluster.source,
@@ -74,43 +74,36 @@ def _solve(problem: Problem, options: Options, progress: Progress, slots: Slots 
     )
 
 
-def _on_hosts(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
-    cluster = with_device_nodes(cluster, options)
+def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
     pins = pinned_hosts(cluster, graph.ranks, options)
     slots = make_slots(cluster, graph.ranks, options, set(pins.values()))
     problem = Problem(graph, slots.tree, vertex_limits(cluster, slots, pins, options.within_nodes))
     rate = functools.partial(score, problem, network=slots.network, host_of_slot=slots.host_of_slot)
 
-    in_order = slots.in_order()
-    default = rate(in_order)
-    allowed = all(slots.hosts[slots.host_of_slot[in_order[rank]]] == host for rank, host in pins.items())
-    slot = in_order if allowed and _silent(graph) else _solve(problem, options, progress, slots)
+    default_slot = in_order(slots.host_of_slot)
+    default = rate(default_slot)
+    allowed = all(slots.hosts[slots.host_of_slot[default_slot[rank]]] == host for rank, host in pins.items())
+    slot = default_slot if allowed and _silent(graph) else _solve(problem, options, progress, slots)
     keep_order = allowed and not _improves(problem, slots, slot, rate(slot).cost, default.cost)
-
-    occupant = np.argsort(in_order if keep_order else slot).astype(np.int32)
-    if not keep_order and problem.within is None:
-        Symmetry(slots.tree).bring(occupant, 0, int(slots.vertex[0]))
-    slot, fixed_route_gain = np.argsort(occupant).astype(np.int32), 0.0
+    if keep_order:
+        slot = default_slot
+    elif problem.within is None:
+        slot = Symmetry(slots.tree).bring(slot, rank=0, vertex=int(slots.vertex[0]))
+    fixed_route_gain = 0.0
     if options.engine == "native":
         slot, fixed_route_gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)
-        occupant = np.argsort(slot).astype(np.int32)
-    cards = settle_cards(problem, slots, occupant, reluctant=keep_order)
-    slot = np.argsort(occupant).astype(np.int32)
+    slot, card = settle_cards(problem, slots, slot, reluctant=keep_order)
 
+    host = slots.host_of_slot[slot]
     several_rails = len(slots.layouts) > 1 and not options.one_card
-    rails = Rails(graph, slots.host_of_slot[slot], slots.layouts, cluster.fabric) if several_rails else None
-    bindings, binding_of_slot = _bindings(slots, cards, rails)
-    return Plan(
-        cluster=cluster,
-        tree=slots.tree,
-        slot=slot,
-        host=slots.hosts[slots.host_of_slot[slot]],
-        binding=binding_of_slot[slot],
-        bindings=bindings,
-        outcome=None
-        if _silent(graph)
-        else Outcome(rate(slot), default, rate(slots.round_robin()), lower_bound(problem), None, fixed_route_gain),
-    )
+    rails = Rails(graph, host, slots.layouts, cluster.fabric) if several_rails else None
+    bindings, binding_of_slot = bindings_with_cards(slots, card, rails)
+    plan = Plan(cluster, slots.tree, slot, slots.hosts[host], binding_of_slot[slot], bindings)
+    if _silent(graph):
+        return plan
+    prediction = predict_graph(traffic, graph, Placements(plan, slots.network))
+    scores = rate(slot), default, rate(slots.round_robin())
+    return dataclasses.replace(plan, outcome=Outcome(*scores, lower_bound(problem), prediction, fixed_route_gain))
 
 
 def _improves(problem: Problem, slots: Slots, slot: Int32s, cost: float, default_cost: float) -> bool:
@@ -119,32 +112,9 @@ def _improves(problem: Problem, slots: Slots, slot: Int32s, cost: float, default
         return False
     if cost < default_cost * (1 - WORTHWHILE_GAIN):
         return True
-    new_s, old_s = (
-        busiest_link_s(problem, each, slots.network, slots.host_of_slot) for each in (slot, slots.in_order())
-    )
+    new_s = busiest_link_s(problem, slot, slots.network, slots.host_of_slot)
+    old_s = busiest_link_s(problem, in_order(slots.host_of_slot), slots.network, slots.host_of_slot)
     return new_s <= old_s * (1 + _ROUNDING)
-
-
-def _bindings(slots: Slots, cards: Int32s, rails: Rails | None) -> tuple[tuple[Binding, ...], Int32s]:
-    """The distinct bindings, and which one each slot has."""
-    known: dict[tuple[Layout, int, int], int] = {}
-    index = np.empty(len(cards), np.int32)
-    for host, layout in enumerate(slots.layouts):
-        span = slots.of_host(host)
-        index[span] = [known.setdefault((layout, *choice), len(known)) for choice in enumerate(cards[span].tolist())]
-    return tuple(_with_card(*key, rails) for key in known), index
-
-
-def _with_card(layout: Layout, position: int, card: int, rails: Rails | None) -> Binding:
-    binding, resources = layout.bindings[position], layout.resources
-    near = binding.cpus
-    if card != NO_CARD:
-        first = resources.cards[card]
-        nics, weights = rails.split(layout, position, first) if rails else ((first.name,), (1.0,))
-        binding = dataclasses.replace(binding, nics=nics, nic_weights=weights)
-        near = first.near_cpus or near
-    progress_core = min(resources.progress_cores, key=lambda c: device_distance(resources.node, c, near), default=())
-    return dataclasses.replace(binding, progress_cpus=progress_core)
 
 
 def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:

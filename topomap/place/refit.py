@@ -114,16 +114,34 @@ def _missing_resource(planned: Node, actual: Node, allowed: Allowance, used: lis
     for limit in (allowed.cgroup_cpus, allowed.cpus):
         if limit is not None and (outside := cpus - set(limit)):
             return f"it uses CPUs {format_list(outside)}, and the job may use only {format_list(limit)}"
-    usable = [memory.os_index for memory in actual.memories] if allowed.memories is None else allowed.memories
-    if outside := {node for binding in used for node in binding.mems} - set(usable):
+    return _missing_memory(planned, actual, allowed, used) or _missing_device(planned, actual, allowed, used)
+
+
+def _missing_memory(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
+    usable = {m.os_index: m for m in actual.memories if allowed.memories is None or m.os_index in allowed.memories}
+    mems = {node for binding in used for node in binding.mems}
+    if outside := mems - usable.keys():
         return f"it uses memory nodes {format_list(outside)}, and the job may use only {format_list(usable)}"
+    for memory in (memory for memory in planned.memories if memory.os_index in mems):
+        if moved := _moved(f"memory node {memory.os_index}", memory.near_cpus, usable[memory.os_index].near_cpus):
+            return moved
+    return ""
+
+
+def _missing_device(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
     present: dict[str, Nic | Gpu] = {card.name: card for card in actual.nics if card.active}
     present |= {gpu.name: gpu for gpu in actual.gpus if allowed.gpus is None or gpu.index in allowed.gpus}
     names = {name for binding in used for name in binding.nics + binding.gpus}
     for device in (device for device in planned.devices if device.name in names):
         if device.name not in present:
             return f"it uses {device.name}, which is absent, down or not allocated there"
-        near = present[device.name].near_cpus
-        if near and device.near_cpus and set(near).isdisjoint(device.near_cpus):
-            return f"it expects {device.name} near CPUs {format_list(device.near_cpus)}, not {format_list(near)}"
+        if moved := _moved(device.name, device.near_cpus, present[device.name].near_cpus):
+            return moved
+    return ""
+
+
+def _moved(name: str, expected: Indexes, found: Indexes) -> str:
+    """An unknown place, which has no CPUs, agrees with any."""
+    if expected and found and set(found).isdisjoint(expected):
+        return f"it expects {name} near CPUs {format_list(expected)}, not {format_list(found)}"
     return ""

@@ -11,19 +11,20 @@ import numpy as np
 from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks, levels_of
-from topomap.place.plan import Outcome, Plan, Score, check_same_job
+from topomap.place.plan import Outcome, Plan, Score, check_same_job, collective_model
 from topomap.place.prediction import predict_graph
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.trace.traffic import Traffic
 
-_GRAPHS: dict[int, Graph] = {}
+_GRAPHS: dict[tuple[int, str | None], Graph] = {}
 
 
-def shared_graph(traffic: Traffic) -> Graph:
+def shared_graph(traffic: Traffic, plan: Plan | None = None) -> Graph:
     """Kept for as long as the traffic lives: most figures need it, and expanding collectives is slow."""
-    if (key := id(traffic)) not in _GRAPHS:
-        _GRAPHS[key] = graph_of(traffic)
+    model = None if plan is None else collective_model(plan)
+    if (key := (id(traffic), model)) not in _GRAPHS:
+        _GRAPHS[key] = graph_of(traffic, model)
         weakref.finalize(traffic, _GRAPHS.pop, key)
     return _GRAPHS[key]
 
@@ -52,8 +53,8 @@ class Comparison:
         self.traffic = traffic
         self.plan = plan
         self._slots = in_default_order(plan).slot, plan.slot
-        self._problem = Problem(shared_graph(traffic), plan.tree)
-        placements = None if plan.cluster.abstract else Placements(plan)
+        self._problem = Problem(shared_graph(traffic, plan), plan.tree)
+        self._placements = placements = None if plan.cluster.abstract else Placements(plan)
         self._machine: dict[str, Any] = (
             {"network": placements.network, "host_of_slot": placements.host_of_slot} if placements else {}
         )
@@ -72,9 +73,10 @@ class Comparison:
         """The plan's own lower bound holds only for the traffic that it was made for."""
         default, planned = self._scores
         outcome = self.plan.outcome if self.plan.outcome and self.made_for_this else Outcome(planned, default, None)
-        if self.plan.cluster.abstract:
+        if self._placements is None:
             return outcome
-        return dataclasses.replace(outcome, prediction=predict_graph(self.traffic, self._problem.graph, self.plan))
+        prediction = predict_graph(self.traffic, self._problem.graph, self._placements)
+        return dataclasses.replace(outcome, prediction=prediction)
 
     def link_loads(self) -> list[LinkLoads]:
         """In the default order, and in the plan's."""

@@ -39,13 +39,13 @@ class _Access:
     exchanges: list[Int32s]
 
 
-def settle_cards(problem: Problem, slots: Slots, occupant: Int32s, *, reluctant: bool) -> Int32s:
-    """Rearranges `occupant`, the rank in each slot, within hosts. Returns each slot's card, or NO_CARD."""
-    card = np.full(len(occupant), NO_CARD, np.int32)
+def settle_cards(problem: Problem, slots: Slots, slot: Int32s, *, reluctant: bool) -> tuple[Int32s, Int32s]:
+    """Rearranges ranks within their hosts. Returns the new slot of each rank, and each slot's card or NO_CARD."""
+    card = np.full(len(slot), NO_CARD, np.int32)
     accesses = {layout: _access(layout) for layout in dict.fromkeys(slots.layouts) if layout.resources.cards}
     if not accesses:
-        return card
-    slot = np.argsort(occupant).astype(np.int32)
+        return slot, card
+    occupant = np.argsort(slot).astype(np.int32)
     sent, received = off_host_bytes(problem, slot, slots.host_of_slot)
     rails = _Rails(problem, slots, slot) if any(access.nearest.shape[1] > 1 for access in accesses.values()) else None
     for host, layout in enumerate(slots.layouts):
@@ -59,7 +59,7 @@ def settle_cards(problem: Problem, slots: Slots, occupant: Int32s, *, reluctant:
             card[span] = _balance(access.nearest, sent[ranks] + received[ranks], pull[order])
             if rails:
                 rails.taken[ranks] = card[span]
-    return card
+    return np.argsort(occupant).astype(np.int32), card
 
 
 class _Rails:

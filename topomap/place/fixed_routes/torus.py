@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from topomap.base.values import Floats, Int32s, Int64s
-from topomap.place.fixed_routes.demand import HostOrder, arriving_bytes
+from topomap.place.evaluate import arriving_bytes
+from topomap.place.fixed_routes.order import HostOrder
 from topomap.place.problem import Graph
 from topomap.place.slots import Slots
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from topomap.base.errors import TopomapError
 from topomap.place.graph import graph_of
-from topomap.place.plan import Estimate, Plan, Prediction, check_same_job
+from topomap.place.plan import Estimate, Plan, Prediction, check_same_job, collective_model
 from topomap.place.prediction.duration import Duration, duration_of, rounds_of
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph
+from topomap.place.slots import in_order
 from topomap.trace.analysis.balance import communication_s
 from topomap.trace.traffic import Traffic
 
@@ -17,22 +18,25 @@ _SHRINKING_BY_EXPLAINED = ((0, 0.5, 0.75), (0, 0.5, 1))
 
 
 def predict(traffic: Traffic, plan: Plan) -> Prediction:
-    """The traffic need not be that which the plan was made for, but it must have as many ranks."""
+    """The traffic need not be that which the plan was made for, but it must have as many ranks.
+
+    Its collectives count as they did for the plan.
+    """
     if plan.cluster.abstract:
         raise TopomapError(
             "an abstract machine has costs but no speeds, so no time can be predicted",
             hint="place with --node and --hosts",
         )
     check_same_job(traffic, plan)
-    return predict_graph(traffic, graph_of(traffic), plan)
+    return predict_graph(traffic, graph_of(traffic, collective_model(plan)), Placements(plan))
 
 
-def predict_graph(traffic: Traffic, graph: Graph, plan: Plan) -> Prediction:
+def predict_graph(traffic: Traffic, graph: Graph, placements: Placements) -> Prediction:
     """`graph` is that of `traffic`."""
-    placements = Placements(plan)
+    plan = placements.plan
     traced = None if traffic.binding is None else placements.as_traced(traffic.binding)
     rounds = rounds_of(traffic)
-    before = duration_of(graph, placements, placements.in_order() if traced is None else traced, rounds)
+    before = duration_of(graph, placements, in_order(placements.host_of_slot) if traced is None else traced, rounds)
     after = duration_of(graph, placements, plan.slot, rounds)
     times = None if traced is None else _traced_times(traffic)
     return Prediction(
@@ -90,12 +94,13 @@ def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool)
         found.append("The trace ran with other numbers of hosts or ranks a host, so only communication is predicted.")
     else:
         found.append("Computation takes as long as it did in the trace, and start-up before MPI_Init is not counted.")
-    if graph.messages is None:
+    if graph.messages is None and len(graph.src):
         found.append("Message counts are unknown, so latency is left out.")
-    fabric = plan.cluster.fabric
-    if len(plan.cluster.hosts) > 1 and not (fabric is not None and fabric.measured):
+    cluster, one_host = plan.cluster, not np.ptp(plan.host)
+    fabric = cluster.fabric
+    if not one_host and not (fabric is not None and fabric.measured):
         found.append("Link speeds are declared or assumed; `topomap probe network` measures them.")
-    if len(plan.cluster.hosts) == 1 and not plan.cluster.types[0].profile.levels:
+    if one_host and not cluster.types[cluster.hosts[plan.host[0]].type].profile.levels:
         found.append("Speeds inside the node are assumed; `topomap probe` measures them.")
     found.append("No other job loads the same links.")
     return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.place.evaluate import busiest_link_s
+from topomap.place.evaluate import arriving_bytes, busiest_link_s
 from topomap.place.paths import path_costs
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
@@ -99,13 +99,11 @@ def _collective_steps_s(graph: Graph, by_pair_s: Floats) -> float:
 def _slowest_measured_pair_s(graph: Graph, placements: Placements, host: Int32s) -> float:
     """Where the network is known only as figures between hosts, each pair of them stands for a link."""
     fabric = placements.plan.cluster.fabric
-    apart = host[graph.src] != host[graph.dst]
-    if fabric is None or fabric.matrix is None or not apart.any():
+    if fabric is None or fabric.matrix is None:
         return 0
     network = placements.network
-    leaf, hosts = np.argsort(network.hosts).astype(np.int32)[host], len(network.hosts)
-    pairs, pair = np.unique(
-        leaf[graph.src[apart]].astype(np.int64) * hosts + leaf[graph.dst[apart]], return_inverse=True
-    )
-    per_byte, _ = path_costs(network.tree, pairs // hosts, pairs % hosts)
-    return float((np.bincount(pair, graph.bytes[apart]) * per_byte).max() * _NS)
+    arriving = arriving_bytes(graph, host, np.arange(len(network.names), dtype=np.int32))
+    receiver, sender = np.nonzero(arriving)
+    leaf = np.argsort(network.hosts).astype(np.int32)
+    per_byte, _ = path_costs(network.tree, leaf[sender], leaf[receiver])
+    return float((arriving[receiver, sender] * per_byte).max(initial=0) * _NS)

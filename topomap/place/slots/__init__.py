@@ -1,6 +1,7 @@
 """The slots of a whole cluster, as one tree from the switches down to the cores."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.place.costs import card_speed
+from topomap.place.devices import fastest_cards
 from topomap.place.network import Network, build_network, choose_hosts
 from topomap.place.options import Options
 from topomap.place.problem import ChildCosts, SlotTree
 from topomap.place.slots.layout import Layout, lay_out
-from topomap.place.slots.resources import Resources, resources_by_host
+from topomap.place.slots.resources import Resources, notice_unplaced_devices, resources_by_host
 from topomap.place.slots.shares import widest_share
 from topomap.place.slots.spread import fills_hosts, host_capacities, ranks_by_host
 
@@ -43,35 +45,40 @@ class Slots:
         first = int(self.first_slot[host])
         return slice(first, first + len(self.layouts[host].bindings))
 
-    def in_order(self) -> Int32s:
-        """The slot of each rank if ranks fill the hosts one after the other."""
-        return np.argsort(self.host_of_slot, kind="stable").astype(np.int32)
-
     def round_robin(self) -> Int32s:
         """The slot of each rank if ranks are dealt over the hosts like cards."""
         position = np.arange(len(self.host_of_slot)) - self.first_slot[self.host_of_slot]
         return np.lexsort((self.host_of_slot, position)).astype(np.int32)
 
 
+def in_order(host_of_slot: Int32s) -> Int32s:
+    """The default order: the slot of each rank if ranks fill the hosts one after the other."""
+    return np.argsort(host_of_slot, kind="stable").astype(np.int32)
+
+
+def network_of(cluster: Cluster, hosts: Sequence[int]) -> Network:
+    """Between these of the cluster's hosts. Where the fabric gives no figures, the first one's cards stand for all."""
+    cards = fastest_cards(cluster.types[cluster.hosts[hosts[0]].type], cluster.fabric)
+    names = [cluster.hosts[host].name for host in hosts]
+    return build_network(cluster.fabric, names, card=card_speed(cards, cluster.fabric))
+
+
 def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: set[int]) -> Slots:
     """Hosts are left out only when the ranks do not reach them. Then `required_hosts` are the first to be kept."""
     resources = resources_by_host(cluster, options)
-    speed = card_speed(resources[0].cards, cluster.fabric)
-
-    def network_of(hosts: list[int]) -> Network:
-        return build_network(cluster.fabric, [cluster.hosts[host].name for host in hosts], card=speed)
-
+    notice_unplaced_devices(resources)
     capacities = host_capacities(ranks, cluster.hosts, [len(own.units) for own in resources], options)
     hosts = sorted(range(len(cluster.hosts)), key=lambda host: host not in required_hosts)
     counts = ranks_by_host(ranks, [capacities[host] for host in hosts], options)
-    if 0 in counts and not required_hosts:
-        room = np.array(capacities, np.int32)
-        hosts = choose_hosts(network_of(hosts), ranks, room if fills_hosts(options) else np.minimum(room, 1)).tolist()
+    # Spread ranks take a host each. If they outnumber the hosts, only one too small for its turn can be empty.
+    room = np.array(capacities) if fills_hosts(options) else np.minimum(capacities, 1)
+    if 0 in counts and not required_hosts and ranks <= room.sum():
+        hosts = choose_hosts(network_of(cluster, hosts), ranks, room).tolist()
         counts = ranks_by_host(ranks, [capacities[host] for host in hosts], options)
     loads = {host: count for host, count in sorted(zip(hosts, counts, strict=True)) if count}
 
     layouts = _layouts([(resources[host], count) for host, count in loads.items()], options)
-    network = network_of(list(loads))
+    network = network_of(cluster, list(loads))
     tree, vertex = _graft(network, layouts)
     return Slots(tree, network, np.array(list(loads), np.int32), layouts, vertex)
 

@@ -9,7 +9,7 @@ from topomap.base.units import counted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.place.options import Options
-from topomap.place.slots import Slots
+from topomap.place.slots import Slots, in_order
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
 
@@ -33,7 +33,7 @@ def pinned_hosts(cluster: Cluster, ranks: int, options: Options) -> dict[int, in
 def vertex_limits(cluster: Cluster, slots: Slots, pins: dict[int, int], within_nodes: bool) -> Int32s | None:
     """See `Problem.within`."""
     if within_nodes:
-        return slots.vertex[slots.host_of_slot[slots.in_order()]]
+        return slots.vertex[slots.host_of_slot[in_order(slots.host_of_slot)]]
     if not pins:
         return None
     position = {host: used for used, host in enumerate(slots.hosts.tolist())}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -67,6 +68,15 @@ def resources_by_host(cluster: Cluster, options: Options) -> list[Resources]:
     return [known[host.type, host.allowed] for host in cluster.hosts]
 
 
+def notice_unplaced_devices(resources: Sequence[Resources]) -> None:
+    devices: list[Nic | Gpu] = [device for own in dict.fromkeys(resources) for device in own.cards + own.gpus]
+    if unknown := list(dict.fromkeys(device.name for device in devices if not device.near_cpus)):
+        notice(
+            f"the system does not say which NUMA node {', '.join(unknown)} is on, so it has no say in the placement; "
+            f"if you know, pass --device-node {unknown[0]}=NODE"
+        )
+
+
 def _names(device: Nic | Gpu) -> set[str]:
     return {device.name, device.interface or device.name} if isinstance(device, Nic) else {device.name}
 
@@ -88,12 +98,6 @@ def _resources(cluster: Cluster, node: Node, allowed: Allowance, options: Option
     gpus = tuple(
         g for g in node.gpus if options.gpus_per_rank != 0 and (allowed.gpus is None or g.index in allowed.gpus)
     )
-    devices: tuple[Nic | Gpu, ...] = (*cards, *gpus)
-    if unknown := [device.name for device in devices if not device.near_cpus]:
-        notice(
-            f"the system does not say which NUMA node {', '.join(unknown)} is on, so it has no say in the placement; "
-            f"if you know, pass --device-node {unknown[0]}=NODE"
-        )
     cores = _usable_cores(node, allowed, options)
     progress_cores = _progress_cores(cores, cards) if options.progress_core else ()
     cores = [core for core in cores if core not in progress_cores]

@@ -41,18 +41,20 @@ class Symmetry:
             ]
         return tables
 
-    def bring(self, occupant: Int32s, rank: int, vertex: int) -> None:
-        """Moves `rank` towards `vertex` as far as free exchanges allow. `occupant` has the rank in each slot."""
+    def bring(self, slot: Int32s, *, rank: int, vertex: int) -> Int32s:
+        """The slot of each rank, after `rank` has moved towards `vertex` as far as free exchanges allow."""
+        occupant = np.argsort(slot)
         path = [vertex]
         while path[-1]:
             path.append(int(self._tree.parent[path[-1]]))
         for above, wanted in zip(path[::-1], path[-2::-1], strict=False):
-            slot = int(np.flatnonzero(occupant == rank)[0])
-            holder = next(child for child in self._children[above] if slot in self._span(child))
+            held = int(np.flatnonzero(occupant == rank)[0])
+            holder = next(child for child in self._children[above] if held in self._span(child))
             if holder != wanted and (above in self._tree.matrices or self._shape[holder] != self._shape[wanted]):
-                return
+                break
             here, there = self._span(holder), self._span(wanted)
             occupant[here], occupant[there] = occupant[there], occupant[here]
+        return np.argsort(occupant).astype(np.int32)
 
     def _span(self, vertex: int) -> range:
         return range(self._first_slot[vertex], self._first_slot[vertex] + self._slots[vertex])

@@ -154,7 +154,7 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     """
     check_same_job(traffic, plan)
     grouping = _bundled(group_ranks(plan, by or main_level(plan)))
-    count, sent, switch = len(grouping.names), _bytes_between(traffic, grouping), _switch_of(grouping, plan)
+    count, sent, switch = len(grouping.names), _bytes_between(traffic, plan, grouping), _switch_of(grouping, plan)
     graph = graphviz.Graph(
         "traffic",
         engine="neato",
@@ -175,9 +175,9 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     return graph
 
 
-def _bytes_between(traffic: Traffic, grouping: Grouping) -> Floats:
+def _bytes_between(traffic: Traffic, plan: Plan, grouping: Grouping) -> Floats:
     """Both directions together."""
-    graph, group, count = shared_graph(traffic), grouping.of_rank, len(grouping.names)
+    graph, group, count = shared_graph(traffic, plan), grouping.of_rank, len(grouping.names)
     sent = np.zeros((count, count))
     sent += np.bincount(group[graph.src] * count + group[graph.dst], graph.bytes, count**2).reshape(count, count)
     for clique in graph.cliques:

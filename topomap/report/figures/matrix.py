@@ -48,7 +48,7 @@ def matrix(
         raise TopomapError(f"there is no order {quoted(order)}", hint="choose from plan, default")
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
-    cells = _Cells(shared_graph(traffic), min(first or traffic.ranks, traffic.ranks), traffic.directed)
+    cells = _Cells(shared_graph(traffic, plan), min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
         layers = cells.fill(everyone, np.zeros_like(everyone))
