@@ -58,6 +58,12 @@ def test_the_shell_completes_commands_options_and_choices(topomap_cli, typed, of
     assert topomap_cli(env=asked).stdout.split() == [f"plain,{offered}"]
 
 
+@pytest.mark.parametrize("typed", ["run pl", "run plan -- ./ap", "trace -o tr", "place trace --fabric topo"])
+def test_the_shell_completes_paths(topomap_cli, typed):
+    asked = {"_TOPOMAP_COMPLETE": "bash_complete", "COMP_WORDS": f"topomap {typed}", "COMP_CWORD": len(typed.split())}
+    assert topomap_cli(env=asked).stdout.split() == [f"file,{typed.split()[-1]}"]
+
+
 def test_output_that_is_no_terminal_has_no_colour_or_progress(topomap_cli):
     result = topomap_cli(
         "place", "--grid", "16x16", "--tree", "16:16", "--costs", "9:1", "-o", "plan", env={"FORCE_COLOR": 1}

@@ -43,6 +43,8 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"topomap.cli.{cmd_name}").command
+        if ctx and ctx.resilient_parsing:
+            _complete_text_as_paths(command)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -62,6 +64,13 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
+
+
+def _complete_text_as_paths(command: click.Command) -> None:
+    """Most free text names a file or a program, and a shell offers none once a command has its own completion."""
+    for parameter in command.params:
+        if parameter.type in (click.STRING, click.UNPROCESSED):
+            parameter.type = click.Path()
 
 
 def _discard_output() -> None:
