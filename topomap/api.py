@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from topomap import launch
-from topomap.base.errors import TopomapError
+from topomap.base.arguments import checked
 from topomap.base.files import StrPath
 from topomap.launch.hosts import find_cluster
 from topomap.machine.cluster import Cluster
@@ -21,20 +19,17 @@ def read_cluster(**machine: Any) -> Cluster:
     return find_cluster(MachineOptions(**machine))
 
 
+@checked
 def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
     """Takes the planning options of `topomap place`, as in `threads_per_rank=4` or `pin={0: "n01"}`.
 
     With a number for `traffic`, that many ranks are bound in order. The batch allocation is not consulted.
     """
-    if not isinstance(traffic, Traffic | int | np.integer):
-        raise TopomapError(
-            f"make_plan takes traffic or a number of ranks, not {type(traffic).__name__}",
-            hint="read a file with `topomap.load`, or a matrix with `topomap.traffic_from_matrix`",
-        )
     wanted = traffic if isinstance(traffic, Traffic) else int(traffic)
     return place(wanted, cluster, Options(**options))
 
 
+@checked
 def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, force: bool = False) -> str | None:
     """Writes the folder of `topomap place`, and returns the shell line that launches it, up to the program.
 

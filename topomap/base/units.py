@@ -1,5 +1,7 @@
 """Quantities as people read them. Bytes and rates use powers of 1,000."""
 
+import math
+
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
     for unit in units[:-1]:
@@ -11,6 +13,14 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 def format_bytes(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))
+
+
+def format_size(size_bytes: float) -> str:
+    """Of one message or buffer, which people know as "64 KiB" if it is a power of two."""
+    if size_bytes >= 1024 and math.frexp(size_bytes)[0] == 0.5:
+        unit, power = divmod(int(size_bytes).bit_length() - 1, 10)
+        return f"{1 << power} {'KMGTPE'[unit - 1]}iB"
+    return format_bytes(size_bytes)
 
 
 def format_rate(bytes_per_s: float) -> str:

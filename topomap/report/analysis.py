@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from topomap.base.arguments import checked
 from topomap.base.summary import Grid, Summary
-from topomap.base.units import counted, format_bytes, format_seconds
+from topomap.base.units import counted, format_bytes, format_seconds, format_size
 from topomap.place.graph import graph_of
 from topomap.place.patterns import Pattern, pattern_of
 from topomap.place.problem import Graph
@@ -48,6 +49,7 @@ class Analysis:
     control: ControlTraffic
 
 
+@checked
 def analyse(traffic: Traffic) -> Analysis:
     """The pattern, phases, character, balance and control traffic of a trace."""
     return Analysis(
@@ -143,7 +145,7 @@ def _character_sentence(character: Character) -> str:
     rate = "" if character.messages_per_s is None else f"A rank sends {character.messages_per_s:,.0f} a second. "
     return (
         f"Character: {', '.join(filter(None, words))} messages. {rate}"
-        f"The median has {format_bytes(character.median_message_bytes or 0)}, and collectives move "
+        f"The median has {format_size(character.median_message_bytes or 0)}, and collectives move "
         f"{'under 1%' if 0 < share < 0.01 else format(share, '.0%')} of the bytes."
     )
 

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from topomap.base.archive import stored_format
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, folder_kind
 from topomap.base.text.file import InputFile
@@ -23,6 +24,7 @@ Loaded = Traffic | Plan | Cluster | Fabric | Probes
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|topology|!)")
 
 
+@checked
 def load(path: StrPath, **reading: Any) -> Loaded:
     """Traffic, a plan, a probe result, a network, or one node as a `Cluster`.
 

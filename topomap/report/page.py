@@ -8,6 +8,7 @@ import numpy as np
 
 from topomap.advise import advice_for
 from topomap.advise.summary import summarise_advice
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, atomic_file
 from topomap.base.summary import Grid
@@ -31,6 +32,7 @@ _CLOSE_UP_FROM_RANKS = 512
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
+@checked
 def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None) -> str:
     """Writes the page of `topomap report`, and returns its verdict."""
     analysis = analyse(traffic)

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from topomap.base.summary import Grid, Summary
-from topomap.base.units import counted, format_bytes, format_rate, format_seconds
+from topomap.base.units import counted, format_rate, format_seconds, format_size
 from topomap.machine.probe_folder import Probes, alike, typical_profile
 from topomap.machine.probed import NodeProbe, Part
 from topomap.machine.profile import COPY_METHODS, DOUBLE_COPY, DevicePath, MemoryPath, Profile
@@ -124,7 +124,7 @@ def _memory_grids(paths: Sequence[MemoryPath]) -> list[Grid]:
 
 def _sweep_grid(probe: NodeProbe) -> Grid:
     rows = tuple(
-        (format_bytes(point.size_bytes), _figure("_ns", point.latency_ns), format_rate(point.read_bytes_per_s))
+        (format_size(point.size_bytes), _figure("_ns", point.latency_ns), format_rate(point.read_bytes_per_s))
         for point in probe.sweep
     )
     return Grid(f"One thread by size of buffer, on {probe.host}", ("size", "latency", "read"), rows, labels=0)
@@ -153,7 +153,7 @@ def _copy_grid(profile: Profile) -> Grid:
             return "forbidden" if method in profile.forbidden_copies else "-"
         takeover = profile.takeover_bytes(method, level, cold=cold)
         verdict = (
-            "" if method == DOUBLE_COPY else f", wins from {format_bytes(takeover)}" if takeover else ", never wins"
+            "" if method == DOUBLE_COPY else f", wins from {format_size(takeover)}" if takeover else ", never wins"
         )
         return format_rate(max(curve.bytes_per_s)) + verdict
 

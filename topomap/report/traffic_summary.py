@@ -5,7 +5,7 @@ import collections
 import numpy as np
 
 from topomap.base.summary import Grid, Summary
-from topomap.base.units import counted, format_bytes
+from topomap.base.units import counted, format_bytes, format_size
 from topomap.report.analysis import analyse, summarise_analysis
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
 from topomap.trace.traffic import Traffic
@@ -77,7 +77,7 @@ def _collectives(traffic: Traffic) -> Grid:
         calls[key] += collective.calls
         sizes[key] += float(collective.bytes.mean())
     rows = tuple(
-        (operation, f"{members:,}", f"{count:,}", format_bytes(sizes[operation, members] / max(1, count)))
+        (operation, f"{members:,}", f"{count:,}", format_size(sizes[operation, members] / max(1, count)))
         for (operation, members), count in calls.most_common()
     )
     return Grid("Collectives", ("operation", "ranks", "calls", "mean size"), rows)

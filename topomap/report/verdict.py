@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from topomap.base.summary import Summary
-from topomap.base.units import format_bytes, format_seconds
+from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome
 from topomap.report.analysis import Analysis, overall_name
 from topomap.report.comparison import Comparison
@@ -78,7 +78,7 @@ def key_figures(analysis: Analysis, outcome: Outcome | None) -> list[KeyFigure]:
         figures.append(KeyFigure("Time in MPI", f"{balance.mpi_share:.0%}", f"of {format_seconds(balance.wall_s)}"))
     if outcome is None:
         median = analysis.character.median_message_bytes
-        return figures + ([] if median is None else [KeyFigure("Median message", format_bytes(median))])
+        return figures + ([] if median is None else [KeyFigure("Median message", format_size(median))])
     before, after = outcome.default, outcome.plan
     if crossed := [level for level, size in before.crossing_bytes.items() if size]:
         # Whatever passes between switches passes between hosts too.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import format_list
 from topomap.machine.cluster import Cluster
@@ -30,6 +31,7 @@ Columns = Mapping[str, Any]
 _MAX_LISTED_PAIRS = 1 << 24
 
 
+@checked
 def to_pandas(
     value: Traffic | Plan | Probes, table: str | None = None, *, plan: Plan | None = None, by: str = "host"
 ) -> "pd.DataFrame":
@@ -42,9 +44,7 @@ def to_pandas(
     """
     import pandas as pd
 
-    tables = _TABLES.get(type(value))
-    if tables is None:
-        raise TopomapError(f"a {type(value).__name__} has no tables", hint="give traffic, a plan or a probe result")
+    tables = _TABLES[type(value)]
     if table is not None and table not in tables:
         raise TopomapError(f"there is no table {quoted(table)} here", hint=f"choose from {', '.join(tables)}")
     if plan is None:
@@ -56,20 +56,20 @@ def to_pandas(
     return pd.DataFrame({**ends, **_amounts(pairs)})
 
 
+@checked
 def to_scipy(
     traffic: Traffic, weight: Literal["bytes", "messages"] = "bytes", *, plan: Plan | None = None, by: str = "host"
 ) -> "csr_array[np.int64]":
     """What each row sent to each column: ranks, or with a `plan` its groups at the level `by`, in the plan's order."""
     from scipy.sparse import csr_array
 
-    if weight not in ("bytes", "messages"):
-        raise TopomapError(f"there is no weight {quoted(weight)}", hint="choose from bytes, messages")
     pairs, vertices = _between(traffic, plan, by)
     if weight == "messages" and (pairs.messages == UNKNOWN).any():
         raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
     return csr_array((getattr(pairs, weight), (pairs.src, pairs.dst)), shape=(len(vertices),) * 2)
 
 
+@checked
 def to_networkx(
     value: Traffic | Cluster | Fabric | Probes, *, plan: Plan | None = None, by: str = "host"
 ) -> "nx.Graph[Any]":

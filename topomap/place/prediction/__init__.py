@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.place.graph import graph_of
 from topomap.place.plan import Estimate, Plan, Prediction, check_same_job, collective_model
@@ -17,6 +18,7 @@ from topomap.trace.traffic import Traffic
 _SHRINKING_BY_EXPLAINED = ((0, 0.5, 0.75), (0, 0.5, 1))
 
 
+@checked
 def predict(traffic: Traffic, plan: Plan) -> Prediction:
     """The traffic need not be that which the plan was made for, but it must have as many ranks.
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import graphviz
 import numpy as np
 
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
@@ -30,6 +31,7 @@ _MAX_EDGES = 30
 _MAX_LABELLED_EDGES = 8
 
 
+@checked
 def machine(value: Plan | Cluster, host: str | None = None) -> graphviz.Graph:
     """One host, by default the first, with its memory, cores and devices. A rank has the colour of its first card."""
     cluster = value.cluster if isinstance(value, Plan) else value
@@ -147,6 +149,7 @@ class _HostDrawing:
         return cells
 
 
+@checked
 def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Graph:
     """The bytes inside and between a plan's groups at the level `by`, both directions together.
 

@@ -11,7 +11,8 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import LogLocator
 from scipy.sparse import coo_array
 
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.arguments import checked
+from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
 from topomap.place.levels import Grouping, group_ranks
@@ -30,6 +31,7 @@ _INSIDE = LinearSegmentedColormap.from_list("inside", ["#e9f1f8", "#7db7dc", sty
 _BETWEEN = LinearSegmentedColormap.from_list("between", ["#fdf0e4", "#f7b36b", "#e8710a", "#b03a00"])
 
 
+@checked
 def matrix(
     traffic: Traffic,
     plan: Plan | None = None,
@@ -44,8 +46,6 @@ def matrix(
     With a `plan`, its groups at the level `by` are outlined and the traffic between them is orange; `order="default"`
     shows the default order on the same slots and scale. `first` zooms in on so many rows and columns.
     """
-    if order not in ("plan", "default"):
-        raise TopomapError(f"there is no order {quoted(order)}", hint="choose from plan, default")
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
     cells = _Cells(shared_graph(traffic, plan), min(first or traffic.ranks, traffic.ranks), traffic.directed)

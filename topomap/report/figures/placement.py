@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes, format_rate
 from topomap.place.plan import Plan
@@ -17,6 +18,7 @@ from topomap.trace.traffic import Traffic
 _LINKS_SHOWN = 5
 
 
+@checked
 def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     """The bytes whose outermost boundary is each level, in the default order and in the plan."""
     if plan.outcome is None:
@@ -30,6 +32,7 @@ def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@checked
 def links(traffic: Traffic, plan: Plan, *, ax: Axes | None = None) -> Axes:
     """The links that need longest for their load in either order, each in its busier direction."""
     loads = Comparison(traffic, plan).link_loads()

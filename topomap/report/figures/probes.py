@@ -1,13 +1,14 @@
 """Figures of probe results. `host` picks one node of a folder, by default the first."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import LogLocator
 
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.units import format_bytes, format_rate, format_seconds
 from topomap.base.values import Floats
@@ -18,14 +19,13 @@ from topomap.machine.profile import COPY_METHODS
 from topomap.report.figures import style
 from topomap.system.hostlist import compress_hostlist
 
-ChoiceT = TypeVar("ChoiceT")
-
 _MAX_ANNOTATED_COLUMNS = 8
 _MAX_ANNOTATED_ROWS = 16
 # Figures that differ by more than this ratio, as those within and between sites do, get a logarithmic scale.
 _MAX_LINEAR_RATIO = 30
 
 
+@checked
 def numa(
     probes: Probes,
     quantity: Literal["latency", "read", "write"] = "latency",
@@ -34,7 +34,7 @@ def numa(
     ax: Axes | None = None,
 ) -> Axes:
     """One thread on each NUMA node, using the memory of each."""
-    field = _chosen(quantity, {"latency": "latency_ns", "read": "read_bytes_per_s", "write": "write_bytes_per_s"})
+    field = {"latency": "latency_ns", "read": "read_bytes_per_s", "write": "write_bytes_per_s"}[quantity]
     probe = _probe_of(probes, host, "memory")
     cells = {(path.cpu_node, path.memory_node): getattr(path, field) for path in probe.node.profile.memory}
     ax = _sparse_heat_map(ax, cells, quantity, "memory")
@@ -44,6 +44,7 @@ def numa(
     return ax
 
 
+@checked
 def nuioa(
     probes: Probes,
     quantity: Literal["send", "receive", "latency"] = "send",
@@ -52,7 +53,7 @@ def nuioa(
     ax: Axes | None = None,
 ) -> Axes:
     """Each card and GPU, using a buffer on each NUMA node."""
-    field = _chosen(quantity, {"send": "send_bytes_per_s", "receive": "receive_bytes_per_s", "latency": "latency_ns"})
+    field = {"send": "send_bytes_per_s", "receive": "receive_bytes_per_s", "latency": "latency_ns"}[quantity]
     probe = _probe_of(probes, host, "io")
     paths = probe.node.profile.devices
     inferred = {path.device for path in paths if path.inferred}
@@ -63,6 +64,7 @@ def nuioa(
     return ax
 
 
+@checked
 def cores(
     probes: Probes,
     quantity: Literal["latency", "bandwidth"] = "latency",
@@ -71,7 +73,7 @@ def cores(
     ax: Axes | None = None,
 ) -> Axes:
     """Messages between two CPUs. Pairs that were not measured stay empty."""
-    field = _chosen(quantity, {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"})
+    field = {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"}[quantity]
     probe = _probe_of(probes, host, "cores")
     cells = {(pair.cpu, pair.other): getattr(pair, field) for pair in probe.core_pairs}
     ax = _sparse_heat_map(ax, {(b, a): value for (a, b), value in cells.items()} | cells, quantity, "cores")
@@ -79,11 +81,12 @@ def cores(
     return ax
 
 
+@checked
 def network(
     probes: Probes | Fabric, quantity: Literal["latency", "bandwidth"] = "latency", *, ax: Axes | None = None
 ) -> Axes:
     """One-way figures between hosts, from a network probe or a table of latencies."""
-    field = _chosen(quantity, {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"})
+    field = {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"}[quantity]
     if isinstance(probes, Probes) and probes.network is not None:
         hosts, route = probes.network.fabric.hosts, probes.network.routes[0]
         values = route.matrix(getattr(route, field), len(hosts))
@@ -96,11 +99,12 @@ def network(
     return ax
 
 
+@checked
 def bandwidth(
     probes: Probes, of: Literal["copies", "memory"] = "copies", *, host: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Against size: each way of copying a message between the two farthest CPUs, or one thread reading a buffer."""
-    kind = _chosen(of, {"copies": "copy", "memory": "memory"})
+    kind = {"copies": "copy", "memory": "memory"}[of]
     probe = _probe_of(probes, host, kind)
     profile = probe.node.profile
     if not (profile.copies if of == "copies" else probe.sweep):
@@ -125,12 +129,6 @@ def bandwidth(
     style.in_units(ax.yaxis, format_rate)
     style.as_chart(ax, ax.yaxis)
     return ax
-
-
-def _chosen(name: str, choices: Mapping[str, ChoiceT]) -> ChoiceT:
-    if name not in choices:
-        raise TopomapError(f"{quoted(name)} cannot be drawn here", hint=f"choose from {', '.join(choices)}")
-    return choices[name]
 
 
 def _not_probed(kind: str) -> TopomapError:

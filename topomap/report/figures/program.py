@@ -6,12 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
-from topomap.base.units import format_rate, format_seconds
+from topomap.base.units import format_rate, format_seconds, format_size
 from topomap.report.figures import style
 from topomap.report.traffic_summary import KIND_NAMES
 from topomap.trace.analysis import activity, mpi_seconds, size_histogram, stretches_of
-from topomap.trace.selection import require_timing
+from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
 from topomap.trace.tables import Call, Kind
 from topomap.trace.traffic import Traffic
 
@@ -28,6 +29,7 @@ _CALLS = {
 }
 
 
+@checked
 def sizes(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     """The share of the messages, and of the bytes, in each power of two of size."""
     histogram = size_histogram(traffic)
@@ -39,7 +41,7 @@ def sizes(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     for row, name, colour, offset in ((0, "messages", style.SKY, 0.3), (1, "bytes", style.BLUE, 0.7)):
         ax.bar(buckets + offset, histogram[row, buckets] / (histogram[row].sum() or 1), 0.4, color=colour, label=name)
     ticks = buckets[:: math.ceil(len(buckets) / 8)]
-    ax.set_xticks(ticks, [_smallest_of(bucket) for bucket in ticks.tolist()])
+    ax.set_xticks(ticks, [format_size(size) for size in SMALLEST_IN_BUCKET[ticks]])
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     style.as_chart(ax, ax.yaxis)
     style.label(ax, "Message sizes", "size of a message", "share")
@@ -47,11 +49,7 @@ def sizes(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _smallest_of(bucket: int) -> str:
-    unit, power = divmod(bucket - 1, 10)
-    return f"{1 << power} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB')[unit]}" if bucket else "0"
-
-
+@checked
 def timeline(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     """What all ranks together sent over time. Dashed lines part the phases that were found."""
     timing = require_timing(traffic)
@@ -75,6 +73,7 @@ def timeline(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@checked
 def mpi_time(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     """Each rank's time by kind of call. Where ranks share a bar, a line marks the one with least time in MPI."""
     timing = require_timing(traffic)
