@@ -29,6 +29,15 @@ def test_results_are_the_same_at_one_site_with_uneven_hosts(job):
     assert led_calls(ran) == figure(ran.stdout, "checked") > 70
 
 
+@pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
+def test_ranks_may_describe_the_same_data_with_different_types(job):
+    """Open MPI cuts broadcasts into pieces by each rank's own type. These settings make it do so in small tiers too."""
+    tuning = {"use_dynamic_rules": 1, "bcast_algorithm": 3, "bcast_algorithm_segmentsize": 1024}
+    env = {f"OMPI_MCA_coll_tuned_{name}": value for name, value in tuning.items()}
+    ran = job.place(round_robin(6)).run("--hierarchical-always", "mixed_types.c", 3001, env=env)
+    assert led_calls(ran) == 1 + 6
+
+
 @pytest.mark.parametrize("mpi", QUICK_MPIS, indirect=True)
 @pytest.mark.parametrize(
     ("kind", "expected"),

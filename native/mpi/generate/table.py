@@ -11,10 +11,10 @@ _TYPES = {
     "partition last_partition axis shift whence local_leader remote_leader high",
     "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
     "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
-    "dest_out",
+    "dest_out ints_out addresses_out types_out",
     "const int *": "dims periods ranks graph_index graph_edges sources source_weights degrees dests dest_weights kept",
     "int64_t": "offset partition_count",
-    "int64_t *": "size_out lower_bound_out",
+    "int64_t *": "size_out lower_bound_out wide_ints_out wide_addresses_out wide_counts_out wide_types_out",
     "intptr_t": "size target_disp",
     "const intptr_t *": "send_addresses recv_addresses",
     "mpi_handle": "comm peer_comm type sendtype recvtype result_type target_type op info win group other_group "
@@ -383,6 +383,8 @@ _ONLY_CALLED = _plain(
     Query_thread="provided",
     Reduce_local="sendbuf recvbuf n type op",
     Topo_test="comm result",
+    Type_get_envelope="type ints_out addresses_out types_out result",
+    Type_get_envelope_c="type wide_ints_out wide_addresses_out wide_counts_out wide_types_out result",
     Type_get_extent_x="type lower_bound_out size_out",
     Type_get_name="type text_out result",
     Type_get_true_extent_x="type lower_bound_out size_out",

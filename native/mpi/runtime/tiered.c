@@ -36,18 +36,6 @@ static struct source source_of(int root, const struct hierarchy *hierarchy) {
     return root == hierarchy->rank ? (struct source){.tier = MAX_TIERS} : hierarchy->sources[root];
 }
 
-int tiered_bcast(void *buffer, int count, mpi_handle type, int root, const struct hierarchy *hierarchy) {
-    struct source source = source_of(root, hierarchy);
-    int error = 0;
-    if (root != hierarchy->rank)
-        error = pmpi.Bcast(buffer, count, type, source.position, hierarchy->tiers[source.tier].comm);
-    /* The data with the longest way to go leaves first. */
-    for (int i = hierarchy->tier_count - 1; i >= 0 && !error; i--)
-        if (i != source.tier)
-            error = pmpi.Bcast(buffer, count, type, hierarchy->tiers[i].position, hierarchy->tiers[i].comm);
-    return error;
-}
-
 static void *allocate_items(int count, mpi_handle type) {
     int64_t start = 0;
     int64_t extent = 0;
@@ -68,6 +56,66 @@ static int convert_items(const void *from, int from_count, mpi_handle from_type,
 
 static int copy_items(const void *from, void *to, int count, mpi_handle type, const struct tier *tier) {
     return convert_items(from, count, type, to, count, type, tier);
+}
+
+static int size_in_bytes(int count, mpi_handle type) {
+    int64_t item_bytes = 0;
+    pmpi.Type_size_x(type, &item_bytes);
+    return (int)(count * item_bytes);
+}
+
+/* Only a predefined type is made of nothing. The ordinary query refuses a type that was made with large counts. */
+static bool is_predefined(mpi_handle type) {
+    int combiner = 0;
+    if (pmpi.Type_get_envelope_c) {
+        int64_t parts[4] = {0};
+        pmpi.Type_get_envelope_c(type, &parts[0], &parts[1], &parts[2], &parts[3], &combiner);
+        return !(parts[0] || parts[1] || parts[2] || parts[3]);
+    }
+    int parts[3] = {0};
+    pmpi.Type_get_envelope(type, &parts[0], &parts[1], &parts[2], &combiner);
+    return !(parts[0] || parts[1] || parts[2]);
+}
+
+/* Whether items lie in memory as they do in a message. A derived type without gaps may still be out of order.
+ *
+ * Broadcasts carry bytes, because ranks may describe the same data with different types. Open MPI cuts a broadcast
+ * into pieces by each rank's own type, and then delivers wrong data. */
+static bool is_packed(mpi_handle type) {
+    int64_t lower_bound = 0;
+    int64_t extent = 0;
+    pmpi.Type_get_extent_x(type, &lower_bound, &extent);
+    return extent == size_in_bytes(1, type) && is_predefined(type);
+}
+
+static int bcast_bytes(void *buffer, int bytes, int root, const struct hierarchy *hierarchy) {
+    struct source source = source_of(root, hierarchy);
+    const struct tier *tiers = hierarchy->tiers;
+    int error = 0;
+    if (root != hierarchy->rank)
+        error = pmpi.Bcast(buffer, bytes, mpi_abi.type_byte, source.position, tiers[source.tier].comm);
+    /* The data with the longest way to go leaves first. */
+    for (int i = hierarchy->tier_count - 1; i >= 0 && !error; i--)
+        if (i != source.tier)
+            error = pmpi.Bcast(buffer, bytes, mpi_abi.type_byte, tiers[i].position, tiers[i].comm);
+    return error;
+}
+
+int tiered_bcast(void *buffer, int count, mpi_handle type, int root, const struct hierarchy *hierarchy) {
+    int bytes = size_in_bytes(count, type);
+    if (is_packed(type))
+        return bcast_bytes(buffer, bytes, root, hierarchy);
+    void *packed = malloc(bytes);
+    if (!packed)
+        return mpi_abi.err_no_mem;
+    bool is_root = root == hierarchy->rank;
+    int error = is_root ? convert_items(buffer, count, type, packed, bytes, mpi_abi.type_byte, hierarchy->tiers) : 0;
+    if (!error)
+        error = bcast_bytes(packed, bytes, root, hierarchy);
+    if (!error && !is_root)
+        error = convert_items(packed, bytes, mpi_abi.type_byte, buffer, count, type, hierarchy->tiers);
+    free(packed);
+    return error;
 }
 
 /* In a tier of two. The send is posted first: otherwise one side's reply to the other's request to send queues behind
@@ -147,9 +195,7 @@ static int allreduce_pair(const void *sent, void *received, int count, mpi_handl
 
 static int allreduce_top(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
                          const struct tier *tier) {
-    int64_t item_bytes = 0;
-    pmpi.Type_size_x(type, &item_bytes);
-    if (tier->size == 2 && count * item_bytes >= SWAP_BYTES)
+    if (tier->size == 2 && size_in_bytes(count, type) >= SWAP_BYTES)
         return allreduce_pair(sent, received, count, type, op, tier);
     return pmpi.Allreduce(sent, received, count, type, op, tier->comm);
 }
@@ -194,21 +240,9 @@ static int gather_tier(const struct tier *tier, bool to_all, char *blocks, int b
     return error;
 }
 
-int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, void *received, int count, mpi_handle type,
-                     const struct hierarchy *hierarchy) {
-    int64_t item_bytes = 0;
-    int64_t lower_bound = 0;
-    int64_t extent = 0;
-    pmpi.Type_size_x(type, &item_bytes);
-    pmpi.Type_get_extent_x(type, &lower_bound, &extent);
-    int block_bytes = (int)(count * item_bytes);
-    int64_t stride = count * extent;
-    if (sent == mpi_abi.in_place) {
-        sent = (char *)received + hierarchy->rank * stride;
-        send_count = count;
-        send_type = type;
-    }
-
+/* Leaves every rank's block in `packed`, in the order of ranks. */
+static int allgather_bytes(const void *sent, int send_count, mpi_handle send_type, char *packed, int block_bytes,
+                           const struct hierarchy *hierarchy) {
     const struct tier *last = last_tier(hierarchy);
     int held_bytes = block_bytes * (hierarchy->reaches_top ? hierarchy->size : last->spans[last->position]);
     char *blocks = malloc(held_bytes);
@@ -221,9 +255,34 @@ int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, voi
     if (hierarchy->reaches_top && !error) {
         error = gather_tier(last, true, blocks, block_bytes);
         for (int i = 0; i < hierarchy->size && !error; i++)
-            error = convert_items(blocks + i * block_bytes, block_bytes, mpi_abi.type_byte,
-                                  (char *)received + hierarchy->order[i] * stride, count, type, last);
+            error = copy_items(blocks + i * block_bytes, packed + hierarchy->order[i] * block_bytes, block_bytes,
+                               mpi_abi.type_byte, last);
     }
     free(blocks);
-    return error ? error : spread_down(received, count * hierarchy->size, type, hierarchy);
+    return error ? error : spread_down(packed, block_bytes * hierarchy->size, mpi_abi.type_byte, hierarchy);
+}
+
+int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, void *received, int count, mpi_handle type,
+                     const struct hierarchy *hierarchy) {
+    if (sent == mpi_abi.in_place) {
+        int64_t lower_bound = 0;
+        int64_t extent = 0;
+        pmpi.Type_get_extent_x(type, &lower_bound, &extent);
+        sent = (char *)received + extent * count * hierarchy->rank;
+        send_count = count;
+        send_type = type;
+    }
+    int block_bytes = size_in_bytes(count, type);
+    if (is_packed(type))
+        return allgather_bytes(sent, send_count, send_type, received, block_bytes, hierarchy);
+    int bytes = block_bytes * hierarchy->size;
+    char *packed = malloc(bytes);
+    if (!packed)
+        return mpi_abi.err_no_mem;
+    int error = allgather_bytes(sent, send_count, send_type, packed, block_bytes, hierarchy);
+    if (!error)
+        error =
+            convert_items(packed, bytes, mpi_abi.type_byte, received, count * hierarchy->size, type, hierarchy->tiers);
+    free(packed);
+    return error;
 }

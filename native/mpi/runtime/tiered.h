@@ -1,5 +1,6 @@
 /* Collectives made of the library's own, one tier at a time. Each has the meaning of the MPI function of its name, and
- * returns an MPI error code without calling a handler. A reduction must not be LIBRARY_ONLY: see exactness.h. */
+ * returns an MPI error code without calling a handler. A reduction must not be LIBRARY_ONLY: see exactness.h.
+ * What a rank ends up holding must have at least one byte, and at most INT_MAX. */
 #pragma once
 
 #include "mpi/runtime/hierarchy.h"
@@ -10,7 +11,5 @@ int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, 
                   const struct hierarchy *hierarchy);
 int tiered_allreduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
                      const struct hierarchy *hierarchy);
-
-/* All blocks together must have at least one byte, and at most INT_MAX. */
 int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, void *received, int count, mpi_handle type,
                      const struct hierarchy *hierarchy);
