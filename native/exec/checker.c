@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "exec/environment.h"
+#include "exec/gpus.h"
 #include "exec/host.h"
 #include "mpi/abi/queries.h"
 #include "plan/placement.h"
@@ -71,6 +71,18 @@ static bool has_device(const char *class, const char *name) {
     return access(path, F_OK) == 0;
 }
 
+/* What the runtime calls each GPU that the job has, and the list that it will read. */
+static void say_gpus(int rank, const struct plan_rank *entry) {
+    struct job_gpus gpus;
+    find_rank_gpus(entry, getenv(INHERITED_GPUS_VARIABLE), &gpus);
+    for (uint32_t i = 0; i < gpus.count; i++) {
+        char fact[16];
+        (void)snprintf(fact, sizeof fact, "gpu:%u", gpus.indexes[i]);
+        say(rank, fact, "%s", gpus.names[i]);
+    }
+    say_variable(rank, entry->gpus.variable);
+}
+
 /* The plan only says what to look at. */
 static void say_planned(int rank, const struct plan_rank *entry) {
     say(rank, "host", "%s", host_is(entry->host) ? entry->host : host_name());
@@ -82,8 +94,8 @@ static void say_planned(int rank, const struct plan_rank *entry) {
     }
     for (uint32_t i = 0; i < entry->variable_count; i++)
         say_variable(rank, plan_rank_variable(entry, i).name);
-    say_variable(rank, entry->gpus.variable);
-    say_variable(rank, INHERITED_GPUS_VARIABLE);
+    if (entry->gpus.variable[0])
+        say_gpus(rank, entry);
     say_variable(rank, PLAN_RANK_VARIABLE);
 }
 

@@ -7,6 +7,7 @@
 
 #include "exec/bind.h"
 #include "exec/environment.h"
+#include "exec/gpus.h"
 #include "exec/host.h"
 #include "exec/rank.h"
 
@@ -47,7 +48,7 @@ static bool settle(const struct plan_rank *entry, uint32_t rank, const struct op
     bool placed = check_host(entry, problem);
     placed &= settle_cpus(entry, options->bind, placed ? problem : &later);
     placed &= settle_memory(entry, placed ? problem : &later);
-    placed &= select_gpus(&entry->gpus, placed ? problem : &later);
+    placed &= select_gpus(entry, placed ? problem : &later);
     placed &= set_variables(entry, rank, options->path, placed ? problem : &later);
     return placed;
 }

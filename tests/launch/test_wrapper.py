@@ -125,13 +125,19 @@ def test_a_gpu_is_named_as_the_job_names_it_even_where_a_cgroup_renumbers_them(t
 def test_a_gpu_that_the_job_does_not_give_the_rank_is_refused(table):
     path = table(PAIR, with_gpus("nvidia"), gpus=("gpu3",))
     refused = wrapper("--bind", path, status=NOT_PLACED, PMI_RANK=0, CUDA_VISIBLE_DEVICES="0")
-    assert "the plan uses GPU 3, but the job gives this rank only CUDA_VISIBLE_DEVICES=0" in refused.stderr
+    assert "uses GPU 3, but of the node's GPUs the job gives this rank 0 (CUDA_VISIBLE_DEVICES is 0)" in refused.stderr
 
 
 def test_as_many_other_gpus_are_not_taken_for_the_plans(table):
     path = table(PAIR, with_gpus("nvidia", allowed=(0, 1)), gpus=("gpu0",))
     refused = wrapper("--bind", path, status=NOT_PLACED, PMI_RANK=0, CUDA_VISIBLE_DEVICES="2,3")
     assert "the plan uses GPU 0" in refused.stderr
+
+
+def test_gpus_that_a_cgroup_renumbers_are_not_taken_for_the_plans_where_slurm_says_otherwise(table):
+    path = table(PAIR, with_gpus("nvidia", allowed=(0, 1)), gpus=("gpu0",))
+    refused = wrapper("--bind", path, status=NOT_PLACED, PMI_RANK=0, CUDA_VISIBLE_DEVICES="0,1", SLURM_STEP_GPUS="2,3")
+    assert "the job gives this rank 2,3" in refused.stderr
 
 
 def test_amd_gpus_get_one_list_although_the_scheduler_set_three(table):

@@ -27,5 +27,8 @@ from topomap.machine.node import Gpu
 def test_a_job_may_use_only_the_gpus_that_it_was_given(monkeypatch, vendor, variables, usable):
     node, allowed = read_node("pack:1 core:2 pu:1")
     gpus = tuple(Gpu(f"gpu{index}", (0, 1), vendor, index, f"0000:c{index}:00.0") for index in range(4))
-    monkeypatch.setattr("os.environ", variables)
+    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
     assert within_job_gpus(dataclasses.replace(node, gpus=gpus), allowed).gpus == usable

@@ -43,6 +43,9 @@ def _plan_tables() -> list[bytes]:
 
 
 NATIVE_TARGETS = {
+    "gpu_lists": NativeTarget(
+        ("gpus/job_gpus.c",), lambda: [b"1,0\nn,a,n,b\n", b"GPU-b\nGPU-a,GPU-b\n3", b"!\nx\n2,3", b"0," * 300]
+    ),
     "plan_table": NativeTarget(
         ("plan/plan_file.c", "plan/placement.c"), _plan_tables, ("-Dmmap=heap_mmap", "-Dmunmap=heap_munmap")
     ),

@@ -21,6 +21,7 @@ _NATIVE_PARTS = (
     "libtopomap_match.so",
     "libtopomap_match_guest.so",
     "libtopomap_mpi.so",
+    "libtopomap-gpus.so",
     "libtopomap-probe.so",
     "topomap-checker",
     "topomap-collector",

@@ -6,28 +6,21 @@ from topomap.base.indexes import Indexes, runs
 from topomap.launch.job import Job, Share
 from topomap.launch.options import GpuVisibility, LaunchOptions, Variable
 from topomap.launch.settings_cards import card_variables
+from topomap.machine.job_gpus import VISIBLE_LISTS, addresses
 
-# One variable a vendor: HIP and CUDA_VISIBLE_DEVICES index what ROCr has left, so two lists can leave no GPU.
-# The others make the runtime count whole GPUs in PCI order, as plans do.
+# These make the runtime read one list only, and count whole GPUs in PCI order, as plans do.
 _GPU_VARIABLES = {
-    "nvidia": ("CUDA_VISIBLE_DEVICES", [Variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID")]),
-    "amd": (
-        "ROCR_VISIBLE_DEVICES",
-        [
-            Variable(name, action="unset")
-            for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-        ],
-    ),
-    "intel": (
-        "ZE_AFFINITY_MASK",
-        [Variable("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"), Variable("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")],
-    ),
+    "nvidia": [Variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID")],
+    "amd": [
+        Variable(name, action="unset") for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    ],
+    "intel": [Variable("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"), Variable("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")],
 }
 
 
 @dataclass(frozen=True)
 class GpuList:
-    """The wrapper sets `variable` to `visible`, respelled as the job's own list spells the `allowed` GPUs."""
+    """The wrapper sets `variable` to `visible`, as the job names them. `allowed` are the GPUs it was planned with."""
 
     variable: str = ""
     visible: tuple[int, ...] = ()
@@ -49,14 +42,16 @@ def gpu_list(share: Share, visibility: GpuVisibility) -> GpuList:
     own = tuple(gpu.index for gpu in share.gpus)
     allowed = tuple(gpu.index for gpu in share.node.gpus) if share.allowed.gpus is None else share.allowed.gpus
     others = tuple(index for index in allowed if index not in own) if visibility == "all" else ()
-    return GpuList(_GPU_VARIABLES[share.gpus[0].vendor][0], own + others, allowed)
+    return GpuList(VISIBLE_LISTS[share.gpus[0].vendor], own + others, allowed)
 
 
 def _gpu_variables(share: Share, visibility: GpuVisibility) -> list[Variable]:
     if not share.binding.gpus:
         return []
     own = Variable("TOPOMAP_GPUS", ",".join(str(gpu.index) for gpu in share.gpus))
-    return [own] if visibility == "untouched" else [own, *_GPU_VARIABLES[share.gpus[0].vendor][1]]
+    if visibility == "untouched":
+        return [own]
+    return [own, Variable("TOPOMAP_GPU_ADDRESSES", addresses(share.node)), *_GPU_VARIABLES[share.gpus[0].vendor]]
 
 
 def _openmp(share: Share) -> list[Variable]:

@@ -132,14 +132,9 @@ def _placement(share: Share, found: _Facts) -> Iterator[tuple[str, str, str | No
 
 
 def _gpus(gpus: GpuList, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
-    if not gpus.variable:
-        return
-    given = found.get("$TOPOMAP_INHERITED_GPUS", "").replace(",", " ").split()
-    if all(name.isdecimal() for name in given):
-        given.sort(key=int)
-    spelling = dict(zip(gpus.allowed, given, strict=True)) if len(given) == len(gpus.allowed) else {}
-    planned = ",".join(spelling.get(index, str(index)) for index in gpus.visible)
-    yield gpus.variable, planned, found.get(f"${gpus.variable}", _UNSET)
+    if gpus.variable:
+        planned = ",".join(found.get(f"gpu:{index}", f"GPU {index} (not the job's)") for index in gpus.visible)
+        yield gpus.variable, planned, found.get(f"${gpus.variable}", _UNSET)
 
 
 def _variable(variable: Variable, found: _Facts) -> tuple[str, str, str]:

@@ -1,0 +1,6 @@
+add_library(topomap_job_gpus STATIC driver.c job_gpus.c)
+
+# Discovery asks the same code as the wrapper, so the two cannot disagree.
+add_library(topomap-gpus MODULE python.c)
+target_link_libraries(topomap-gpus PRIVATE topomap_job_gpus)
+install(TARGETS topomap-gpus DESTINATION ${TOPOMAP_NATIVE_DIR})

@@ -1,0 +1,172 @@
+#include "gpus/job_gpus.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpus/driver.h"
+
+#define NO_GPU UINT32_MAX
+#define NUMBER_DIGITS 9
+
+struct words {
+    uint32_t count;
+    char at[MAX_GPUS][GPU_NAME_SIZE];
+};
+
+struct numbers {
+    uint32_t count;
+    uint32_t at[MAX_GPUS];
+};
+
+/* The GPUs that the runtime will find, in its order. */
+struct usable_gpus {
+    struct numbers indexes;
+    char uuids[MAX_GPUS][GPU_UUID_SIZE];
+};
+
+static uint32_t number_in(const char *word) {
+    size_t digits = strspn(word, "0123456789");
+    return word[digits] || digits > NUMBER_DIGITS ? NO_GPU : (uint32_t)strtoul(word, NULL, 10);
+}
+
+static void split(const char *text, struct words *words) {
+    words->count = 0;
+    for (text += strspn(text, ", "); *text && words->count < MAX_GPUS; text += strspn(text, ", ")) {
+        size_t length = strcspn(text, ", ");
+        (void)snprintf(words->at[words->count++], GPU_NAME_SIZE, "%.*s", (int)length, text);
+        text += length;
+    }
+}
+
+static bool all_numbers(const struct words *words) {
+    for (uint32_t i = 0; i < words->count; i++)
+        if (number_in(words->at[i]) == NO_GPU)
+            return false;
+    return true;
+}
+
+static int by_number(const void *a, const void *b) {
+    return (number_in(a) > number_in(b)) - (number_in(a) < number_in(b));
+}
+
+/* Numbers are put in PCI order. UUIDs stay as they are, since schedulers list them in that order. */
+static void split_gpus(const char *text, struct words *names) {
+    split(text, names);
+    if (all_numbers(names))
+        qsort(names->at, names->count, sizeof *names->at, by_number);
+}
+
+static void add(struct job_gpus *gpus, uint32_t index, const char *name) {
+    if (index == NO_GPU)
+        return;
+    gpus->indexes[gpus->count] = index;
+    (void)snprintf(gpus->names[gpus->count++], GPU_NAME_SIZE, "%s", name);
+}
+
+static void add_number(struct job_gpus *gpus, uint32_t index, uint32_t number) {
+    char name[16];
+    (void)snprintf(name, sizeof name, "%u", number);
+    add(gpus, index, name);
+}
+
+/* Fails without a driver, on a host with other addresses, and for an accelerator that is cut into several GPUs. */
+static bool ask_kernel(const struct gpu_question *question, struct usable_gpus *usable) {
+    struct words addresses;
+    split(question->addresses, &addresses);
+    bool nvidia = strcmp(question->variable, "CUDA_VISIBLE_DEVICES") == 0;
+    usable->indexes.count = 0;
+    for (uint32_t index = 0; index < addresses.count; index++) {
+        struct gpu_device device = gpu_device_at(addresses.at[index], nvidia);
+        if (!device.present || (index && strcmp(addresses.at[index], addresses.at[index - 1]) == 0))
+            return false;
+        if (device.usable) {
+            memcpy(usable->uuids[usable->indexes.count], device.uuid, GPU_UUID_SIZE);
+            usable->indexes.at[usable->indexes.count++] = index;
+        }
+    }
+    return usable->indexes.count > 0;
+}
+
+/* A UUID may be cut to its first characters. */
+static uint32_t usable_named(const struct usable_gpus *usable, const char *name) {
+    uint32_t number = number_in(name);
+    for (uint32_t i = 0; i < usable->indexes.count; i++)
+        if (number == NO_GPU ? strncmp(usable->uuids[i], name, strlen(name)) == 0 : number == i)
+            return usable->indexes.at[i];
+    return NO_GPU;
+}
+
+/* Fails if the names are of a kind that the kernel does not know, such as the UUIDs of MIG instances. */
+static bool name_usable(const struct usable_gpus *usable, const struct words *names, struct job_gpus *gpus) {
+    for (uint32_t i = 0; i < names->count; i++)
+        add(gpus, usable_named(usable, names->at[i]), names->at[i]);
+    return gpus->count > 0 || all_numbers(names);
+}
+
+/* These count over the whole node, also under a device cgroup. */
+static void ask_slurm(struct numbers *granted) {
+    const char *text = getenv("SLURM_STEP_GPUS");
+    struct words words;
+    text = text ? text : getenv("SLURM_JOB_GPUS");
+    split_gpus(text ? text : "", &words);
+    granted->count = all_numbers(&words) ? words.count : 0;
+    for (uint32_t i = 0; i < granted->count; i++)
+        granted->at[i] = number_in(words.at[i]);
+}
+
+/* UUIDs, or the numbers from 0 that a device cgroup gives, can only be matched with the job's GPUs by position. */
+static bool are_renamed(const struct words *names, const struct numbers *believed) {
+    bool renamed = names->count == believed->count;
+    for (uint32_t i = 0; renamed && i < names->count; i++)
+        renamed = number_in(names->at[i]) == NO_GPU || number_in(names->at[i]) == i;
+    return renamed;
+}
+
+static void name_believed(const struct numbers *believed, const struct words *names, struct job_gpus *gpus) {
+    bool by_position = are_renamed(names, believed);
+    for (uint32_t i = 0; i < names->count; i++)
+        add(gpus, by_position ? believed->at[i] : number_in(names->at[i]), names->at[i]);
+}
+
+static void believe(const struct gpu_question *question, struct numbers *believed) {
+    ask_slurm(believed);
+    if (believed->count)
+        return;
+    for (; believed->count < question->assumed_count && believed->count < MAX_GPUS; believed->count++)
+        believed->at[believed->count] = question->assumed[believed->count];
+}
+
+void find_job_gpus(const struct gpu_question *question, struct job_gpus *gpus) {
+    struct usable_gpus usable;
+    struct numbers believed;
+    bool known = ask_kernel(question, &usable);
+    believe(question, &believed);
+    gpus->count = 0;
+    if (!question->given) {
+        const struct numbers *all = known ? &usable.indexes : &believed;
+        for (uint32_t i = 0; i < all->count; i++)
+            add_number(gpus, all->at[i], known ? i : all->at[i]);
+        return;
+    }
+    struct words names;
+    split_gpus(question->given, &names);
+    if (!known || !name_usable(&usable, &names, gpus))
+        name_believed(known && usable.indexes.count == names.count ? &usable.indexes : &believed, &names, gpus);
+}
+
+const char *given_gpus(const char *variable) {
+    const char *list = getenv(variable);
+    if (list || strcmp(variable, "ROCR_VISIBLE_DEVICES") != 0)
+        return list;
+    list = getenv("HIP_VISIBLE_DEVICES");
+    return list ? list : getenv("CUDA_VISIBLE_DEVICES");
+}
+
+const char *job_gpu_name(const struct job_gpus *gpus, uint32_t index) {
+    for (uint32_t i = 0; i < gpus->count; i++)
+        if (gpus->indexes[i] == index)
+            return gpus->names[i];
+    return NULL;
+}

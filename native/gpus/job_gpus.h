@@ -1,0 +1,36 @@
+/* Which of a node's GPUs this process has, and what its GPU runtime calls each.
+ *
+ * A runtime counts only the GPUs that it can open, so under a device cgroup or in a container "0" may be any GPU of
+ * the node. The kernel is asked first. Where it cannot tell, Slurm's own list is believed, and then the caller's. */
+#ifndef TOPOMAP_GPUS_JOB_GPUS_H
+#define TOPOMAP_GPUS_JOB_GPUS_H
+
+#include <stdint.h>
+
+#define MAX_GPUS 256
+#define GPU_NAME_SIZE 96
+
+struct gpu_question {
+    const char *variable;    /* the vendor's list, such as CUDA_VISIBLE_DEVICES */
+    const char *given;       /* the value that the job gave it, or NULL */
+    const char *addresses;   /* the PCI address of each of the node's GPUs, with commas between; may be empty */
+    const uint32_t *assumed; /* the GPUs that the job is thought to have, ascending */
+    uint32_t assumed_count;
+};
+
+struct job_gpus {
+    uint32_t count;
+    uint32_t indexes[MAX_GPUS];          /* in PCI order over the whole node */
+    char names[MAX_GPUS][GPU_NAME_SIZE]; /* as the vendor's list must spell them */
+};
+
+/* The job's value for the vendor's list, or NULL. On AMD, schedulers differ in which of three variables they set. */
+const char *given_gpus(const char *variable);
+
+/* A name that cannot be traced to a GPU is left out. */
+void find_job_gpus(const struct gpu_question *question, struct job_gpus *gpus);
+
+/* NULL if the job lacks that GPU. */
+const char *job_gpu_name(const struct job_gpus *gpus, uint32_t index);
+
+#endif
