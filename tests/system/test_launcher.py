@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from support.commands import ROOT
+from support.commands import ROOT, require
 
 from topomap.base.errors import TopomapError
 from topomap.system.launcher import Launcher, find_launcher, pass_variables, recognise, require_launcher
@@ -58,6 +58,13 @@ def test_variables_pass_srun_whatever_the_user_exports(slurm_bed, export):
     start = one_task_a_host(Launcher("slurm", "srun"), ["n1", "n3"])
     command = pass_variables([*start.words, *export, "/bin/sh", *SHOW[1:]], {"CARRIED": AWKWARD})
     assert sorted(slurm_bed.run(["sh", "-c", command]).stdout.splitlines()) == [f"n1={AWKWARD}", f"n3={AWKWARD}"]
+
+
+@pytest.mark.parametrize("options", [["-n", "2"], ["-J", "test", "--export=NONE"], ["--overlap"]])
+def test_the_programs_own_export_option_is_left_alone(options):
+    require("srun")
+    words = pass_variables(["srun", *options, "/bin/echo", "--export=out.h5"], {"CARRIED": "x"}).words
+    assert words == ("srun", *(word.replace("NONE", "CARRIED") for word in options), "/bin/echo", "--export=out.h5")
 
 
 def test_a_missing_launcher_or_library_comes_with_a_remedy(monkeypatch, tmp_path):

@@ -33,6 +33,7 @@ _PROGRAMS = {
     "flux": ("flux",),
 }
 _MPI_PROGRAM = re.compile(r"(mpirun|mpiexec)([.\-_].*)?|orterun|prterun")
+_BARE_OPTION = re.compile(r"-[A-Za-z]|--[^=]+")
 _BANNERS = (
     ("intelmpi", re.compile(r"Intel\(R\) MPI Library.*?Version ([0-9.]+)")),
     ("mpich", re.compile(r"HYDRA build details:\s+Version:\s+([0-9.]+)")),
@@ -127,7 +128,7 @@ def _through_srun(before: tuple[str, ...], after: tuple[str, ...], variables: Ma
         return exported if "ALL" in map(str.upper, kept) else ",".join([*kept, *variables])
 
     words = list(after)
-    for position, word in enumerate(after):
+    for position, word in _srun_options(after):
         if word.startswith("--export="):
             words[position] = "--export=" + widened(word.partition("=")[2])
         elif position and after[position - 1] == "--export":
@@ -136,6 +137,16 @@ def _through_srun(before: tuple[str, ...], after: tuple[str, ...], variables: Ma
         name: widened(os.environ[name]) for name in ("SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV") if name in os.environ
     }
     return Command((*before, *words), {**variables, **inherited})
+
+
+def _srun_options(words: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The words before each program, with their positions. After a bare option, only a path counts as a program."""
+    in_options = True
+    for position, word in enumerate(words):
+        may_be_value = position > 0 and _BARE_OPTION.fullmatch(words[position - 1]) and "/" not in word
+        in_options = word == ":" or (in_options and bool(may_be_value or not shutil.which(word)))
+        if in_options:
+            yield position, word
 
 
 def _on_path(programs: Sequence[str]) -> Iterator[Launcher]:
