@@ -20,6 +20,10 @@ class TopomapError(Exception):
         super().__init__(place + problem + (f"\nhint: {hint}" if hint else ""))
 
 
+class FailedCheck(TopomapError):
+    """The input was sound, and what was found differs from it. The command line exits with 1."""
+
+
 class Notice(UserWarning):
     """An assumption or an oddity that the user should know of, although the work goes on."""
 

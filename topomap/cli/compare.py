@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import FailedCheck, TopomapError
 from topomap.base.summary import Grid, as_text
 from topomap.base.units import format_seconds
 from topomap.cli.launch_options import launch_options, launcher_arg_option
@@ -22,11 +22,10 @@ from topomap.launch.compare import (
     stated_ranks,
     take_turns,
 )
-from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import read_record
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import make_request
-from topomap.launch.run import NotPlaced, checked_command, staged
+from topomap.launch.run import checked_command, refitted
 from topomap.place.plan import read_plan
 
 _EXAMPLES = """\b
@@ -61,7 +60,7 @@ def command(
     gpu_visibility: GpuVisibility | None,
     launcher_args: tuple[str, ...],
     as_json: bool,
-) -> int:
+) -> None:
     """Run a program under your usual launch line and under a plan in turn, and say which is faster.
 
     The program runs twice --runs times, so give it a short input. Its output goes to standard error.
@@ -81,35 +80,28 @@ def command(
         gpu_visibility=gpu_visibility,
         launcher_args=launcher_args,
     )
-    fitted = fit_to_hosts(plan, request)
-    with staged(fitted, request, folder, stored=fitted is plan) as launch:
-        try:
-            planned = checked_command(launch, request).then(*program)
-        except NotPlaced as error:
-            click.echo(f"error: {error}", err=True)
-            return 1
+    with refitted(plan, request, folder) as launch:
+        planned = checked_command(launch, request).then(*program)
         usual = usual or default_baseline(launch.job, request, program)
         click.echo(as_text([f"baseline: {usual}"]), err=True)
         finished = _announced(take_turns(usual, planned, runs, input_file), 2 * runs)
-    if len(finished) < 2 * runs:
-        return 1
     comparison = judge(finished)
     if as_json:
         print_json({"verdict": comparison.verdict, **vars(comparison), "baseline": str(usual)})
     else:
         click.echo(as_text([_verdict(comparison), _times(comparison)]))
-    return 0
 
 
 def _announced(runs: Iterable[Run], total: int) -> list[Run]:
-    """The runs before the first that fails."""
     finished: list[Run] = []
     for number, run in enumerate(runs, 1):
         if run.status == 128 + signal.SIGINT:
             raise click.Abort
         if run.status:
-            click.echo(f"error: run {number}, under the {run.side}, ended with status {run.status}", err=True)
-            break
+            raise FailedCheck(
+                f"run {number}, under the {run.side}, ended with status {run.status}",
+                hint="its output is above; only runs that succeed can be compared",
+            )
         click.echo(f"run {number} of {total}, {run.side}: {format_seconds(run.seconds)}", err=True)
         finished.append(run)
     return finished

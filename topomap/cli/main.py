@@ -8,7 +8,7 @@ import warnings
 
 import click
 
-from topomap.base.errors import Notice, TopomapError
+from topomap.base.errors import FailedCheck, Notice, TopomapError
 from topomap.cli.output import print_notice
 
 # Each is the attribute `command` of the module topomap.cli.NAME. The summaries stand here so that `--help`
@@ -108,6 +108,6 @@ def main() -> None:
         sys.exit(2)
     except TopomapError as error:
         click.echo(f"error: {error}", err=True)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, FailedCheck) else 2)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)

@@ -23,7 +23,7 @@ from topomap.launch.folder import read_record
 from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import Request, make_request
-from topomap.launch.run import NotPlaced, checked_command, fallback_command, staged
+from topomap.launch.run import checked_command, fallback_command, staged
 from topomap.launch.runtime import Runtime
 from topomap.launch.settings_file import with_settings
 from topomap.place.plan import Plan, read_plan
@@ -118,9 +118,6 @@ def command(
             )
             start = checked_command(launch, request)
         except TopomapError as error:
-            if not fallback and isinstance(error, NotPlaced):
-                click.echo(f"error: {error}", err=True)
-                return 1
             start = _unplanned(error, source, request, fallback)
         job = start.then(*program)
         return run_job(job) if trace is None else _run_traced(job, expand_job_id(trace), force)

@@ -7,11 +7,10 @@ import click
 from topomap.base.summary import as_text
 from topomap.cli.launch_options import launch_options, launcher_arg_option
 from topomap.cli.output import print_json
-from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import read_record
 from topomap.launch.options import GpuVisibility
 from topomap.launch.request import make_request
-from topomap.launch.run import staged
+from topomap.launch.run import refitted
 from topomap.launch.verify import verify
 from topomap.place.plan import read_plan
 from topomap.system.launcher import recognise
@@ -49,8 +48,7 @@ def command(
     request = make_request(
         read_record(folder), launcher=launcher, mpi=mpi, gpu_visibility=gpu_visibility, launcher_args=launcher_args
     )
-    fitted = fit_to_hosts(plan, request)
-    with staged(fitted, request, folder, stored=fitted is plan) as launch:
+    with refitted(plan, request, folder) as launch:
         verdict = verify(launch, request, own_line)
     if as_json:
         print_json({"passed": verdict.passed, **vars(verdict)})

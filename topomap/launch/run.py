@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from topomap.base.errors import TopomapError, notice
+from topomap.base.errors import FailedCheck, notice
 from topomap.base.files import writing
+from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import Launch, prepare, read_record
 from topomap.launch.job import Job
 from topomap.launch.launchers import slurm
@@ -24,10 +25,6 @@ LAUNCH_TIMEOUT_S = 900
 _WRAPPER_SAYS = "topomap-exec: "
 _IN_PLACE = " is in its place on "
 _SHOWN_RANKS = 5
-
-
-class NotPlaced(TopomapError):
-    """A trial launch did not put every rank where the plan says."""
 
 
 @contextlib.contextmanager
@@ -52,8 +49,14 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
         yield _keeping_hosts_whole(launch) if request.needs_blocks else launch
 
 
+def refitted(plan: Plan, request: Request, folder: Path) -> contextlib.AbstractContextManager[Launch]:
+    """As `staged`, for the plan that `folder` holds, on the hosts at hand."""
+    fitted = fit_to_hosts(plan, request)
+    return staged(fitted, request, folder, stored=fitted is plan)
+
+
 def checked_command(launch: Launch, request: Request) -> Command:
-    """Launches the wrapper alone first, so that no rank of the program starts unless all can. Raises NotPlaced."""
+    """Launches the wrapper alone first, so that no rank of the program starts unless all can. Raises FailedCheck."""
     _notice_other_threads(launch.job)
     command = launch.command(request.launcher_args)
 
@@ -65,12 +68,12 @@ def checked_command(launch: Launch, request: Request) -> Command:
     output = trial.stdout + trial.stderr
     complaints = [line.partition(_WRAPPER_SAYS)[2] for line in output.splitlines() if _WRAPPER_SAYS in line]
     if complaints:
-        raise NotPlaced(
+        raise FailedCheck(
             "the ranks are not where the plan says" + last_lines("\n".join(sorted(complaints)[:_SHOWN_RANKS])),
             hint="`topomap verify` lists every difference; --fallback launches without the plan in such a case",
         )
     if trial.returncode:
-        raise NotPlaced(
+        raise FailedCheck(
             f"{request.launcher.title} did not launch the plan (status {trial.returncode}){last_lines(output)}",
             hint="check that every host can read the plan's folder and topomap's installation",
         )
