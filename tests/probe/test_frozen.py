@@ -4,6 +4,7 @@ import pytest
 from support.commands import ROOT
 
 import topomap
+from topomap.base.errors import Notice
 from topomap.base.summary import as_text
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.probe_folder import read_probes
@@ -22,7 +23,8 @@ def test_the_frozen_node_means_what_it_meant():
 
 
 def test_the_frozen_network_means_what_it_meant():
-    fabric = read_fabric(NETWORK)
+    with pytest.warns(Notice, match="disturbed 66% of the samples"):
+        fabric = read_fabric(NETWORK)
     assert (fabric.hosts, fabric.switches) == (("n0", "n1", "n2", "n3"), ("switch0", "switch1"))
     assert fabric.links.bandwidth_bytes_per_s[-1] == pytest.approx(2.93e6, rel=0.01)
     assert fabric.rails["eth1"].bandwidth_bytes_per_s == pytest.approx(6.17e6, rel=0.01)

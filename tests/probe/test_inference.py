@@ -13,14 +13,20 @@ from topomap.probe.network.model import build_model
 from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
 
 
-def model_of(latency_ns, rate, noise=0.03, alone=True):
-    """Probes these true matrices in the planned rounds, with noise that only ever slows a sample."""
-    hosts, random = len(latency_ns), np.random.default_rng(0)
+def model_of(latency_ns, rate, noise=0.03, alone=True, busy=False, seed=0):
+    """Probes these true matrices in the planned rounds, with noise that only ever slows a sample.
+
+    Between `busy` hosts other work lasts through all of a pair's round trips, and is heavier for some pairs than for
+    others, as seen on the namespace cluster: the best sample is up to six times too slow, and the median twice that.
+    """
+    hosts, random = len(latency_ns), np.random.default_rng(seed)
     pairs = np.array(list(itertools.chain(*plan_rounds(hosts))), np.int32)
     src, dst = np.r_[pairs, pairs[:, ::-1]].T
     slowing = 1 + noise * random.exponential(size=(2, len(src), 8))
+    load = np.broadcast_to(busy, hosts)[pairs].any(axis=1) * random.uniform(0, 5, len(pairs))
+    waits_ns = np.tile(latency_ns.min() * load[:, None] * (1 + 2 * random.exponential(size=(len(pairs), 8))), (2, 1))
     rate = np.broadcast_to(rate, latency_ns.shape)
-    samples = latency_ns[src, dst, None] * slowing[0], rate[src, dst, None] / slowing[1]
+    samples = latency_ns[src, dst, None] * slowing[0] + waits_ns, rate[src, dst, None] / slowing[1]
     figures = Figures.of(Route("mpi", "mpi", src, dst, np.full(len(src), alone), np.zeros(len(src)), *samples), hosts)
     top = infer_switches(figures)
     uplinks = [Uplink(switch.name, 1, 1e9, 1e9) for switch in top.walk()]
@@ -56,12 +62,43 @@ def test_one_switch_stays_one_switch_under_noise():
     assert (len(model.fabric.switches), model.slow) == (1, ())
 
 
+@pytest.mark.parametrize("hosts", [3, 4, 6])
+def test_busy_hosts_get_no_switch_of_their_own_and_the_doubt_is_named(hosts):
+    models = [model_of(np.full((hosts, hosts), 16_000), 1e9, busy=True, seed=seed) for seed in range(40)]
+    assert {(len(model.fabric.switches), model.slow) for model in models} == {(1, ())}
+    assert any(f"more switches among n[0000-000{hosts - 1}]" in doubt for model in models for doubt in model.doubts)
+
+
+def test_noise_alone_is_no_reason_to_plan_with_the_whole_matrix():
+    assert model_of(np.full((8, 8), 16_000), 12e9, busy=True).fabric.matrix is None
+
+
+def test_a_long_trunk_stands_out_from_the_noise_of_busy_hosts():
+    leaf = np.arange(8) // 4
+    latency_ns = np.where(leaf[:, None] == leaf, 16_000, 5e6)
+    for seed in range(10):
+        assert switch_groups(model_of(latency_ns, 1e9, busy=True, seed=seed).fabric) == true_groups(leaf)
+
+
+def test_one_busy_host_does_not_hide_the_switches_of_the_others():
+    leaf = np.arange(13) // 4
+    model = model_of(fat_tree_ns(leaf), 12e9, busy=leaf == 3)
+    assert switch_groups(model.fabric) == true_groups(leaf)
+    assert len(model.fabric.switches) == 3 + 1
+
+
 def test_leaf_switches_and_pods_are_found_from_latency_alone():
     leaf = np.random.default_rng(1).permutation(np.arange(24) // 4)
     model = model_of(fat_tree_ns(leaf, per_pod=2), 12e9)
     assert switch_groups(model.fabric) == true_groups(leaf)
     assert len(model.fabric.switches) == 6 + 3 + 1
     assert model.misfit < 0.02
+    assert not model.doubts
+
+
+def test_a_switch_hop_is_still_seen_through_a_few_percent_of_noise():
+    leaf = np.arange(12) // 4
+    assert switch_groups(model_of(fat_tree_ns(leaf), 12e9, noise=0.1).fabric) == true_groups(leaf)
 
 
 @pytest.mark.parametrize(("hosts", "per_switch"), [(64, 16), (500, 18), (1024, 32)])

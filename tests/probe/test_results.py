@@ -8,8 +8,9 @@ import pytest
 from support.planning import node_of
 
 from topomap.base.summary import as_text
+from topomap.machine.fabric import Fabric, Links
 from topomap.machine.probe_folder import probed_nodes, read_probes
-from topomap.machine.probed import NODE_PROBE_FORMAT, NodeProbe
+from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT, NetworkProbe, NodeProbe, Part
 from topomap.machine.profile import CopyCurve, DevicePath, MemoryPath, Profile
 from topomap.report.probe_summary import summarise_probes
 
@@ -35,6 +36,16 @@ def test_show_prints_the_matrices_and_names_only_the_slow_host(tmp_path):
     assert "node 0 to memory 1 (read, one thread) is 8 GB/s, against 12 GB/s" in slow
     rows = text.split("Memory: read, one thread\n")[1].splitlines()[1:3]
     assert [row.replace("GB/s", "").split() for row in rows] == [["0", "20", "12"], ["1", "11", "20"]]
+
+
+@pytest.mark.parametrize(("disturbed", "warned"), [(0.1, False), (0.6, True)])
+def test_a_plan_from_a_disturbed_network_probe_comes_with_a_warning(disturbed, warned, tmp_path, topomap_cli):
+    fabric = Fabric(("n0", "n1"), ("switch",), Links([0, 1], [2, 2], [1e9, 1e9], [1e3, 1e3]), measured=True)
+    probe = NetworkProbe(fabric, (), 0, Part("", 0, 1, disturbed=disturbed))
+    NETWORK_PROBE_FORMAT.write(probe, tmp_path / "network.fabric")
+    machine = ["--node", "core:1 pu:1", "--hosts", "n[0-1]", "--fabric", "network.fabric"]
+    result = topomap_cli("place", "--ranks", 2, *machine, "--launcher", "slurm", "-o", "plan")
+    assert ("switches and rates are unsure" in result.stderr) == warned
 
 
 def test_hosts_that_are_alike_share_the_median_and_a_measurement_displaces_guesses(tmp_path):

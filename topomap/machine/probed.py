@@ -144,10 +144,10 @@ class Uplink:
 
 @dataclass(frozen=True)
 class NetworkProbe:
-    """`routes` begins with MPI_ROUTE. `misfit` is as in `TreeFit`. `slow` has a sentence for each slow link or host.
+    """`routes` begins with MPI_ROUTE. `slow` has a sentence for each slow link or host.
 
-    `overlap_ratio` is the time of a transfer and an equally long computation together, over that of the computation
-    alone: 1 is perfect overlap and 2 is none.
+    `misfit` is as in `TreeFit`, less what the samples' noise explains. `overlap_ratio` is the time of a transfer and an
+    equally long computation together, over that of the computation alone: 1 is perfect overlap and 2 is none.
     """
 
     fabric: Fabric

@@ -22,26 +22,37 @@ _LATENCY_CONTRAST = 1.12
 _BANDWIDTH_CONTRAST = 1.5
 # The share of pairs that may contradict a split.
 _STRAYS = 0.1
+# Other work that lasts through all of a pair's samples raises even the best of them. On hosts that share their CPUs
+# with a dozen busy processes, it does so by less than this many times their noise.
+_NOISE_MULTIPLE = 3
 
 Hosts = npt.NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)
 class Figures:
-    """Full matrices from row to column, with NaN on the diagonal. `known` marks the pairs that were measured."""
+    """Full matrices from row to column, with NaN on the diagonal. `known` marks the pairs that were measured.
+
+    A pair's noise is by how much its median sample is dearer than its best, and NaN if it was not measured.
+    """
 
     latency_ns: Floats
     bandwidth_bytes_per_s: Floats
     known: Bools
-    latency_noise: float = 0
+    latency_noise_ns: Floats
+    noise_s_per_byte: Floats
 
     @classmethod
     def of(cls, route: Route, hosts: int) -> "Figures":
         """A rate that was held back while other pairs ran says nothing of this pair alone, and counts as unknown."""
         rates = route.matrix(np.where(held_back(route, hosts), np.nan, route.bandwidth_bytes_per_s), hosts)
-        low, middle = np.quantile(route.latency_samples_ns, (0, 0.25), axis=1)
-        latency_ns = _completed(route.matrix(route.latency_ns, hosts))
-        return cls(latency_ns, 1 / _completed(1 / rates), ~np.isnan(rates), float(np.median(middle / low)) - 1)
+        return cls(
+            _completed(route.matrix(route.latency_ns, hosts)),
+            1 / _completed(1 / rates),
+            ~np.isnan(rates),
+            route.matrix(_noise(route.latency_samples_ns), hosts),
+            route.matrix(_noise(1 / route.bandwidth_samples_bytes_per_s), hosts),
+        )
 
     @functools.cached_property
     def best_bytes_per_s(self) -> Floats:
@@ -50,17 +61,28 @@ class Figures:
         return np.asarray(np.minimum(np.nanmax(rates, axis=0), np.nanmax(rates, axis=1)))
 
     @functools.cached_property
+    def lowest_latency_ns(self) -> Floats:
+        """What each latency may be without other work, as `highest_bytes_per_s` is for rates."""
+        return _without_noise(self.latency_ns, self.latency_noise_ns)
+
+    @functools.cached_property
+    def highest_bytes_per_s(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return 1 / _without_noise(1 / self.bandwidth_bytes_per_s, self.noise_s_per_byte)
+
+    @functools.cached_property
     def slow_hosts(self) -> Bools:
         return np.asarray(self.best_bytes_per_s < SLOW * np.median(self.best_bytes_per_s))
 
 
 @dataclass(eq=False)
 class Switch:
-    """`latency_ns` is between two hosts whose paths part here."""
+    """`latency_ns` is between two hosts whose paths part here. If `unsure`, noise may hide switches below it."""
 
     hosts: list[int]
     switches: list["Switch"]
     latency_ns: float
+    unsure: bool = False
     name: str = ""
 
     def walk(self) -> Iterator["Switch"]:
@@ -71,6 +93,13 @@ class Switch:
 
     def below(self) -> list[int]:
         return sorted(host for switch in self.walk() for host in switch.hosts)
+
+
+@dataclass(frozen=True)
+class _Split:
+    groups: list[list[int]]
+    contrast: float
+    above_noise: bool
 
 
 def held_back(route: Route, hosts: int) -> Bools:
@@ -104,6 +133,16 @@ def infer_switches(figures: Figures) -> Switch:
     return top
 
 
+def _noise(cost_samples: Floats) -> Floats:
+    return np.asarray(np.nanmedian(cost_samples, axis=1) - np.nanmin(cost_samples, axis=1))
+
+
+def _without_noise(costs: Floats, noise: Floats) -> Floats:
+    """The least that each cost may be. A pair can be steady by chance, so none has less noise than the median."""
+    measured = noise[~np.isnan(noise)]
+    return np.maximum(costs - _NOISE_MULTIPLE * np.fmax(noise, np.median(measured) if len(measured) else 0), 0)
+
+
 def _completed(costs: Floats) -> Floats:
     """Fills each gap as a tree would: with the dearest step on the cheapest chain of measured pairs."""
     from scipy.cluster.hierarchy import cophenet, linkage
@@ -119,33 +158,42 @@ def _switch_over(hosts: Hosts, figures: Figures, outside_ns: float = np.inf) -> 
     """`outside_ns` is the latency through the switch above. Hosts below it that seem further apart were disturbed."""
     among = np.ix_(hosts, hosts)
     latency_ns = figures.latency_ns[among]
-    # Of the two figures, the one that divides these hosts more sharply goes first.
-    _, groups = max(
-        _split(np.minimum(latency_ns, outside_ns), _LATENCY_CONTRAST + 2 * figures.latency_noise),
-        _split(1 / figures.bandwidth_bytes_per_s[among], _BANDWIDTH_CONTRAST),
-        key=lambda split: split[0],
+    # Of the two figures, the one that divides these hosts more surely and sharply goes first.
+    split = max(
+        _split(np.minimum(latency_ns, outside_ns), figures.latency_noise_ns[among], _LATENCY_CONTRAST),
+        _split(1 / figures.bandwidth_bytes_per_s[among], figures.noise_s_per_byte[among], _BANDWIDTH_CONTRAST),
+        key=lambda split: (split.above_noise, split.contrast),
     )
-    apart = _apart(groups)
-    across_ns = float(np.median(latency_ns[apart])) if apart.any() else 0.0
-    inner = [hosts[sorted(group)] for group in sorted(groups, key=min) if len(group) > 1]
-    return Switch(
-        hosts=[int(hosts[group[0]]) for group in groups if len(group) == 1],
-        switches=[_switch_over(group, figures, across_ns) for group in inner],
-        latency_ns=across_ns,
-    )
+    across_ns = _median_across(latency_ns, split.groups)
+    own = [int(hosts[group[0]]) for group in split.groups if len(group) == 1]
+    inner = [hosts[sorted(group)] for group in sorted(split.groups, key=min) if len(group) > 1]
+    switches = [_switch_over(group, figures, across_ns) for group in inner]
+    if split.above_noise or not switches:
+        return Switch(own, switches, across_ns)
+    # The groups get no switches of their own. Those inside them stay, so that one noisy host cannot hide them all.
+    own += [host for switch in switches for host in switch.hosts]
+    switches = [lower for switch in switches for lower in switch.switches]
+    groups = [np.searchsorted(hosts, group).tolist() for group in (*zip(own), *map(Switch.below, switches))]
+    return Switch(sorted(own), switches, _median_across(latency_ns, groups), unsure=True)
 
 
-def _split(costs: Floats, least_contrast: float) -> tuple[float, list[list[int]]]:
-    """The top groups of the best-fitting tree and their contrast or, if it is too low, each host alone and 0."""
+def _split(costs: Floats, noise: Floats, least_contrast: float) -> _Split:
+    """The top groups of the best-fitting tree or, if their contrast is too low, each host alone."""
     fit = fit_tree(np.nan_to_num(costs), tolerance=1 - 1 / least_contrast)
     members = fit.members()
     groups = [members[child] for child in fit.children()[-1]]
     if len(groups) < len(costs):
         apart = _apart(groups)
-        contrast = float(np.quantile(costs[apart], _STRAYS) / np.nanquantile(costs[~apart], 1 - _STRAYS))
+        within = np.nanquantile(costs[~apart], 1 - _STRAYS)
+        contrast = float(np.quantile(costs[apart], _STRAYS) / within)
         if contrast >= least_contrast:
-            return contrast, groups
-    return 0, [[host] for host in range(len(costs))]
+            least_across = np.median(_without_noise(costs, noise)[apart])
+            return _Split(groups, contrast, bool(least_across > within))
+    return _Split([[host] for host in range(len(costs))], 0, False)
+
+
+def _median_across(costs: Floats, groups: Sequence[list[int]]) -> float:
+    return float(np.median(costs[_apart(groups)])) if len(groups) > 1 else 0.0
 
 
 def _apart(groups: Sequence[list[int]]) -> Bools:

@@ -13,6 +13,7 @@ from topomap.machine.fit import POOR_MISFIT, relative_error
 from topomap.machine.probed import Uplink
 from topomap.machine.profile import Speed
 from topomap.probe.network.infer import SLOW, Figures, Switch
+from topomap.system.hostlist import compress_hostlist
 
 # The misfit is that of the time of a message of this size, in which both latency and rate can show.
 _MESSAGE_BYTES = 64 << 10
@@ -26,6 +27,7 @@ class Model:
     fabric: Fabric
     misfit: float
     slow: tuple[str, ...]
+    doubts: tuple[str, ...]
 
 
 def build_model(
@@ -33,27 +35,41 @@ def build_model(
 ) -> Model:
     """The fabric keeps the whole matrices too if the tree explains them badly.
 
-    On `disturbed` hosts a long latency is more likely a wait for a CPU than a bad link, and is not reported.
+    On `disturbed` hosts a slow pair is more likely a wait for a CPU than a bad link, and is not reported.
     """
     latency_ns, rate = _expected(figures, top)
     known = figures.known
-    misfit = relative_error(
-        (figures.latency_ns + _MESSAGE_BYTES * 1e9 / figures.bandwidth_bytes_per_s)[known],
-        (latency_ns + _MESSAGE_BYTES * 1e9 / rate)[known],
-    )
+    expected_ns = _message_ns(latency_ns, rate)[known]
+    measured_ns = _message_ns(figures.latency_ns, figures.bandwidth_bytes_per_s)[known]
+    # What noise can explain is no fault of the tree, and no reason to plan with the noisy matrices.
+    noise_ns = measured_ns - _message_ns(figures.lowest_latency_ns, figures.highest_bytes_per_s)[known]
+    misfit = relative_error(np.clip(expected_ns, measured_ns - noise_ns, measured_ns + noise_ns), expected_ns)
     matrix = HostMatrix(np.nan_to_num(figures.latency_ns), figures.bandwidth_bytes_per_s)
     switches, links = _links(figures, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
-    slow = [*slow_hosts(hosts, figures), *_slow_uplinks(top, uplinks), *_narrow_pairs(hosts, figures, rate)]
-    slow += [] if disturbed else _late_pairs(hosts, figures, latency_ns)
+    slow = [*slow_hosts(hosts, figures), *_slow_uplinks(top, uplinks)]
+    if not disturbed:
+        slow += [*_narrow_pairs(hosts, figures, rate), *_late_pairs(hosts, figures, latency_ns)]
     if len(slow) > _MOST_FINDINGS:
         slow[_MOST_FINDINGS:] = [f"{len(slow) - _MOST_FINDINGS:,} more are slow"]
     fabric = Fabric(tuple(hosts), switches, links, matrix if misfit > POOR_MISFIT else None, measured=True)
-    return Model(fabric, misfit, tuple(slow))
+    return Model(fabric, misfit, tuple(slow), _doubts(hosts, top))
 
 
 def rail_speed(figures: Figures) -> Speed:
     """What a typical host gets with its best partner, which is the card's own speed."""
     return Speed(float(np.median(np.nanmin(figures.latency_ns, axis=1))), float(np.median(figures.best_bytes_per_s)))
+
+
+def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
+    unsure = sorted({host for switch in top.walk() if switch.unsure for host in switch.below()})
+    if not unsure:
+        return ()
+    names = compress_hostlist([hosts[host] for host in unsure])
+    return (f"there may be more switches among {names}: some pairs seem further apart, but not beyond their noise",)
+
+
+def _message_ns(latency_ns: Floats, bytes_per_s: Floats) -> Floats:
+    return latency_ns + _MESSAGE_BYTES * 1e9 / bytes_per_s
 
 
 def _host_latency_ns(figures: Figures, switch: Switch, host: int) -> float:
@@ -128,7 +144,7 @@ def _slow_uplinks(top: Switch, uplinks: Sequence[Uplink]) -> list[str]:
 
 
 def _narrow_pairs(hosts: Sequence[str], figures: Figures, rate: Floats) -> list[str]:
-    narrow = figures.known & (figures.bandwidth_bytes_per_s < SLOW * rate)
+    narrow = figures.known & (figures.highest_bytes_per_s < SLOW * rate)
     return [
         f"{hosts[src]} sends to {hosts[dst]} at {format_rate(figures.bandwidth_bytes_per_s[src, dst])}, "
         f"where such pairs reach {format_rate(rate[src, dst])}"
@@ -137,7 +153,7 @@ def _narrow_pairs(hosts: Sequence[str], figures: Figures, rate: Floats) -> list[
 
 
 def _late_pairs(hosts: Sequence[str], figures: Figures, latency_ns: Floats) -> list[str]:
-    late = np.triu(figures.known & (figures.latency_ns > _SLOW_LATENCY * latency_ns))
+    late = np.triu(figures.known & (figures.lowest_latency_ns > _SLOW_LATENCY * latency_ns))
     return [
         f"a message between {hosts[src]} and {hosts[dst]} takes {format_seconds(figures.latency_ns[src, dst] / 1e9)}, "
         f"where such pairs take {format_seconds(latency_ns[src, dst] / 1e9)}"

@@ -113,6 +113,8 @@ class _Survey:
         overlap = measure_overlap(world, peer, self._mpi.buffer.head(size_bytes))
         if world.root:
             model = build_model(self._hosts, figures(), top(), uplinks, disturbed=self._part().doubtful)
+            for doubt in model.doubts:
+                self._log.note(doubt)
             fabric = dataclasses.replace(model.fabric, overlap_ratio=overlap)
             self.result = NetworkProbe(
                 fabric, (route,), model.misfit, self._part(), tuple(uplinks), model.slow, overlap, library
