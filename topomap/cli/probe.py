@@ -70,6 +70,7 @@ def command(
         if kinds or output or dry_run:
             raise click.UsageError("--serve measures nothing itself, so it takes no KIND, -o or --dry-run")
         tcp.serve(serve)
+        return
     kinds = tuple(dict.fromkeys(kinds)) or NODE_KINDS
     _check_options(kinds, {"--all-pairs": all_pairs, "--peer": peers, "--rail": rails, "--mpi": mpi})
     options = Options(quick, all_pairs, peers)

@@ -3,12 +3,13 @@
 import contextlib
 import fcntl
 import socket
+import socketserver
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from ctypes import byref
 from pathlib import Path
-from typing import NoReturn
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.probe.buffers import anonymous_buffer
@@ -21,7 +22,7 @@ CONNECT_TIMEOUT_S = 5
 _SILENCE_S = 30
 # The server takes its clients in turn, so that they do not share its link.
 _QUEUE_TIMEOUT_S = 60
-_GREETING = b"topomap probe 1\n"
+_GREETING = b"topomap probe 2\n"
 _SIOCGIFADDR = 0x8915
 # Some drivers fetch their counters from the card only once or twice a second.
 _COUNTER_LAG_S = 2.5
@@ -72,14 +73,6 @@ def _sent_bytes(interface: str) -> int:
         raise Unmeasurable(f"cannot read the counters of {interface}: {error.strerror}") from error
 
 
-def receive_exactly(connection: socket.socket, size_bytes: int) -> bytes:
-    """Fewer only if the other end closes."""
-    data = b""
-    while len(data) < size_bytes and (piece := connection.recv(size_bytes - len(data))):
-        data += piece
-    return data
-
-
 @contextlib.contextmanager
 def connection_to_server(address: str) -> Iterator[socket.socket]:
     """Waits for this client's turn. Raises TopomapError, as the user has named the server."""
@@ -88,31 +81,63 @@ def connection_to_server(address: str) -> Iterator[socket.socket]:
         try:
             connection.settimeout(CONNECT_TIMEOUT_S)
             connection.connect(parse_address(address))
-            connection.settimeout(_QUEUE_TIMEOUT_S)
-            greeting = receive_exactly(connection, len(_GREETING))
+            connection.sendall(_GREETING)
         except (OSError, UnicodeError) as error:
             raise TopomapError(f"cannot reach the peer {quoted(address)}: {error}", hint=hint) from error
-        if greeting != _GREETING:
+        try:
+            greeted = _greeted(connection, _QUEUE_TIMEOUT_S)
+        except OSError as error:
+            raise TopomapError(
+                f"the peer {quoted(address)} gave this host no turn: {error}",
+                hint="a server takes one host at a time, so give it fewer",
+            ) from error
+        if not greeted:
             raise TopomapError(f"{quoted(address)} is not a topomap probe of this version", hint=hint)
         yield connection
 
 
-def serve(address: str) -> NoReturn:
+def serve(address: str) -> None:
     """Answers the `io` probes of other hosts until interrupted. It sends only filler, and keeps nothing."""
     try:
-        listener = socket.create_server(parse_address(address))
+        server = _Server(parse_address(address), _Visit)
     except (OSError, UnicodeError) as error:
         raise TopomapError(
             f"cannot listen on {quoted(address)}: {error}", hint="give an address of this host, and a free port"
         ) from error
     notice(f"serving `topomap probe io --peer {address}` until interrupted")
-    with listener:
-        while True:
-            connection, (client, _) = listener.accept()
-            try:
-                with connection, anonymous_buffer(BUFFER_BYTES, huge=False) as buffer:
-                    connection.sendall(_GREETING)
-                    with tcp_channel(connection, buffer) as channel:
-                        channel.serve()
-            except (OSError, Unmeasurable) as error:
-                notice(f"{client} left early: {error}")
+    with server:
+        server.serve_forever()
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = socket.SOMAXCONN
+
+
+class _Visit(socketserver.BaseRequestHandler):
+    """Only a client that greets as a probe joins the queue, so a stranger can neither hold a turn nor load the link."""
+
+    _turn = threading.Lock()
+
+    def handle(self) -> None:
+        connection: socket.socket = self.request
+        with contextlib.suppress(OSError):
+            if _greeted(connection, CONNECT_TIMEOUT_S):
+                self._serve(connection)
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            with self._turn, anonymous_buffer(BUFFER_BYTES, huge=False) as buffer:
+                connection.sendall(_GREETING)
+                with tcp_channel(connection, buffer) as channel:
+                    channel.serve()
+        except (OSError, Unmeasurable) as error:
+            notice(f"{self.client_address[0]} left early: {error}")
+
+
+def _greeted(connection: socket.socket, timeout_s: float) -> bool:
+    connection.settimeout(timeout_s)
+    data = b""
+    while len(data) < len(_GREETING) and (piece := connection.recv(len(_GREETING) - len(data))):
+        data += piece
+    return data == _GREETING

@@ -1,9 +1,8 @@
 """The ways from one host to another: the MPI library's own, and each card that all hosts have."""
 
 import contextlib
-import hmac
-import secrets
 import socket
+import struct
 import time
 from collections.abc import Iterator, Sequence
 from ctypes import byref
@@ -18,7 +17,7 @@ from topomap.probe.channel import Channel, opened
 from topomap.probe.native import Buffer, Unmeasurable
 from topomap.probe.network.world import World
 
-_TOKEN_BYTES = 16
+_ENDPOINT = struct.Struct("!4sH")
 _RDMA_BUFFER_BYTES = 8 << 20
 
 
@@ -50,7 +49,7 @@ class MpiRail:
 
 @dataclass(frozen=True)
 class TcpRail:
-    """The higher rank listens only while it expects its peer, and accepts nobody who lacks the token sent by MPI."""
+    """The higher rank listens only while it expects its peer, and only for the port that the peer has named by MPI."""
 
     world: World
     buffer: Buffer
@@ -60,35 +59,45 @@ class TcpRail:
 
     @contextlib.contextmanager
     def connect(self, peer: int) -> Iterator[tuple[Channel, float]]:
+        listens = peer < self.world.rank
         with contextlib.ExitStack() as stack:
-            connection, seconds = self._connection(peer, stack)
+            own = stack.enter_context(socket.socket())
+            self.world.together(peer, lambda: self._take_port(own, listens=listens))
+            named, _ = self.world.swap(peer, _ENDPOINT.pack(socket.inet_aton(self.address), own.getsockname()[1]))
+            host, port = _ENDPOINT.unpack(named)
+            far, started_s = (socket.inet_ntoa(host), port), time.perf_counter()
+            try:
+                connection = stack.enter_context(_accepted(own, far)) if listens else _connected(own, far)
+            except OSError as error:
+                raise Unmeasurable(f"cannot connect: {error}") from error
+            seconds = time.perf_counter() - started_s
             yield stack.enter_context(tcp.checked_channel(connection, self.name, self.buffer)), seconds
 
-    def _connection(self, peer: int, stack: contextlib.ExitStack) -> tuple[socket.socket, float]:
-        own = stack.enter_context(socket.socket())
-        own.settimeout(tcp.CONNECT_TIMEOUT_S)
-        own.bind((self.address, 0))
-        listens = peer < self.world.rank
-        if listens:
-            own.listen()
-        token = secrets.token_bytes(_TOKEN_BYTES)
-        offer, _ = self.world.swap(
-            peer, socket.inet_aton(self.address) + own.getsockname()[1].to_bytes(2, "big") + token
-        )
-        started_s = time.perf_counter()
+    def _take_port(self, own: socket.socket, *, listens: bool) -> None:
         try:
+            own.bind((self.address, 0))
             if listens:
-                connection = stack.enter_context(own.accept()[0])
-                connection.settimeout(tcp.CONNECT_TIMEOUT_S)
-                if not hmac.compare_digest(tcp.receive_exactly(connection, _TOKEN_BYTES), token):
-                    raise Unmeasurable("something other than this probe connected")
-            else:
-                connection = own
-                connection.connect((socket.inet_ntoa(offer[:4]), int.from_bytes(offer[4:6], "big")))
-                connection.sendall(offer[6:])
+                own.listen()
         except OSError as error:
-            raise Unmeasurable(f"cannot connect: {error}") from error
-        return connection, time.perf_counter() - started_s
+            raise Unmeasurable(f"cannot open a port on {self.address}: {error}") from error
+
+
+def _connected(own: socket.socket, far: tuple[str, int]) -> socket.socket:
+    own.settimeout(tcp.CONNECT_TIMEOUT_S)
+    own.connect(far)
+    return own
+
+
+def _accepted(listener: socket.socket, far: tuple[str, int]) -> socket.socket:
+    """Strangers are dropped unread, so that they can neither hold up the peer nor pass for it."""
+    deadline_s = time.monotonic() + tcp.CONNECT_TIMEOUT_S
+    while (left_s := deadline_s - time.monotonic()) > 0:
+        listener.settimeout(left_s)
+        connection, source = listener.accept()
+        if source == far:
+            return connection
+        connection.close()
+    raise TimeoutError("timed out")
 
 
 @dataclass(frozen=True)
