@@ -2,7 +2,8 @@
  *
  *     mpiexec -n 4 known_traffic CASE...
  *
- * Each case is a phase of its own, marked with MPI_Pcontrol. Rank 0 prints "ran CASE" for those that this MPI has. */
+ * Each case is a phase of its own, marked with MPI_Pcontrol. Rank 0 prints "ran CASE" for those that this MPI has.
+ * Set THREAD_MULTIPLE in the environment to ask for that level. */
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
@@ -128,7 +129,7 @@ static void run_case(const char *name, int phase) {
 
 int main(int argc, char **argv) {
     int size, provided;
-    if (argc > 1 && strcmp(argv[1], "threads") == 0)
+    if (getenv("THREAD_MULTIPLE"))
         MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     else
         MPI_Init(&argc, &argv);

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import commands
+from support.runtime import EVERY_MPI
 from support.tracing import ABI_COMPILERS, KNOWN_RING, PROGRAMS, expanded, known_traffic, matrix, ring, summed, trace
 
 from topomap.trace.tables import Call
@@ -188,8 +189,24 @@ def test_every_case_is_exact_on_the_abi_of_mpi_5(mpi, tmp_path):
 
 
 def test_racing_threads_lose_no_message(mpi, tmp_path):
-    traffic, _ = trace(mpi, tmp_path, known_traffic(mpi), "threads")
+    traffic, _ = trace(mpi, tmp_path, known_traffic(mpi), "threads", env={"THREAD_MULTIPLE": 1})
     assert by_kind(traffic) == {"p2p": ring(48_000, 6000, 0) | ring(12, 3)}
+
+
+@pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
+def test_every_case_is_exact_when_the_program_may_have_threads(mpi, tmp_path):
+    """The tracer then reads a call's arguments before the call."""
+    traffic, result = trace(mpi, tmp_path, known_traffic(mpi), *CASES, env=ROMIO | {"THREAD_MULTIPLE": 1})
+    assert_exact(traffic, result.stdout, LACKING.get(mpi.name, ()))
+
+
+def test_threads_may_free_handles_in_use_make_mistakes_and_end(mpi, tmp_path):
+    program = mpi.compile(PROGRAMS / "threads.c", "-pthread")
+    traffic, result = trace(mpi, tmp_path, program, ranks=1, env={"MALLOC_PERTURB_": 165})
+    errors, bytes_a_thread = (int(line.split()[1]) for line in result.stdout.splitlines())
+    assert by_kind(traffic) == {"p2p": {(0, 0): (1 + 2 + 3 + 4 + 21, 4 + 21)}}
+    assert errors == 5
+    assert bytes_a_thread < 1000
 
 
 @pytest.mark.slow

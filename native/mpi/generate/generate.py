@@ -83,10 +83,16 @@ def _recorded(function: Function, call: str) -> Iterator[str]:
         if function.after:
             yield f"    if (result == 0) {function.after};"
         return
+    after = function.after
+    if function.traffic:
+        hook, _, arguments = function.traffic.partition("(")
+        yield "    bool is_noted = noting_begins();"
+        yield f"    if (is_noted) {{ {hook}(NOTED, {arguments}; recording_ends(); }}"
+        after = f"if (is_noted) submit_noted({function.issue}); else {hook}({function.issue}, {arguments}"
     yield f"    struct moment start = call_starts(CALL_{function.call});"
     yield f"    int result = {call};"
-    if function.after:
-        yield f"    if (recording_begins(start, result)) {{ {function.after}; recording_ends(); }}"
+    if after:
+        yield f"    if (recording_begins(start, result)) {{ {after}; recording_ends(); }}"
     else:
         yield "    call_ends(start);"
 

@@ -41,14 +41,17 @@ COUNT_ARRAYS = {"sendcounts": "send", "sdispls": "send", "recvcounts": "recv", "
 class Function:
     """`call` is the kind of call that its time is booked to; "" is not intercepted, and "UNTIMED" is not booked.
 
-    `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls while
-    the tracer is on, and `after` only on success. `lengths` gives the length of each side's count arrays.
-    `is_extension` means that some library has it only as MPIX_name.
+    `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls, and
+    `after` only on success. `traffic` is the hook that records what the call sends. It lacks its first argument,
+    `issue`, which says when that happens. `lengths` gives the length of each side's count arrays. `is_extension` means
+    that some library has it only as MPIX_name.
     """
 
     name: str
     parameters: str
     call: str = ""
+    traffic: str = ""
+    issue: str = "BLOCKING"
     after: str = ""
     before: str = ""
     always: str = ""
@@ -57,27 +60,25 @@ class Function:
 
 
 def _send_forms(mode: str) -> list[Function]:
-    parameters, record = "sendbuf count type dest tag comm", "record_send({}, comm, dest, count, type)"
+    parameters, record = "sendbuf count type dest tag comm", "record_send(comm, dest, count, type)"
     return [
-        Function(mode, parameters, "SEND", record.format("BLOCKING")),
-        Function(f"I{mode.lower()}", f"{parameters} request", "POST", record.format("STARTED(request)")),
-        Function(f"{mode}_init", f"{parameters} request", "SETUP", record.format("PERSISTENT(request)")),
+        Function(mode, parameters, "SEND", record),
+        Function(f"I{mode.lower()}", f"{parameters} request", "POST", record, "STARTED(request)"),
+        Function(f"{mode}_init", f"{parameters} request", "SETUP", record, "PERSISTENT(request)"),
     ]
 
 
 def _sendrecv_forms(name: str, parameters: str, data: str) -> list[Function]:
-    record = f"record_send({{}}, comm, dest, {data})"
+    record = f"record_send(comm, dest, {data})"
     return [
-        Function(name, f"{parameters} status", "SEND", record.format("BLOCKING")),
-        Function(f"I{name.lower()}", f"{parameters} request", "POST", record.format("STARTED(request)")),
+        Function(name, f"{parameters} status", "SEND", record),
+        Function(f"I{name.lower()}", f"{parameters} request", "POST", record, "STARTED(request)"),
     ]
 
 
 def _collective_forms(name: str, parameters: str, record: str, **lengths: str) -> list[Function]:
-    """`record` lacks its first argument, which says whether the call is persistent."""
-    now = Function(name, parameters, "COLLECTIVE", record.replace("(", "(BLOCKING, ", 1), lengths=lengths)
-    later = record.replace("(", "(PERSISTENT(request), ", 1)
-    persistent = replace(now, call="SETUP", after=later, is_extension=True)
+    now = Function(name, parameters, "COLLECTIVE", record, lengths=lengths)
+    persistent = replace(now, call="SETUP", issue="PERSISTENT(request)", is_extension=True)
     return [
         now,
         replace(now, name=f"I{name.lower()}", parameters=f"{parameters} request"),
@@ -156,10 +157,11 @@ _POINT_TO_POINT = [
         "Psend_init",
         "sendbuf partitions partition_count type dest tag comm info request",
         "SETUP",
-        "record_send(PERSISTENT(request), comm, dest, partitions * partition_count, type)",
+        "record_send(comm, dest, partitions * partition_count, type)",
+        "PERSISTENT(request)",
     ),
-    Function("Start", "request", "POST", "record_starts(1, request)"),
-    Function("Startall", "n requests", "POST", "record_starts(n, requests)"),
+    Function("Start", "request", "POST", after="record_starts(1, request)"),
+    Function("Startall", "n requests", "POST", after="record_starts(n, requests)"),
     *_plain(
         "RECEIVE",
         Recv="buf count type source tag comm status",
@@ -297,19 +299,21 @@ _ONE_SIDED = [
 ]
 
 _CONSTRUCTORS = [
-    Function("Cart_create", "comm ndims dims periods reorder new_comm", "SETUP", "record_grid(new_comm)"),
-    Function("Graph_create", "comm nnodes graph_index graph_edges reorder new_comm", "SETUP", "record_graph(new_comm)"),
+    Function("Cart_create", "comm ndims dims periods reorder new_comm", "SETUP", after="record_grid(new_comm)"),
+    Function(
+        "Graph_create", "comm nnodes graph_index graph_edges reorder new_comm", "SETUP", after="record_graph(new_comm)"
+    ),
     Function(
         "Dist_graph_create",
         "comm n sources degrees dests dest_weights info reorder new_comm",
         "SETUP",
-        "record_graph(new_comm)",
+        after="record_graph(new_comm)",
     ),
     Function(
         "Dist_graph_create_adjacent",
         "comm indegree sources source_weights outdegree dests dest_weights info reorder new_comm",
         "SETUP",
-        "record_graph(new_comm)",
+        after="record_graph(new_comm)",
     ),
     *_plain(
         "SETUP",

@@ -4,7 +4,9 @@ struct sized_type type_cache[1 << TYPE_CACHE_BITS];
 
 void type_cache_fill(struct sized_type *entry, mpi_handle type) {
     int64_t bytes = 0;
-    pmpi.Type_size_x(type, &bytes);
+    /* The program's call is to meet that error, since it has another handler than this one. */
+    if (type != mpi_abi.type_null)
+        pmpi.Type_size_x(type, &bytes);
     *entry = (struct sized_type){type, bytes > 0 ? bytes : 0};
 }
 

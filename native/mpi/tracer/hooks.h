@@ -3,6 +3,7 @@
 
 #include "mpi/tracer/blocks.h"
 #include "mpi/tracer/messages.h"
+#include "mpi/tracer/notes.h"
 #include "mpi/tracer/requests.h"
 
 #pragma GCC visibility push(hidden)
@@ -22,7 +23,7 @@ void forget_window(const void *freed);
 void forget_type(const void *freed);
 void forget_request(const void *freed);
 
-/* These run between recording_begins and recording_ends. So do those of messages.h. */
+/* These run between noting_begins or recording_begins, and recording_ends. So do those of messages.h. */
 void record_starts(int count, const void *handles);
 void record_rooted(struct issue issue, enum operation operation, mpi_handle comm, int root,
                    const struct blocks *at_root, const struct blocks *elsewhere);
@@ -32,29 +33,35 @@ void record_neighbourhood(struct issue issue, mpi_handle comm, const struct bloc
 void record_grid(const void *new_comm);
 void record_graph(const void *new_comm);
 
-/* A call that completes requests overwrites their handles, so they are copied before it. */
-struct watched_requests {
-    mpi_handle *handles;
-    int count, capacity;
-};
-
-extern _Thread_local struct watched_requests watched;
 extern _Atomic bool sends_have_requests;
 
-void copy_watched_requests(int count, const void *handles);
-void land_watched_requests(int count, const int *indices);
+void note_requests(int count, const void *handles);
+void land_noted_requests(int count, const int *indices);
 
 #pragma GCC visibility pop
 
+/* A call that completes requests overwrites their handles, so they are copied before it. */
 static inline void watch_requests(int count, const void *handles) {
     if (sends_have_requests)
-        copy_watched_requests(count, handles);
+        note_requests(count, handles);
+    else
+        notes.count = 0;
 }
 
 /* `indices` is NULL if the first `count` requests are the ones that completed. */
 static inline void record_completions(int count, const int *indices) {
-    if (sends_have_requests)
-        land_watched_requests(count, indices);
+    if (notes.count)
+        land_noted_requests(count, indices);
+}
+
+/* Another thread may free a call's type or communicator as soon as the library has begun on it. So among threads,
+ * traffic is noted before the call. If this returns true that is to be done, and the lock is held. */
+HOT bool noting_begins(void) {
+    if (LIKELY(!recorder.threaded) || !recorder.on)
+        return false;
+    notes.count = 0;
+    recorder_lock();
+    return true;
 }
 
 /* `ticks` is 0 if the call is not timed. */

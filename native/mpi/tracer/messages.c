@@ -27,15 +27,16 @@ void prepare_send(struct issue issue, mpi_handle comm, int dest, uint64_t bytes)
         submit(issue, (struct event){.head = flow_between(KIND_P2P, recorder.rank, dst), .bytes = bytes});
 }
 
-void record_rma(mpi_handle window, int target, const struct blocks *sent, const struct blocks *fetched) {
+void record_rma(struct issue issue, mpi_handle window, int target, const struct blocks *sent,
+                const struct blocks *fetched) {
     struct peers *peers = peers_of_window(window);
     int other = peers ? world_rank_of(peers, target) : NOBODY;
     if (other == NOBODY)
         return;
     if (sent)
-        submit(BLOCKING,
+        submit(issue,
                (struct event){.head = flow_between(KIND_RMA, recorder.rank, other), .bytes = block_bytes(sent, 0)});
     if (fetched)
-        submit(BLOCKING,
+        submit(issue,
                (struct event){.head = flow_between(KIND_RMA, other, recorder.rank), .bytes = block_bytes(fetched, 0)});
 }

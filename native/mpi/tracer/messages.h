@@ -24,13 +24,14 @@ void forget_routes(void);
 
 void find_route(struct route *route, mpi_handle comm, int dest);
 void prepare_send(struct issue issue, mpi_handle comm, int dest, uint64_t bytes);
-void record_rma(mpi_handle window, int target, const struct blocks *sent, const struct blocks *fetched);
+void record_rma(struct issue issue, mpi_handle window, int target, const struct blocks *sent,
+                const struct blocks *fetched);
 
 #pragma GCC visibility pop
 
 HOT void record_send(struct issue issue, mpi_handle comm, int dest, int64_t count, mpi_handle type) {
     uint64_t bytes = message_bytes(count, type);
-    if (issue.is_persistent) {
+    if (issue.is_later) {
         prepare_send(issue, comm, dest, bytes);
         return;
     }

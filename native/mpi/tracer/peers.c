@@ -1,6 +1,5 @@
 #include "mpi/tracer/peers.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "mpi/tracer/recorder.h"
@@ -44,6 +43,8 @@ static mpi_handle addressed_group(const struct peers *peers) {
 
 static struct peers *find_peers(mpi_handle handle, bool is_window) {
     handle &= mpi_abi.handle_mask;
+    if (handle == (is_window ? mpi_abi.win_null : mpi_abi.comm_null))
+        return NULL;
     struct peers *peers = recorder_object(&known_peers, handle, is_window, sizeof *peers);
     if (!peers || peers->handle)
         return peers;
@@ -164,7 +165,6 @@ struct group *group_of(struct peers *peers) {
 const struct mpi_neighbours *neighbours_of(struct peers *peers) {
     if (!peers->neighbours.ranks)
         peers->neighbours = mpi_out_neighbours(peers->handle);
-    if (!peers->neighbours.ranks)
-        recorder_give_up("cannot get memory for its tables", ENOMEM);
+    recorder_check_memory(peers->neighbours.ranks);
     return &peers->neighbours;
 }

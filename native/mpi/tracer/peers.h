@@ -28,7 +28,7 @@ struct peers {
 /* Sets the group that world ranks refer to, and forgets all that was translated. */
 void peers_set_world(mpi_handle world_group);
 
-/* NULL if memory ran out. */
+/* NULL for a null handle, or if memory ran out. */
 struct peers *peers_of_comm(mpi_handle comm);
 struct peers *peers_of_window(mpi_handle window);
 

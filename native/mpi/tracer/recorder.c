@@ -31,18 +31,18 @@ void recorder_give_up(const char *problem, int error) {
               strerror(error), trace_folder);
 }
 
-static void *unless_out_of_memory(void *result) {
+void *recorder_check_memory(void *result) {
     if (!result)
         recorder_give_up("cannot get memory for its tables", ENOMEM);
     return result;
 }
 
 void *recorder_allocate(size_t bytes) {
-    return unless_out_of_memory(calloc(1, bytes));
+    return recorder_check_memory(calloc(1, bytes));
 }
 
 struct map_entry *recorder_entry(struct map *map, uint64_t first, uint64_t second) {
-    return unless_out_of_memory(map_entry(map, first, second));
+    return recorder_check_memory(map_entry(map, first, second));
 }
 
 void *recorder_object(struct map *map, uint64_t first, uint64_t second, size_t bytes) {

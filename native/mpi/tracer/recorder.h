@@ -47,6 +47,7 @@ void recorder_survey(void);
 void recorder_give_up(const char *problem, int error);
 
 /* These give up when memory runs out, and then return NULL. */
+void *recorder_check_memory(void *result);
 void *recorder_allocate(size_t bytes);
 struct map_entry *recorder_entry(struct map *map, uint64_t first, uint64_t second);
 

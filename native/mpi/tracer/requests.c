@@ -1,9 +1,9 @@
 #include "mpi/tracer/requests.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "mpi/tracer/hooks.h"
+#include "mpi/tracer/notes.h"
 #include "mpi/tracer/store.h"
 
 /* See IDLE_GAP_S in topomap/trace/tables.py. */
@@ -20,7 +20,6 @@ static struct map requests;
 static uint64_t latest_send_ns;
 
 _Atomic bool sends_have_requests;
-_Thread_local struct watched_requests watched;
 
 static void land(struct request *request) {
     if (request && request->flow_in_flight) {
@@ -83,19 +82,35 @@ static void count_event(const struct event *event, const void *request) {
         count_in_interval(stream, event->bytes);
 }
 
+/* These two return a place for one more event, or NULL if memory ran out. */
+static struct event *next_noted_event(void) {
+    struct event *events = notes_reserve(notes.count + 1, sizeof *events);
+    return events ? &events[notes.count++] : NULL;
+}
+
+static struct event *next_persistent_event(mpi_handle handle) {
+    struct request *request = recorder_object(&requests, handle, 0, sizeof *request);
+    struct event *events = request ? reallocarray(request->events, request->event_count + 1, sizeof *events) : NULL;
+    if (!events)
+        return NULL;
+    request->events = events;
+    return &events[request->event_count++];
+}
+
 void submit(struct issue issue, struct event event) {
-    if (!issue.is_persistent) {
+    if (!issue.is_later) {
         count_event(&event, issue.request);
         return;
     }
-    struct request *request = recorder_object(&requests, mpi_handle_at(issue.request, 0), 0, sizeof *request);
-    struct event *events = request ? reallocarray(request->events, request->event_count + 1, sizeof *events) : NULL;
-    if (!events) {
-        recorder_give_up("cannot get memory for its tables", ENOMEM);
-        return;
-    }
-    request->events = events;
-    request->events[request->event_count++] = event;
+    struct event *kept = issue.request ? next_persistent_event(mpi_handle_at(issue.request, 0)) : next_noted_event();
+    if (recorder_check_memory(kept))
+        *kept = event;
+}
+
+void submit_noted(struct issue issue) {
+    const struct event *events = notes.items;
+    for (size_t index = 0; index < notes.count; index++)
+        submit(issue, events[index]);
 }
 
 void record_starts(int count, const void *handles) {
@@ -115,21 +130,18 @@ void request_forget(mpi_handle handle) {
     }
 }
 
-void copy_watched_requests(int count, const void *handles) {
-    if (count > watched.capacity) {
-        free(watched.handles);
-        watched.handles = calloc(count, 2 * sizeof *watched.handles);
-        watched.capacity = watched.handles ? 2 * count : 0;
-    }
-    watched.count = handles && watched.handles ? count : 0;
-    for (int index = 0; index < watched.count; index++)
-        watched.handles[index] = mpi_handle_at(handles, index);
+void note_requests(int count, const void *handles) {
+    mpi_handle *copies = handles && count > 0 ? notes_reserve(count, sizeof *copies) : NULL;
+    notes.count = copies ? count : 0;
+    for (int index = 0; copies && index < count; index++)
+        copies[index] = mpi_handle_at(handles, index);
 }
 
-void land_watched_requests(int count, const int *indices) {
+void land_noted_requests(int count, const int *indices) {
+    const mpi_handle *handles = notes.items;
     for (int done = 0; done < count; done++) {
         int index = indices ? indices[done] : done;
-        if (index >= 0 && index < watched.count)
-            land(map_get(&requests, watched.handles[index], 0));
+        if (index >= 0 && (size_t)index < notes.count)
+            land(map_get(&requests, handles[index], 0));
     }
 }

@@ -7,12 +7,14 @@
 /* When a call's traffic happens. `request` points to the handle that the call has just made. */
 struct issue {
     const void *request;
-    bool is_persistent;
+    bool is_later;
 };
 
 #define BLOCKING ((struct issue){NULL, false})
 #define STARTED(request) ((struct issue){(request), false})
 #define PERSISTENT(request) ((struct issue){(request), true})
+/* The call has not been made yet. If it succeeds, submit_noted follows. */
+#define NOTED ((struct issue){NULL, true})
 
 /* One message of a flow, or one call of a collective. */
 struct event {
@@ -21,8 +23,9 @@ struct event {
     bool keeps_timeline; /* for a collective, one member does */
 };
 
-/* Counts the event now, or at each start of a persistent request. */
+/* Counts the event now, keeps it for each start of a persistent request, or adds it to this thread's notes. */
 void submit(struct issue issue, struct event event);
+void submit_noted(struct issue issue);
 
 /* Notes the gaps before a point-to-point message, and what is in flight. `request` is NULL for a blocking send. */
 void time_send(struct stream *flow, uint64_t bytes, const void *request);

@@ -1,6 +1,5 @@
 #include "mpi/tracer/streams.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "mpi/tracer/store.h"
@@ -54,10 +53,8 @@ static struct cell *next_interval(struct stream *stream) {
     struct cell fresh = {.type = CELL_INTERVAL, .detail = FIRST_LOG2_NS, .owner = stream->index};
     if (timeline->used == timeline->made) {
         struct cell **cells = (struct cell **)reallocarray((void *)timeline->cells, timeline->made + 1, sizeof *cells);
-        if (!cells) {
-            recorder_give_up("cannot get memory for its tables", ENOMEM);
+        if (!recorder_check_memory((void *)cells))
             return store_add(fresh, NULL);
-        }
         timeline->cells = cells;
         timeline->cells[timeline->made++] = store_add(fresh, NULL);
     }

@@ -10,8 +10,7 @@ enum { MAX_TOPOLOGIES_OF_A_GROUP = 16 };
 
 /* NULL if there is nothing to record. */
 static struct peers *peers_of_new_topology(const void *new_comm) {
-    mpi_handle comm = mpi_handle_at(new_comm, 0);
-    struct peers *peers = comm == mpi_abi.comm_null ? NULL : peers_of_comm(comm);
+    struct peers *peers = peers_of_comm(mpi_handle_at(new_comm, 0));
     if (!peers || !group_of(peers) || peers->group->topologies == MAX_TOPOLOGIES_OF_A_GROUP)
         return NULL;
     peers->group->topologies++;

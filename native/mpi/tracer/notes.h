@@ -1,0 +1,16 @@
+/* What a thread notes before an MPI call and needs after it. Recorded calls do not nest, so one list serves them all.
+ */
+#pragma once
+
+#include <stddef.h>
+
+struct notes {
+    void *items;
+    size_t count, capacity_bytes;
+};
+
+extern _Thread_local struct notes notes __attribute__((visibility("hidden")));
+
+/* Makes room for `count` items, and keeps those that are there. Returns NULL if memory ran out. The memory is freed
+ * when the thread ends. Needs no lock. */
+void *notes_reserve(size_t count, size_t item_bytes);
