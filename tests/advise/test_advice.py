@@ -57,6 +57,13 @@ def stream(size_bytes, messages, *, wall_s=10.0, calls=(), peak_bytes=0, rests=0
     return dataclasses.replace(Traffic.from_pairs([0], [1], [size_bytes * messages], [messages]), timing=timing)
 
 
+def limited(buffer_bytes, acked_bytes, limited_s):
+    """A stream that was busy for 10 s on a round trip of 20 ms, and waited for the receiver's window."""
+    sender = (0, 1, 9, 0.02, 0.02, 10**5, buffer_bytes, 64 * KIB, int(acked_bytes), 10**4, 0, 10.0, limited_s, 0.0)
+    receiver = (1, 0, 9, 0.02, 0.02, 10**4, 16 * KIB, buffer_bytes, 100, 2, 0, 0.04, 0.0, 0.0)
+    return dataclasses.replace(stream(1 << 20, 14), tcp=table(TcpConnections, sender, receiver))
+
+
 def two_hosts(node=TCP_NODE, *, round_trip_s=0.02, rate=12.5e6, overlap_ratio=None):
     links = table(Links, *((host, 2, rate, round_trip_s / 4 * 1e9) for host in (0, 1)))
     fabric = Fabric(("n0", "n1"), ("switch",), links, measured=True, overlap_ratio=overlap_ratio)
@@ -111,11 +118,16 @@ def test_bytes_alone_give_no_setting_and_each_silence_has_its_reason():
     ids=["small buffers", "something else limits", "a receiver that computes"],
 )
 def test_tcp_buffers_are_blamed_only_when_they_are_full(buffer_bytes, acked_bytes, limited_s, starved):
-    sender = (0, 1, 9, 0.02, 0.02, 10**5, buffer_bytes, 64 * KIB, int(acked_bytes), 10**4, 0, 10.0, limited_s, 0.0)
-    receiver = (1, 0, 9, 0.02, 0.02, 10**4, 16 * KIB, buffer_bytes, 100, 2, 0, 0.04, 0.0, 0.0)
-    traffic = dataclasses.replace(stream(1 << 20, 14), tcp=table(TcpConnections, sender, receiver))
+    traffic = limited(buffer_bytes, acked_bytes, limited_s)
     advice = advisory_on(traffic, cluster_of(TCP_NODE, 2)).advice["tcp-buffers"]
     assert bool(advice.system) == bool(advice.settings) == starved
+
+
+def test_a_slow_link_does_not_pull_the_systems_limits_below_linuxs_defaults():
+    slow = dataclasses.replace(TCP_NODE, nics=(dataclasses.replace(TCP_NODE.nics[0], rate_bytes_per_s=12.5e6),))
+    advice = advisory_on(limited(64 * KIB, 14e6, 3.5), cluster_of(slow, 2)).advice["tcp-buffers"]
+    assert advice.figures["wanted_buffer_bytes"] == 512 * KIB
+    assert [int(command.split()[-1].rstrip("'")) for command in advice.system] == [6 << 20, 4 << 20]
 
 
 def test_round_trips_that_were_traced_on_other_hosts_are_no_evidence():
@@ -177,6 +189,15 @@ COPIED = Traffic.from_pairs([0, 2], [1, 3], [16 * KIB * 4000, 32 * KIB * 1000], 
 )
 def test_the_single_copy_starts_where_the_probe_says_that_it_wins(library, wins_from_bytes, settings):
     assert advisory_on(COPIED, copying(wins_from_bytes), Library(library)).advice["single-copy"].settings == settings
+
+
+def test_mpich_4_3_copies_twice_unless_it_is_told_otherwise():
+    def advice(title, wins_from_bytes):
+        return advisory_on(COPIED, copying(wins_from_bytes), Library.from_title(title)).advice["single-copy"]
+
+    turned_on = advice("MPICH 4.3.1", 4 * KIB)
+    assert turned_on.settings["MPIR_CVAR_CH4_CMA_ENABLE"] == "1" and "ptrace_scope" in turned_on.evidence[-1]
+    assert advice("MPICH 5.0.2", 4 * KIB).settings == advice("MPICH 4.3.1", 1 << 30).settings == {}
 
 
 def test_a_forbidden_copy_is_turned_off_and_an_old_mpich_gets_no_setting_that_it_lacks():

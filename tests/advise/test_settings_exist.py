@@ -1,4 +1,4 @@
-"""Every setting that the source can export is one that a real library lists, or is marked as checked in documents only."""
+"""Every setting that the source can export is one that a real library lists, or is marked as from documents."""
 
 import re
 from pathlib import Path

@@ -10,7 +10,7 @@ import numpy as np
 from topomap.advise.advice import Advice, NoEvidence
 from topomap.advise.eager import default_limit_bytes
 from topomap.advise.situation import Situation
-from topomap.base.units import counted, format_bytes
+from topomap.base.units import counted, format_bytes, format_size
 
 _MARGIN = 1.1
 
@@ -42,7 +42,7 @@ def advise(situation: Situation) -> Advice:
     slots = math.ceil(round(peak_bytes / slot_bytes * _MARGIN, 6))
     evidence = (
         f"Rank {owner[cell == worst][0]} has up to {format_bytes(peak_bytes)} of eager messages in flight at once, of "
-        f"{format_bytes(slot_bytes)} on average. With a tenth to spare that takes {counted(slots, 'buffer')}.",
+        f"{format_size(slot_bytes)} on average. With a tenth to spare that takes {counted(slots, 'buffer')}.",
     )
     figures = {"peak_bytes": peak_bytes, "slot_bytes": slot_bytes, "slots": slots}
     pools = _pools(situation)
@@ -50,7 +50,7 @@ def advise(situation: Situation) -> Advice:
     if pools and not settings:
         return Advice("The library's pool of eager buffers is large enough.", evidence, figures)
     return Advice(
-        f"A rank needs {counted(slots, 'eager buffer')} of {format_bytes(slot_bytes)}.", evidence, figures, settings
+        f"A rank needs {counted(slots, 'eager buffer')} of {format_size(slot_bytes)}.", evidence, figures, settings
     )
 
 

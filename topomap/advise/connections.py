@@ -5,7 +5,7 @@ import numpy as np
 from topomap.advise.advice import Advice, NoEvidence
 from topomap.advise.eager import default_limit_bytes
 from topomap.advise.situation import Situation
-from topomap.base.units import counted, format_bytes
+from topomap.base.units import counted, format_bytes, format_size
 from topomap.base.values import Bools, Int32s, Int64s
 from topomap.launch.job import Job
 from topomap.place.plan import weighted_nics
@@ -37,7 +37,7 @@ def advise(situation: Situation) -> Advice:
     used = _as_traced(situation, cards) | {"tcp": _by_host(job, sockets_by_rank)}
     most = {name: int(np.minimum(used[name], full[name]).max()) for name in _TRANSPORTS}
     figures: dict[str, float] = {"sockets_of_busiest_rank": int(sockets_by_rank.max())}
-    evidence = [f"Counts are for the busiest host, and each takes {format_bytes(_CONNECTION_BYTES)} or more."]
+    evidence = [f"Counts are for the busiest host, and each takes {format_size(_CONNECTION_BYTES)} or more."]
     for name, title in _TRANSPORTS.items():
         limit = int(full[name].max())
         figures |= {name: most[name], f"{name}_bytes": most[name] * _CONNECTION_BYTES, f"{name}_if_all_talk": limit}

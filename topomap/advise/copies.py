@@ -11,7 +11,7 @@ import numpy as np
 from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.library import Library
 from topomap.advise.situation import Messages, Situation
-from topomap.base.units import format_bytes, format_seconds
+from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.base.values import Floats
 from topomap.machine.profile import DOUBLE_COPY, Profile
 
@@ -49,15 +49,13 @@ def advise(situation: Situation) -> Advice:
     figures = {"double_copy_s": seconds(_NEVER), "single_copy_s": seconds(0), "best_s": seconds(best)}
     evidence = [
         f"{format_bytes(float(messages.count @ messages.size_bytes))} move inside hosts in messages of "
-        f"{format_bytes(_SMALLEST_BYTES)} or more. At the probed rates, hot and cold, they take "
+        f"{format_size(_SMALLEST_BYTES)} or more. At the probed rates, hot and cold, they take "
         f"{format_seconds(seconds(_NEVER))} with two copies and {format_seconds(seconds(0))} with one, over all ranks."
     ]
     if choice.default is not None:
         gain_s = seconds(choice.default) - seconds(best)
-        evidence.append(
-            f"The library copies once from {format_bytes(choice.default)}; the best choice saves "
-            f"{format_seconds(gain_s)}."
-        )
+        habit = "always copies twice" if choice.default == _NEVER else f"copies once from {format_size(choice.default)}"
+        evidence.append(f"The library {habit}; the best choice saves {format_seconds(gain_s)}.")
         rank_s = (situation.wall_s or 0) * situation.plan.ranks
         if gain_s <= max(_CLEAR_GAIN * seconds(choice.default), WORTHWHILE * rank_s):
             return Advice("Keep the library's way of copying.", tuple(evidence), figures)
@@ -65,11 +63,15 @@ def advise(situation: Situation) -> Advice:
         return Advice("Keep the library's way of copying.", tuple(evidence), figures)
     if situation.library.is_open_mpi and situation.transport != "tcp":
         evidence.append("The settings are for Open MPI's own shared memory. Under its UCX layer they do nothing.")
+    if choice.default == _NEVER:
+        evidence.append(
+            "This MPICH can fail with it unless kernel.yama.ptrace_scope is 0 or absent on every host."
+        )
     settings = _settings(situation.library, best)
     if best == _NEVER:
         return Advice("Turn the single copy off.", tuple(evidence), figures, settings)
     return Advice(
-        f"Copy once from {format_bytes(best)}.", tuple(evidence), figures | {"threshold_bytes": best}, settings
+        f"Copy once from {format_size(best)}.", tuple(evidence), figures | {"threshold_bytes": best}, settings
     )
 
 
@@ -81,6 +83,8 @@ def _choice(library: Library) -> _Choice:
         raise NoEvidence("Cray MPICH copies through XPMEM, which the probe does not measure")
     if library.name == "mpich" and library.older_than(4, 3):
         raise NoEvidence(f"{library} has no single copy by process_vm_readv to set")
+    if library.name == "mpich" and library.older_than(5):
+        return _Choice((*powers, _NEVER), _NEVER)
     return _Choice((*powers, _NEVER), 8 << 10 if library.name == "mpich" else None)
 
 
@@ -90,7 +94,7 @@ def _priced(situation: Situation) -> tuple[Messages, Floats, Floats]:
     inside = job.host[messages.src] == job.host[messages.dst]
     messages = messages.take(inside & (messages.size_bytes >= _SMALLEST_BYTES))
     if not len(messages):
-        raise NoEvidence(f"no message of {format_bytes(_SMALLEST_BYTES)} or more stays inside a host")
+        raise NoEvidence(f"no message of {format_size(_SMALLEST_BYTES)} or more stays inside a host")
     share_pairs, pair = np.unique(np.c_[job.share[messages.src], job.share[messages.dst]], axis=0, return_inverse=True)
     paths: dict[tuple[int, str], tuple[Profile, list[int]]] = {}
     for index, (one, other) in enumerate(share_pairs.tolist()):

@@ -4,7 +4,7 @@ import numpy as np
 
 from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.situation import LONG_ROUND_TRIP_S, PROBE_NETWORK, RECORD_TCP, Situation
-from topomap.base.units import counted, format_bytes, format_seconds
+from topomap.base.units import counted, format_seconds, format_size
 
 # Open MPI's limit includes its header.
 _HEADER_BYTES = 128
@@ -28,7 +28,7 @@ def advise(situation: Situation) -> Advice:
     messages, present_bytes = situation.between_hosts, default_limit_bytes(situation)
     messages = messages.take(messages.size_bytes > present_bytes)
     if not len(messages):
-        evidence = f"No message between hosts is larger than {format_bytes(present_bytes)}."
+        evidence = f"No message between hosts is larger than {format_size(present_bytes)}."
         return Advice("Keep the eager limit.", (evidence,), {"present_limit_bytes": present_bytes})
     rtt_s = np.nan_to_num(situation.round_trip_s(messages.src, messages.dst))
     if not rtt_s.any():
@@ -50,7 +50,7 @@ def advise(situation: Situation) -> Advice:
     }
     if not gains.any():
         evidence = (
-            f"The messages above {format_bytes(present_bytes)} are too large for a round trip of "
+            f"The messages above {format_size(present_bytes)} are too large for a round trip of "
             f"{format_seconds(rtt_s.max())} to matter, or for a receiver to hold."
         )
         return Advice("Keep the eager limit.", (evidence,), figures)
@@ -58,7 +58,7 @@ def advise(situation: Situation) -> Advice:
     own = gains & (messages.src == rank)
     account = (
         f"Rank {rank} sends {counted(round(messages.count[own].sum()), 'message')} of up to "
-        f"{format_bytes(messages.size_bytes[own].max())} to other hosts. Above about {format_bytes(present_bytes)}, "
+        f"{format_size(messages.size_bytes[own].max())} to other hosts. Above about {format_size(present_bytes)}, "
         f"each first waits for a round trip of up to {format_seconds(rtt_s[own].max())}.",
         f"That adds up to {format_seconds(waited_s[rank])}"
         + (f" in a run of {format_seconds(situation.wall_s)}" if situation.wall_s else "")
@@ -68,7 +68,7 @@ def advise(situation: Situation) -> Advice:
         return Advice("Keep the eager limit.", account, figures)
     limit_bytes = (1 << int(messages.size_bytes[gains].max()).bit_length()) + _HEADER_BYTES
     return Advice(
-        f"Raise the eager limit to {format_bytes(limit_bytes)}.",
+        f"Raise the eager limit to {format_size(limit_bytes)}.",
         (*account, "A receiver that falls behind has to hold these messages in memory."),
         figures | {"limit_bytes": limit_bytes},
         _settings(situation, str(limit_bytes)),

@@ -5,7 +5,7 @@ import numpy as np
 from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.eager import default_limit_bytes
 from topomap.advise.situation import PROBE_NETWORK, Situation
-from topomap.base.units import format_bytes, format_seconds
+from topomap.base.units import format_seconds, format_size
 from topomap.trace.tables import Call
 
 _NO = "A progress thread would not pay."
@@ -17,7 +17,7 @@ def advise(situation: Situation) -> Advice:
     limit_bytes = default_limit_bytes(situation)
     large = messages.take(messages.size_bytes > limit_bytes)
     if not len(large):
-        return Advice(_NO, (f"No message between hosts is above {format_bytes(limit_bytes)}, so none waits.",), {})
+        return Advice(_NO, (f"No message between hosts is above {format_size(limit_bytes)}, so none waits.",), {})
     if not timing.calls.calls[timing.calls.call == Call.POST].any():
         return Advice(_NO, ("The program starts no transfer that it could compute behind: all its calls block.",), {})
     fabric = situation.plan.cluster.fabric

@@ -6,7 +6,7 @@ import numpy as np
 
 from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.situation import LONG_ROUND_TRIP_S, Situation
-from topomap.base.units import counted, format_bytes, format_rate, format_seconds
+from topomap.base.units import counted, format_bytes, format_rate, format_seconds, format_size
 from topomap.base.values import Floats
 from topomap.place.devices import card_rate
 from topomap.trace.tables import TcpConnections
@@ -20,6 +20,8 @@ _LEAST_ROUND_TRIPS = 20
 
 _ASSUMED_BYTES_PER_S = 1.25e9
 _LINUX_EXPLICIT_MAX_BYTES = 212_992
+# The system's limits serve every other connection too, and are never advised below Linux's defaults.
+_LINUX_RECEIVE_MAX_BYTES, _LINUX_SEND_MAX_BYTES = 6 << 20, 4 << 20
 _LARGEST_BYTES = 1 << 30
 # Linux keeps up to half of a buffer for its own records, and doubles an explicit size to allow for that.
 _OVERHEAD = 2
@@ -55,7 +57,7 @@ def advise(situation: Situation) -> Advice:
     wanted_bytes = min(1 << math.ceil(math.log2(needed)), _LARGEST_BYTES)
     explicit_bytes = min(wanted_bytes // _OVERHEAD, _explicit_max_bytes(situation))
     evidence += (
-        f"Its buffer held {format_bytes(present_bytes)}, and {format_rate(link_rate)} ({source}) needs "
+        f"Its buffer held {format_size(present_bytes)}, and {format_rate(link_rate)} ({source}) needs "
         f"{format_bytes(link_rate * rtt_s)} in flight. {counted(int(starved.sum()), 'connection')} "
         "showed this.",
     )
@@ -64,7 +66,7 @@ def advise(situation: Situation) -> Advice:
     )
     if settings:
         evidence += (
-            f"Without root, a socket can ask for {format_bytes(explicit_bytes)}, which turns the kernel's tuning off. "
+            f"Without root, a socket can ask for {format_size(explicit_bytes)}, which turns the kernel's tuning off. "
             + ("" if situation.library.is_open_mpi else "MPICH can do so only on UCX. ")
             + "Drop the settings once the system's limits are raised.",
         )
@@ -74,8 +76,8 @@ def advise(situation: Situation) -> Advice:
         figures | {"buffer_bytes": present_bytes, "wanted_buffer_bytes": wanted_bytes},
         settings,
         system=(
-            f"sysctl -w net.ipv4.tcp_rmem='4096 131072 {wanted_bytes}'",
-            f"sysctl -w net.ipv4.tcp_wmem='4096 16384 {wanted_bytes}'",
+            f"sysctl -w net.ipv4.tcp_rmem='4096 131072 {max(wanted_bytes, _LINUX_RECEIVE_MAX_BYTES)}'",
+            f"sysctl -w net.ipv4.tcp_wmem='4096 16384 {max(wanted_bytes, _LINUX_SEND_MAX_BYTES)}'",
         ),
     )
 

@@ -25,7 +25,7 @@ _EXAMPLES = """\b
 Examples:
   topomap probe -o probes
   srun --ntasks-per-node=1 --cpu-bind=none topomap probe -o probes
-  mpirun --map-by ppr:1:node topomap probe network -o probes
+  mpirun --map-by ppr:1:node --bind-to none topomap probe network -o probes
   topomap probe --serve n02:7400 &     # on n02; and then on n01:
   topomap probe io --peer n02:7400 -o probes
   topomap show probes

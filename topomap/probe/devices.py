@@ -129,7 +129,8 @@ def _measure_directly(setting: Setting, log: Log) -> _Results:
                 results.failures[device.name] = str(reason)
         _measure_ways(setting, log, ways, results)
     for nic in setting.node.nics:
-        if verbs.loops_back_in_software(nic) and results.paths.pop(nic.name, None):
+        if nic.name in results.paths and verbs.loops_back_in_software(nic):
+            del results.paths[nic.name]
             results.failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the card"
     return results
 

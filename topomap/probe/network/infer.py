@@ -140,7 +140,8 @@ def _noise(cost_samples: Floats) -> Floats:
 def _without_noise(costs: Floats, noise: Floats) -> Floats:
     """The least that each cost may be. A pair can be steady by chance, so none has less noise than the median."""
     measured = noise[~np.isnan(noise)]
-    return np.maximum(costs - _NOISE_MULTIPLE * np.fmax(noise, np.median(measured) if len(measured) else 0), 0)
+    usual = np.median(measured) if len(measured) else 0
+    return np.asarray(np.maximum(costs - _NOISE_MULTIPLE * np.fmax(noise, usual), 0))
 
 
 def _completed(costs: Floats) -> Floats:

@@ -39,8 +39,8 @@ METHOD = (
 _BUFFER_BYTES = 32 << 20
 _EFFORT, _QUICK_EFFORT = Effort(latency_samples=8, most_streams=8), Effort(latency_samples=3, most_streams=2)
 _LAUNCH_HINT = (
-    "start it with one rank on each host, as in `mpirun --map-by ppr:1:node topomap probe network -o DIR`; if you did, "
-    "name the launcher's own MPI library with --mpi"
+    "start it with one rank on each host, as in `mpirun --map-by ppr:1:node --bind-to none topomap probe network -o "
+    "DIR`; if you did, name the launcher's own MPI library with --mpi"
 )
 
 
