@@ -8,6 +8,8 @@ from topomap.base.units import counted, format_bytes
 from topomap.place.plan import WORTHWHILE_GAIN, Estimate, Outcome, Plan, Prediction, Score, weighted_nics
 
 _SAMPLE_RANKS = 8
+# The lower bound is loose on most traffic, and a wide margin would read as a promise of more.
+_WIDEST_MARGIN_SHOWN = 0.25
 _BOUNDARIES = {
     "switch": "switches",
     "host": "hosts",
@@ -20,17 +22,26 @@ _BOUNDARIES = {
     "core": "cores",
     "thread": "hardware threads",
     "shared": "ranks on one core",
+    "slot": "slots",
 }
 
 
 def boundary_name(level: str) -> str:
     """What lies on either side of a level of the slot tree."""
-    return _BOUNDARIES.get(level, level)
+    return _BOUNDARIES.get(level, f"parts of {level}")
 
 
 def gain(outcome: Outcome) -> float:
     """The fraction of the default order's cost that the plan saves; negative only where ranks were pinned."""
     return 1 - outcome.plan.cost / outcome.default.cost if outcome.default.cost else 0
+
+
+def gain_over_traced(outcome: Outcome) -> float:
+    """How much faster than it was traced the run should be, or else its communication. 0 if that is unknown."""
+    prediction = outcome.prediction
+    if prediction is None or prediction.baseline != "traced":
+        return 0
+    return (prediction.speedup or prediction.communication_speedup).expected - 1
 
 
 def verdict(plan: Plan) -> str:
@@ -40,33 +51,40 @@ def verdict(plan: Plan) -> str:
     binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and card."
     if saved < -1e-6:
         return f"With its pinned ranks the plan costs {-saved:.1%} more than the default order."
-    if saved < WORTHWHILE_GAIN and plan.outcome.fixed_route_gain:
+    if saved >= WORTHWHILE_GAIN:
+        return f"The plan cuts the cost of communication by {saved:.0%} against the default order."
+    alike = "The plan costs about as much as the default order"
+    if abs(over_traced := gain_over_traced(plan.outcome)) >= WORTHWHILE_GAIN:
+        return f"{alike}, but should be {'faster' if over_traced > 0 else 'slower'} than the traced placement."
+    if plan.outcome.fixed_route_gain:
         return (
-            "The plan costs about as much as the default order. It gains only if the network's routes are fixed: "
+            f"{alike}. It gains only if the network's routes are fixed: "
             f"then its order of hosts takes up to {plan.outcome.fixed_route_gain:.0%} off the busiest link."
         )
     if saved < 1e-6:
         return "Nothing to gain: no better order was found, so keep the default order." + binds
-    if saved < WORTHWHILE_GAIN:
-        return f"Next to nothing to gain: the plan costs {saved:.2%} less. You may keep the default order." + binds
-    return f"The plan cuts the cost of communication by {saved:.0%} against the default order."
+    return f"Next to nothing to gain: the plan costs {saved:.2%} less. You may keep the default order." + binds
 
 
 def summarise_outcome(plan: Plan) -> Summary:
     """What `place` prints."""
     summary: Summary = [verdict(plan), describe_shape(plan)]
     if outcome := plan.outcome:
-        summary.append(_crossings(outcome))
-        if outcome.plan.cost and outcome.lower_bound:
-            margin = max(0, 1 - outcome.lower_bound / outcome.plan.cost)
-            summary.append(
-                "No order on these slots costs less."
-                if margin < 1e-6
-                else f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}."
-            )
+        summary += [_crossings(outcome), *_room_left(outcome)]
         if outcome.prediction:
             summary += summarise_prediction(outcome.prediction)
     return summary
+
+
+def _room_left(outcome: Outcome) -> Summary:
+    if not (outcome.plan.cost and outcome.lower_bound):
+        return []
+    margin = 1 - outcome.lower_bound / outcome.plan.cost
+    if margin > _WIDEST_MARGIN_SHOWN:
+        return []
+    if margin < 1e-6:
+        return ["No order on these slots costs less."]
+    return [f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}."]
 
 
 def summarise_prediction(prediction: Prediction) -> Summary:

@@ -9,8 +9,11 @@ from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome
 from topomap.report.analysis import Analysis, overall_name
 from topomap.report.comparison import Comparison
-from topomap.report.plan_summary import boundary_name, gain, summarise_prediction, verdict
+from topomap.report.plan_summary import boundary_name, gain, gain_over_traced, summarise_prediction, verdict
 
+Answer = Literal["gain", "keep", "open"]
+
+_NOTICEABLE = 1 + WORTHWHILE_GAIN
 _NEXT_STEP = "`topomap place` makes a plan for your machine, and `topomap report --plan` then shows what it gains."
 # With a larger share of its bytes in an even all-to-all, a job has too little left for an order to change.
 _NEARLY_ALL = 1 - WORTHWHILE_GAIN
@@ -25,7 +28,7 @@ class KeyFigure:
 
 @dataclass(frozen=True)
 class Verdict:
-    answer: Literal["gain", "keep", "open"]
+    answer: Answer
     headline: str
     reasons: Summary
 
@@ -44,30 +47,43 @@ def without_plan(analysis: Analysis, ranks: int) -> Verdict:
 
 
 def of_plan(comparison: Comparison) -> Verdict:
+    return Verdict(*_judge(comparison.outcome), _reasons(comparison))
+
+
+def _judge(outcome: Outcome) -> tuple[Answer, str]:
+    """docs/analysis.md has these rules as a table."""
+    saved, prediction, over_traced = gain(outcome), outcome.prediction, gain_over_traced(outcome)
+    run = prediction.speedup if prediction else None
+    if over_traced <= -WORTHWHILE_GAIN:
+        return "keep", "The plan may make this run slower"
+    if run and over_traced >= WORTHWHILE_GAIN:
+        advice = "Use the plan" if run.low >= _NOTICEABLE else "Try the plan"
+        return "gain", f"{advice}: the job should run about {run.expected:.2f} times as fast"
+    if saved < WORTHWHILE_GAIN:
+        if over_traced >= WORTHWHILE_GAIN:
+            return "gain", f"Try the plan: communication should be about {1 + over_traced:.2f} times as fast"
+        if outcome.fixed_route_gain:
+            return "open", "The plan helps only if the network's routes are fixed"
+        return "keep", "Keep the default order"
+    if run and run.high < _NOTICEABLE:
+        return "keep", "The plan will not make this run noticeably faster"
+    if run or (prediction and prediction.communication_speedup.expected < _NOTICEABLE):
+        return "open", "The gain may be too small to notice"
+    return "gain", f"The plan cuts the cost of communication by {saved:.0%}"
+
+
+def _reasons(comparison: Comparison) -> Summary:
     outcome = comparison.outcome
     saved, prediction = gain(outcome), outcome.prediction
     reasons: Summary = []
     if not comparison.made_for_this:
-        reasons.append("The plan was made for other traffic. All figures here are for this trace.")
-    run = prediction.speedup if prediction else None
+        origin = "for other traffic" if comparison.plan.outcome else "without traffic"
+        reasons.append(f"The plan was made {origin}. All figures here are for this trace.")
     if saved < -1e-6 and not comparison.made_for_this:
         reasons.append(f"It costs {-saved:.1%} more than the default order.")
-    elif run or saved < WORTHWHILE_GAIN:
+    elif (prediction and prediction.speedup) or saved < WORTHWHILE_GAIN:
         reasons.append(verdict(dataclasses.replace(comparison.plan, outcome=outcome)))
-    reasons += summarise_prediction(prediction) if prediction else []
-
-    if run and run.expected >= 1 + WORTHWHILE_GAIN:
-        advice = "Use the plan" if run.low >= 1 + WORTHWHILE_GAIN else "Try the plan"
-        return Verdict("gain", f"{advice}: the job should run about {run.expected:.2f} times as fast", reasons)
-    if saved < WORTHWHILE_GAIN and outcome.fixed_route_gain:
-        return Verdict("open", "The plan helps only if the network's routes are fixed", reasons)
-    if saved < WORTHWHILE_GAIN:
-        return Verdict("keep", "Keep the default order", reasons)
-    if run and run.high < 1 + WORTHWHILE_GAIN:
-        return Verdict("keep", "The plan will not make this run noticeably faster", reasons)
-    if run or (prediction and prediction.communication_speedup.expected < 1 + WORTHWHILE_GAIN):
-        return Verdict("open", "The gain may be too small to notice", reasons)
-    return Verdict("gain", f"The plan cuts the cost of communication by {saved:.0%}", reasons)
+    return reasons + (summarise_prediction(prediction) if prediction else [])
 
 
 def key_figures(analysis: Analysis, outcome: Outcome | None) -> list[KeyFigure]:
