@@ -79,6 +79,12 @@ def test_phases_are_found_in_the_timeline_and_a_pause_makes_none():
     assert topomap.analyse(timed([grid, None, grid], 0.5)).phases == ()
 
 
+def test_one_odd_step_between_pauses_makes_no_phase():
+    usual, odd = halo((6, 5)), halo((6, 5), shuffled=True)
+    assert topomap.analyse(timed([usual, None, odd, None, usual, None, usual], 0.5)).phases == ()
+    assert len(topomap.analyse(timed([usual, None, odd, None, odd], 0.5)).phases) == 2
+
+
 def test_marked_phases_go_by_their_names():
     ring = between(8, [(rank, (rank + 1) % 8) for rank in range(8)])
     both = with_collective(ring, "alltoall", 1000)
@@ -109,7 +115,14 @@ def test_control_traffic_has_under_ten_messages_and_at_most_a_kibibyte():
 def test_show_prints_the_analysis_and_gives_it_to_scripts(topomap_cli, tmp_path, lammps):
     lammps.save(tmp_path / "trace.npz")
     assert "Pattern: 2×4×2 grid, periodic" in topomap_cli("show", "trace.npz").stdout
-    assert json.loads(topomap_cli("show", "trace.npz", "--json").stdout)["analysis"]["pattern"]["shape"] == [2, 4, 2]
+    analysis = json.loads(topomap_cli("show", "trace.npz", "--json").stdout)["analysis"]
+    assert analysis["pattern"]["shape"] == [2, 4, 2]
+    assert (analysis["character"]["size"], analysis["character"]["frequency"]) == ("small", "infrequent")
+
+
+def test_the_weights_of_a_graph_are_not_called_control_traffic():
+    assert "Control traffic" not in str(between(4, [(0, 1), (1, 2)], size=3))
+    assert "Control traffic: 1 of 2 pairs" in str(flows(4, (0, 1, 3), (1, 2, 10**6)))
 
 
 @pytest.mark.parametrize(("code", "messages", "pairs"), [("bt.A-16", 25_760, 32), ("cg.B-16", 15_808, 8)])

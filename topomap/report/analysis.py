@@ -88,9 +88,8 @@ def _phases(traffic: Traffic) -> tuple[Phase, ...]:
 def pattern_name(pattern: Pattern) -> str:
     """As in "10×10×10 grid"."""
     if pattern.kind == "grid":
-        return f"{'×'.join(map(str, pattern.shape))} grid" + f" in each of {pattern.blocks} blocks" * (
-            pattern.blocks > 1
-        )
+        grid = f"{'×'.join(map(str, pattern.shape))} grid"
+        return grid if pattern.blocks == 1 else f"{grid} in each of {pattern.blocks} blocks"
     if pattern.kind == "ring":
         return "ring" if all(pattern.periodic) else "chain"
     if pattern.kind == "hub":
@@ -110,7 +109,8 @@ def summarise_analysis(analysis: Analysis) -> Summary:
         summary.append(_character_sentence(analysis.character))
     if analysis.balance:
         summary.append(_balance_sentence(analysis.balance))
-    if (control := analysis.control).pairs:
+    # Where every pair is that light, the weights are a graph's and not bytes.
+    if 0 < (control := analysis.control).pairs < control.all_pairs:
         summary.append(
             f"Control traffic: {control.pairs:,} of {counted(control.all_pairs, 'pair')} carry only a few small "
             f"messages, {format_bytes(control.bytes)} in all."

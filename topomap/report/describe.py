@@ -8,7 +8,7 @@ from topomap.base.summary import Summary
 from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
-from topomap.report.analysis import analyse
+from topomap.report.analysis import Analysis, analyse
 from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric
@@ -80,5 +80,11 @@ def _traffic_data(traffic: Traffic) -> dict[str, object]:
         "hosts": None if traffic.binding is None else traffic.binding.hosts,
         "mpi_library": traffic.mpi_library or None,
         "notes": traffic.notes,
-        "analysis": analyse(traffic),
+        "analysis": _analysis_data(analyse(traffic)),
     }
+
+
+def _analysis_data(analysis: Analysis) -> dict[str, object]:
+    character = analysis.character
+    words = {"frequency": character.frequency, "size": character.size, "synchronous": character.synchronous}
+    return vars(analysis) | {"character": words | vars(character)}

@@ -1,4 +1,4 @@
-"""How loaded values show themselves in Jupyter and IPython: a summary and a picture."""
+"""How loaded values show themselves to `print`, IPython and Jupyter: a summary and, where there is room, a picture."""
 
 from collections.abc import Callable
 from typing import Any, get_args
@@ -19,11 +19,16 @@ def attach() -> None:
     shown: list[Any] = [*get_args(Loaded), Analysis]
     for cls in shown:
         cls._repr_html_ = _as_html
-        cls._repr_pretty_ = _as_text
+        cls._repr_pretty_ = _print_in_ipython
+        cls.__str__ = _as_text
 
 
-def _as_text(value: Loaded | Analysis, printer: Any, cycle: bool) -> None:
-    printer.text(as_text(summarise_analysis(value) if isinstance(value, Analysis) else summarise(value)))
+def _as_text(value: Loaded | Analysis) -> str:
+    return as_text(summarise_analysis(value) if isinstance(value, Analysis) else summarise(value))
+
+
+def _print_in_ipython(value: Loaded | Analysis, printer: Any, cycle: bool) -> None:
+    printer.text(_as_text(value))
 
 
 def _as_html(value: Loaded | Analysis) -> str:

@@ -28,26 +28,31 @@ def text(words: str) -> str:
     return html.escape(printable(words))
 
 
+def _with_code(words: str) -> str:
+    return _CODE.sub(r"<code>\1</code>", text(words))
+
+
 def summary_html(summary: Summary) -> str:
     return "\n".join(_grid(part) if isinstance(part, Grid) else _paragraph(part) for part in summary)
 
 
 def _paragraph(words: str) -> str:
     """Indented lines become a list."""
-    lead, *items = (_CODE.sub(r"<code>\1</code>", text(part)).replace("\n", "<br>") for part in _ITEM.split(words))
+    lead, *items = (_with_code(part).replace("\n", "<br>") for part in _ITEM.split(words))
     return f"<p>{lead}</p>" + f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul>" * bool(items)
 
 
 def _grid(grid: Grid) -> str:
     def row(cells: tuple[str, ...], tag: str) -> str:
-        sides = ["left" if column < grid.labels else "right" for column in range(len(cells))]
-        marked = (f'<{tag} style="text-align:{s}">{text(cell)}</{tag}>' for cell, s in zip(cells, sides, strict=True))
+        marked = (
+            f'<{tag} style="text-align:{"left" if column < grid.labels else "right"}">{_with_code(cell)}</{tag}>'
+            for column, cell in enumerate(cells)
+        )
         return f"<tr>{''.join(marked)}</tr>"
 
     title = grid.title + f" (the first {_MAX_ROWS} of {len(grid.rows):,})" * (len(grid.rows) > _MAX_ROWS)
-    caption = _CODE.sub(r"<code>\1</code>", text(title))
     return (
-        f'<div class="table"><table><caption style="text-align:left">{caption}</caption>'
+        f'<div class="table"><table><caption style="text-align:left">{_with_code(title)}</caption>'
         f"<thead>{row(grid.header, 'th')}</thead>"
         f"<tbody>{''.join(row(cells, 'td') for cells in grid.rows[:_MAX_ROWS])}</tbody></table></div>"
     )

@@ -26,7 +26,7 @@ def introduce_traffic(traffic: Traffic) -> Summary:
         facts.append(f"under {traffic.mpi_library}")
     summary: Summary = [" ".join(facts) + ("." if traffic.directed else ", as undirected edges.")]
     if traffic.partial:
-        summary.append("The trace is partial: its job ended early.")
+        summary.append("The trace is partial: it lacks the end of the job, or some ranks.")
     return summary
 
 

@@ -28,7 +28,7 @@ def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     names = [style.plain(boundary_name(level)) for level in crossed]
     _paired_bars(ax, names, [before[at] for at in crossed], [after[at] for at in crossed])
-    style.label(ax, "Bytes by the boundary that they cross", "bytes", "between")
+    style.label(ax, "Bytes by the outermost boundary that they cross", "bytes", "between")
     return ax
 
 

@@ -1,4 +1,4 @@
-"""What a trace says about its program. The pattern is named in `place.pattern`, which needs the grid detector."""
+"""What a trace says about its program. The pattern is named in `place.patterns`, which needs the grid detector."""
 
 from topomap.trace.analysis.balance import Balance, balance_of, communication_s, mpi_seconds
 from topomap.trace.analysis.character import Character, ControlTraffic, character_of, control_traffic, size_histogram

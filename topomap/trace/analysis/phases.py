@@ -44,9 +44,10 @@ def stretches_of(traffic: Traffic) -> tuple[Stretch, ...]:
     if not volume.any():
         return ()
     starts, so_far = [0], np.zeros(profiles.shape[1])
-    for interval in np.flatnonzero(volume > _QUIET * np.median(volume[volume > 0])).tolist():
-        # The next interval is consulted too, so that one odd step of a slow loop does not count as a new phase.
-        if so_far.any() and all(_cosine(so_far, ahead) < _ALIKE for ahead in profiles[interval : interval + 2]):
+    busy = np.flatnonzero(volume > _QUIET * np.median(volume[volume > 0])).tolist()
+    for at, interval in enumerate(busy):
+        # The next busy interval is consulted too, so that one odd step of a slow loop does not count as a new phase.
+        if so_far.any() and all(_cosine(so_far, ahead) < _ALIKE for ahead in profiles[busy[at : at + 2]]):
             starts.append(interval)
             so_far[:] = 0
         so_far += profiles[interval]
