@@ -1,9 +1,13 @@
 """The library's entry points that join several layers. `topomap/__init__.py` lists everything that is public."""
 
+import dataclasses
+import os
+from collections.abc import Iterable
 from typing import Any
 
 from topomap import launch
 from topomap.base.arguments import checked
+from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.launch.hosts import find_cluster
 from topomap.machine.cluster import Cluster
@@ -16,6 +20,13 @@ from topomap.trace.traffic import Traffic
 
 def read_cluster(**machine: Any) -> Cluster:
     """Takes the machine options of `topomap place`: node, hosts, node_count, fabric, tree, costs and distances."""
+    _check_keywords("read_cluster", machine, MachineOptions)
+    for name in ("node", "hosts", "fabric", "distances"):
+        if not isinstance(value := machine.get(name), str | os.PathLike | None):
+            raise TopomapError(
+                f"read_cluster's `{name}` must be text or a path, not {type(value).__name__}",
+                hint=f"give what `topomap place --{name}` takes, such as the name of the file",
+            )
     return find_cluster(MachineOptions(**machine))
 
 
@@ -25,6 +36,7 @@ def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
 
     With a number for `traffic`, that many ranks are bound in order. The batch allocation is not consulted.
     """
+    _check_keywords("make_plan", options, Options)
     wanted = traffic if isinstance(traffic, Traffic) else int(traffic)
     return place(wanted, cluster, Options(**options))
 
@@ -36,3 +48,10 @@ def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, forc
     The default launcher is the one on PATH. A plan for an abstract machine has no line.
     """
     return launch.write_plan(plan, folder, launcher=launcher, force=force)
+
+
+def _check_keywords(function: str, given: Iterable[str], options: type) -> None:
+    known = [field.name for field in dataclasses.fields(options)]
+    for name in given:
+        if name not in known:
+            raise TopomapError(f"{function} has no option {quoted(name)}", hint=f"choose from {', '.join(known)}")

@@ -30,9 +30,10 @@ constexpr int kNoiseLength = 1 << 12;
 constexpr int kChunk = 256;
 
 /// Logistic variates in random order. Accepting a loss below one of them times the temperature is the heat-bath rule.
-const std::vector<float> &noise() {
-    static const std::vector<float> values = [] {
-        std::vector<float> drawn(kNoiseLength + kChunk);
+/// The table has no destructor, because an interrupted search may still read it while the process exits.
+const float *noise() {
+    static const auto values = [] {
+        std::array<float, kNoiseLength + kChunk> drawn{};
         for (size_t index = 0; index < drawn.size(); ++index) {
             const double quantile = (static_cast<double>(index) + 0.5) / static_cast<double>(drawn.size());
             drawn[index] = static_cast<float>(std::log(quantile / (1 - quantile)));
@@ -40,7 +41,7 @@ const std::vector<float> &noise() {
         Random(0).shuffle(drawn);
         return drawn;
     }();
-    return values;
+    return values.data();
 }
 
 struct Climate {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 namespace topomap::match {
 
@@ -27,8 +26,8 @@ public:
     /// An independent stream for task number `task`, so that results do not depend on which thread runs it, or when.
     Random fork(uint64_t task) const { return Random(Random(state_ ^ Random(task).next()).next()); }
 
-    template <class T>
-    void shuffle(std::vector<T> &items) {
+    template <class Items>
+    void shuffle(Items &items) {
         for (auto count = static_cast<int32_t>(items.size()); count > 1; --count)
             std::swap(items[count - 1], items[below(count)]);
     }

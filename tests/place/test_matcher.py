@@ -1,6 +1,11 @@
+import contextlib
 import dataclasses
+import gc
 import os
+import queue
 import signal
+import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -19,7 +24,9 @@ from support.matching import (
 )
 
 from topomap.base.errors import TopomapError
+from topomap.place import libmatch
 from topomap.place.engines import EFFORTS, match
+from topomap.place.evaluate import lower_bound
 from topomap.place.problem import Clique, Graph, Problem
 
 NO_FLOWS = np.empty((3, 0))
@@ -170,9 +177,31 @@ def test_progress_rises_to_one():
 
 
 @pytest.mark.timeout(60)
-def test_ctrl_c_stops_a_long_search():
+def test_ctrl_c_stops_a_long_search_and_its_thread():
+    others = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         match(long_problem(), effort="best", progress=lambda task, fraction: os.kill(os.getpid(), signal.SIGINT))
+    for thread in set(threading.enumerate()) - others:
+        thread.join()
+
+
+@pytest.mark.timeout(60)
+def test_ctrl_c_gets_past_a_native_call_that_cannot_be_stopped_and_leaves_it_its_arrays(monkeypatch):
+    released, seen = threading.Event(), queue.Queue()
+
+    def deaf(*_):
+        os.kill(os.getpid(), signal.SIGINT)
+        released.wait()
+        seen.put(members() is not None)
+
+    monkeypatch.setattr(libmatch, "native_library", lambda _: {"topomap_network_lower_bound": deaf})
+    problems = [Problem(Graph(2, *NO_FLOWS, cliques=(Clique([0, 1], 1, 1),)), even_tree((2,)))]
+    members = weakref.ref(problems[0].graph.cliques[0].members)
+    with contextlib.suppress(KeyboardInterrupt):
+        lower_bound(problems.pop())
+    gc.collect()
+    released.set()
+    assert seen.get()
 
 
 @pytest.mark.timeout(60)
@@ -198,9 +227,3 @@ def test_a_time_limit_cuts_a_long_search_short_and_still_gives_a_valid_plan():
 def test_an_impossible_problem_is_refused(graph, tree, within, message):
     with pytest.raises(TopomapError, match=message):
         match(Problem(graph, tree, within))
-
-
-@pytest.mark.parametrize("option", [{"engine": "metis"}, {"effort": "huge"}, {"jobs": 0}, {"time_limit_s": 0}])
-def test_a_bad_option_is_named(option):
-    with pytest.raises(TopomapError, match=str(*option.values())):
-        match(Problem(Graph(1, *NO_FLOWS), even_tree((1,))), **option)

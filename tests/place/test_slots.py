@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.planning import bindings_of, cluster_of, hosts_of, node_of, plan_of, random_traffic
 
+import topomap
 from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc import read_node
@@ -218,8 +219,21 @@ def test_a_host_that_is_too_small_for_its_turn_stays_empty():
         ({"pin": {9: "n0"}}, "names rank 9"),
         ({"pin": dict.fromkeys(range(3), "n0")}, "3 ranks on 'n0', which gets 2"),
         ({"threads_per_rank": 0}, "--threads-per-rank cannot be 0"),
+        ({"engine": "metis"}, "--engine cannot be 'metis'"),
+        ({"effort": "huge"}, "--effort cannot be 'huge'"),
+        ({"jobs": 0}, "--jobs cannot be 0"),
+        ({"time_limit": 0}, "--time-limit cannot be 0"),
     ],
 )
 def test_an_impossible_request_is_refused(options, message):
     with pytest.raises(TopomapError, match=message):
         plan_of(4, cluster_of("core:4 pu:1", 2), **options)
+
+
+def test_the_library_names_an_option_that_it_cannot_use():
+    with pytest.raises(TopomapError, match=r"make_plan has no option 'threads'(.|\n)*threads_per_rank"):
+        topomap.make_plan(2, cluster_of("core:4 pu:1"), threads=2)
+    with pytest.raises(TopomapError, match=r"read_cluster has no option 'nodes'(.|\n)*node_count"):
+        topomap.read_cluster(nodes=4)
+    with pytest.raises(TopomapError, match="`distances` must be text or a path, not list"):
+        topomap.read_cluster(distances=[[0, 1], [1, 0]])

@@ -10,8 +10,8 @@ from topomap.base.errors import quoted
 from topomap.cli.output import progress_bar
 from topomap.launch.hosts import find_cluster
 from topomap.machine.load import MachineOptions
-from topomap.place.engines import ENGINES
-from topomap.place.options import CoreKind, Effort, MemoryChoice, Options
+from topomap.place.engines import EFFORTS, ENGINES
+from topomap.place.options import CoreKind, MemoryChoice, Options
 from topomap.place.plan import Plan
 from topomap.place.planner import place
 from topomap.place.slots.allocation import with_allocation
@@ -92,7 +92,7 @@ _OPTIONS = [
         type=click.Choice(list(MODELS)),
         help="How collectives become pairs. Default: as the traced MPI.",
     ),
-    click.option("--effort", type=click.Choice(get_args(Effort)), default="default", help="How long to search."),
+    click.option("--effort", type=click.Choice(EFFORTS), default="default", help="How long to search."),
     click.option("--engine", type=click.Choice(list(ENGINES)), default="native", help="The others are for comparison."),
     click.option("--seed", type=int, default=0, metavar="N", help="The same seed gives the same plan at any --jobs."),
     click.option("--jobs", type=int, metavar="N", help="Threads to use. Default: one for each usable CPU."),

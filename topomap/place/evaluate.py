@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import ArrayValue, Floats, Int32s
-from topomap.place.engines import binding
-from topomap.place.network import Network, native
+from topomap.place import libmatch
+from topomap.place.network import Network
 from topomap.place.network.links import LinkKind, LinkSet
 from topomap.place.plan import Score
 from topomap.place.problem import Graph, Problem
@@ -64,7 +64,8 @@ def busiest_link_s(problem: Problem, slot: Int32s, network: Network, host_of_slo
 def lower_bound(problem: Problem) -> float:
     """A cost that no placement beats. It is reached when separate cliques each fit into the machine's tightest part."""
     bound = np.zeros(1)
-    native.call("lower_bound", binding.graph_argument(problem.graph), native.machine_struct(problem.tree), bound)
+    inputs = libmatch.graph_struct(problem.graph), libmatch.machine_struct(problem.tree)
+    libmatch.call("network_lower_bound", *inputs, bound)
     return float(bound[0])
 
 
@@ -103,6 +104,6 @@ def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Fl
     if slot.shape != (problem.graph.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
         raise ValueError("the placement does not give each rank a slot of its own")
     cost, parted_bytes, loads = np.zeros(1), np.zeros(len(tree.parent)), np.zeros((len(links.counted), 2))
-    inputs = binding.graph_argument(problem.graph), native.machine_struct(tree), links.as_struct()
-    native.call("evaluate", *inputs, slot, cost, parted_bytes, loads)
+    inputs = libmatch.graph_struct(problem.graph), libmatch.machine_struct(tree), links.as_struct()
+    libmatch.call("network_evaluate", *inputs, slot, cost, parted_bytes, loads)
     return float(cost[0]), parted_bytes, loads

@@ -4,14 +4,24 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Literal, get_args
 
 from topomap.base.errors import TopomapError, quoted
+from topomap.place.engines import ENGINES
+from topomap.place.engines.settings import Effort
 from topomap.trace.collectives import MODELS
 
-Effort = Literal["fast", "default", "best"]
 CoreKind = Literal["auto", "performance", "efficiency", "any"]
 MemoryChoice = Literal["local", "strict", "hbm"]
+
+_CHOICES = {
+    "core_kind": get_args(CoreKind),
+    "memory": get_args(MemoryChoice),
+    "collectives": tuple(MODELS),
+    "effort": get_args(Effort),
+    "engine": tuple(ENGINES),
+}
+_LEAST = {"ranks_per_node": 1, "threads_per_rank": 1, "gpus_per_rank": 0, "seed": 0, "jobs": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,19 +50,17 @@ class Options:
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
-        least = {"ranks_per_node": 1, "threads_per_rank": 1, "gpus_per_rank": 0, "seed": 0, "jobs": 1}
-        for name, hint in get_type_hints(Options).items():
-            value, flag = getattr(self, name), "--" + name.replace("_", "-")
-            if get_origin(hint) is Literal and value not in get_args(hint):
-                raise TopomapError(f"{flag} cannot be {quoted(value)}", hint=f"choose from {', '.join(get_args(hint))}")
-            if name in least and value is not None and not _is_count(value, least[name]):
-                raise TopomapError(f"{flag} cannot be {value!r}", hint=f"give a whole number from {least[name]}")
+        for name, value in vars(self).items():
+            if name in _CHOICES and value not in _CHOICES[name] and (name, value) != ("collectives", None):
+                raise TopomapError(
+                    f"{flag_of(name)} cannot be {quoted(value)}", hint=f"choose from {', '.join(_CHOICES[name])}"
+                )
+            if name in _LEAST and value is not None and not _is_count(value, _LEAST[name]):
+                raise TopomapError(
+                    f"{flag_of(name)} cannot be {value!r}", hint=f"give a whole number from {_LEAST[name]}"
+                )
         if not isinstance(self.reserve_cpus, str):
             raise TopomapError("the CPUs to reserve are given as text", hint='write reserve_cpus="0-1,64"')
-        if self.collectives not in (None, *MODELS):
-            raise TopomapError(
-                f"--collectives cannot be {quoted(self.collectives)}", hint=f"choose from {', '.join(MODELS)}"
-            )
         if self.time_limit is not None and not self.time_limit > 0:
             raise TopomapError(f"--time-limit cannot be {self.time_limit}", hint="give a positive number of seconds")
 
@@ -67,8 +75,12 @@ class Options:
         for name, value in self.given().items():
             values = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else [value]
             for each in values if name != "jobs" else ():
-                words += ["--" + name.replace("_", "-"), *([] if each is True else [str(each)])]
+                words += [flag_of(name), *([] if each is True else [str(each)])]
         return shlex.join(words)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _is_count(value: object, least: int) -> bool:

@@ -2,23 +2,22 @@
 
 import dataclasses
 import functools
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
+from topomap.place.background import in_background
 from topomap.place.cards import bindings_with_cards
 from topomap.place.cards.nuioa import settle_cards
 from topomap.place.cards.rails import Rails
 from topomap.place.costs import describe_sources
-from topomap.place.engines.options import usable_cpus
 from topomap.place.evaluate import busiest_link_s, lower_bound, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
-from topomap.place.options import Options
+from topomap.place.options import Options, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.place.prediction import predict_graph
 from topomap.place.prediction.placements import Placements
@@ -120,7 +119,7 @@ def _improves(problem: Problem, slots: Slots, slot: Int32s, cost: float, default
 def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
     for name in options.given().keys() - _OPTIONS_WITHOUT_HOSTS:
         raise TopomapError(
-            f"{quoted('--' + name.replace('_', '-'))} needs hosts and CPUs, which --tree and --distances do not have",
+            f"{quoted(flag_of(name))} needs hosts and CPUs, which --tree and --distances do not have",
             hint="leave it out, or describe real nodes with --node",
         )
     shape: AbstractTree | None = cluster.tree
@@ -139,12 +138,11 @@ def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progr
     slot, outcome = usable[: graph.ranks], None
     if not _silent(graph):
         solved = usable[_solve(problem, options, progress)]
-        with ThreadPoolExecutor(options.jobs or usable_cpus()) as pool:
-            orders = [slot, abstract.dealt(shape, slot), solved] if shape else [slot, solved]
-            scores = pool.map(functools.partial(score, whole), orders)
-            bound = pool.submit(lower_bound, problem)
-            default, *dealt, found = scores
+        # The bound takes about as long as all the scores.
+        bound = None if options.jobs == 1 else in_background(lambda: lower_bound(problem))
+        default, found = score(whole, slot), score(whole, solved)
+        dealt = score(whole, abstract.dealt(shape, slot)) if shape else None
         slot, found = (solved, found) if found.cost < default.cost * (1 - _ROUNDING) else (slot, default)
-        outcome = Outcome(found, default, dealt[0] if dealt else None, bound.result())
+        outcome = Outcome(found, default, dealt, bound.result() if bound else lower_bound(problem))
     nothing = np.empty(0, np.int32)
     return Plan(cluster, tree, slot, nothing, nothing, (), outcome)

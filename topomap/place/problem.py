@@ -1,7 +1,7 @@
 """What a matching engine is given: who talks to whom, and what it costs to talk between any two slots."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +32,10 @@ class Graph(ArrayValue):
     messages: Floats | None = None
     cliques: tuple[Clique, ...] = ()
     collective: Bools | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_length(len(self.src), self.dst, self.bytes, self.messages, self.collective)
 
     @property
     def total_bytes(self) -> float:
@@ -69,6 +73,10 @@ class SlotTree(ArrayValue):
     levels: tuple[str, ...]
     matrices: Mapping[int, ChildCosts] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_length(len(self.parent), self.per_byte, self.per_message, self.level)
+
     @functools.cached_property
     def leaves(self) -> Int32s:
         """The vertex of each slot."""
@@ -87,3 +95,13 @@ class Problem(ArrayValue):
     graph: Graph
     tree: SlotTree
     within: Int32s | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_length(self.graph.ranks, self.within)
+
+
+def _require_length(length: int, *columns: Sized | None) -> None:
+    """Native code reads this many items of each."""
+    if any(column is not None and len(column) != length for column in columns):
+        raise ValueError(f"a column does not have {length} items")

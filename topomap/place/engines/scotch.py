@@ -5,16 +5,15 @@ costs a sixth more than repairing the few groups that it overfills.
 """
 
 import math
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 
 import numpy as np
 
 from topomap.base.values import Floats, Int32s, Int64s
+from topomap.place.background import in_background
 from topomap.place.engines.libscotch import ScotchGraph, Target, graph_map
-from topomap.place.engines.options import Options
 from topomap.place.engines.peers import Branches, Level, Method, Weights, place_with, weights_of
+from topomap.place.engines.settings import Settings
 from topomap.place.problem import Problem
 
 # Scotch multiplies sums of weights by distances, and by further small factors, in 63 bits.
@@ -27,12 +26,12 @@ Distance = Callable[[Int64s, Int64s | int], Floats]
 """The costs between two arrays of parts, which broadcast."""
 
 
-def solve(problem: Problem, options: Options) -> Int32s:
+def solve(problem: Problem, settings: Settings) -> Int32s:
     """Ignores the effort, the number of jobs and the time limit."""
 
     def mapped(weights: Weights, target: Target) -> Int64s:
         graph = scotch_graph(weights)
-        return _interruptibly(lambda: graph_map(graph, target, options.seed))
+        return in_background(lambda: graph_map(graph, target, settings.seed)).result()
 
     def place(weights: Weights, levels: tuple[Level, ...]) -> Int64s:
         sizes = np.full(weights.shape[0] // levels[-1].arity, levels[-1].arity)
@@ -104,17 +103,3 @@ def _tree_distance(levels: tuple[Level, ...]) -> Distance:
         return cost
 
     return distance
-
-
-def _interruptibly(work: Callable[[], Int64s]) -> Int64s:
-    """Scotch cannot be stopped, so it runs in a thread that Ctrl-C leaves behind."""
-    result: Future[Int64s] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return result.result()

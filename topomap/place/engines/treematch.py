@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array, triu
 
 from topomap.base.values import Int32s, Int64s
-from topomap.place.engines.options import Options
 from topomap.place.engines.peers import Level, Method, Weights, place_with
+from topomap.place.engines.settings import Settings
 from topomap.place.problem import Problem
 
 # Up to this many possible groups, all are ranked. Beyond it, groups form around the heaviest pairs.
@@ -22,7 +22,7 @@ _MAX_CANDIDATES = 30_000
 _SELECTIONS = 10
 
 
-def solve(problem: Problem, options: Options) -> Int32s:
+def solve(problem: Problem, settings: Settings) -> Int32s:
     """Uses the tree's shape and not its costs. Has one effort, one thread, no seed and no time limit."""
     return place_with(Method(_place, _split), problem, "treematch")
 

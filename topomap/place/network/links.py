@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.place.network import native
+from topomap.place import libmatch
 from topomap.place.network.build import Network
 from topomap.place.problem import SlotTree
 
@@ -59,17 +59,17 @@ class LinkSet:
         routes, link = self.network.routes, row - len(self.tree_vertices)
         return "fabric", f"link {routes.names[routes.links.a[link]]} - {routes.names[routes.links.b[link]]}"
 
-    def as_struct(self) -> native.LinksStruct:
+    def as_struct(self) -> libmatch.LinksStruct:
         tree_link_of_vertex = np.full(len(self.tree.parent), -1, np.int32)
         tree_link_of_vertex[self.tree_vertices] = np.arange(len(self.tree_vertices))
-        return native.LinksStruct.of(
+        return libmatch.LinksStruct.of(
             hosts=self.hosts,
             tree_links=len(self.tree_vertices),
             host_of_slot=self.host_of_slot,
             terminal_of_host=self.network.routes.terminal_of_host if self.network else None,
             tree_link_of_vertex=tree_link_of_vertex,
             per_byte=self.per_byte(),
-            routes=self.network.routes.as_struct() if self.network else native.RoutesStruct(),
+            routes=self.network.routes.as_struct() if self.network else libmatch.RoutesStruct(),
         )
 
     def _socket_name(self, link: int, network: Network) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.fabric import Links
-from topomap.place.network import native
+from topomap.place import libmatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +30,9 @@ class Routes(ArrayValue):
     def shared(self) -> Bools:
         return self.relays[self.links.a] & self.relays[self.links.b]
 
-    def as_struct(self) -> native.RoutesStruct:
+    def as_struct(self) -> libmatch.RoutesStruct:
         links = self.links
-        return native.RoutesStruct.of(
+        return libmatch.RoutesStruct.of(
             vertices=len(self.relays),
             terminals=self.terminals,
             links=len(links),
@@ -45,11 +45,11 @@ class Routes(ArrayValue):
     def sums(self, by_link: Floats) -> Floats:
         """The sum of a figure along the route between each two terminals; infinite where there is none."""
         sums = np.empty((self.terminals, self.terminals))
-        native.call("route_sums", self.as_struct(), np.ascontiguousarray(by_link, float), sums)
+        libmatch.call("network_route_sums", self.as_struct(), np.ascontiguousarray(by_link, float), sums)
         return sums
 
     def loads(self, demand: Floats) -> Floats:
         """What each link carries from a to b and from b to a, given what each terminal sends to each other."""
         loads = np.zeros((len(self.links), 2))
-        native.call("route_loads", self.as_struct(), np.ascontiguousarray(demand, float), loads)
+        libmatch.call("network_route_loads", self.as_struct(), np.ascontiguousarray(demand, float), loads)
         return loads

@@ -1,17 +1,16 @@
 """Process grids: finding one in traffic, and making up the traffic of one."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from topomap.base.errors import TopomapError, no_progress
+from topomap.base.errors import TopomapError
 from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue, Int32s
-from topomap.place.engines import binding
-from topomap.place.engines.options import Options, usable_cpus
+from topomap.place import libmatch
+from topomap.place.engines.settings import Settings
 from topomap.place.problem import Graph
 from topomap.trace.traffic import Traffic
 
@@ -41,11 +40,8 @@ def detect_grid(graph: Graph) -> ProcessGrid | None:
 
     Neighbours may be those along the axes or the diagonal ones too. Other flows must be lighter than the grid's.
     """
-    found, cell = binding.NativeGrid(), np.empty(graph.ranks, np.int32)
-    flows, cells = binding.graph_argument(graph), binding.address(cell, graph.ranks)
-    detect = binding.library().topomap_match_detect_grid
-    options = Options("default", 0, usable_cpus(), None, no_progress)
-    binding.run(lambda native: detect(flows, native, ctypes.byref(found), cells), options, "Looking for a grid")
+    found, cell = libmatch.GridStruct(), np.empty(graph.ranks, np.int32)
+    libmatch.search("match_detect_grid", [libmatch.graph_struct(graph)], [found, cell], Settings(), "Finding a grid")
     if not 2 <= found.axes <= MAX_DIMENSIONS or found.share < _MIN_SHARE:
         return None
     shape = tuple(found.side[: found.axes])

@@ -48,7 +48,8 @@ def host_capacities(ranks: int, hosts: Sequence[Host], units: Sequence[int], opt
         limit = "the hosts' slots" if sum(offered) < sum(room) else "the usable cores"
         raise TopomapError(
             f"rank {sum(capacities)} has no slot: {limit} hold {sum(capacities):,} of the {ranks:,} ranks",
-            hint="give more hosts with --hosts or --node-count, or pass --hwthreads or --oversubscribe",
+            hint="describe the compute nodes with --node and --hosts or --node-count, or pass --hwthreads or "
+            "--oversubscribe",
         )
     return apportion(ranks, offered, [ranks] * len(hosts))
 

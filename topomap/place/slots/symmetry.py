@@ -18,7 +18,7 @@ class Symmetry:
         self._slots, self._shape = [1] * count, [0] * count
         shapes: dict[object, int] = {}
         costs = list(zip(tree.per_byte.tolist(), tree.per_message.tolist(), strict=True))
-        for vertex in reversed(range(count)):
+        for vertex in reversed(range(1, count)):  # the root has no siblings, and may have a huge matrix
             if children := self._children[vertex]:
                 between = tree.matrices.get(vertex)
                 key = (
