@@ -1,3 +1,5 @@
+import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -53,3 +55,26 @@ def test_a_kill_while_writing_leaves_the_earlier_folder_whole(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", program, tmp_path / "out"], timeout=60).returncode == -signal.SIGKILL
     assert (tmp_path / "out/data").read_text() == "earlier"
+
+
+def test_a_folder_is_replaced_where_the_file_system_cannot_exchange(tmp_path, monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: None)
+    write_folder(tmp_path / "out", "first")
+    write_folder(tmp_path / "out", "second", force=True)
+    assert (tmp_path / "out/data").read_text() == "second"
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_link_is_written_through_and_stays_a_link(tmp_path):
+    (tmp_path / "link").symlink_to("out")
+    with atomic_file(tmp_path / "link") as draft:
+        draft.write_text("new")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "out").read_text() == "new"
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "out")
+    with pytest.raises(TopomapError, match="a pipe or a device"), atomic_file(tmp_path / "out") as draft:
+        draft.write_text("new")
+    assert (tmp_path / "out").is_fifo()

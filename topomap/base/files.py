@@ -17,25 +17,29 @@ _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
+class _WriteError(TopomapError):
+    def __init__(self, problem: str, path: Path) -> None:
+        hint = "choose a writable place with free space; any earlier output is untouched"
+        super().__init__(problem, hint=hint, path=path)
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Reports the system's refusal to write below `path` as the user's problem that it is."""
     try:
         yield
     except OSError as error:
-        raise TopomapError(
-            f"cannot write here: {error.strerror or error}",
-            hint="choose a writable place with free space; any earlier output is untouched",
-            path=path,
-        ) from error
+        raise _WriteError(f"cannot write here: {error.strerror or error}", path) from error
 
 
 @contextlib.contextmanager
 def atomic_file(path: StrPath) -> Iterator[Path]:
-    """Yields a name to write to, and moves that file to `path` if the block ends well."""
-    target = Path(path)
+    """Yields a name to write to, and moves that file to `path`, or to where it links, if the block ends well."""
+    target = Path(os.path.realpath(path))
     draft = _draft_beside(target)
-    with writing(target):
+    with writing(Path(path)):
+        if Path(path).exists() and not target.is_file():
+            raise TopomapError("this is a folder, a pipe or a device", hint="give the name of a file", path=path)
         try:
             yield draft
             _sync(draft)
@@ -59,6 +63,8 @@ def atomic_folder(path: StrPath, kind: str, *, force: bool = False) -> Iterator[
                 _sync(file)
             check_replaceable(path, kind, force=force)
             _swap_in(draft, target)
+        except _WriteError as error:  # it names a file in the draft, which the user never sees
+            raise _WriteError(error.problem, Path(path)) from error
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -92,7 +98,8 @@ def check_replaceable(path: StrPath, kind: str, *, force: bool) -> None:
 
 
 def _draft_beside(target: Path) -> Path:
-    return target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}.tmp"
+    """Even in characters of four bytes, the name stays within the 255 that a file system allows."""
+    return target.parent / f".{target.name[:50]}.{secrets.token_hex(4)}.tmp"
 
 
 def _sync(path: Path) -> None:
