@@ -49,6 +49,8 @@ HOST_FILES = {
     "LSF with counts": "n1 2 n2 1\n",
     "Grid Engine": "n1 2 all.q@n1 UNDEFINED\nn2 1 all.q@n2 UNDEFINED\n",
     "a spreadsheet": "Our nodes;\r\nCores;Hostname\r\n2;n1\r\n1;n2\r\n".encode("utf-16"),
+    "Open MPI under a comment": "# host slots\nn1 slots=2\nn2 slots=1\n",
+    "a spreadsheet with remarks": "host,slots,has\nn1,2,gpu=0\nn2,1,gpu=4\n",
     "two columns": "n1,2\nn2,1\n",
 }
 
@@ -85,3 +87,26 @@ def test_a_bad_list_is_refused(text):
 def test_a_bad_line_is_named(saved, line):
     with pytest.raises(TopomapError, match="input, line 2: "):
         read_hosts(saved(f"n1\n{line}\n"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["host,rack\nn1,a\nn2,a\n", "Our nodes\nRack\tHostname\na\tn1\nb\tn2\n", "sep=,\nOur nodes\nhost\nn1\nn2\n"],
+)
+def test_titles_and_other_columns_of_an_inventory_are_not_hosts(saved, notices, content):
+    assert slots(saved(content)) == [("n1", None), ("n2", None)]
+    assert "host" in notices().lower()
+
+
+@pytest.mark.parametrize("content", ["PARTITION NODES STATE NODELIST\nall 2 idle n[1-2]\n", "nodes,kind\n2,thin\n"])
+def test_a_count_of_nodes_is_not_a_host(saved, content):
+    with pytest.raises(TopomapError, match=r"several columns|'2' is not a host"):
+        read_hosts(saved(content))
+
+
+def test_a_folder_is_not_taken_for_a_host(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "probes").mkdir()
+    with pytest.raises(TopomapError, match=r"(?s)probes: this is a folder.*add a comma: probes,"):
+        read_hosts("probes")
+    assert slots("probes,") == [("probes", None)]

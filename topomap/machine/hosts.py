@@ -1,6 +1,7 @@
 """The hosts of a job, from a list such as `n[01-16]` or from any launcher's or scheduler's host file."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,9 +21,10 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _ITEM = re.compile(r"(?:[\w.-]+@)?(?P<names>[^:*]+)(?:[:*](?P<slots>[0-9]+)(?::[\w.-]+)?)?")
 _COUNT = re.compile(r"[0-9]+(?:\.0*)?")
 _LOOKS_LIKE_FILE = re.compile(r".*/.*|.*\.(txt|csv|tsv|gz|hosts|list)|hosts|(host|machine|node)file", re.IGNORECASE)
+_TITLE = re.compile(r"sep=|[^\s=]+ [^\W\d][^=]*$")
 _SLOT_KEYS = ("slots", "slot", "count", "cpu", "cpus", "np")
 _MAX_SLOT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
-_HEADINGS = "host hosts hostname hostnames node nodes nodelist machine name"
+_HEADINGS = "host hosts hostname hostnames node nodes nodename nodelist machine name"
 _VOCABULARY = {"host": _HEADINGS, "slots": "slot ranks tasks cores cpus count np"}
 _HINT = "give one host a line, as in n01, n01:4 or n01 slots=4"
 
@@ -42,11 +44,41 @@ def read_hosts(source: StrPath | Iterable[str]) -> tuple[Host, ...]:
     if isinstance(source, Iterable) and not isinstance(source, str):
         return _hosts((mention for item in source for mention in _list_mentions(item)), None)
     file = InputFile.of(source)
+    if file.is_folder and source != "":
+        as_name = f"; for a host of this name, add a comma: {file}," if _NAME.fullmatch(str(file)) else ""
+        raise file.error("this is a folder", "give a host file, or a list such as n[01-04]" + as_name)
     if isinstance(source, str) and not file.has_content and not _LOOKS_LIKE_FILE.fullmatch(source):
         return _hosts(_list_mentions(source), None)
     table = TextTable(file)
-    header = find_header(table, _VOCABULARY, tuple(_VOCABULARY))
+    header = _header(table)
     return _hosts(_table_mentions(table, header) if header else _file_mentions(file), file)
+
+
+def _header(table: TextTable) -> Header | None:
+    header = find_header(table, _VOCABULARY, tuple(_VOCABULARY))
+    if header is None:
+        return _header_without_slots(table)
+    # A launcher's lines, such as `n01 slots=4`, are no table, whatever a comment above them says.
+    is_comment = header.first_line <= table.head[0].line
+    return None if is_comment and any("=" in cell for cell in table.head[0].cells) else header
+
+
+def _header_without_slots(table: TextTable) -> Header | None:
+    """That of an inventory, whose other columns must not be taken for further hosts."""
+    # From the last row up, because a title may mention nodes too.
+    for row, below in reversed(list(itertools.pairwise(table.head))):
+        headings = [column for column, cell in enumerate(row.cells) if _is_heading(cell)]
+        if not headings or re.search("[0-9=]", "".join(row.cells)) or not 1 < row.width <= len(below.cells):
+            continue
+        if len(headings) > 1:
+            raise table.file.error("several columns could hold the hosts", "keep one of them", row.line)
+        notice(f"{table.file}: reading only the column {quoted(row.cells[headings[0]])}; none is called slots")
+        return Header(row.cells[: row.width], {"host": headings[0]}, below.line)
+    return None
+
+
+def _is_heading(text: str) -> bool:
+    return re.sub(r'[ _",;]', "", text.lower()) in _HEADINGS.split()
 
 
 def _list_mentions(text: str, line: int | None = None) -> list[_Mention]:
@@ -66,26 +98,37 @@ def _slots(text: str) -> int:
 
 
 def _table_mentions(table: TextTable, header: Header) -> Iterator[_Mention]:
-    rows = list(table.rows(header.first_line))
-    for row in rows:
+    rows = []
+    for row in table.rows(header.first_line):
         table.check_width(row, len(header.names))
-    mark = table.decimal_mark((row.line, row.cells[header.columns["slots"]]) for row in rows)
-    for row in rows:
-        names, slots = (row.cells[header.columns[role]] for role in _VOCABULARY)
-        if is_total(names):
-            raise table.file.error(f"{quoted(names)} is not a host", "remove the row of totals", row.line)
-        count = str(table.number(slots, row.line, mark)) if slots else ""
-        with table.file.located(row.line):
-            yield _Mention(names, _slots(count) if count else None, row.line)
+        slots = row.cells[header.columns["slots"]] if "slots" in header.columns else ""
+        rows.append((row.line, row.cells[header.columns["host"]], slots))
+    mark = table.decimal_mark((line, slots) for line, _, slots in rows)
+    for line, names, slots in rows:
+        if is_total(names) or _COUNT.fullmatch(names):
+            raise table.file.error(f"{quoted(names)} is not a host", "check the header, and remove any totals", line)
+        count = str(table.number(slots, line, mark)) if slots else ""
+        with table.file.located(line):
+            yield _Mention(names, _slots(count) if count else None, line)
 
 
 def _file_mentions(file: InputFile) -> Iterator[_Mention]:
     lines = [(number, text) for number, line in file.lines() if (text := content(line.partition("#")[0]))]
-    if len(lines) > 1 and lines[0][1].lower().strip(' ",;') in _HEADINGS.split():
-        notice(f"{file}: taking {quoted(lines.pop(0)[1])} for a heading, and not for a host")
+    lines = _below_heading(file, lines)
     for number, text in lines:
         with file.located(number):
             yield from _line_mentions(text, number, alone=len(lines) == 1)
+
+
+def _below_heading(file: InputFile, lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Leaves out the heading of a column of names, and the titles above it."""
+    for position, (_, text) in enumerate(lines[:-1]):
+        if _is_heading(text):
+            notice(f"{file}: taking {quoted(text)} for a heading, and not for a host")
+            return lines[position + 1 :]
+        if not _TITLE.match(text):
+            break
+    return lines
 
 
 def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
