@@ -4,8 +4,11 @@ import os
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.commands import require, run
 
+import topomap
 from topomap.base.errors import Notice, TopomapError
 from topomap.base.indexes import format_list
 from topomap.machine.hwloc import local_xml, parse_node, read_node
@@ -191,7 +194,8 @@ def test_bad_xml_is_refused_with_its_cause(xml, message):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("pack:9999 core:9999 pu:9", "more than 65,536 CPUs"),
+        ("pack:9999 core:9999 pu:9", "more than 32,768 CPUs"),
+        ("group:512 pack:2 core:64 pu:1", "--node-count"),
         ("sock:2 bogus:3", "does not understand"),
         ("a.xml", "no file"),
     ],
@@ -204,3 +208,20 @@ def test_a_bad_node_description_is_refused(source, message):
 def test_threads_with_caches_of_their_own_still_share_a_core():
     node, _ = read_node("core:2 l1d:2 pu:1")
     assert [core.cpus for core in node.cores] == [(0, 1), (2, 3)]
+
+
+@pytest.mark.parametrize(("encoding", "before"), [("utf-16", ""), ("utf-16-le", ""), ("utf-8-sig", "\r\n  ")])
+def test_xml_that_an_editor_saved_again_is_the_same_node(tmp_path, encoding, before):
+    (tmp_path / "node").write_text(before + synthetic_xml("pack:2 core:2 pu:1").decode(), encoding)
+    assert topomap.load(tmp_path / "node").types == (read_node("pack:2 core:2 pu:1")[0],)
+
+
+@given(st.lists(st.integers(1, 4), min_size=4, max_size=4))
+def test_any_even_machine_has_the_shape_that_was_asked_of_hwloc(arities):
+    packages, caches, cores, threads = arities
+    node, _ = read_node(f"pack:{packages} l3:{caches} core:{cores} pu:{threads}")
+    sizes = {
+        level: [len(domain.cpus) for domain in node.domains if domain.level == level] for level in ("package", "l3")
+    }
+    assert sizes == {"package": [caches * cores * threads] * packages, "l3": [cores * threads] * packages * caches}
+    assert [len(core.cpus) for core in node.cores] == [threads] * packages * caches * cores

@@ -2,6 +2,7 @@ import re
 
 import networkx as nx
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import ROOT
@@ -108,11 +109,14 @@ def test_ibnetdiscover_gives_rates_and_adds_up_a_host_s_adapters(saved, notices,
     [
         "n1,n2,100Gb/s,1.5us\nn2,sw1,25 GB/s,\n",
         "Our network\nLatency (ns);From;To;bandwidth_gbps\n1500;n1;n2;50,0\n1500;n2;n1;50\n;n2;sw1;200\n",
+        "a;b;bandwidth (Gb/s);latency (us)\nn1;n2;25;1,5\nn1;n2;25;2,5\nn1;n2;50;3,5\nn2;sw1;200;\n",
+        "latency_ns,bandwidth_gbps,a,b\n1500,100,n1,n2\n,200,n2,sw1\n",
     ],
 )
 def test_links_take_their_units_from_the_cell_or_the_header(saved, content):
     fabric = read_fabric(saved(content))
     assert (fabric.hosts, fabric.switches) == (("n1", "n2"), ("sw1",))
+    assert not is_traffic(saved(content))
     assert cables(fabric) == {
         "n1-n2": {"bandwidth_bytes_per_s": 12.5e9, "latency_ns": 1500},
         "n2-sw1": {"bandwidth_bytes_per_s": 25e9},
@@ -121,7 +125,13 @@ def test_links_take_their_units_from_the_cell_or_the_header(saved, content):
 
 @pytest.mark.parametrize(
     ("content", "name"),
-    [("latency_us,a,b\na,0,1000\nb,,0\n", "input"), ("from,a,b\na,0,2\nb,2,0\n", "sites-rtt-ms.csv")],
+    [
+        ("latency_us,a,b\na,0,1000\nb,,0\n", "input"),
+        ("from,a,b\na,0,2\nb,2,0\n", "sites-rtt-ms.csv"),
+        ("# ping-pong latency in ms\nfrom,a,b\na,0,1\nb,1,0\n", "input"),
+        ("# half of ping, between US sites\none_way_ms,a,b\na,0,1\nb,1,0\n", "input"),
+        ("from,a,b\n,ms,ms\na,0,1\nb,1,0\n", "input"),
+    ],
 )
 def test_latencies_between_sites_become_one_way_nanoseconds(saved, content, name):
     fabric = read_fabric(saved(content, name))
@@ -143,6 +153,9 @@ def test_latencies_between_sites_become_one_way_nanoseconds(saved, content, name
         (PORTS[:-9], "line 6: .* is cut short"),
         ("a,b,bandwidth\nn1,n2,100\n", "line 2: '100' is not a bandwidth with a unit"),
         ("from,a,b\na,0,2\nb,2,0\n", "(?s)unit of these latencies.*rtt_ms"),
+        ("# between US sites, in ms\nfrom,a,b\na,0,2\nb,2,0\n", "more than one unit of time"),
+        ("# averaged over 10 s\n# in ms\nfrom,a,b\na,0,2\nb,2,0\n", "more than one unit of time"),
+        ("# one-way (RTT/2)\nms,a,b\na,0,2\nb,2,0\n", "one-way times or round trips"),
         ("n1 slots=4\n", "does not describe a network"),
     ],
 )
@@ -171,3 +184,44 @@ def test_recorded_fabrics_have_the_sizes_that_their_text_shows(shared_data):
     assert {line.split('"')[3].split()[0] for line in adapters} == {host for host in fabric.hosts if "-dgx-" in host}
     assert nx.number_connected_components(read_fabric(shared_data / "fabrics/awkward.topology.conf").to_networkx()) == 2
     assert read_fabric(shared_data / "fabrics/grid5000-rtt-ms.csv").matrix.latency_ns[0, 1] == pytest.approx(8.02e6)
+
+
+def test_a_rate_in_capitals_is_bytes_with_a_notice(saved, notices):
+    assert cables(read_fabric(saved("A,B,RATE (GB/S)\nn1,n2,2\n"))) == {"n1-n2": {"bandwidth_bytes_per_s": 2e9}}
+    assert "'GB/S' for bytes" in notices()
+
+
+@given(
+    links=st.dictionaries(
+        st.tuples(st.sampled_from(["n1", "n2", "n3"]), st.sampled_from(["sw1", "sw2"])),
+        st.tuples(st.integers(1, 999), st.integers(1, 99)),
+        min_size=1,
+    ),
+    separator=st.sampled_from(",;\t"),
+    order=st.permutations(range(4)),
+)
+def test_any_list_of_links_comes_back_in_any_order_of_columns(tmp_path_factory, links, separator, order):
+    mark = "." if separator == "," else ","
+    rows = [("a", "b", "bandwidth (Gb/s)", "latency (us)")]
+    rows += [(a, b, str(gigabits), f"{whole_us}{mark}5") for (a, b), (gigabits, whole_us) in links.items()]
+    path = tmp_path_factory.mktemp("links") / "input"
+    path.write_text("".join(separator.join(row[column] for column in order) + "\n" for row in rows))
+    assert cables(read_fabric(path)) == {
+        f"{a}-{b}": {"bandwidth_bytes_per_s": gigabits * 1e9 / 8, "latency_ns": whole_us * 1000 + 500}
+        for (a, b), (gigabits, whole_us) in links.items()
+    }
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=12))
+def test_any_cabling_comes_back_from_ibnetdiscover_and_from_yaml(tmp_path_factory, switch_of_host):
+    ports, nodes = "", {}
+    for host, switch in enumerate(switch_of_host):
+        near, far = f"SW 1 {host} 0xa{switch}", f"CA 2 1 0xb{host:02}"
+        ports += f"{near} 4x HDR - {far} ( 's{switch}' - 'n{host} mlx5_0' )\n"
+        ports += f"{far} 4x HDR - {near} ( 'n{host} mlx5_0' - 's{switch}' )\n"
+        nodes.setdefault(f"s{switch}", []).append(f"n{host}")
+    switches = [{"switch": name, "nodes": below} for name, below in nodes.items()]
+    path = tmp_path_factory.mktemp("cabling") / "input"
+    for content in (ports, yaml.safe_dump([{"topology": "t", "tree": {"switches": switches}}])):
+        path.write_text(content)
+        assert set(cables(read_fabric(path))) == {f"n{host}-s{switch}" for host, switch in enumerate(switch_of_host)}

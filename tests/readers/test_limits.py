@@ -2,11 +2,13 @@
 
 import gzip
 import io
+import json
 import os
 import resource
 import subprocess
 import sys
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ READERS = {
     "hosts": "from topomap.machine.hosts import read_hosts as read",
     "fabric": "from topomap.machine.fabrics import read_fabric as read",
     "distances": "from topomap.machine.distances import read_distances as read",
+    "anything": "from topomap import load as read",
 }
 
 
@@ -48,10 +51,49 @@ def zip_bomb():
     return out.getvalue()
 
 
+def zip_that_understates_its_size():
+    """Built from one repeated block, because packing a gigabyte takes seconds."""
+    packer = zlib.compressobj(wbits=-15)
+    block = packer.compress(bytes(1 << 20)) + packer.flush(zlib.Z_FULL_FLUSH)
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("a.npy", block * 1000)
+        member = archive.getinfo("a.npy")
+        member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, 100
+    return out.getvalue()
+
+
+def one_array_named_many_times():
+    np.save(array := io.BytesIO(), np.zeros(1 << 20, np.int32))
+    value = {"ranks": 1, "groups": [{"members": "0.npy"}] * 1000}
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("0.npy", array.getvalue())
+        archive.writestr("topomap.json", json.dumps({"format": "traffic", "version": 1, "value": value}))
+    return out.getvalue()
+
+
+def deep_manifest():
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("topomap.json", '{"format": "traffic", "version": 1, "value": ' + "[" * 100_000)
+    return out.getvalue()
+
+
 BOMBS = {
     "rank 10^12": ("traffic", lambda: "0,1000000000000,5\n", "past the limit of 16,777,216 ranks"),
     "gzip": ("traffic", lambda: gzip.compress(b"0,1,1\n" * (1 << 20)) * 2000, "unpacks to more than"),
     "zip": ("traffic", zip_bomb, "would unpack to"),
+    "understated zip": ("traffic", zip_that_understates_its_size, "cut short, damaged"),
+    "repeated array": ("traffic", one_array_named_many_times, "cut short or damaged"),
+    "JSON nesting": ("anything", deep_manifest, "this zip file holds no NumPy array"),
+    "XML elements": (
+        "anything",
+        lambda: gzip.compress(b"<topology>" + b"<a b=''/>" * 7_000_000, 1),
+        "too many for one",
+    ),
+    "XML defaults": (
+        "anything",
+        lambda: f"<!DOCTYPE topology [<!ATTLIST a b CDATA '{'x' * 10**6}'>]><topology>{'<a/>' * 1000}</topology>",
+        "not an hwloc topology",
+    ),
     "npy header": ("distances", vast_npy, "than its header says"),
     "METIS header": ("traffic", lambda: "1000000000000 1\n2\n1\n", "ranks is outside"),
     "Scotch header": ("traffic", lambda: "0\n16000000 999999999999\n0 000\n", "the header promises"),

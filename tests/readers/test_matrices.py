@@ -82,6 +82,11 @@ def test_small_matrices_are_told_from_edge_lists(saved, content, expected):
     assert as_matrix(read_traffic(saved(content))) == expected
 
 
+def test_a_matrix_with_empty_cells_for_zeros_is_no_edge_list(saved):
+    traffic = read_traffic(saved("0,9,2,3,\n5,0,6,7,\n9,1,0,2,\n4,5,6,0,\n8,9,1,2,\n"))
+    assert (traffic.ranks, as_matrix(traffic)[4]) == (5, [8, 9, 1, 2, 0])
+
+
 TRIANGLES = {
     "lower": "0\n1 0\n2 4 0\n3 5 6 0\n",
     "lower without diagonal": "1\n2 4\n3 5 6\n",
@@ -130,6 +135,7 @@ FIVE = "0,1,2,3,4\n5,0,6,7,8\n9,1,0,2,3\n4,5,6,0,7\n8,9,1,2,0\n"
         (FIVE[:-5], "line 5: this row has 3 of the table's 5 columns"),
         (FIVE.replace("6,7", "6,-7"), "line 2: -7 is negative"),
         (FIVE.replace("6,7", "6,inf"), "line 2: 'inf' is not a number"),
+        (",0,1,2,3\n,0,1,2,3\n,5,0,6,7\n,9,1,0,2\n,4,5,6,0\n", "the first column is empty"),
         ("x" + FIVE, "line 1: 'x0' is not a number"),
         (",a,b,Total\na,0,1,1\nb,2,0,2\nTotal,2,1,3\n", "marks totals"),
         (",a,b,c\na,0,1,1\nb,2,0,2\nd,2,1,0\n", "line 4: row 'd' has no column"),

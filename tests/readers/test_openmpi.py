@@ -1,6 +1,8 @@
 import gzip
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.readers import bytes_by_pair
 
 from topomap.base.errors import TopomapError
@@ -104,3 +106,19 @@ def test_folding_collectives_into_e_lines_changes_no_total(shared_data):
     apart, folded = (read_traffic(shared_data / f"traffic/openmpi/known-{name}") for name in ("default", "merged"))
     assert apart.pairs.bytes.sum() == folded.pairs.bytes.sum()
     assert any("pml_monitoring_enable 2" in note for note in folded.notes)
+
+
+@given(st.dictionaries(st.tuples(st.integers(0, 4), st.integers(0, 4)), st.integers(1, 10**18 - 1)))
+def test_any_traffic_comes_back_from_its_rank_files(tmp_path_factory, sent):
+    folder = tmp_path_factory.mktemp("run")
+    for rank in range(5):
+        lines = [f"E\t{src}\t{dst}\t{size} bytes\t1 msgs sent\n" for (src, dst), size in sent.items() if src == rank]
+        (folder / f"app.{rank}.prof").write_text(f"# POINT TO POINT\n{''.join(lines)}# OSC\n# COLLECTIVES\n")
+    traffic = read_traffic(folder)
+    assert (traffic.ranks, bytes_by_pair(traffic)) == (5, sent)
+
+
+def test_a_message_of_2_to_the_64_bytes_is_damage(saved):
+    line = f"E\t0\t0\t1 bytes\t1 msgs sent\t{'0,' * 65}1"
+    with pytest.raises(TopomapError, match="line 2: the histogram of sizes is damaged"):
+        read_traffic(saved(f"# POINT TO POINT\n{line}\n# OSC\n# COLLECTIVES\n"))

@@ -4,22 +4,21 @@ The manifest mirrors the value's dataclasses, so their field names are the file 
 any other change needs a new version and a migration. JSON has no NaN, so only arrays may hold it.
 """
 
-import contextlib
 import dataclasses
 import io
+import json
 import math
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 import numpy.typing as npt
 
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.errors import quoted
 from topomap.base.files import StrPath, atomic_file
 from topomap.base.limits import expansion_limit
 from topomap.base.text.file import InputFile
@@ -29,15 +28,16 @@ ValueT = TypeVar("ValueT")
 _MANIFEST = "topomap.json"
 
 NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGIC = b"PK\x03\x04"
 
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError, ValueError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OverflowError, RuntimeError, ValueError)
 """What reading a damaged zip file or NumPy array raises."""
 
 
 class _Manifest(msgspec.Struct):
     format: str
     version: int
-    value: Any
+    value: msgspec.Raw
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,28 +62,25 @@ class Format(Generic[ValueT]):
                 _add(archive, name, buffer.getvalue())
                 return name
 
-            content = msgspec.to_builtins(value, enc_hook=store)
+            content = _to_json(msgspec.to_builtins(value, enc_hook=store))
             _add(archive, _MANIFEST, msgspec.json.encode(_Manifest(self.name, self.version, content)))
 
     def read(self, path: StrPath) -> ValueT:
         """Raises TopomapError for a file that is damaged, of another kind or of a newer version."""
+        file = InputFile.of(path)
         try:
-            with open_zip(path) as archive:
-                content = self._upgraded(_read_manifest(archive), path)
-                return msgspec.convert(
-                    content, self.value_type, str_keys=True, dec_hook=lambda _, name: parse_npy(archive.read(str(name)))
-                )
-        except OSError as error:
-            raise TopomapError(f"cannot read this: {error.strerror}", hint="check the path", path=path) from error
+            members = ZipMembers(file)
+            content = self._upgraded(_manifest(members), file)
+            return msgspec.json.decode(
+                content, type=self.value_type, dec_hook=lambda _, name: parse_npy(members.take(str(name)))
+            )
         except (*DAMAGE, msgspec.MsgspecError) as error:
-            if not _begins_as_zip(path):
-                raise TopomapError(
-                    f"this is not a {self.name} that topomap wrote", hint="check the order of the arguments", path=path
-                ) from error
-            raise TopomapError(
+            if not ZIP_MAGIC.startswith(file.data[:2]):
+                problem = f"this is not a {self.name} that topomap wrote"
+                raise file.error(problem, "check the order of the arguments") from error
+            raise file.error(
                 f"this {self.name} file is cut short or damaged ({error})",
-                hint="copy it again from where it was written, or make it again",
-                path=path,
+                "copy it again from where it was written, or make it again",
             ) from error
 
     def schema(self) -> dict[str, Any]:
@@ -91,66 +88,68 @@ class Format(Generic[ValueT]):
         array = {"type": "string", "description": "the name of a NumPy array in the same zip file"}
         return msgspec.json.schema(self.value_type, schema_hook=lambda _: array)
 
-    def _upgraded(self, manifest: _Manifest, path: StrPath) -> Any:
+    def _upgraded(self, manifest: _Manifest, file: InputFile) -> msgspec.Raw:
         if manifest.format != self.name:
-            raise TopomapError(
-                f"this is a {quoted(manifest.format)} file", hint=f"give a {self.name} file here", path=path
-            )
+            raise file.error(f"this is a {quoted(manifest.format)} file", f"give a {self.name} file here")
         if manifest.version > self.version:
-            raise TopomapError(
+            raise file.error(
                 f"this {self.name} file has format version {manifest.version}, and this topomap reads up to "
                 f"{self.version}",
-                hint="upgrade topomap",
-                path=path,
+                "upgrade topomap",
             )
         content = manifest.value
         for version in range(manifest.version, self.version):
-            content = self.migrations[version](content)
+            content = _to_json(self.migrations[version](msgspec.json.decode(content)))
         return content
 
 
+class ZipMembers:
+    """A zip file that never unpacks to more than its size allows. Raises one of `DAMAGE` if it is unsound."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._archive = zipfile.ZipFile(io.BytesIO(file.data))
+        self._left = {member.filename: member for member in self._archive.infolist()}
+        self.names = tuple(self._left)
+        unpacked = sum(member.file_size for member in self._left.values())
+        if unpacked > expansion_limit(len(file.data)):
+            problem = f"this would unpack to {unpacked:,} bytes, far more than real data of its size"
+            raise file.error(problem, "check where the file came from")
+
+    def take(self, name: str) -> bytes:
+        """Gives each member once, so that many mentions of one cannot multiply it."""
+        member = self._left.pop(name)
+        # Python holds no other method to the size asked for, and the stated size may be false.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{quoted(name)} is not packed with deflate")
+        with self._archive.open(member) as stream:
+            return stream.read(member.file_size)
+
+
 def stored_format(path: StrPath) -> str | None:
-    """The name of the `Format` that wrote this file, or None if it is anything else."""
+    """The name of the `Format` that wrote this file, or None if it is anything else or is absent."""
+    file = InputFile.of(path)
+    if not file.has_content or not file.data.startswith(ZIP_MAGIC):
+        return None
     try:
-        with open_zip(path) as archive:
-            return _read_manifest(archive).format
-    except (OSError, *DAMAGE, msgspec.MsgspecError):
+        return _manifest(ZipMembers(file)).format
+    except (*DAMAGE, msgspec.MsgspecError):
         return None
 
 
-def _begins_as_zip(path: StrPath) -> bool:
-    """True also of one that is cut short, even to nothing."""
-    with _open(path) as stream:
-        return b"PK".startswith(stream.read(2))
+def _manifest(members: ZipMembers) -> _Manifest:
+    return msgspec.json.decode(members.take(_MANIFEST), type=_Manifest)
 
 
-def _open(path: StrPath) -> BinaryIO:
-    return io.BytesIO(path.data) if isinstance(path, InputFile) else Path(path).open("rb")
+def _to_json(content: object) -> msgspec.Raw:
+    try:
+        return msgspec.Raw(msgspec.json.encode(content))
+    except UnicodeEncodeError:  # the name of an input file need not be UTF-8
+        return msgspec.Raw(json.dumps(content, ensure_ascii=False).encode(errors="replace"))
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     # Plans are written while the allocation waits, so the quickest level is used.
     archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
-
-
-@contextlib.contextmanager
-def open_zip(path: StrPath) -> Iterator[zipfile.ZipFile]:
-    """Refuses a zip bomb. An `InputFile` is read from memory, so it may be gzipped or a pipe."""
-    with _open(path) as stream:
-        packed = stream.seek(0, io.SEEK_END)
-        archive = zipfile.ZipFile(stream)
-        unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > expansion_limit(packed):
-            raise TopomapError(
-                f"this would unpack to {unpacked:,} bytes, far more than real data of its size",
-                hint="check where the file came from",
-                path=path,
-            )
-        yield archive
-
-
-def _read_manifest(archive: zipfile.ZipFile) -> _Manifest:
-    return msgspec.json.decode(archive.read(_MANIFEST), type=_Manifest)
 
 
 def parse_npy(data: bytes) -> npt.NDArray[Any]:

@@ -13,15 +13,15 @@ _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
 
 
 def parse_list(text: str) -> Indexes:
-    indexes: set[int] = set()
+    mask = 0
     for part in text.split(",") if text.strip() else ():
         match = _RANGE.fullmatch(part)
         if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_CPU_INDEX:
             raise TopomapError(
                 f"{quoted(text)} is not a list of indexes from 0 to {MAX_CPU_INDEX}", hint="write it like 0-3,8"
             )
-        indexes.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return tuple(sorted(indexes))
+        mask |= (2 << int(match[2] or match[1])) - (1 << int(match[1]))
+    return from_mask(mask)
 
 
 def runs(indexes: Iterable[int]) -> list[tuple[int, int]]:

@@ -5,7 +5,6 @@ import math
 import os
 import socket
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path
 
 from topomap.base.archive import stored_format
 from topomap.base.errors import TopomapError, notice, quoted
@@ -65,25 +64,22 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
         return Cluster(tree=parse_tree(options.tree, options.costs), source=f"--tree {options.tree}")
     if options.distances is not None:
         return Cluster(distances=read_distances(options.distances).matrix, source=os.fspath(options.distances))
-    if options.node is not None and stored_format(options.node) == CLUSTER_FORMAT.name:
+    # One `InputFile` serves every look at it, because a pipe can be read only once.
+    node_file = None if options.node is None or options.node == LOCAL else InputFile.of(options.node)
+    if node_file is not None and stored_format(node_file) == CLUSTER_FORMAT.name:
         if (options.hosts, options.node_count, options.fabric) != (None, None, None):
-            raise TopomapError(
+            raise node_file.error(
                 "this is a saved cluster, which has its own hosts and network",
-                hint="leave out --hosts, --node-count and --fabric, or give --node one node's XML",
-                path=options.node,
+                "leave out --hosts, --node-count and --fabric, or give --node one node's XML",
             )
-        return CLUSTER_FORMAT.read(options.node)
+        return CLUSTER_FORMAT.read(node_file)
     hosts = _hosts(options, allocation)
     names = [host.name for host in hosts]
     allocated = allocation is not None and None not in match_hosts(names, allocation.hosts)
-    described, source = _describe(options.node, names, discover if allocated else None)
-    types: dict[Hashable, int] = {}
-    type_of = {
-        id(node): types.setdefault(node.hardware, len(types)) for node in {id(n): n for n, _ in described}.values()
-    }
-    nodes = {type_of[id(node)]: node for node, _ in reversed(described)}
+    described, source = _describe(node_file or options.node, names, discover if allocated else None)
+    types, type_of = _types([node for node, _ in described])
     return Cluster(
-        types=tuple(nodes[index] for index in range(len(types))),
+        types=types,
         hosts=tuple(
             dataclasses.replace(host, type=type_of[id(node)], allowed=allowed)
             for host, (node, allowed) in zip(hosts, described, strict=True)
@@ -92,6 +88,16 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
         named=options.node_count is None,
         source=source if options.fabric is None else f"{source}; network: {os.fspath(options.fabric)}",
     )
+
+
+def _types(nodes: list[Node]) -> tuple[tuple[Node, ...], dict[int, int]]:
+    """The first node of each type, and each node's type by its `id`: hashing hardware for every host would be slow."""
+    types: dict[Hashable, tuple[int, Node]] = {}
+    type_of = {}
+    for node in nodes:
+        if id(node) not in type_of:
+            type_of[id(node)], _ = types.setdefault(node.hardware, (len(types), node))
+    return tuple(node for _, node in types.values()), type_of
 
 
 def parse_tree(arities: str, costs: str | None) -> AbstractTree:
@@ -141,18 +147,20 @@ def _describe(node: StrPath | None, names: list[str], discover: Discover | None)
         notice("no --node was given, so every host is taken to be like this machine")
     if node is None or node == LOCAL:
         return [read_node(LOCAL)] * len(names), "this machine"
-    if not InputFile.of(node).is_folder and stored_format(node) != NODE_PROBE_FORMAT.name:
-        return [read_node(node)] * len(names), os.fspath(node)
-    described = _from_folder(Path(node), names)
+    file = InputFile.of(node)
+    if not file.is_folder and stored_format(file) != NODE_PROBE_FORMAT.name:
+        return [read_node(file)] * len(names), os.fspath(node)
+    described = _from_folder(file, names)
     if discover is not None:  # the folder was filled in another job, with another share of the hosts
         described = [(kind, allowed) for (kind, _), (_, allowed) in zip(described, discover(names), strict=True)]
     return described, os.fspath(node)
 
 
-def _from_folder(folder: Path, names: list[str]) -> Described:
+def _from_folder(folder: InputFile, names: list[str]) -> Described:
     """Probe results, or a folder of HOST.xml files. If all are alike they also stand for other hosts."""
-    files = sorted(folder.glob("*.xml"))
-    if files and not any(folder.glob(f"*{NODE_SUFFIX}")):
+    folder.check_access()
+    files = sorted(folder.path.glob("*.xml"))
+    if files and not any(folder.path.glob(f"*{NODE_SUFFIX}")):
         known = {path.stem: read_node(path) for path in files}
     else:
         known = {host: (node, Allowance()) for host, node in probed_nodes(folder).items()}

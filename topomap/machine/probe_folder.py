@@ -36,12 +36,13 @@ class Probes:
 def is_probe_result(file: InputFile) -> bool:
     if file.is_folder:
         return folder_kind(file.path) == FOLDER_KIND or bool(_files(file.path))
-    return file.has_content and stored_format(file) in (NODE_PROBE_FORMAT.name, NETWORK_PROBE_FORMAT.name)
+    return stored_format(file) in (NODE_PROBE_FORMAT.name, NETWORK_PROBE_FORMAT.name)
 
 
 def read_probes(path: StrPath) -> Probes:
     """Reads a folder of results, with its hosts in order of name, or one file of it."""
-    files: Sequence[StrPath] = _files(Path(path)) if Path(path).is_dir() else [path]
+    given = InputFile.of(path)
+    files = list(map(InputFile, _files(given.path))) if given.is_folder else [given]
     if not files:
         raise TopomapError("there is no probe result here", hint="run `topomap probe -o DIR` on a node", path=path)
     networks = [file for file in files if stored_format(file) == NETWORK_PROBE_FORMAT.name]

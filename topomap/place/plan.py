@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ from topomap.base.archive import Format
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.base.indexes import Indexes
+from topomap.base.text.file import InputFile
 from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
@@ -158,9 +158,10 @@ def check_same_job(traffic: Traffic, plan: Plan) -> None:
 
 def read_plan(path: StrPath) -> Plan:
     """Reads a plan's folder, or the plan file inside it."""
-    file = Path(path)
-    if file.is_dir():
-        file /= PLAN_FILE
-        if not file.exists():
+    file = InputFile.of(path)
+    if file.is_folder:
+        file = InputFile(file.path / PLAN_FILE)
+        file.check_access()
+        if not file.has_content:
             raise TopomapError("this folder holds no plan", hint="make one with `topomap place`", path=path)
     return PLAN_FORMAT.read(file)

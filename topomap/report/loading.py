@@ -21,7 +21,7 @@ from topomap.trace.traffic import Traffic
 
 Loaded = Traffic | Plan | Cluster | Fabric | Probes
 
-_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|topology|!)")
+_XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|topology|!)")
 
 
 @checked
@@ -33,7 +33,9 @@ def load(path: StrPath, **reading: Any) -> Loaded:
     file = InputFile.of(path)
     if any(value is not None for value in reading.values()):
         return read_traffic(file, **reading)
-    stored = stored_format(file) if file.has_content else None
+    if file.is_folder:
+        file.check_access()
+    stored = stored_format(file)
     if stored == PLAN_FORMAT.name or (
         file.is_folder and (folder_kind(file.path) == "plan" or (file.path / PLAN_FILE).exists())
     ):
@@ -58,5 +60,5 @@ def load(path: StrPath, **reading: Any) -> Loaded:
 
 def _is_node(file: InputFile) -> bool:
     if file.has_content:
-        return bool(_XML.match(file.data))
+        return bool(_XML.match(file.data[:1024].replace(b"\0", b"")))
     return str(file) == LOCAL or (not file.is_folder and is_synthetic(str(file)))

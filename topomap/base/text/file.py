@@ -71,6 +71,16 @@ class InputFile:
         """Whether there is a file or pipe to read, as opposed to a folder or nothing."""
         return self._packed is not None or (os.access(self.path, os.F_OK) and not self.is_folder)
 
+    def check_access(self) -> None:
+        """Raises if permissions keep this path shut, which would otherwise pass for a missing file or empty folder."""
+        try:
+            if stat.S_ISDIR(self.path.stat().st_mode):
+                os.scandir(f"{self.path}/.").close()  # the dot needs the right to enter the folder too
+        except PermissionError as error:
+            raise _unreadable(self.path, error) from error
+        except (OSError, ValueError):
+            pass
+
     @property
     def suffix(self) -> str:
         """In lower case, and without `.gz`."""
@@ -138,7 +148,7 @@ class InputFile:
                     if len(chunks) * _CHUNK_BYTES > MAX_FILE_BYTES:
                         raise too_large
         except OSError as error:
-            raise self.error(f"cannot read this: {error.strerror}", "check the path") from error
+            raise _unreadable(self.path, error) from error
         return b"".join(chunks)
 
     def _gunzip(self, packed: bytes) -> bytes:
@@ -164,6 +174,12 @@ class InputFile:
             if encoding:
                 raise self.error(f"this {encoding.upper()} text is cut short or damaged", "save it as UTF-8") from error
             return self.data.decode("cp1252", errors="replace")
+
+
+def _unreadable(path: StrPath, error: OSError) -> TopomapError:
+    forbidden = isinstance(error, PermissionError)
+    hint = "check its permissions, and those of the folders above it" if forbidden else "check the path"
+    return TopomapError(f"cannot read this: {error.strerror or error}", hint=hint, path=path)
 
 
 def _wide_encoding(data: bytes) -> str | None:

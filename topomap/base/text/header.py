@@ -74,12 +74,12 @@ def _columns(table: TextTable, row: Row, roles: list[str | None]) -> dict[str, i
 def _with_units(table: TextTable, row: Row, columns: dict[str, int]) -> Header:
     names = row.cells[: row.width]
     below = next((other for other in table.head if other.line > row.line), None)
-    if below is None or not all(map(_is_unit_cell, below.cells)):
+    if below is None or not all(map(is_unit_cell, below.cells)):
         return Header(names, columns, row.line + 1)
     units = below.cells + [""] * len(names)
     return Header([f"{name} {unit}".strip() for name, unit in zip(names, units, strict=False)], columns, below.line + 1)
 
 
-def _is_unit_cell(cell: str) -> bool:
+def is_unit_cell(cell: str) -> bool:
     bracketed = cell.startswith(("(", "[")) and cell.endswith((")", "]")) and not is_number(cell[1:-1])
     return cell in BLANKS or bracketed or is_unit(cell) or cell.lower() in _UNITLESS

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.errors import notice, quoted
+from topomap.base.text.header import is_unit_cell
 from topomap.base.text.numbers import NumberArray, is_number, parse_number
 from topomap.base.text.rows import BLANKS, Row, is_total
 from topomap.base.text.table import Numbers, TextTable
@@ -18,7 +19,7 @@ _NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a", "#n/a"])
 class Matrix:
     """Columns are in the order of the rows. `values` has a zero wherever `blank` is set.
 
-    `caption` is the text around the numbers, where a unit may stand: the corner cell, then titles and comments.
+    A unit may stand in the `corner` cell, or in the `titles`, which include comments and a row of units.
     """
 
     values: NumberArray
@@ -26,7 +27,8 @@ class Matrix:
     lines: npt.NDArray[np.int64]
     row_labels: tuple[str, ...] = ()
     column_labels: tuple[str, ...] = ()
-    caption: tuple[str, ...] = ()
+    corner: str = ""
+    titles: tuple[str, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -84,9 +86,14 @@ def _plain(label: str) -> str:
 
 def _could_head(row: Row, width: int, first: Row) -> bool:
     """A header is about as wide as the rows, or else has the first row's label among its names."""
-    if row.width < max(2, width - 1):
+    if row.width < max(2, width - 1) or _gives_one_unit(row):
         return False
     return row.width <= width + 1 or (_is_label(first.cells[0]) and first.cells[0] in row.cells)
+
+
+def _gives_one_unit(row: Row) -> bool:
+    cells = row.cells[1 : row.width]
+    return len(cells) > 1 and len(set(cells)) == 1 and is_unit_cell(cells[0])
 
 
 def _is_shorter_labelled_row(row: Row, below: Row) -> bool:
@@ -131,9 +138,9 @@ def read_matrix(table: TextTable) -> Matrix:
         raise table.file.error(problem, "give values of zero or more", int(matrix.lines[row]))
     if matrix.row_labels and all(map(_is_whole, matrix.row_labels)) and not {"0", "1"} & set(matrix.row_labels):
         notice(f"{table.file}: taking the first column for labels; if it holds values, put 0 in the first cell")
-    corner = layout.header.cells[:1] if layout.header and layout.labelled else []
-    titles = [" ".join(row.cells) for row in table.head if row.line < (layout.header or layout.rows[0]).line]
-    return replace(_aligned(table, matrix), caption=(*corner, *titles, *(text for _, text in table.comments)))
+    corner = layout.header.cells[0] if layout.header and layout.labelled else ""
+    titles = [" ".join(row.cells) for row in table.head if row.line < layout.rows[0].line and row != layout.header]
+    return replace(_aligned(table, matrix), corner=corner, titles=(*titles, *(text for _, text in table.comments)))
 
 
 def _read_body(table: TextTable, layout: Layout) -> Matrix:
@@ -174,6 +181,8 @@ def _squared(table: TextTable, matrix: Matrix, layout: Layout) -> Matrix:
             f"this matrix has {rows:,} rows and {columns:,} columns",
             "make it square: remove any totals, and check that the file is not cut short",
         )
+    if rows > 2 and matrix.blank[:, 0].all() and not matrix.blank[:, 1:].any():
+        raise table.file.error("the first column is empty", "remove it, or fill it with labels or with zeros")
     names = [_plain(cell) for cell in layout.header.cells[: layout.header.width]] if layout.header else []
     if len(names) - rows in (0, 1):
         return replace(matrix, column_labels=tuple(names[-rows:]))

@@ -22,6 +22,8 @@ _COMMENT = re.compile(r"\s*(?:#(?!N/A|NV\b|NAME\?|[A-Z/0]+!|#{3,}[,;\t])|%|//)")
 _TRAILING_COMMENT = re.compile(r"[ \t]#(?!N/A|NAME\?|[A-Z/0]+!)")
 _BARE_SEPARATORS = re.compile(r'[\s,;|"]*')
 _RULE = re.compile(r"[-=+:|\s]*")
+_BESIDE_DECIMAL_COMMAS = re.compile(r"\w[;\t]\w")
+_LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _SPACED_CELL = re.compile(r'"([^"]*)"|(\S+)', re.ASCII)
 
 
@@ -76,4 +78,6 @@ def find_separator(lines: Sequence[str]) -> str:
         share = sum(map(is_number, filled)) / max(1, len(filled))
         return 2 * divided >= len(rows), share, divided, len({len(row) for row in rows[-3:]}) == 1
 
-    return max(_SEPARATORS, key=merit)
+    # Names beside a few decimal commas would otherwise divide best at those commas.
+    decimal_commas = all(_BESIDE_DECIMAL_COMMAS.search(line) and not _LONE_COMMA.search(line) for line in sample[-3:])
+    return max((other for other in _SEPARATORS if other != "," or not decimal_commas), key=merit)

@@ -2,6 +2,8 @@
 
 import re
 
+from topomap.base.errors import notice, quoted
+
 _PREFIXES = {"": 0, "k": 1, "kilo": 1, "m": 2, "mega": 2, "g": 3, "giga": 3, "t": 4, "tera": 4}
 _AMOUNT = r"(?P<prefix>kilo|mega|giga|tera|[kmgt]|)(?P<binary>i?)(?P<base>bytes?|bits?|b)"
 _NANOSECONDS = {"ns|nsecs?|nanoseconds?": 1.0, "[uµμ]s|usecs?|microseconds?": 1e3, "ms|msecs?|milliseconds?": 1e6}
@@ -32,11 +34,18 @@ def rate_in_bytes_per_s(text: str) -> float | None:
     if not match:
         return None
     in_bytes = match["base"].lower().startswith("byte") or (match["base"] == "B" and match["per"] != "PS")
+    if in_bytes and match["base"] == "B" and match["per"].isupper():
+        notice(f"taking {quoted(match[0])} for bytes a second; for bits, write a small b, as in Gb/s")
     return _multiple(match) / (1 if in_bytes else 8)
 
 
+def times_in_ns(text: str) -> set[float]:
+    """Every unit of time that the text names."""
+    return {nanoseconds for pattern, nanoseconds in _TIMES if pattern.search(text)}
+
+
 def time_in_ns(text: str) -> float | None:
-    return next((nanoseconds for pattern, nanoseconds in _TIMES if pattern.search(text)), None)
+    return min(times_in_ns(text), default=None)
 
 
 def is_unit(text: str) -> bool:

@@ -4,15 +4,18 @@ import re
 
 import numpy as np
 
+from topomap.base.errors import quoted
 from topomap.base.text.file import InputFile
 from topomap.base.text.matrix import find_layout, read_matrix
 from topomap.base.text.numbers import is_number
 from topomap.base.text.table import TextTable
-from topomap.base.text.units import time_in_ns
+from topomap.base.text.units import times_in_ns
 from topomap.machine.distances import completed
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 
-_ROUND_TRIP = re.compile(r"(?<![a-z])(?:rtts?|round.?trip|ping)(?![a-z])", re.IGNORECASE)
+_ROUND_TRIP = re.compile(r"(?<![a-z])(?:rtts?|round.?trip|ping(?!.?pong))(?![a-z])", re.IGNORECASE)
+_ONE_WAY = re.compile(r"(?<![a-z])one.?way", re.IGNORECASE)
+_HINT = "say it in the first cell, as in one_way_us or rtt_ms"
 
 
 def recognises(file: InputFile) -> bool:
@@ -28,11 +31,27 @@ def read(file: InputFile) -> Fabric:
     matrix = read_matrix(TextTable(file))
     if not matrix.labels:
         raise file.error("this matrix does not name its hosts", "begin each row with a host's name")
-    captions = (*matrix.caption, file.path.name)
-    unit_ns = next(filter(None, map(time_in_ns, captions)), None)
-    if unit_ns is None:
-        hint = "say it in the first cell or in a comment, as in latency_us for one way or rtt_ms for round trips"
-        raise file.error("nothing gives the unit of these latencies", hint)
-    ways = 2 if any(map(_ROUND_TRIP.search, captions)) else 1
-    latency_ns = completed(file, matrix) * unit_ns / ways
+    captions = (matrix.corner, "\n".join(matrix.titles), file.path.name)
+    latency_ns = completed(file, matrix) * _unit_ns(file, captions) / _ways(file, captions)
     return Fabric(matrix.labels, (), Links.empty(), HostMatrix(latency_ns, np.full_like(latency_ns, np.nan)))
+
+
+def _unit_ns(file: InputFile, captions: tuple[str, ...]) -> float:
+    """The first caption that names a unit decides."""
+    for caption in captions:
+        units = times_in_ns(caption)
+        if len(units) > 1:
+            raise file.error(f"{quoted(caption)} could give more than one unit of time", _HINT)
+        if units:
+            return units.pop()
+    raise file.error("nothing gives the unit of these latencies", _HINT)
+
+
+def _ways(file: InputFile, captions: tuple[str, ...]) -> int:
+    for caption in captions:
+        one_way, round_trip = _ONE_WAY.search(caption), _ROUND_TRIP.search(caption)
+        if one_way and round_trip:
+            raise file.error(f"{quoted(caption)} could mean one-way times or round trips", _HINT)
+        if one_way or round_trip:
+            return 2 if round_trip else 1
+    return 1

@@ -32,14 +32,15 @@ def read_node(source: StrPath) -> tuple[Node, Allowance]:
 
 
 def xml_of(source: StrPath) -> bytes:
-    """The XML behind anything that `read_node` takes."""
+    """The XML behind anything that `read_node` takes, in UTF-8."""
     text, file = os.fspath(source), InputFile.of(source)
     if text == LOCAL:
         return local_xml()
     if file.has_content:
-        return file.data
+        return file.text.lstrip().encode()
     if is_synthetic(text):
         return synthetic_xml(text)
+    file.check_access()
     raise TopomapError(
         f"there is no file {quoted(text, 200)}",
         hint="give hwloc XML (`lstopo node.xml`), a folder of probe results, a string like 'pack:2 core:8 pu:2', "

@@ -13,6 +13,7 @@ from topomap.base.limits import MAX_CPU_INDEX, MAX_TREE_DEPTH
 
 _NEWEST_VERSION = 3
 _MAX_BYTES = 1 << 26  # a machine of 24 sockets takes a third of a megabyte
+_MAX_ELEMENTS = 1 << 19
 _WORD_BITS = 32
 _DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n'
 _EXPORT_AGAIN = "export it again with `lstopo node.xml`"
@@ -112,15 +113,20 @@ def parse_document(xml: bytes, source: str) -> Document:
 
 
 def _parse(xml: bytes, source: str) -> Element:
-    """Refuses entities and deep nesting, which hwloc never writes and which are how small files exhaust memory."""
-    parser, builder, depth = expat.ParserCreate(), TreeBuilder(), 0
+    """Entities, default attributes and deep nesting are how small files exhaust memory, and hwloc writes none."""
+    parser, builder = expat.ParserCreate("utf-8"), TreeBuilder()
+    parser.specified_attributes = True
+    depth = elements = 0
 
     def refusal(problem: str) -> TopomapError:
         return TopomapError(problem, hint=_EXPORT_AGAIN, path=source, line=parser.CurrentLineNumber)
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
+        nonlocal depth, elements
         depth += 1
+        elements += 1
+        if elements > _MAX_ELEMENTS:
+            raise refusal(f"this has more than {_MAX_ELEMENTS:,} elements, too many for one node")
         if depth > MAX_TREE_DEPTH:
             raise refusal(f"elements are nested more than {MAX_TREE_DEPTH} deep")
         builder.start(tag, attributes)

@@ -86,6 +86,7 @@ def read_traffic(
 
 
 def _read(file: InputFile, format: str | None, options: ReadOptions) -> Traffic:
+    file.check_access()
     try:
         return FORMATS[format or detect_format(file)].read(file, options)
     except MemoryError:
@@ -95,7 +96,7 @@ def _read(file: InputFile, format: str | None, options: ReadOptions) -> Traffic:
 def detect_format(file: InputFile) -> str:
     """The key in `FORMATS` of the reader to try. Raises TopomapError if the file is unreadable or ambiguous."""
     for name, format in FORMATS.items():
-        if (format.folders or (not file.is_folder and file.has_content)) and format.recognises(file):
+        if (format.folders or file.has_content) and format.recognises(file):
             return name
     if file.is_folder:
         raise file.error(

@@ -36,7 +36,17 @@ def recognises(file: InputFile) -> bool:
     triangular = len(rows) > 1 and sorted(widths) == list(range(1, width + 1)) and 1 in (widths[0], widths[-1])
     if layout.labelled or triangular or widths[0] > _WIDEST_EDGE_LIST or widths[:3] == [1, 2, 3]:
         return True
-    return _is_small_square(file, rows, width)
+    return _has_empty_cells_for_zeros(rows) or _is_small_square(file, rows, width)
+
+
+def _has_empty_cells_for_zeros(rows: list[Row]) -> bool:
+    """Such a matrix may begin with a row as short as an edge. Its cells and its diagonal tell it from an edge list."""
+    enough_cells = all(len(row.cells) >= len(rows) > _WIDEST_EDGE_LIST for row in rows)
+    return enough_cells and max(row.width for row in rows) > 2 and _is_hollow(rows)
+
+
+def _is_hollow(rows: list[Row]) -> bool:
+    return all(len(row.cells) > rank and _is_zero(row.cells[rank]) for rank, row in enumerate(rows))
 
 
 def _is_small_square(file: InputFile, rows: list[Row], width: int) -> bool:
@@ -45,7 +55,7 @@ def _is_small_square(file: InputFile, rows: list[Row], width: int) -> bool:
         return False
     if len(rows) > width or any(len(row.cells) < width for row in rows):
         return False
-    hollow = all(_is_zero(row.cells[position]) for position, row in enumerate(rows))
+    hollow = _is_hollow(rows)
     if len(rows) < width:
         return hollow and len(rows) == 3
     if (hollow and width != 3) or any(cell in BLANKS for row in rows for cell in row.cells[:2]):
@@ -68,7 +78,7 @@ def _is_numbered(layout: Layout) -> bool:
     first, *rows = layout.rows
     if first.cells[: first.width] != [str(rank) for rank in range(len(rows))] or len(rows) < 3:
         return False
-    return all(len(row.cells) > rank and _is_zero(row.cells[rank]) for rank, row in enumerate(rows))
+    return _is_hollow(rows)
 
 
 def has_foreign_labels(file: InputFile) -> bool:
@@ -81,7 +91,7 @@ def read(file: InputFile, options: ReadOptions) -> Traffic:
     matrix = read_matrix(TextTable(file, options.decimal_mark))
     if matrix.blank.any():
         _announce_gaps(file, matrix)
-    for text in [text for text in matrix.caption if (size_in_bytes(text) or 1) > 1][:1]:
+    for text in [text for text in (matrix.corner, *matrix.titles) if (size_in_bytes(text) or 1) > 1][:1]:
         announce(file, f"{quoted(text)} names a larger unit, but a matrix is read as bytes")
     entries = dense_entries(matrix.values, file)
     senders = _ranks_of(file, matrix.labels, len(matrix.values))

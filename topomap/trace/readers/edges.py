@@ -35,7 +35,9 @@ def has_ranks(table: TextTable) -> bool:
     header = named_header(table)
     ends = (header.columns["src"], header.columns["dst"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line]
-    return not rows or any(all(end < len(row) and is_number(row[end]) for end in ends) for row in rows)
+    joined = [row for row in rows if all(end < len(row) and is_number(row[end]) for end in ends)]
+    # A list of cables may begin with its figures, but then has two names.
+    return not rows or any(header or sum(bool(cell) and not is_number(cell) for cell in row) < 2 for row in joined)
 
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:

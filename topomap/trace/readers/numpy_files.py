@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topomap.base.archive import DAMAGE, NPY_MAGIC, open_zip, parse_npy
+from topomap.base.archive import DAMAGE, NPY_MAGIC, ZIP_MAGIC, ZipMembers, parse_npy
 from topomap.base.errors import quoted
 from topomap.base.text.file import InputFile
 from topomap.base.text.numbers import NumberArray
@@ -16,7 +16,7 @@ _HINT = "save one square array of numbers, a SciPy CSR, CSC or COO matrix, or th
 
 
 def recognises(file: InputFile) -> bool:
-    return file.data.startswith((NPY_MAGIC, b"PK\x03\x04"))
+    return file.data.startswith((NPY_MAGIC, ZIP_MAGIC))
 
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:
@@ -43,8 +43,8 @@ def read(file: InputFile, options: ReadOptions) -> Traffic:
 
 def _unzip(file: InputFile) -> tuple[dict[str, NumberArray], str]:
     """The arrays by name, and the layout that SciPy recorded, if it wrote the file."""
-    with open_zip(file) as archive:
-        members = {name[:-4]: archive.read(name) for name in archive.namelist() if name.endswith(".npy")}
+    archive = ZipMembers(file)
+    members = {name.removesuffix(".npy"): archive.take(name) for name in archive.names if name.endswith(".npy")}
     # The layout's name is three letters, as bytes or as UTF-32, and ends its member.
     layout = members.pop("format", b"").replace(b"\0", b"")[-3:].decode(errors="replace")
     return {name: parse_npy(data) for name, data in members.items()}, layout

@@ -18,7 +18,7 @@ from topomap.base.text.file import InputFile
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.readers.entries import announce, check_rank_count
 from topomap.trace.readers.options import ReadOptions
-from topomap.trace.tables import UNKNOWN, Kind, Pairs, Sizes
+from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, Pairs, Sizes
 from topomap.trace.traffic import Traffic, merged
 
 _NAME = re.compile(r"(.*)\.([0-9]{1,9})\.prof(?:\.gz)?", re.IGNORECASE)
@@ -28,7 +28,6 @@ _AMOUNT = r"([0-9]{1,18}) bytes\s+([0-9]{1,18}) msgs sent"
 _PAIR = re.compile(rf"([EISRC])\s+([0-9]{{1,9}})\s+([0-9]{{1,9}})\s+{_AMOUNT}(?:\s+([0-9,]+))?")
 _COMMUNICATOR_TOTAL = re.compile(rf"(O2A|A2O|A2A)\s+([0-9]{{1,9}})\s+{_AMOUNT}")
 _WORLD = re.compile(r"D\s+MPI_COMM_WORLD\s+procs:")
-_BUCKETS = 66
 _RECORD_AGAIN = "record the run again into an empty folder, and let every rank reach MPI_Finalize"
 
 
@@ -143,7 +142,8 @@ def _add_pair(record: _Record, match: re.Match[str], line: int) -> None:
     record.rows.append((src, dst, volume, messages, _KINDS[letter]))
     if match[6] and letter in "EI":
         counts = match[6].rstrip(",").split(",")
-        if len(counts) > _BUCKETS or not all(0 < len(count) <= 18 for count in counts):
+        # Open MPI writes two more buckets than sizes of 63 bits can fill.
+        if set(counts[BUCKETS:]) - {"0"} or not all(0 < len(count) <= 18 for count in counts):
             raise record.file.error("the histogram of sizes is damaged", _RECORD_AGAIN, line)
         record.sizes += [(peer, _KINDS[letter], bucket, int(n)) for bucket, n in enumerate(counts) if n != "0"]
 
