@@ -36,10 +36,12 @@ static int load(struct topomap *map, const char *plan) {
         return errno;
     if ((uint32_t)map->rank >= plan_file_ranks(map->file))
         return ERANGE;
+    if (!plan_file_rank(map->file, map->rank, &map->entry))
+        return EBADMSG;
     for (uint32_t level = 0; level < plan_file_levels(map->file); level++)
-        if (!plan_file_level_name(map->file, level))
+        if (!plan_file_level_name(map->file, level) || map->entry.colours[level] > INT_MAX)
             return EBADMSG;
-    return plan_file_rank(map->file, map->rank, &map->entry) ? 0 : EBADMSG;
+    return 0;
 }
 
 struct topomap *topomap_open_rank(const char *plan, int rank) {

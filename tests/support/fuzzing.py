@@ -23,6 +23,8 @@ from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc import parse_node
 from topomap.system.hostlist import compress_hostlist, expand_hostlist
 from topomap.trace.readers import is_traffic, read_traffic
+from topomap.trace.recording import layout
+from topomap.trace.recording.folder import read_folder
 from topomap.trace.traffic import Traffic
 
 SAMPLES = Path(__file__).parent.parent / "fuzz" / "samples"
@@ -103,6 +105,26 @@ def _binary_samples() -> list[bytes]:
     return [npy.getvalue(), gzip.compress(b"0,1,5\n", mtime=0), columns.getvalue(), csr.getvalue(), stored]
 
 
+def _node_file(data: bytes) -> None:
+    """Merging removes the node files, so what is read from them must come back from the merged file."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "nodes").mkdir()
+        Path(folder, "nodes/a.node").write_bytes(data)
+        traffic = read_folder(Path(folder))
+    try:
+        assert read_traffic(_in_memory(_stored(traffic))) == traffic
+    except TopomapError as error:
+        raise AssertionError("the merged file is refused") from error
+
+
+def _node_samples() -> list[bytes]:
+    """One host's file, and the same job as if all its ranks were on one host."""
+    first, second = (path.read_bytes() for path in sorted(SAMPLES.parent.parent.glob("frozen/trace-1/nodes/*")))
+    start, end = layout.NODE_HEADER.itemsize, layout.NODE_HEADER.itemsize + 2 * layout.PROCESS_HEADER.itemsize
+    header = np.array((layout.MAGIC, layout.VERSION, 4, 1), layout.NODE_HEADER).tobytes()
+    return [first, header + first[start:end] + second[start:end] + first[end:] + second[end:]]
+
+
 def _samples(name: str) -> Callable[[], list[bytes]]:
     return lambda: [text.encode() for text in json.loads((SAMPLES / f"{name}.json").read_text())]
 
@@ -131,6 +153,7 @@ TARGETS = {
     "zip-members": Target(
         lambda data: read_traffic(_zipped(data)), lambda: [_members(archive) for archive in _binary_samples()[2:]]
     ),
+    "node-files": Target(_node_file, _node_samples),
     "hostlist": Target(_hostlist, _samples("hosts")),
     "hosts": Target(lambda data: read_hosts(_in_memory(data)), _samples("hosts")),
     "hwloc": Target(lambda data: parse_node(data, "input"), _samples("hwloc")),

@@ -1,6 +1,8 @@
 """The parsers written in C. tests/fuzz/native/NAME.c hands one its input; here are its sources and samples."""
 
 import dataclasses
+import struct
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -30,7 +32,9 @@ def build(name: str, program: Path, *compiler: object) -> None:
     """`compiler` is a command that also supplies `main`."""
     target = NATIVE_TARGETS[name]
     sources = [FOLDER / f"{name}.c", *(ROOT / "native" / source for source in target.sources)]
-    run([*compiler, *CHECKS, "-D_GNU_SOURCE", "-I", ROOT / "native", *sources, *target.flags, "-ldl", "-o", program])
+    run([sys.executable, "-B", ROOT / "native/mpi/generate/generate.py", program.parent / "mpi"])
+    headers = ["-D_GNU_SOURCE", "-I", ROOT / "native", "-I", program.parent]
+    run([*compiler, *CHECKS, *headers, *sources, *target.flags, "-ldl", "-o", program])
 
 
 def _plan_tables() -> list[bytes]:
@@ -42,7 +46,27 @@ def _plan_tables() -> list[bytes]:
         return [Path(folder, "plan/ranks.bin").read_bytes(), (ROOT / "tests/frozen/plan-1/ranks.bin").read_bytes()]
 
 
+def _planned_ranks() -> list[bytes]:
+    node = dataclasses.replace(read_node("local")[0], nics=(Nic("ib0", (A, B), "infiniband"),))
+    plan = plan_of([(f"n{rank % 3}", ((A, B)[rank // 3],)) for rank in range(6)], (node, Allowance()), nics=("ib0",))
+    with tempfile.TemporaryDirectory() as folder:
+        write_plan(plan, Path(folder, "plan"), launcher="slurm")
+        table = Path(folder, "plan/ranks.bin").read_bytes()
+    return [b"\0".join([rank, b"1000000000000,500,0,7", table]) for rank in (b"0", b"5")]
+
+
+def _collector_talks() -> list[bytes]:
+    """Two ranks join with a record of two cells. They finish, or one asks for a save and the other dies."""
+    record = struct.pack("<16xI236x", 2) + bytes(64)
+    return [b"DJEJ" + ending + b"\0" + record for ending in (b"@FAFBFCF", b"@SQ?")]
+
+
 NATIVE_TARGETS = {
+    "collector": NativeTarget(("mpi/collector/node_file.c",), _collector_talks, ("-Dfsync=skip_fsync",)),
+    "libtopomap": NativeTarget(
+        ("libtopomap/rank.c", "libtopomap/cards.c", "plan/plan_file.c", "plan/placement.c"), _planned_ranks
+    ),
+    "runtime": NativeTarget(("mpi/runtime/job.c", "plan/plan_file.c"), _planned_ranks),
     "gpu_lists": NativeTarget(
         ("gpus/job_gpus.c",), lambda: [b"1,0\nn,a,n,b\n", b"GPU-b\nGPU-a,GPU-b\n3", b"!\nx\n2,3", b"0," * 300]
     ),
