@@ -64,9 +64,7 @@ def advise(situation: Situation) -> Advice:
     if situation.library.is_open_mpi and situation.transport != "tcp":
         evidence.append("The settings are for Open MPI's own shared memory. Under its UCX layer they do nothing.")
     if choice.default == _NEVER:
-        evidence.append(
-            "This MPICH can fail with it unless kernel.yama.ptrace_scope is 0 or absent on every host."
-        )
+        evidence.append("This MPICH can fail with it unless kernel.yama.ptrace_scope is 0 or absent on every host.")
     settings = _settings(situation.library, best)
     if best == _NEVER:
         return Advice("Turn the single copy off.", tuple(evidence), figures, settings)
