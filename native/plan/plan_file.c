@@ -216,7 +216,8 @@ bool plan_file_rank(const struct plan_file *file, uint32_t rank, struct plan_ran
     const struct rank_record *own = record(file, file->header.ranks, rank, rank_words(file));
     const struct host_record *host = find_host(file, own->host);
     const struct share_record *share = find_share(file, own->share);
-    if (!host || !share)
+    uint32_t ranks = plan_file_ranks(file);
+    if (!host || !share || host->node_leader >= ranks || host->site_leader >= ranks)
         return false;
     *entry = (struct plan_rank){
         .host = text(file, host->name),
