@@ -45,6 +45,6 @@ install_topomap() {
         python3 -m venv "$VENV" >/dev/null 2>&1 || { python3 -m venv --without-pip "$VENV" && bootstrap_pip; }
     fi
     PATH=$VENV/bin:$PATH
-    echo "Building topomap into $VENV" >&2
+    echo "Building topomap into $VENV, which takes a few minutes" >&2
     python -m pip install -q --disable-pip-version-check "$@"
 }

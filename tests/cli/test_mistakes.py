@@ -100,3 +100,11 @@ def test_python_takes_numpys_integers_and_asks_for_a_tree_as_text():
     assert topomap.make_plan(np.int64(3), topomap.read_cluster(tree="4", costs="1")).ranks == 3
     with pytest.raises(topomap.TopomapError, match="as text"):
         topomap.read_cluster(tree=[2, 2], costs=[10, 1])
+
+
+def test_a_mistyped_command_is_answered_with_the_nearest(topomap_cli):
+    assert "`topomap place` is the nearest" in topomap_cli("plan", "trace", status=2).stderr
+
+
+def test_run_given_a_trace_for_a_plan_names_the_option_that_takes_it(topomap_cli):
+    assert "put --traffic before it" in topomap_cli("run", ROOT / "tests/frozen/trace-1", "--", "true", status=2).stderr

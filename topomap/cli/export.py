@@ -46,4 +46,4 @@ def command(
     if as_json:
         print_json({"folder": str(target), "command": line})
     else:
-        click.echo(f"{line} PROGRAM")
+        click.echo(f"{line} ./your-program")

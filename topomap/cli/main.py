@@ -1,5 +1,6 @@
 """The `topomap` command: finds the subcommand, and turns errors and notices into messages."""
 
+import difflib
 import importlib
 import os
 import signal
@@ -8,7 +9,7 @@ import warnings
 
 import click
 
-from topomap.base.errors import FailedCheck, Notice, TopomapError
+from topomap.base.errors import FailedCheck, Notice, TopomapError, quoted
 from topomap.cli.output import print_notice
 
 # Each is the attribute `command` of the module topomap.cli.NAME. The summaries stand here so that `--help`
@@ -46,6 +47,15 @@ class _LazyGroup(click.Group):
         if ctx and ctx.resilient_parsing:
             _complete_text_as_paths(command)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            close = difflib.get_close_matches(args[0], _COMMANDS, n=1)
+            hint = f"`topomap {close[0]}` is the nearest" if close else "`topomap --help` lists the commands"
+            raise TopomapError(f"there is no command {quoted(args[0])}", hint=hint)
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

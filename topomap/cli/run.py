@@ -150,6 +150,10 @@ def _check_program(program: tuple[str, ...], source: _Source) -> None:
         raise click.UsageError("give a plan and a program: topomap run PLAN -- ./app")
     if ":" in program:
         raise click.UsageError("a launcher takes ':' as the start of another program; choose by rank in a script")
+    if source.stored and folder_kind(source.folder) == "trace":
+        raise TopomapError(
+            "this is a trace, not a plan", hint="put --traffic before it, to plan and then launch", path=source.folder
+        )
     if not source.stored and folder_kind(Path(program[0])) == "plan":
         raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")
 

@@ -22,7 +22,7 @@ from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.system.hostlist import match_hosts, same_host
 from topomap.system.launcher import Launcher, pass_variables
-from topomap.system.process import Command, capture, last_lines
+from topomap.system.process import Command, capture, excerpt
 from topomap.system.spawn import one_task_a_host
 
 _MARK = "topomap-host"
@@ -66,7 +66,7 @@ def discover(
     answers = _by_host(hosts, _read_answers(result.stdout), launcher)
     if silent := [host for host in hosts if host not in answers]:
         raise TopomapError(
-            f"{launcher.title} could not read the hardware of {quoted(silent[0])}{last_lines(result.stderr)}",
+            f"{launcher.title} could not read the hardware of {quoted(silent[0])}{excerpt(result.stderr)}",
             hint=f"check that `{start} hostname` works, and that every host has {sys.executable}",
         )
     return _described(hosts, answers)

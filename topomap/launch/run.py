@@ -17,7 +17,7 @@ from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.request import Request
 from topomap.place.plan import Plan
 from topomap.system.allocation import current_allocation
-from topomap.system.process import Command, capture, last_lines, unwinding_on_signals
+from topomap.system.process import Command, capture, excerpt, unwinding_on_signals
 from topomap.system.spawn import default_launch
 
 LAUNCH_TIMEOUT_S = 900
@@ -69,12 +69,12 @@ def checked_command(launch: Launch, request: Request) -> Command:
     complaints = [line.partition(_WRAPPER_SAYS)[2] for line in output.splitlines() if _WRAPPER_SAYS in line]
     if complaints:
         raise FailedCheck(
-            "the ranks are not where the plan says" + last_lines("\n".join(sorted(complaints)[:_SHOWN_RANKS])),
+            "the ranks are not where the plan says" + excerpt("\n".join(sorted(complaints)[:_SHOWN_RANKS])),
             hint="`topomap verify` lists every difference; --fallback launches without the plan in such a case",
         )
     if trial.returncode:
         raise FailedCheck(
-            f"{request.launcher.title} did not launch the plan (status {trial.returncode}){last_lines(output)}",
+            f"{request.launcher.title} did not launch the plan (status {trial.returncode}){excerpt(output)}",
             hint="check that every host can read the plan's folder and topomap's installation",
         )
     return command

@@ -16,7 +16,7 @@ from topomap.launch.request import Request
 from topomap.launch.run import LAUNCH_TIMEOUT_S
 from topomap.launch.settings import GpuList, gpu_list, share_variables
 from topomap.system.native import native_path
-from topomap.system.process import Command, capture, last_lines
+from topomap.system.process import Command, capture, excerpt
 
 # native/exec/checker.c prints these. A launcher may put a tag of its own in front.
 _FACT = re.compile(r"topomap-check ([0-9]+) (\S+) ?([^\r\n]*)")
@@ -87,7 +87,7 @@ def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Ve
     wrapped = not own_line or any("$TOPOMAP_RANK" in found for found in facts.values())
     differences = tuple(_differences(job, facts, request.options, wrapped)) if facts and not failure else ()
     if result.returncode or not facts:
-        failure += f"The checker's job ended with status {result.returncode}.{last_lines(result.stderr)}"
+        failure += f"The checker's job ended with status {result.returncode}.{excerpt(result.stderr)}"
     titles = (request.launcher.title, request.library.title)
     return Verdict(job.ranks, len(job.names), *titles, differences, failure, wrapped)
 

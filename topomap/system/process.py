@@ -18,6 +18,7 @@ _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 _GRACE_S = 5
 _LINGER_S = 1
+_EXCERPT_END_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,15 @@ def unwinding_on_signals() -> Iterator[None]:
         yield
 
 
-def last_lines(text: str, count: int = 12) -> str:
-    """The end of a failed program's output, indented to stand in a message, without Open MPI's rules of dashes."""
-    lines = [line for line in text.splitlines() if line.strip(" -=")]
-    return "".join(f"\n  {line}" for line in lines[-count:])
+def excerpt(output: str) -> str:
+    """A failed program's output, indented to stand in a message, without Open MPI's rules of dashes.
+
+    Launchers print the cause first and then pages of general advice, and other programs end with it, so both ends stay.
+    """
+    lines = [line for line in output.splitlines() if line.strip(" -=")]
+    if len(lines) > 2 * _EXCERPT_END_LINES + 1:
+        lines[_EXCERPT_END_LINES:-_EXCERPT_END_LINES] = ["..."]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _start(command: Command, **options: Any) -> subprocess.Popen[str]:
