@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import re
 from xml.etree import ElementTree
 
@@ -126,7 +127,18 @@ def test_the_graph_of_groups_gives_the_bytes_between_them():
 def test_the_graph_of_many_hosts_stays_small():
     source = plot.groups(halo((40, 50)), plan_of(2000, cluster_of("core:2 pu:1", 1000))).source
     assert len(re.findall("pos=", source)) == 12
-    assert "n0 to n83" in source
+    assert "n0<br/>to n83" in source
+
+
+@pytest.mark.parametrize("hosts", [2, 12, 25])
+def test_no_box_of_the_graph_hides_another(hosts):
+    require("dot")
+    plan = plan_of(hosts, cluster_of("core:1 pu:1", hosts, prefix="compute-node-0"))
+    lines = plot.groups(halo((hosts,)), plan).pipe(format="plain", encoding="utf-8").splitlines()
+    boxes = [np.array(line.split()[2:6], float) for line in lines if line.startswith("node")]
+    assert len(boxes) >= 2
+    for one, other in itertools.combinations(boxes, 2):
+        assert (abs(one[:2] - other[:2]) > (one[2:] + other[2:]) / 2).any()
 
 
 def test_names_stay_text_in_graphviz_and_matplotlib():

@@ -29,6 +29,10 @@ _CORES_A_ROW = 16
 _MAX_VERTICES = 12
 _MAX_EDGES = 30
 _MAX_LABELLED_EDGES = 8
+_LETTER_INCHES = 0.09
+_BOX_HEIGHT_INCHES = 0.9
+# This leaves room for the label of the line between two neighbours.
+_BOXES_APART = 2
 
 
 @checked
@@ -156,8 +160,8 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     Groups under one switch share a colour. Of many groups, neighbours are drawn as one and light edges are left out.
     """
     check_same_job(traffic, plan)
-    grouping = _bundled(group_ranks(plan, by or main_level(plan)))
-    count, sent, switch = len(grouping.names), _bytes_between(traffic, plan, grouping), _switch_of(grouping, plan)
+    grouping, titles = _bundled(group_ranks(plan, by or main_level(plan)))
+    sent, switch = _bytes_between(traffic, plan, grouping), _switch_of(grouping, plan)
     graph = graphviz.Graph(
         "traffic",
         engine="neato",
@@ -165,13 +169,13 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
         node_attr={"shape": "box", "style": "filled,rounded", "color": style.GREY, **_FONT},
         edge_attr={"color": style.RED + "90", "labelangle": "0", "labeldistance": "4", **_FONT},
     )
-    radius_inches = max(1.9, 0.24 * count)
-    for group, (name, ranks) in enumerate(zip(grouping.names, np.bincount(grouping.of_rank).tolist(), strict=True)):
-        angle = math.pi * (1 - (2 * group + (count > 2)) / count)
+    ranks = np.bincount(grouping.of_rank).tolist()
+    for group, (title, (x, y)) in enumerate(zip(titles, _places_inches(titles), strict=True)):
+        name = "<br/>to ".join(map(_text, title))
         graph.node(
             str(group),
-            f"<<b>{_text(name)}</b><br/>{counted(ranks, 'rank')}<br/>{format_bytes(sent[group, group])} inside>",
-            pos=f"{1.4 * radius_inches * math.cos(angle):.3f},{0.75 * radius_inches * math.sin(angle):.3f}!",
+            f"<<b>{name}</b><br/>{counted(ranks[group], 'rank')}<br/>{format_bytes(sent[group, group])} inside>",
+            pos=f"{x:.3f},{y:.3f}!",
             fillcolor=_TINTS[switch[group] % len(_TINTS)],
         )
     _add_edges(graph, [(float(sent[a, b]), a, b) for a, b in np.argwhere(np.triu(sent, 1)).tolist()])
@@ -198,11 +202,25 @@ def _switch_of(grouping: Grouping, plan: Plan) -> Int32s:
     return switch if np.array_equal(switch[grouping.of_rank], of_rank) else np.zeros_like(switch)
 
 
-def _bundled(grouping: Grouping) -> Grouping:
+def _bundled(grouping: Grouping) -> tuple[Grouping, list[tuple[str, ...]]]:
+    """Joins neighbours until few are left. Each bundle's title is its first name and, if it has several, its last."""
     names, step = grouping.names, math.ceil(len(grouping.names) / _MAX_VERTICES)
-    bundles = (names[first : first + step] for first in range(0, len(names), step))
-    joined = tuple(bundle[0] if len(bundle) == 1 else f"{bundle[0]} to {bundle[-1]}" for bundle in bundles)
-    return Grouping(grouping.of_rank // step, joined)
+    bundles = [names[first : first + step] for first in range(0, len(names), step)]
+    titles = [bundle if len(bundle) == 1 else (bundle[0], bundle[-1]) for bundle in bundles]
+    return Grouping(grouping.of_rank // step, names[::step]), titles
+
+
+def _places_inches(titles: list[tuple[str, ...]]) -> list[tuple[float, float]]:
+    """Clockwise on an ellipse, far enough apart that the line between two neighbours shows."""
+    count = len(titles)
+    letters = max(
+        len("999 MB inside"), *(len(style.shortened(name)) + len("to ") for title in titles for name in title)
+    )
+    radius_in_boxes = _BOXES_APART / (2 * math.sin(math.pi / max(count, 5)))
+    x_radius = radius_in_boxes * (letters + 2) * _LETTER_INCHES
+    y_radius = radius_in_boxes * _BOX_HEIGHT_INCHES
+    angles = (math.pi * (1 - (2 * group + (count > 2)) / count) for group in range(count))
+    return [(x_radius * math.cos(angle), y_radius * math.sin(angle)) for angle in angles]
 
 
 def _add_edges(graph: graphviz.Graph, edges: list[tuple[float, int, int]]) -> None:
