@@ -59,7 +59,7 @@ def test_traffic_is_shown_as_one_row_a_pair_with_unknown_counts_empty(topomap_cl
 
 
 def test_a_machine_and_a_network_are_recognised(topomap_cli):
-    assert "2 packages, 2 NUMA domains, 2 L3 caches, 16 cores" in topomap_cli("show", ROOT / "examples/node.xml").stdout
+    assert "2 packages, 2 NUMA nodes, 2 L3 caches, 16 cores" in topomap_cli("show", ROOT / "examples/node.xml").stdout
     assert "4 hosts, 3 switches" in topomap_cli("show", ROOT / "examples/topology.conf").stdout
     assert [row["cpus"] for row in table(topomap_cli("show", "core:2 pu:2", "--csv"))] == ["0-1", "2-3"]
 

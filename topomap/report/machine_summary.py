@@ -11,7 +11,7 @@ from topomap.machine.node import Node
 from topomap.place.devices import fabric_cards
 from topomap.system.hostlist import compress_hostlist
 
-_COUNTED_LEVELS = {"package": "package", "numa": "NUMA domain", "l3": "L3 cache"}
+_COUNTED_LEVELS = {"package": "package", "numa": "NUMA node", "l3": "L3 cache"}
 _MEMORY_KINDS = {"dram": "ordinary", "hbm": "high-bandwidth", "gpu": "GPU", "slow": "slower tier"}
 _SAMPLE_SWITCHES = 12
 
