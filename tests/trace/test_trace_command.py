@@ -27,6 +27,7 @@ def test_a_finished_trace_is_one_file_that_show_reads(openmpi, topomap_cli, tmp_
     _, result = trace(openmpi, tmp_path, known_traffic(openmpi), "ring")
     assert result.stdout == "ran ring\n"
     assert "Trace of 4 ranks: 100 kB in 40 messages" in result.stderr
+    assert "Next: `topomap show trace`" in result.stderr
     assert files(tmp_path / "trace") == ["traffic.npz"]
     rows = topomap_cli("show", "trace", "--csv", "--kind", "p2p").stdout.split()
     assert rows == ["src,dst,bytes,messages", "0,1,10000,10", "1,2,20000,10", "2,3,30000,10", "3,0,40000,10"]
@@ -43,6 +44,7 @@ def test_a_job_that_dies_leaves_all_it_sent(mpi, ending, tmp_path):
     assert result.returncode == 3 if ending == "abort" else result.returncode > 0
     assert traffic.partial
     assert "Partial trace" in result.stderr
+    assert "Next:" not in result.stderr
     assert matrix(traffic.pairs) == KNOWN_RING
 
 
@@ -138,6 +140,7 @@ parent.Disconnect()
     )
     assert matrix(traffic.pairs) == {(0, 0): (5, 1)}
     assert "processes of another job" in result.stderr
+    assert "the job had one rank" in result.stderr
 
 
 def test_an_unknown_mpi_gets_its_calls_and_one_warning(topomap_cli, tmp_path):

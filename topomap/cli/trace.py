@@ -48,7 +48,7 @@ def command(
         if output or counts_only or tcp:
             raise click.UsageError("--merge takes no other options")
         folder = expand_job_id(to_merge)
-        report_trace(merge(folder), folder)
+        _report(merge(folder), folder)
         return 0
     if not output:
         raise click.UsageError("name the trace folder with -o DIR")
@@ -67,20 +67,24 @@ def finish_trace(recording: Recording, launch: tuple[str, ...], status: int) -> 
     except TopomapError as error:
         click.echo(f"error: {error}", err=True)
         return status or 1
-    report_trace(traffic, recording.folder)
+    _report(traffic, recording.folder, job_failed=status != 0)
     return status
 
 
-def report_trace(traffic: Traffic, folder: Path) -> None:
+def _report(traffic: Traffic, folder: Path, *, job_failed: bool = False) -> None:
     """On standard error, since standard output is the job's."""
     for note in traffic.notes:
         notice(note)
+    if traffic.ranks == 1:
+        notice("the job had one rank; for more, start it with the mpirun, mpiexec or srun that suits its MPI library")
+    messages = int(traffic.pairs.messages.sum())
     calls = sum(collective.calls for collective in traffic.collectives)
-    name = shlex.quote(str(folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder))
-    lines = (
+    click.echo(
         f"{'Partial trace' if traffic.partial else 'Trace'} of {counted(traffic.ranks, 'rank')}: "
-        f"{format_bytes(traffic.pairs.bytes.sum(dtype=float))} in "
-        f"{counted(int(traffic.pairs.messages.sum()), 'message')}, and {counted(calls, 'collective call')}.\n"
-        f"Next: `topomap show {name}` or `topomap place {name} -o plan`"
+        f"{format_bytes(traffic.pairs.bytes.sum(dtype=float))} in {counted(messages, 'message')}, "
+        f"and {counted(calls, 'collective call')}.",
+        err=True,
     )
-    click.echo(printable(lines), err=True)
+    if traffic.ranks > 1 and (messages or calls) and not job_failed:
+        name = shlex.quote(str(folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder))
+        click.echo(printable(f"Next: `topomap show {name}` or `topomap place {name} -o plan`"), err=True)
