@@ -69,6 +69,23 @@ def test_a_missing_node_makes_the_trace_partial_and_merging_keeps_the_rest(folde
     assert node_file(folder, "n0")
 
 
+def test_a_first_run_does_not_hide_a_node_that_the_second_lacks(folder):
+    again = bytearray(node_file(folder, "n0").read_bytes())
+    for identity_at in (32, 32 + 256):
+        again[identity_at] ^= 1
+    (folder / "nodes/again.node").write_bytes(again)
+    traffic = merge(folder)
+    assert traffic.partial
+    assert "no record of 2 ranks, from rank 2" in traffic.notes[0]
+    assert (folder / "nodes").exists()
+
+
+def test_a_node_file_that_cannot_be_opened_is_named(folder):
+    (folder / "nodes/link.node").symlink_to("gone")
+    with pytest.raises(TopomapError, match=r"link\.node"):
+        read_traffic(folder)
+
+
 def test_a_second_copy_of_a_node_file_is_not_counted_twice(folder):
     shutil.copy(node_file(folder, "n0"), folder / "nodes/copy.node")
     assert read_traffic(folder).pairs == read_traffic(FROZEN).pairs

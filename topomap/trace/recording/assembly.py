@@ -11,7 +11,7 @@ from topomap.base.values import Int64s
 from topomap.trace.recording import groups, layout, tcp, timing
 from topomap.trace.recording.cells import Cells, Grouping, Records
 from topomap.trace.recording.layout import CellType, Flag
-from topomap.trace.recording.node_files import keeping
+from topomap.trace.recording.node_files import keeping, missing_ranks
 from topomap.trace.tables import Pairs, Sizes, TracedBinding
 from topomap.trace.traffic import Traffic
 
@@ -34,7 +34,7 @@ def assemble(records: Records) -> Traffic:
     records, phases = _without_pauses(records)
     pairs, sizes, flows, pair_of_flow = _pairs(records)
     declared = groups.read_groups(records, ranks, axis)
-    gaps = _gaps_in(records, ranks)
+    gaps = _gaps_in(records)
     return Traffic(
         ranks=ranks,
         pairs=pairs,
@@ -112,12 +112,12 @@ def _library_name(version: bytes) -> str:
     return " ".join(word for word in first_line.split() if word != "Version:")
 
 
-def _gaps_in(records: Records, ranks: int) -> list[str]:
+def _gaps_in(records: Records) -> list[str]:
     """Why the trace is partial."""
     notes = []
     if unfinished := np.count_nonzero(~records.flagged(Flag.FINISHED)):
         notes.append(f"{counted(int(unfinished), 'rank')} had not reached MPI_Finalize when last saved.")
-    if len(missing := np.setdiff1d(np.arange(ranks), records.processes["rank"])):
+    if len(missing := missing_ranks(records.processes)):
         notes.append(
             f"There is no record of {counted(len(missing), 'rank')}, from rank {missing[0]}. Their hosts may lack "
             "topomap's library or the trace folder, or the job ended before they were saved."

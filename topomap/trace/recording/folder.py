@@ -15,7 +15,7 @@ import numpy as np
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, check_replaceable, folder_kind, mark_folder, writing
 from topomap.trace.recording.assembly import assemble
-from topomap.trace.recording.node_files import read_headers, read_records
+from topomap.trace.recording.node_files import missing_ranks, read_headers, read_records
 from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 
 KIND = "trace"
@@ -105,8 +105,7 @@ def _is_settled(folder: Path) -> bool:
     nodes = [read_headers(path) for path in _node_files(folder)]
     if not nodes or not all(node.settled for node in nodes):
         return False
-    processes = np.concatenate([node.processes for node in nodes])
-    return len(np.unique(processes["rank"])) == int(processes["ranks"].max())
+    return not len(missing_ranks(np.concatenate([node.processes for node in nodes])))
 
 
 def _remove_nodes(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Reads node files. Each is whole, because a collector replaces its file in one step."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +32,7 @@ def read_headers(path: Path) -> NodeHeaders:
 
 def read_records(paths: Sequence[Path]) -> Records:
     """The records of all files, except those that a later copy of the same process replaces."""
-    total_cells = sum(path.stat().st_size for path in paths) // layout.CELL.itemsize
+    total_cells = sum(map(_size_bytes, paths)) // layout.CELL.itemsize
     halvings = min((total_cells // _CELLS_AT_FULL_DETAIL).bit_length(), _MOST_HALVINGS)
     headers: list[npt.NDArray[np.void]] = []
     parts: dict[CellType, list[Cells]] = {cell_type: [] for cell_type in CellType}
@@ -66,6 +67,20 @@ def keeping(records: Records, rows: npt.NDArray[np.intp]) -> Records:
     )
 
 
+def missing_ranks(processes: npt.NDArray[np.void]) -> npt.NDArray[np.intp]:
+    """The ranks of the largest job that have no record, or fewer than another rank if the job ran several times."""
+    ranks = int(processes["ranks"].max())
+    of_job = processes[processes["ranks"] == ranks]
+    _, first_copy = np.unique(of_job["identity"], return_index=True)
+    runs = np.bincount(of_job["rank"][first_copy], minlength=ranks)
+    return np.flatnonzero(runs < runs.max())
+
+
+def _size_bytes(path: Path) -> int:
+    with _opened(path) as file:
+        return file.seek(0, os.SEEK_END)
+
+
 def _opened(path: Path) -> BinaryIO:
     try:
         return path.open("rb")
@@ -79,7 +94,7 @@ def _headers(file: BinaryIO, path: Path) -> NodeHeaders:
         hint="copy it again from where it was written, or delete it to read the other nodes",
         path=path,
     )
-    left_bytes = file.seek(0, 2) - file.seek(0) - layout.NODE_HEADER.itemsize
+    left_bytes = file.seek(0, os.SEEK_END) - file.seek(0) - layout.NODE_HEADER.itemsize
     if left_bytes < 0:
         raise damaged
     node = np.frombuffer(file.read(layout.NODE_HEADER.itemsize), layout.NODE_HEADER)[0]
