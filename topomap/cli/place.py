@@ -21,7 +21,7 @@ from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b
 Examples:
-  topomap place trace -o plan                      inside a batch job
+  topomap place trace -o plan                      # inside a batch job
   topomap place trace --node node.xml --hosts 'n[01-16]' --fabric topology.conf -o plan
   topomap place --ranks 8 --threads-per-rank 4 -o plan
   topomap place --grid 32x32x16 --node node.xml --node-count 128 -o plan
