@@ -1,5 +1,6 @@
 """Whatever the bytes, a parser gives a value or a TopomapError with a remedy. `Target.run` asserts that."""
 
+import json
 import random
 from pathlib import Path
 
@@ -46,3 +47,26 @@ def test_damaged_samples_are_read_or_refused(name):
 @pytest.mark.parametrize("path", FINDINGS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_what_the_fuzzer_found_is_read_or_refused(path):
     TARGETS[path.parent.name].run(path.read_bytes())
+
+
+def edited(value):
+    """Copies of a JSON value with one thing changed. Of a list's items, only the first two are."""
+    if isinstance(value, dict):
+        yield {}
+        yield from ({**value, key: other} for key, part in value.items() for other in edited(part))
+    elif isinstance(value, list):
+        yield from ([], value[1:], value + value[:1])
+        yield from (
+            [*value[:at], other, *value[at + 1 :]] for at, part in enumerate(value[:2]) for other in edited(part)
+        )
+    else:
+        yield from ("", "x") if isinstance(value, str) else (-1, 0, 777, 10**18, [777])
+
+
+@pytest.mark.parametrize("stride", [pytest.param(1, marks=pytest.mark.slow), 7])
+@pytest.mark.parametrize("name", [name for name in TARGETS if name.startswith("stored-")])
+def test_a_stored_file_with_an_edited_manifest_is_shown_or_refused(name, stride):
+    for sample in TARGETS[name].samples():
+        arrays, mark, manifest = sample.rpartition(b"<<>>")
+        for other in list(edited(json.loads(manifest)))[::stride]:
+            TARGETS[name].run(arrays + mark + json.dumps(other).encode())

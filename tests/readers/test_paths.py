@@ -10,6 +10,7 @@ from support.commands import ROOT, TOPOMAP, run
 from support.released import FROZEN
 
 import topomap
+from topomap.trace.readers import read_traffic
 
 NODE = ROOT / "examples/node.xml"
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
@@ -74,3 +75,13 @@ def test_a_disk_that_fills_leaves_the_earlier_output_and_nothing_else(saved, top
     stderr = run(["prlimit", "--fsize=500", *TOPOMAP, *words], cwd=tmp_path, status=2).stderr
     assert "out: cannot write here" in stderr
     assert contents() == earlier
+
+
+def test_a_plan_in_place_of_traffic_is_named():
+    with pytest.raises(topomap.TopomapError, match="this is a plan folder, and not traffic"):
+        read_traffic(FROZEN / "plan-1")
+
+
+def test_an_unknown_keyword_of_load_gets_the_list_of_known_ones():
+    with pytest.raises(topomap.TopomapError, match=r"(?s)no keyword 'fmt'.*format, ranks"):
+        topomap.load(FROZEN / "traffic-1.npz", fmt="edges")

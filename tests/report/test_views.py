@@ -86,6 +86,8 @@ def test_a_selection_by_time_keeps_that_stage_and_its_collectives():
     assert second.select(kind="p2p").pairs == late.pairs
     assert total(second.select(kind="collective")) == 4 * 30 * 1000
     assert total(traffic.select(time_s=(1, 2), message_bytes=(4096, 8192))) == total(late)
+    with pytest.raises(TopomapError, match="a start and an end"):
+        traffic.select(message_bytes=1024)
 
 
 def test_the_tables_of_a_trace_add_up_to_its_totals(lammps):

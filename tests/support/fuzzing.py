@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import io
+import itertools
 import json
 import tempfile
 import warnings
@@ -13,14 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from support import fuzzing_system as system
+from support.released import FROZEN
 from topomap.base.errors import Notice, TopomapError
 from topomap.base.text.file import InputFile
 from topomap.base.text.table import TextTable
-from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
+from topomap.launch.job import Job
+from topomap.launch.options import LaunchOptions
+from topomap.launch.rank_table import rank_table
 from topomap.machine.distances import read_distances
 from topomap.machine.fabrics import is_fabric, read_fabric
 from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc import parse_node
+from topomap.place.plan import read_plan
+from topomap.report.describe import as_csv, summarise
+from topomap.report.loading import load
 from topomap.system.hostlist import compress_hostlist, expand_hostlist
 from topomap.trace.readers import is_traffic, read_traffic
 from topomap.trace.recording import layout
@@ -28,6 +36,7 @@ from topomap.trace.recording.folder import read_folder
 from topomap.trace.traffic import Traffic
 
 SAMPLES = Path(__file__).parent.parent / "fuzz" / "samples"
+_MOST_RANKS_SHOWN = 1000
 
 
 def _in_memory(data: bytes) -> InputFile:
@@ -69,16 +78,10 @@ def _both_paths(data: bytes) -> None:
     assert results[0] == results[1] or b"\0" in data or not data.isascii()
 
 
-def _stored(value: Traffic | Cluster) -> bytes:
+def _stored(value: Traffic) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         value.save(path := Path(folder, "value"))
         return path.read_bytes()
-
-
-def _stored_cluster() -> bytes:
-    node, allowed = parse_node(_samples("hwloc")()[0], "sample")
-    fabric = read_fabric(_in_memory(b"SwitchName=s Nodes=n1"))
-    return _stored(Cluster((node,), (Host("n1", allowed=allowed),), fabric))
 
 
 def _members(archive: bytes) -> bytes:
@@ -94,6 +97,25 @@ def _zipped(data: bytes) -> InputFile:
             if name.isascii() and name.decode().isprintable() and name:
                 archive.writestr(name.decode(), member)
     return _in_memory(out.getvalue())
+
+
+def _shown(file: InputFile) -> None:
+    """Whatever opens must also be fit to show."""
+    value = load(file)
+    if not isinstance(value, Traffic) or value.ranks <= _MOST_RANKS_SHOWN:
+        summarise(value)
+        next(itertools.islice(as_csv(value), 1, None), None)
+
+
+def _plan(data: bytes) -> None:
+    plan = read_plan(_zipped(data))
+    if not plan.cluster.abstract:
+        rank_table(Job(plan), LaunchOptions())
+    _shown(_zipped(data))
+
+
+def _frozen_members(*names: str) -> Callable[[], list[bytes]]:
+    return lambda: [_members((FROZEN / name).read_bytes()) for name in names]
 
 
 def _binary_samples() -> list[bytes]:
@@ -129,6 +151,10 @@ def _samples(name: str) -> Callable[[], list[bytes]]:
     return lambda: [text.encode() for text in json.loads((SAMPLES / f"{name}.json").read_text())]
 
 
+def _system_samples(name: str) -> Callable[[], list[bytes]]:
+    return lambda: [text.encode() for text in json.loads((SAMPLES / "system.json").read_text())[name]]
+
+
 class Target(NamedTuple):
     parse: Callable[[bytes], object]
     samples: Callable[[], list[bytes]]
@@ -157,6 +183,18 @@ TARGETS = {
     "hostlist": Target(_hostlist, _samples("hosts")),
     "hosts": Target(lambda data: read_hosts(_in_memory(data)), _samples("hosts")),
     "hwloc": Target(lambda data: parse_node(data, "input"), _samples("hwloc")),
-    "cluster-members": Target(lambda data: CLUSTER_FORMAT.read(_zipped(data)), lambda: [_members(_stored_cluster())]),
+    "stored-traffic": Target(lambda data: _shown(_zipped(data)), _frozen_members("traffic-1.npz")),
+    "stored-cluster": Target(lambda data: _shown(_zipped(data)), _frozen_members("cluster-1.npz")),
+    "stored-plan": Target(_plan, _frozen_members("plan-1/plan.npz")),
+    "stored-probes": Target(lambda data: _shown(_zipped(data)), _frozen_members("node-v1.probe", "network-v1.fabric")),
+    "launch-record": Target(system.launch_record, lambda: [(FROZEN / "plan-1/launch.json").read_bytes()]),
+    "settings": Target(system.settings, _system_samples("settings")),
+    "allocation": Target(system.allocation, _system_samples("allocation")),
+    "cpu-list": Target(system.cpu_list, _system_samples("cpu-list")),
+    "quantity": Target(system.quantity, _system_samples("quantity")),
+    "options": Target(system.options, _system_samples("options")),
+    "program-output": Target(system.program_output, _system_samples("program-output")),
+    "cards": Target(system.cards, _system_samples("cards")),
+    "free-memory": Target(system.free_memory, _system_samples("free-memory")),
     "fabrics": Target(_fabric, _samples("fabrics")),
 }

@@ -42,12 +42,16 @@ class _Manifest(msgspec.Struct):
 
 @dataclasses.dataclass(frozen=True)
 class Format(Generic[ValueT]):
-    """One kind of stored value. `migrations[n]` turns the manifest's value of version n into that of n + 1."""
+    """One kind of stored value. `migrations[n]` turns the manifest's value of version n into that of n + 1.
+
+    `check` raises ValueError for a value that was read, if its parts do not fit each other.
+    """
 
     name: str
     version: int
     value_type: type[ValueT]
     migrations: Mapping[int, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    check: Callable[[ValueT], None] = lambda _: None
 
     def write(self, value: ValueT, path: StrPath) -> None:
         """Writes atomically, and without timestamps: the same value gives the same bytes."""
@@ -71,9 +75,10 @@ class Format(Generic[ValueT]):
         try:
             members = ZipMembers(file)
             content = self._upgraded(_manifest(members), file)
-            return msgspec.json.decode(
+            value = msgspec.json.decode(
                 content, type=self.value_type, dec_hook=lambda _, name: parse_npy(members.take(str(name)))
             )
+            self.check(value)
         except (*DAMAGE, msgspec.MsgspecError) as error:
             if not ZIP_MAGIC.startswith(file.data[:2]):
                 problem = f"this is not a {self.name} that topomap wrote"
@@ -82,6 +87,7 @@ class Format(Generic[ValueT]):
                 f"this {self.name} file is cut short or damaged ({error})",
                 "copy it again from where it was written, or make it again",
             ) from error
+        return value
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of the manifest's `value`."""

@@ -8,6 +8,7 @@ from topomap.base.indexes import Indexes
 from topomap.base.values import ArrayValue, Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
+from topomap.machine.validation import check_cluster
 
 
 @dataclass(frozen=True)
@@ -72,4 +73,4 @@ class Cluster(ArrayValue):
         CLUSTER_FORMAT.write(self, path)
 
 
-CLUSTER_FORMAT = Format("cluster", 1, Cluster)
+CLUSTER_FORMAT = Format("cluster", 1, Cluster, check=check_cluster)

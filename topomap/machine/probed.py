@@ -11,6 +11,7 @@ from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.cluster import Allowance
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
+from topomap.machine.validation import check_network_probe, check_node_probe
 
 FOLDER_KIND = "probe"
 NODE_SUFFIX = ".probe"
@@ -160,5 +161,5 @@ class NetworkProbe:
     mpi: str = ""
 
 
-NODE_PROBE_FORMAT = Format("node probe", 1, NodeProbe)
-NETWORK_PROBE_FORMAT = Format("network probe", 1, NetworkProbe)
+NODE_PROBE_FORMAT = Format("node probe", 1, NodeProbe, check=check_node_probe)
+NETWORK_PROBE_FORMAT = Format("network probe", 1, NetworkProbe, check=check_network_probe)

@@ -14,6 +14,8 @@ from topomap.base.text.file import InputFile
 from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
+from topomap.machine.node import Node
+from topomap.machine.validation import check_cluster, check_indexes
 from topomap.place.problem import SlotTree
 from topomap.trace.traffic import Traffic
 
@@ -139,7 +141,34 @@ class Plan(ArrayValue):
         return len(self.slot)
 
 
-PLAN_FORMAT = Format("plan", 1, Plan)
+def _check_stored(plan: Plan) -> None:
+    check_cluster(plan.cluster)
+    tree = plan.tree
+    if {column.shape for column in (tree.per_byte, tree.per_message, tree.level)} != {tree.parent.shape}:
+        raise ValueError("the columns of the tree differ in length")
+    vertices = np.arange(1, len(tree.parent))
+    if not ((tree.parent[1:] >= 0) & (tree.parent[1:] < vertices)).all() or tree.level.max() >= len(tree.levels):
+        raise ValueError("a vertex of the tree has no parent before it, or no level")
+    type_of_rank = np.array([host.type for host in plan.cluster.hosts], np.int64)[plan.host]
+    for key in np.unique(type_of_rank * len(plan.bindings) + plan.binding).tolist():
+        node_type, binding = divmod(key, len(plan.bindings))
+        _check_binding(plan.bindings[binding], plan.cluster.types[node_type])
+
+
+def _check_binding(binding: Binding, node: Node) -> None:
+    check_indexes("a binding", binding.mems)
+    parts = (
+        (itertools.chain(binding.cpus, binding.progress_cpus, *binding.places), node.core_of),
+        (binding.nics, [nic.name for nic in node.nics]),
+        (binding.gpus, [gpu.name for gpu in node.gpus]),
+    )
+    if not binding.cpus or not all(name in present for names, present in parts for name in names):
+        raise ValueError("a rank is bound to no CPU, or to a CPU or device that its node does not have")
+    if len(binding.nic_weights) not in (0, len(binding.nics)) or not all(0 <= w <= 1 for w in binding.nic_weights):
+        raise ValueError("the weights of a rank's cards do not fit them")
+
+
+PLAN_FORMAT = Format("plan", 1, Plan, check=_check_stored)
 
 
 def collective_model(plan: Plan) -> str | None:

@@ -30,6 +30,9 @@ def load(path: StrPath, **reading: Any) -> Loaded:
 
     Keyword arguments are those of `read_traffic`, and say that the file is traffic.
     """
+    known = read_traffic.__kwdefaults__ or {}
+    for name in sorted(reading.keys() - known):
+        raise TopomapError(f"load has no keyword {quoted(name)}", hint=f"choose from {', '.join(known)}")
     file = InputFile.of(path)
     if any(value is not None for value in reading.values()):
         return read_traffic(file, **reading)

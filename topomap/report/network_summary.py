@@ -33,7 +33,7 @@ def summarise_network(probe: NetworkProbe) -> Summary:
             for up in probe.uplinks[:_MOST_LINKS]
         )
         summary.append(Grid("Uplinks", ("out of", "streams", "together", "sum of each alone"), rows))
-    if len(fabric.hosts) <= _WIDEST_MATRIX:
+    if probe.routes and len(fabric.hosts) <= _WIDEST_MATRIX:
         route = probe.routes[0]
         summary.append(_matrix_grid("Latency through MPI", fabric, route, route.latency_ns, _time))
         summary.append(_matrix_grid("Bandwidth through MPI", fabric, route, route.bandwidth_bytes_per_s, format_rate))

@@ -40,6 +40,9 @@ def of_phases(traffic: "Traffic", phases: Iterable[str]) -> "Traffic":
 
 
 def within(traffic: "Traffic", time_s: Range | None, message_bytes: Range | None) -> "Traffic":
+    for name, bounds in (("time_s", time_s), ("message_bytes", message_bytes)):
+        if bounds is not None and np.shape(bounds) != (2,):
+            raise TopomapError(f"{name} cannot be {quoted(bounds)}", hint="give a start and an end, as in (0, 1024)")
     narrowed = traffic if time_s is None else _in_time(traffic, time_s)
     if message_bytes is not None:
         sized = _of_size(traffic, message_bytes)

@@ -38,7 +38,7 @@ def with_live_facts(xml: bytes, classes: Path = Path("/sys/class")) -> bytes:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        return path.read_text("ascii", errors="replace").strip()
     except OSError:  # a link that is down refuses to tell its speed
         return ""
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.files import StrPath
+from topomap.base.files import StrPath, folder_kind
 from topomap.base.text.file import InputFile
 from topomap.base.text.numbers import DECIMAL_MARKS
 from topomap.base.text.table import TextTable
@@ -98,6 +98,8 @@ def detect_format(file: InputFile) -> str:
     for name, format in FORMATS.items():
         if (format.folders or file.has_content) and format.recognises(file):
             return name
+    if kind := folder_kind(file.path):
+        raise file.error(f"this is a {kind} folder, and not traffic", "check the order of the arguments")
     if file.is_folder:
         raise file.error(
             "this folder holds no trace, no OTF2 archive and no Open MPI .prof files", "record one with topomap trace"
