@@ -1,4 +1,4 @@
-"""What a release promises: its stored formats, commands and Python API.
+"""What a release promises: its stored formats, commands, Python API and C API.
 
 After adding to any of them, run `python -m support.released` in tests/ to rewrite docs/schemas and the record of the
 interface. It only ever adds to that record.
@@ -38,8 +38,8 @@ def schemas():
 
 
 def interface():
-    """A line for each command's option and each choice of it, and for each public name and argument."""
-    lines = set()
+    """A line for each command's option and each choice of it, each public name and argument, and each C function."""
+    lines = set(re.findall(r"(?m)^\w.*\btopomap_\w+\(.*\);$", (ROOT / "native/libtopomap/topomap.h").read_text()))
     for name in cli.list_commands(None):
         for option in cli.get_command(None, name).params:
             flags = [flag for flag in option.opts + option.secondary_opts if flag.startswith("-")]
