@@ -206,7 +206,7 @@ def _bundled(grouping: Grouping) -> tuple[Grouping, list[tuple[str, ...]]]:
     """Joins neighbours until few are left. Each bundle's title is its first name and, if it has several, its last."""
     names, step = grouping.names, math.ceil(len(grouping.names) / _MAX_VERTICES)
     bundles = [names[first : first + step] for first in range(0, len(names), step)]
-    titles = [bundle if len(bundle) == 1 else (bundle[0], bundle[-1]) for bundle in bundles]
+    titles = [bundle[:1] + bundle[1:][-1:] for bundle in bundles]
     return Grouping(grouping.of_rank // step, names[::step]), titles
 
 
