@@ -19,12 +19,35 @@ def distributions(tmp_path_factory):
     return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
 
 
+@pytest.fixture(scope="module")
+def portable_wheel(tmp_path_factory):
+    require("micromamba")
+    folder = tmp_path_factory.mktemp("wheelhouse")
+    run([ROOT / "scripts/build-wheel", folder], env=_APART, timeout_s=1100)
+    return next(folder.glob("*manylinux_2_28_x86_64.whl"))
+
+
 @pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_an_installation_traces_places_and_verifies(source, mpi, request, tmp_path):
     require("git")
     wanted = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("distributions")[source]
     run([sys.executable, "-m", "venv", tmp_path / "venv"])
+    install_and_use(wanted, mpi, tmp_path)
+
+
+@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
+@pytest.mark.parametrize("python", ["3.10", "3.14"])
+def test_the_portable_wheel_serves_the_oldest_and_the_newest_python(python, portable_wheel, mpi, tmp_path):
+    channel = ("--override-channels", "-c", "conda-forge")
+    run(["micromamba", "create", "-qy", "-p", tmp_path / "venv", *channel, f"python={python}", "pip"], timeout_s=600)
+    install_and_use(portable_wheel, mpi, tmp_path)
+    programs = list(tmp_path.glob(f"venv/lib/python{python}/site-packages/topomap/_native/*topomap*"))
+    assert "NEEDED" in (linking := run(["readelf", "--dynamic", *programs]).stdout)
+    assert "PATH)" not in linking
+
+
+def install_and_use(wanted, mpi, tmp_path):
     run([tmp_path / "venv/bin/pip", "install", wanted], env=_APART, cwd=tmp_path, timeout_s=900)
     shutil.copy(mpi.compile(ROOT / "examples/halo.c"), tmp_path)
 
