@@ -28,9 +28,7 @@ def main() -> int:
         corpus.mkdir()
         for number, sample in enumerate(NATIVE_TARGETS[name].samples()):
             (corpus / str(number)).write_bytes(sample)
-        return subprocess.call(
-            [*FIXED_ADDRESSES, program, corpus, "-timeout=10", "-use_value_profile=1", *sys.argv[2:]]
-        )
+        return subprocess.call([*FIXED_ADDRESSES, program, corpus, "-timeout=10", *sys.argv[2:]])
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ static void read_indexes(struct plan_indexes indexes) {
 
 static void read_rank(const struct plan_file *file, const struct plan_rank *entry) {
     assert(entry->host && entry->gpus.variable && entry->host_index < plan_file_hosts(file));
+    assert(entry->node_leader < plan_file_ranks(file) && entry->site_leader < plan_file_ranks(file));
     assert(entry->memory_policy <= PLAN_MEMORY_BIND);
     read_text(entry->host);
     read_text(entry->gpus.variable);
