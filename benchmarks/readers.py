@@ -3,7 +3,7 @@
     python benchmarks/readers.py [--ranks 1000000]
 
 Each figure is the best of three fresh processes, and leaves out imports. Both sides end with sorted, summed pairs:
-topomap with `Traffic`, and the peer with a CSR matrix.
+topomap with `Traffic`, and the peer with a CSR matrix. The readers of hosts and networks, which have no peer, follow.
 """
 
 import argparse
@@ -73,11 +73,45 @@ CASES: dict[str, tuple[Callable[[Graph, Path], None], str, str]] = {
 }
 
 
+def ports(host: int) -> str:
+    near, far = f"SW 1 {host % 40} 0xa{host // 40:x}", f"CA 2 1 0xb{host:08x}"
+    return f"{near} 4x HDR - {far} ( 'leaf' - 'n{host} mlx5_0' )\n{far} 4x HDR - {near} ( 'n{host} mlx5_0' - 'leaf' )\n"
+
+
+HOSTS = ("from topomap.machine.hosts import read_hosts", "len(read_hosts(path))")
+FABRIC = ("from topomap.machine.fabrics import read_fabric", "len(read_fabric(path).hosts)")
+MACHINE_CASES: dict[str, tuple[tuple[str, str], Callable[[int], str]]] = {
+    "Open MPI's host file": (HOSTS, lambda host: f"n{host} slots=8\n"),
+    "topology.conf": (FABRIC, lambda host: "" if host % 20 else f"SwitchName=s{host} Nodes=n[{host}-{host + 19}]\n"),
+    "List of links": (FABRIC, lambda host: f"n{host},sw{host // 20},200Gb/s\n"),
+    "ibnetdiscover --ports": (FABRIC, ports),
+}
+HOST_COUNTS = (10_000, 100_000)
+
+
 def measure(imports: str, expression: str, path: Path) -> tuple[float, int, float]:
-    """Seconds, the bytes that were read, and peak megabytes."""
+    """Seconds, the bytes or hosts that were read, and peak megabytes."""
     command = [sys.executable, "-c", MEASURE.format(imports, expression), path]
     runs = [subprocess.check_output(command, text=True).split() for _ in range(REPEATS)]
     return min((float(seconds), int(total), int(peak_kib) * 1024 / 1e6) for seconds, total, peak_kib in runs)
+
+
+def print_machines(path: Path) -> None:
+    print(f"\n| Format | {' | '.join(f'{count:,} hosts' for count in HOST_COUNTS)} | Growth | Peak memory |")
+    print("|---|--:|--:|--:|--:|")
+    for name, (reader, lines_of) in MACHINE_CASES.items():
+        results = []
+        for count in HOST_COUNTS:
+            path.write_text("".join(map(lines_of, range(count))))
+            results.append(measure(*reader, path))
+            if results[-1][1] != count:
+                sys.exit(f"{name}: {results[-1][1]} of {count} hosts were read")
+        print(f"| {name} | {growth(*results)} |", flush=True)
+
+
+def growth(small: tuple[float, int, float], large: tuple[float, int, float]) -> str:
+    (small_s, _, small_mb), (large_s, _, large_mb) = small, large
+    return f"{small_s:.2f} s | {large_s:.2f} s | {large_s / small_s:.1f}× | {small_mb:.0f}, {large_mb:.0f} MB"
 
 
 def main() -> None:
@@ -95,16 +129,13 @@ def main() -> None:
             for graph in graphs:
                 write(graph, path)
                 results.append(measure(*TOPOMAP, path))
-            (small_s, _, small_mb), (large_s, total, large_mb) = results
+            large_s, total, _ = results[-1]
             peer_s, peer_total, peer_mb = measure(PEER_IMPORTS, expression, path)
             if total != peer_total:
                 sys.exit(f"{name}: topomap read {total} bytes and {peer} read {peer_total}")
-            print(
-                f"| {name} | {small_s:.2f} s | {large_s:.2f} s | {large_s / small_s:.1f}× "
-                f"| {small_mb:.0f}, {large_mb:.0f} MB "
-                f"| {peer}: {peer_s:.2f} s, {peer_mb:.0f} MB | {large_s / peer_s:.1f} |",
-                flush=True,
-            )
+            against = f"{peer}: {peer_s:.2f} s, {peer_mb:.0f} MB | {large_s / peer_s:.1f}"
+            print(f"| {name} | {growth(*results)} | {against} |", flush=True)
+        print_machines(path)
 
 
 if __name__ == "__main__":

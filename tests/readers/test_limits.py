@@ -12,7 +12,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support.commands import ROOT
+from support.commands import ROOT, TOPOMAP, run
 
 MEMORY_CAP_BYTES = 800 << 20
 CPU_CAP_S = 20
@@ -116,6 +116,12 @@ BOMBS = {
 def test_a_bomb_is_refused_within_the_cap(saved, reader, make, message):
     stderr = run_capped(reader, "read(sys.argv[1])", saved(make())).stderr
     assert message in stderr.rpartition("TopomapError: ")[2]
+
+
+def test_a_file_within_the_limits_but_past_the_cap_gets_one_message(saved):
+    path = saved(gzip.compress(b"0,1,1\n" * (1 << 20)) * 42)
+    stderr = run(["prlimit", f"--as={MEMORY_CAP_BYTES // 2}", *TOPOMAP, "show", path], status=2).stderr
+    assert "there is not enough memory" in stderr.splitlines()[0]
 
 
 def test_an_endless_device_is_refused():

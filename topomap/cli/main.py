@@ -65,6 +65,8 @@ class _LazyGroup(click.Group):
             # Click would exit with 1, which here means a failed check.
             _discard_output()
             return 128 + signal.SIGPIPE
+        except MemoryError:
+            raise TopomapError("there is not enough memory", hint="run where more is allowed, as in a job") from None
         except OSError as error:
             _discard_output()
             hint = "check the path and its permissions" if error.filename else "check the free space and your limits"
