@@ -8,6 +8,11 @@ static int ask(int (*query)(mpi_handle, int *), mpi_handle comm) {
     return answer;
 }
 
+bool mpi_is_spawned(void) {
+    mpi_handle parent = 0;
+    return pmpi.Comm_get_parent(&parent) == 0 && parent != mpi_abi.comm_null;
+}
+
 int mpi_comm_rank(mpi_handle comm) {
     return ask(pmpi.Comm_rank, comm);
 }

@@ -1,4 +1,4 @@
-/* Questions about a valid communicator. All are local: none sends a message. */
+/* Questions about the job, or about a valid communicator. All are local: none sends a message. */
 #pragma once
 
 #include "mpi/abi/abi.h"
@@ -6,6 +6,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Whether another job started this one. Valid after MPI_Init. */
+bool mpi_is_spawned(void);
 
 int mpi_comm_rank(mpi_handle comm);
 int mpi_comm_size(mpi_handle comm);

@@ -4,10 +4,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "mpi/runtime/exactness.h"
+#include "mpi/tracer/clock.h"
 
 enum {
     /* Building tiers costs about as much as this many small calls, so a communicator gets them only once it has
@@ -94,12 +94,6 @@ void choices_close(void) {
                 (long long)choices.led_calls, (long long)choices.calls);
 }
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
 /* What each rank ends up holding, and 1 for a barrier. 0 for a call that is empty, mistaken or too large. */
 static int bytes_of(const struct collective_call *call) {
     if (call->kind == BARRIER)
@@ -138,7 +132,7 @@ static bool leaders_are_next(struct contest *contest, const struct hierarchy *hi
     /* Or else the time would be that of waiting for the slowest rank's computation. */
     pmpi.Barrier(choice->comm);
     choice->contest = contest;
-    choice->start_ns = now_ns();
+    choice->start_ns = monotonic_ns();
     return (contest->calls - CALLS_BEFORE_TRIAL) % 2 == 0;
 }
 
@@ -178,7 +172,7 @@ struct choice choose(struct collective_call call) {
 int conclude(const struct choice *choice, int result) {
     struct contest *contest = choice->contest;
     if (contest) {
-        contest->trial_ns[contest->calls++ - CALLS_BEFORE_TRIAL] = now_ns() - choice->start_ns;
+        contest->trial_ns[contest->calls++ - CALLS_BEFORE_TRIAL] = (int64_t)(monotonic_ns() - choice->start_ns);
         if (contest->calls == CALLS_BEFORE_TRIAL + TRIAL_CALLS)
             judge(contest, choice->comm);
     }

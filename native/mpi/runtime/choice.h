@@ -21,7 +21,7 @@ struct choice {
     const struct hierarchy *hierarchy; /* NULL to hand over to the library; otherwise the call's counts fit an int */
     mpi_handle comm;
     struct contest *contest; /* NULL unless the call is being timed */
-    int64_t start_ns;
+    uint64_t start_ns;
 };
 
 /* With `floats`, reductions that may round are regrouped. With `always`, speed has no say. */

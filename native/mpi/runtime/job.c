@@ -15,11 +15,6 @@ void *job_allocate(size_t count, size_t item_bytes) {
     abort();
 }
 
-static bool is_spawned(void) {
-    mpi_handle parent = 0;
-    return pmpi.Comm_get_parent(&parent) == 0 && parent != mpi_abi.comm_null;
-}
-
 static bool describes_this_rank(const struct plan_file *plan) {
     const char *planned_rank = getenv(PLAN_RANK_VARIABLE);
     return plan && planned_rank && strtol(planned_rank, NULL, 10) == job.rank &&
@@ -27,7 +22,7 @@ static bool describes_this_rank(const struct plan_file *plan) {
 }
 
 bool job_open(void) {
-    if (is_spawned())
+    if (mpi_is_spawned())
         return false;
     job.rank = mpi_comm_rank(mpi_abi.comm_world);
     const char *path = getenv(PLAN_FILE_VARIABLE);

@@ -97,11 +97,8 @@ static void close_instance(mpi_handle session) {
 }
 
 void tracer_world_opened(void) {
-    if (!settings.folder)
-        return;
     /* A spawned job has ranks of its own, which would be mistaken for its parent's. */
-    mpi_handle parent = 0;
-    if (pmpi.Comm_get_parent(&parent) == 0 && parent != mpi_abi.comm_null)
+    if (!settings.folder || mpi_is_spawned())
         return;
     int thread_level = 0;
     mpi_handle world_group = 0;

@@ -7,15 +7,15 @@ enum { RANKS = 6, WORLD = 1 };
 /* The library's part: one intracommunicator, whose other ranks agree to everything. */
 struct mpi_constants mpi_abi = {.handle_mask = UINTPTR_MAX, .comm_world = WORLD};
 
-static int no_parent(void *parent) {
-    return 1;
-}
-
 static int agree(const void *sent, void *received, int count, mpi_handle type, mpi_handle op, mpi_handle comm) {
     return 0;
 }
 
-struct mpi_functions pmpi = {.Comm_get_parent = no_parent, .Allreduce = agree};
+struct mpi_functions pmpi = {.Allreduce = agree};
+
+bool mpi_is_spawned(void) {
+    return false;
+}
 
 int mpi_comm_rank(mpi_handle comm) {
     return 0;

@@ -20,6 +20,10 @@ static void describe_block(void) {
         places[i] = layout == BACKWARDS ? ints - 1 - i : i;
     if (layout == SPACED)
         MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &type);
+#if MPI_VERSION >= 4
+    else if (layout == ONE_ITEM)
+        MPI_Type_contiguous_c(ints, MPI_INT, &type);
+#endif
     else
         MPI_Type_create_indexed_block(ints, 1, places, MPI_INT, &type);
     MPI_Type_commit(&type);
