@@ -3,6 +3,7 @@
 Python is slow in the guest, so most plans are made outside it, from its XML.
 """
 
+import json
 import shlex
 
 import pytest
@@ -99,3 +100,15 @@ def test_run_discovers_the_guest_and_gives_heavy_pairs_a_numa_node_each(pages, t
     check(plan, tmp_path / "run.out", strict=True)
     nodes = [plan.bindings[position].mems for position in plan.binding]
     assert [nodes[rank] for rank in (0, 1, 2, 4)] == [nodes[rank] for rank in (5, 3, 7, 6)]
+
+
+def test_verify_passes_in_the_guest_and_finds_pages_on_another_node(launched, tmp_path):
+    plan = launched[0] / "strict"
+    verify = under("openmpi4", *TOPOMAP, "verify", plan, "--json")
+    spoiled = shlex.join(["--", str(plan / "launch.sh"), "numactl", "--membind=3"])
+    run_in_guest(f"{START}; {verify} >right.json; {verify} {spoiled} >wrong.json || true", tmp_path, timeout_s=1500)
+    assert json.loads((tmp_path / "right.json").read_text())["passed"]
+    found = {(each["rank"], each["what"]) for each in json.loads((tmp_path / "wrong.json").read_text())["differences"]}
+    loaded = topomap.load(plan)
+    elsewhere = [rank for rank, position in enumerate(loaded.binding) if loaded.bindings[position].mems != (3,)]
+    assert found == {(rank, what) for rank in elsewhere for what in ("memory policy", "node of a new page")}
