@@ -3,10 +3,15 @@
 The links are slow so that they, and not a busy machine's CPUs, set the figures.
 """
 
+import contextlib
 import csv
 import dataclasses
 import io
 import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +22,8 @@ from support.probes import network_command, probe_network, reshape, switch_group
 from topomap.machine.node import Nic
 from topomap.machine.probe_folder import read_probes
 from topomap.probe.network.rails import beside_fastest_card
+from topomap.probe.network.sharing import UplinkTest, measure_uplink
+from topomap.probe.network.world import World
 
 MBIT = 1e6 / 8
 # Out of order, so that neither the names nor the ranks give the switches away.
@@ -65,6 +72,32 @@ def test_two_streams_share_the_trunk(network):
     assert [uplink.streams for uplink in network.uplinks] == [2, 2]
     for uplink in network.uplinks:
         assert uplink.together_bytes_per_s == pytest.approx(uplink.alone_bytes_per_s / 2, rel=0.2)
+
+
+def test_senders_that_start_one_after_the_other_do_not_make_an_uplink_look_wider():
+    """Ranks are threads, and each stream has the whole link of 1 MB/s to itself, as it starts when the other ends."""
+    barrier, link, gathered = threading.Barrier(4, timeout=20), threading.Lock(), {}
+
+    class Threads(World):
+        def largest(self, value=0):
+            barrier.wait()
+
+        def gather(self, value, kind):
+            gathered[self.rank] = value
+            barrier.wait()
+            return list(gathered.values()) * self.root
+
+    def transfer(direction, size_bytes):
+        with link:
+            time.sleep(size_bytes / 1e6)
+        return size_bytes / 1e6
+
+    channel = SimpleNamespace(transfer=transfer, dismiss=lambda: None, serve=lambda: None)
+    rail = SimpleNamespace(connect=lambda peer: contextlib.nullcontext((channel, 0)))
+    test = UplinkTest("switch0", [0, 1], [2, 3], 1000, [1e6, 1e6])
+    with ThreadPoolExecutor(4) as pool:
+        uplink, *_ = pool.map(lambda rank: measure_uplink(Threads(rank, 4), rail, test), range(4))
+    assert uplink.together_bytes_per_s < 1.25e6
 
 
 def test_a_first_message_by_tcp_pays_for_the_handshake(network):

@@ -61,10 +61,10 @@ def rail_speed(figures: Figures) -> Speed:
 
 
 def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
-    unsure = sorted({host for switch in top.walk() if switch.unsure for host in switch.below()})
+    unsure = sorted({hosts[host] for switch in top.walk() if switch.unsure for host in switch.below()})
     if not unsure:
         return ()
-    names = compress_hostlist([hosts[host] for host in unsure])
+    names = compress_hostlist(unsure)
     return (f"there may be more switches among {names}: some pairs seem further apart, but not beyond their noise",)
 
 

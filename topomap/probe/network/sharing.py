@@ -2,6 +2,8 @@
 
 import contextlib
 import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from topomap.machine.probed import Uplink
@@ -10,10 +12,14 @@ from topomap.probe.native import Buffer
 from topomap.probe.network.rails import MpiRail
 from topomap.probe.network.world import World
 
+# Long beside the time by which the ranks leave a barrier apart.
+_UPLINK_STREAM_S = 0.12
 # Beyond this many streams, each is made shorter, so that a narrow uplink does not take minutes.
 _FULL_LENGTH_STREAMS = 4
 # The first pass opens TCP's windows, and the best of all is kept.
 _UPLINK_PASSES = 3
+# A pass waits for the path at least this often: twice for a stream's round trip, and once for the barriers.
+_CROSSINGS_A_PASS = 3
 _OVERLAP_TRANSFER_S = 0.1
 # Above every library's eager limit.
 _LEAST_OVERLAP_BYTES = 1 << 20
@@ -34,24 +40,40 @@ class UplinkTest:
 def measure_uplink(world: World, rail: MpiRail, test: UplinkTest) -> Uplink | None:
     """None but on the root."""
     streams = len(test.senders)
-    duration_s = transfer_seconds(test.latency_ns) * min(1, _FULL_LENGTH_STREAMS / streams)
+    duration_s = transfer_seconds(test.latency_ns, _UPLINK_STREAM_S) * min(1, _FULL_LENGTH_STREAMS / streams)
     size_bytes = int(statistics.median(test.alone_bytes_per_s) * duration_s)
     peers = dict(zip(test.senders + test.receivers, test.receivers + test.senders, strict=True))
-    sends, seconds = world.rank in test.senders, [0.0] * _UPLINK_PASSES
     with rail.connect(peers[world.rank]) if world.rank in peers else contextlib.nullcontext((None, 0)) as (channel, _):
-        for number in range(_UPLINK_PASSES):
-            world.largest()
-            if channel and sends:
-                seconds[number] = channel.transfer("send", size_bytes)
+
+        def stream() -> None:
+            if channel and world.rank in test.senders:
+                channel.transfer("send", size_bytes)
                 channel.dismiss()
             elif channel:
                 channel.serve()
-    passes = list(zip(*world.gather(seconds, list[float]), strict=True))
-    if not passes:
+
+        own_s = _quickest_span_s(world, stream)
+    spans_s = world.gather(own_s, float)
+    if not spans_s:
         return None
-    quickest_s = min(map(max, passes))
-    streaming_s = max(quickest_s - 2 * test.latency_ns / 1e9, quickest_s / 2)
+    quickest_s = min(spans_s)
+    streaming_s = max(quickest_s - _CROSSINGS_A_PASS * test.latency_ns / 1e9, quickest_s / 2)
     return Uplink(test.switch, streams, streams * size_bytes / streaming_s, sum(test.alone_bytes_per_s))
+
+
+def _quickest_span_s(world: World, action: Callable[[], None]) -> float:
+    """From before one barrier to after the next, which on any rank covers every rank's `action`.
+
+    Each sender's own time would not: streams that start late share the link less, and make it look wider.
+    """
+    spans_s = []
+    for _ in range(_UPLINK_PASSES):
+        started_s = time.perf_counter()
+        world.largest()
+        action()
+        world.largest()
+        spans_s.append(time.perf_counter() - started_s)
+    return min(spans_s)
 
 
 def overlap_bytes(bytes_per_s: float) -> int:
