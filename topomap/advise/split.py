@@ -1,4 +1,4 @@
-"""Whether the split of ranks and threads gives each card's NUMA domain ranks of its own (S. Didelot, thesis, 2014)."""
+"""Whether the split of ranks and threads gives each card's NUMA node ranks of its own (S. Didelot, thesis, 2014)."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def advise(situation: Situation) -> Advice:
     figures: dict[str, float] = {"card_domains": len(places), "ranks_per_node": len(shares), "straddling": straddling}
     evidence: tuple[str, ...] = (
         f"{job.names[host]} sends {format_bytes(sent_bytes[host])} to other hosts, from {counted(len(shares), 'rank')} "
-        f"on {counted(cores, 'core')}. Its cards are in {counted(len(places), 'NUMA domain')}: CPUs "
+        f"on {counted(cores, 'core')}. Its cards are in {counted(len(places), 'NUMA node')}: CPUs "
         f"{'; '.join(map(format_list, places))}.",
     )
     if not straddling:
@@ -59,7 +59,7 @@ def _sent_by_host(situation: Situation) -> Floats:
 
 
 def _places(situation: Situation, node: Node) -> list[Indexes]:
-    """The CPUs of each NUMA domain that has a card."""
+    """The CPUs of each NUMA node that has a card."""
     cards = rail_cards(node, situation.plan.cluster.fabric)
     if not cards:
         raise NoEvidence("the plan's node lists no active card; describe it with `topomap probe`")
