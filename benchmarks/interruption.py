@@ -4,7 +4,7 @@ Usage: python benchmarks/interruption.py [WORD], where WORD picks cases by name.
 
 Python acts on a signal only between its own instructions. A timer that signals every 10 ms therefore finds the longest
 wait anywhere in a whole plan, whose search a time limit keeps short. Then `topomap place` runs without a limit, gets a
-real Ctrl-C, and is timed to its exit. The two together bound the wait at any moment.
+real Ctrl-C soon after its search begins, and is timed to its exit.
 """
 
 import signal
@@ -20,7 +20,9 @@ from mapping_problems import mesh
 import topomap
 from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.place.engines import EFFORTS
+from topomap.place.options import Options
 from topomap.place.patterns.grid import grid_traffic
+from topomap.place.planner import place
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import fabrics
@@ -50,9 +52,9 @@ def shuffled_halo(shape):
 
 
 def longest_wait(traffic, cluster):
-    """The seconds that the plan took, the longest wait for a signal, and the line at which that ended."""
+    """The seconds before the search began, the longest wait for a signal, and the line at which that ended."""
     start = last = time.perf_counter()
-    waits = []
+    waits, searching = [], []
 
     def tick(_, frame):
         nonlocal last
@@ -62,9 +64,9 @@ def longest_wait(traffic, cluster):
 
     signal.signal(signal.SIGALRM, tick)
     signal.setitimer(signal.ITIMER_REAL, TICK_S, TICK_S)
-    topomap.make_plan(traffic, cluster, time_limit=SEARCH_S)
+    place(traffic, cluster, Options(time_limit=SEARCH_S), lambda *_: searching.append(time.perf_counter()))
     signal.setitimer(signal.ITIMER_REAL, 0)
-    return time.perf_counter() - start, *max(waits)
+    return searching[0] - start, *max(waits)
 
 
 def exit_s(folder, effort, after_s):
@@ -86,9 +88,9 @@ if __name__ == "__main__":
         if "".join(sys.argv[1:]) not in case.__name__:
             continue
         traffic, cluster = case()
-        whole_s, wait_s, line = longest_wait(traffic, cluster)
+        preparing_s, wait_s, line = longest_wait(traffic, cluster)
         with tempfile.TemporaryDirectory() as folder:
             traffic.save(Path(folder, "traffic.npz"))
             cluster.save(Path(folder, "cluster.npz"))
-            exits = [f"{exit_s(folder, effort, whole_s / 2):.2f}" for effort in EFFORTS]
+            exits = [f"{exit_s(folder, effort, preparing_s + SEARCH_S):.2f}" for effort in EFFORTS]
         print(f"| {case.__name__.replace('_', ' ')} | {wait_s:.2f} | {line} | {' | '.join(exits)} |", flush=True)
