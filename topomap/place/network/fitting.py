@@ -15,6 +15,7 @@ _MAX_LAYERS = 11
 _CLOSE_FIT = 0.02
 # Halves are preferred even if they explain only this share of what clusters do: they are alike, and can be exchanged.
 _EXPLAINED_BY_HALVES = 0.9
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,18 @@ def _fit(costs: ChildCosts, total_bytes: float, total_messages: float) -> _Fit:
     distances = total_bytes * costs.per_byte + total_messages * costs.per_message
     tree = _tree_for((distances + distances.T) / 2)
     first_child = np.array([min(below) for below in tree.members()])
-    return _Fit([], tree, first_child, _means(tree, costs.per_byte), _means(tree, costs.per_message))
+    per_byte, per_message = (_equalised(_means(tree, prices)) for prices in (costs.per_byte, costs.per_message))
+    return _Fit([], tree, first_child, per_byte, per_message)
+
+
+def _equalised(means: Floats) -> Floats:
+    """Makes figures that differ only by rounding the same.
+
+    The matcher would take like branches for unlike, and give them tiles of different shapes that do not line up.
+    """
+    ascending = np.sort(means)
+    distinct = ascending[np.r_[True, np.diff(ascending) > _ROUNDING * ascending[1:]]]
+    return distinct[np.searchsorted(distinct, means, side="right") - 1]
 
 
 def _tree_for(distances: Floats) -> TreeFit:
