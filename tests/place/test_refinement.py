@@ -8,20 +8,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import fabrics
+from support import fabrics, simgrid
 from support.matching import costs, even_tree, obeys_within, optimum, random_graph, random_within, stencil, uneven_tree
-from support.planning import cluster_of, plan_of
+from support.planning import cluster_of, flows, plan_of
 
 from topomap.machine.fit import TreeFit
 from topomap.machine.profile import Speed
-from topomap.place.engines import EFFORTS, match
+from topomap.place.engines import EFFORTS
 from topomap.place.evaluate import lower_bound, score
 from topomap.place.network import build_network, tree_of_distances
-from topomap.place.network.fitting import FittedProblem
 from topomap.place.network.halving import halve
-from topomap.place.options import Options
 from topomap.place.problem import ChildCosts, Clique, Graph, Problem
-from topomap.place.slots import make_slots
 from topomap.place.solve import solve
 from topomap.trace.traffic import Traffic
 
@@ -111,14 +108,13 @@ def test_tiles_of_a_grid_are_laid_on_a_torus_link_by_link(grid):
     assert all(a == b or cables.has_edge(a, b) for a, b in zip(host[graph.src], host[graph.dst], strict=True))
 
 
-@pytest.mark.parametrize("grid", [(16, 8, 8), (8, 8, 16)])
-def test_rounding_in_the_costs_of_a_torus_does_not_give_hosts_tiles_of_different_shapes(grid):
-    graph, _ = stencil(grid)
-    fabric = fabrics.torus((4, 4, 4), bandwidth=12.5e9, latency_ns=500)
-    slots = make_slots(cluster_of("core:16 pu:1", 64, fabric=fabric), 1024, Options(), set())
-    fitted = FittedProblem(Problem(graph, slots.tree))
-    host = slots.host_of_slot[fitted.given_slot[match(fitted.plain, effort="fast")]].reshape(grid)
-    assert len({tuple(np.ptp(np.argwhere(host == each), axis=0)) for each in range(64)}) == 1
+@pytest.mark.parametrize(("torus", "grid"), [((4, 4, 4), (16, 8, 8)), ((6, 6), (24, 24)), ((4, 4, 3), (12, 8, 8))])
+def test_a_halo_in_rank_order_gets_like_tiles_on_neighbouring_hosts(torus, grid):
+    """Rounding in the costs must not break ties between tiles, or between cuts of the torus, differently each time."""
+    fabric, rows = fabrics.torus(torus, bandwidth=12.5e9, latency_ns=500), simgrid.halo(grid)
+    cluster = cluster_of("core:16 pu:1", len(fabric.hosts), fabric=fabric)
+    host, cables = plan_of(flows(np.prod(grid), *rows), cluster, effort="fast").host, fabric.to_networkx()
+    assert all(a == b or cables.has_edge(a, b) for a, b in host[rows[:, :2]])
 
 
 @pytest.mark.parametrize("shape", [(4, 4, 4), (8, 6), (5, 5, 3)])

@@ -19,7 +19,7 @@ def halve(distances: Floats) -> Int32s:
     def vertex_over(places: Int64s) -> int:
         if len(places) == 1:
             return int(places[0])
-        side = _best_cut(distances[np.ix_(places, places)]) if len(places) > 2 else np.array([True, False])
+        side = _best_cut(distances[np.ix_(places, places)], places) if len(places) > 2 else np.array([True, False])
         first, second = vertex_over(places[side]), vertex_over(places[~side])
         parent[first] = parent[second] = len(parent)
         parent.append(-1)
@@ -29,7 +29,7 @@ def halve(distances: Floats) -> Int32s:
     return np.array(parent, np.int32)
 
 
-def _best_cut(distances: Floats) -> Bools:
+def _best_cut(distances: Floats, places: Int64s) -> Bools:
     """The places that are nearer to one end of a cable than to the other lie on one side of a plane across it."""
     count = len(distances)
     tried = np.random.default_rng(0).permutation(count)[:_TRIED_PLACES]
@@ -42,7 +42,9 @@ def _best_cut(distances: Floats) -> Bools:
     even_enough = np.minimum(planes.sum(axis=1), (~planes).sum(axis=1)) >= _MIN_SHARE * count
     cuts = np.concatenate([planes[even_enough], halves])
     spread = sum((side @ distances * side).sum(axis=1, keepdims=True) / _sizes(side) for side in (cuts, ~cuts))
-    best: Bools = cuts[np.argmin(_rounded(np.asarray(spread)))]
+    # Of equally good cuts, that across the slowest axis of the numbering wins, so that like branches are cut alike.
+    apart = np.abs(np.where(cuts, 1 / _sizes(cuts), -1 / _sizes(~cuts)) @ places)
+    best: Bools = cuts[np.lexsort((-_rounded(apart), _rounded(np.ravel(spread))))[0]]
     return best
 
 
