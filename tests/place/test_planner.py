@@ -202,3 +202,14 @@ def test_a_slight_gain_is_given_up_if_it_loads_the_busiest_link(inside, kept, mo
     monkeypatch.setattr("topomap.place.planner.solve", lambda *_, **__: np.array([0, 2, 1, 3, 4, 5], np.int32))
     plan = plan_of(traffic, cluster_of("core:2 pu:1", 3))
     assert (hosts_of(plan)[:2] == ["n0", "n0"]) == kept
+
+
+@pytest.mark.parametrize(("messages", "kept"), [(1, True), (10**4, False)], ids=["bandwidth counts", "latency counts"])
+def test_a_large_gain_is_given_up_if_one_link_would_make_the_job_slower(messages, kept, monkeypatch, recwarn):
+    """Exchanging ranks 1 and 2 sends 1.6 MB between hosts in place of 2 MB, but all of them one way."""
+    sizes = [10**6, 10**6, 8 * 10**5, 8 * 10**5]
+    traffic = Traffic.from_pairs([0, 3, 0, 2], [2, 1, 1, 3], sizes, [messages, messages, 1, 1])
+    monkeypatch.setattr("topomap.place.planner.solve", lambda *_, **__: np.array([0, 2, 1, 3], np.int32))
+    plan = plan_of(traffic, cluster_of(node_of("core:2 pu:1", profile=Profile({"core": Speed(200, 1e11)})), 2))
+    assert (hosts_of(plan)[:2] == ["n0", "n0"]) == kept
+    assert ["1.5 times as long" in str(warning.message) for warning in recwarn] == [True] * kept

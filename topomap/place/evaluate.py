@@ -8,6 +8,7 @@ from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.place import libmatch
 from topomap.place.network import Network
 from topomap.place.network.links import LinkKind, LinkSet
+from topomap.place.paths import path_costs
 from topomap.place.plan import Score
 from topomap.place.problem import Graph, Problem
 
@@ -27,9 +28,17 @@ class LinkLoads(ArrayValue):
     in_bytes: Floats
 
 
-def score(
+@dataclass(frozen=True)
+class Rating:
+    """`link_s` is the longest that any card, link or measured pair of hosts needs for one direction of its load."""
+
+    score: Score
+    link_s: float
+
+
+def rate(
     problem: Problem, slot: Int32s, *, network: Network | None = None, host_of_slot: Int32s | None = None
-) -> Score:
+) -> Rating:
     """`host_of_slot` indexes `network.names`. The busiest link is the one that needs longest for one of its loads."""
     tree = problem.tree
     links = LinkSet(tree, network, host_of_slot)
@@ -38,9 +47,18 @@ def score(
     crossing_bytes = dict(zip(tree.levels, by_level.tolist(), strict=True))
     busy_ns = loads.max(axis=1) * links.per_byte()
     if not busy_ns.any():
-        return Score(cost, crossing_bytes)
+        return Rating(Score(cost, crossing_bytes), 0)
     busiest = int(busy_ns.argmax())
-    return Score(cost, crossing_bytes, links.describe(busiest)[1], float(loads[busiest].max()))
+    link_ns = float(busy_ns[busiest])
+    if network is not None and network.by_pairs:
+        link_ns = max(link_ns, _slowest_pair_ns(problem.graph, network, links.host_of_slot[slot]))
+    return Rating(Score(cost, crossing_bytes, links.describe(busiest)[1], float(loads[busiest].max())), link_ns / 1e9)
+
+
+def score(
+    problem: Problem, slot: Int32s, *, network: Network | None = None, host_of_slot: Int32s | None = None
+) -> Score:
+    return rate(problem, slot, network=network, host_of_slot=host_of_slot).score
 
 
 def link_loads(
@@ -53,12 +71,6 @@ def link_loads(
     out_bytes, in_bytes = _evaluate(problem, slot, links)[2][rows].T
     kinds, names = tuple(kind for kind, _ in described), tuple(name for _, name in described)
     return LinkLoads(kinds, names, links.bytes_per_s[rows], out_bytes, in_bytes)
-
-
-def busiest_link_s(problem: Problem, slot: Int32s, network: Network, host_of_slot: Int32s) -> float:
-    """The longest time that any card or link needs for one direction of its load."""
-    links = LinkSet(problem.tree, network, host_of_slot)
-    return float((_evaluate(problem, slot, links)[2].max(axis=1) * links.per_byte()).max() / 1e9)
 
 
 def lower_bound(problem: Problem) -> float:
@@ -95,6 +107,14 @@ def arriving_bytes(graph: Graph, host: Int32s, terminal: Int32s) -> Floats:
         arriving[np.ix_(receivers, senders)] += clique.bytes * np.outer(on_host, at_terminal)
     arriving[np.arange(hosts), terminal] = 0
     return arriving
+
+
+def _slowest_pair_ns(graph: Graph, network: Network, host: Int32s) -> float:
+    arriving = arriving_bytes(graph, host, np.arange(len(network.names), dtype=np.int32))
+    receiver, sender = np.nonzero(arriving)
+    leaf = np.argsort(network.hosts).astype(np.int32)
+    per_byte, _ = path_costs(network.tree, leaf[sender], leaf[receiver])
+    return float((arriving[receiver, sender] * per_byte).max(initial=0))
 
 
 def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Floats, Floats]:

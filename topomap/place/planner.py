@@ -13,13 +13,14 @@ from topomap.place.cards import bindings_with_cards
 from topomap.place.cards.nuioa import settle_cards
 from topomap.place.cards.rails import Rails
 from topomap.place.costs import describe_sources
-from topomap.place.evaluate import busiest_link_s, lower_bound, score
+from topomap.place.evaluate import Rating, lower_bound, rate, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
 from topomap.place.options import Options, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.place.prediction import predict_graph
+from topomap.place.prediction.duration import duration_of, rounds_of
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.place.slots import Slots, abstract, in_order, make_slots
@@ -31,6 +32,8 @@ from topomap.trace.traffic import Traffic
 
 # Costs closer than this differ only by the order in which they were added up.
 _ROUNDING = 1e-9
+# Predicted times are typically a tenth off.
+_CLEARLY_LONGER = 1.1
 
 _OPTIONS_WITHOUT_HOSTS = {"pack", "collectives", "effort", "engine", "seed", "jobs", "time_limit"}
 
@@ -77,13 +80,17 @@ def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options
     pins = pinned_hosts(cluster, graph.ranks, options)
     slots = make_slots(cluster, graph.ranks, options, set(pins.values()))
     problem = Problem(graph, slots.tree, vertex_limits(cluster, slots, pins, options.within_nodes))
-    rate = functools.partial(score, problem, network=slots.network, host_of_slot=slots.host_of_slot)
+    rated = functools.partial(rate, problem, network=slots.network, host_of_slot=slots.host_of_slot)
 
     default_slot = in_order(slots.host_of_slot)
-    default = rate(default_slot)
+    default = rated(default_slot)
     allowed = all(slots.hosts[slots.host_of_slot[default_slot[rank]]] == host for rank, host in pins.items())
     slot = default_slot if allowed and _silent(graph) else _solve(problem, options, progress, slots)
-    keep_order = allowed and not _improves(problem, slots, slot, rate(slot).cost, default.cost)
+    found = rated(slot)
+    keep_order = allowed and (
+        not _improves(found, default)
+        or (options.engine == "native" and _harms(traffic, problem, slots, found, default))
+    )
     if keep_order:
         slot = default_slot
     elif problem.within is None:
@@ -101,19 +108,31 @@ def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options
     if _silent(graph):
         return plan
     prediction = predict_graph(traffic, graph, Placements(plan, slots.network))
-    scores = rate(slot), default, rate(slots.round_robin())
+    scores = rated(slot).score, default.score, rated(slots.round_robin()).score
     return dataclasses.replace(plan, outcome=Outcome(*scores, lower_bound(problem), prediction, fixed_route_gain))
 
 
-def _improves(problem: Problem, slots: Slots, slot: Int32s, cost: float, default_cost: float) -> bool:
+def _improves(found: Rating, default: Rating) -> bool:
     """A slight cut in cost does not make up for more load on the busiest link, which sets the pace."""
-    if cost >= default_cost * (1 - _ROUNDING):
+    if found.score.cost >= default.score.cost * (1 - _ROUNDING):
         return False
-    if cost < default_cost * (1 - WORTHWHILE_GAIN):
-        return True
-    new_s = busiest_link_s(problem, slot, slots.network, slots.host_of_slot)
-    old_s = busiest_link_s(problem, in_order(slots.host_of_slot), slots.network, slots.host_of_slot)
-    return new_s <= old_s * (1 + _ROUNDING)
+    worthwhile = found.score.cost < default.score.cost * (1 - WORTHWHILE_GAIN)
+    return worthwhile or found.link_s <= default.link_s * (1 + _ROUNDING)
+
+
+def _harms(traffic: Traffic, problem: Problem, slots: Slots, found: Rating, default: Rating) -> bool:
+    """No cut in cost makes up for one link that takes longer than all communication does in the default order."""
+    if found.link_s <= default.link_s * _CLEARLY_LONGER:
+        return False
+    default_slot = in_order(slots.host_of_slot)
+    default_s = duration_of(problem, default_slot, slots.network, slots.host_of_slot, rounds_of(traffic)).expected_s
+    if found.link_s <= default_s * _CLEARLY_LONGER:
+        return False
+    notice(
+        f"the default order is kept: the best other order costs {1 - found.score.cost / default.score.cost:.0%} less, "
+        f"but its busiest link would make communication take {found.link_s / default_s:.1f} times as long"
+    )
+    return True
 
 
 def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:

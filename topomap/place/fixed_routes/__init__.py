@@ -4,7 +4,7 @@ import numpy as np
 
 from topomap.base.values import Int32s
 from topomap.machine.fabric import Fabric
-from topomap.place.evaluate import busiest_link_s, score
+from topomap.place.evaluate import rate
 from topomap.place.fixed_routes.fat_tree import even_out_uplinks
 from topomap.place.fixed_routes.torus import turn_torus
 from topomap.place.problem import Problem
@@ -35,9 +35,8 @@ def suit_fixed_routes(problem: Problem, slots: Slots, fabric: Fabric | None, slo
         return slot, 0
 
     moved = slot - slots.first_slot[host] + slots.first_slot[found.new_host[host]]
-    old_s, new_s = (busiest_link_s(problem, each, network, host_of_slot) for each in (slot, moved))
-    old, new = (score(problem, each, network=network, host_of_slot=host_of_slot) for each in (slot, moved))
+    old, new = (rate(problem, each, network=network, host_of_slot=host_of_slot) for each in (slot, moved))
     # A card or another link may set the pace instead.
-    gain = 1 - max(found.after_s, new_s) / found.before_s
-    harmless = new.cost <= old.cost * (1 + _ROUNDING) and new_s <= old_s * (1 + _ROUNDING)
+    gain = 1 - max(found.after_s, new.link_s) / found.before_s
+    harmless = new.score.cost <= old.score.cost * (1 + _ROUNDING) and new.link_s <= old.link_s * (1 + _ROUNDING)
     return (moved, gain) if harmless and gain > _MIN_GAIN else (slot, 0)

@@ -25,7 +25,8 @@ class Network(ArrayValue):
     """The leaves of `tree` are hosts, and `hosts` has the index of each in `names`. Costs are in nanoseconds.
 
     `card_bytes_per_s` is what each of `names` can send, and receive, through all of its cards. `message_ns` is
-    the time of a typical message between hosts of each two terminals of `routes`.
+    the time of a typical message between hosts of each two terminals of `routes`. With `by_pairs`, the figures were
+    measured between hosts, and each pair of them stands for a link.
     """
 
     tree: SlotTree
@@ -34,6 +35,7 @@ class Network(ArrayValue):
     card_bytes_per_s: Floats
     routes: Routes
     message_ns: Floats
+    by_pairs: bool = False
 
 
 def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Speed) -> Network:
@@ -63,7 +65,8 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Spe
         notice("the fabric does not connect all of the hosts; its parts are taken to be joined by a slower network")
     tree, hosts = tree_of_fabric(costs, routes.terminal_of_host)
     message_ns = costs.per_message + TYPICAL_MESSAGE_BYTES * costs.per_byte
-    return Network(tree, hosts, names, wiring.total_bytes_per_s[routes.terminal_of_host], routes, message_ns)
+    card_bytes_per_s = wiring.total_bytes_per_s[routes.terminal_of_host]
+    return Network(tree, hosts, names, card_bytes_per_s, routes, message_ns, by_pairs=fabric.matrix is not None)
 
 
 def tree_of_distances(matrix: npt.ArrayLike) -> SlotTree:

@@ -8,7 +8,7 @@ from topomap.place.graph import graph_of
 from topomap.place.plan import Estimate, Plan, Prediction, check_same_job, collective_model
 from topomap.place.prediction.duration import Duration, duration_of, rounds_of
 from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Graph
+from topomap.place.problem import Graph, Problem
 from topomap.place.slots import in_order
 from topomap.trace.analysis.balance import communication_s
 from topomap.trace.traffic import Traffic
@@ -37,9 +37,11 @@ def predict_graph(traffic: Traffic, graph: Graph, placements: Placements) -> Pre
     """`graph` is that of `traffic`."""
     plan = placements.plan
     traced = None if traffic.binding is None else placements.as_traced(traffic.binding)
-    rounds = rounds_of(traffic)
-    before = duration_of(graph, placements, in_order(placements.host_of_slot) if traced is None else traced, rounds)
-    after = duration_of(graph, placements, plan.slot, rounds)
+    problem, rounds = Problem(graph, plan.tree), rounds_of(traffic)
+    before, after = (
+        duration_of(problem, slot, placements.network, placements.host_of_slot, rounds)
+        for slot in (in_order(placements.host_of_slot) if traced is None else traced, plan.slot)
+    )
     times = None if traced is None else _traced_times(traffic)
     return Prediction(
         baseline="default" if traced is None else "traced",

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.place.evaluate import arriving_bytes, busiest_link_s
+from topomap.place.evaluate import rate
+from topomap.place.network import Network
 from topomap.place.paths import path_costs
-from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
 from topomap.trace.tables import Call
 from topomap.trace.traffic import Traffic
@@ -54,13 +54,14 @@ def rounds_of(traffic: Traffic) -> Floats | None:
     return np.asarray(np.max(calls, axis=0, initial=1))
 
 
-def duration_of(graph: Graph, placements: Placements, slot: Int32s, rounds: Floats | None) -> Duration:
-    tree, host = placements.plan.tree, placements.host_of_slot[slot]
+def duration_of(
+    problem: Problem, slot: Int32s, network: Network, host_of_slot: Int32s, rounds: Floats | None
+) -> Duration:
+    graph, tree, host = problem.graph, problem.tree, host_of_slot[slot]
     per_byte, per_message = path_costs(tree, slot[graph.src], slot[graph.dst])
     inside_ns = graph.bytes * per_byte * (host[graph.src] == host[graph.dst])
     copy_ns = max(np.bincount(end, inside_ns, 1).max() for end in (graph.src, graph.dst))
-    link_s = busiest_link_s(Problem(graph, tree), slot, placements.network, placements.host_of_slot)
-    link_s = max(link_s, _slowest_measured_pair_s(graph, placements, host))
+    link_s = rate(problem, slot, network=network, host_of_slot=host_of_slot).link_s
     together_s, as_traced_s, in_turn_s = _latencies_s(graph, per_message * _NS, rounds)
     for clique in graph.cliques:
         first, *others = slot[clique.members]
@@ -94,16 +95,3 @@ def _collective_steps_s(graph: Graph, by_pair_s: Floats) -> float:
     used = by_pair_s > 0
     _, step = np.frexp(np.abs(graph.src[used] - graph.dst[used]))
     return float(sum(by_pair_s[used][step == each].max() for each in np.unique(step)))
-
-
-def _slowest_measured_pair_s(graph: Graph, placements: Placements, host: Int32s) -> float:
-    """Where the network is known only as figures between hosts, each pair of them stands for a link."""
-    fabric = placements.plan.cluster.fabric
-    if fabric is None or fabric.matrix is None:
-        return 0
-    network = placements.network
-    arriving = arriving_bytes(graph, host, np.arange(len(network.names), dtype=np.int32))
-    receiver, sender = np.nonzero(arriving)
-    leaf = np.argsort(network.hosts).astype(np.int32)
-    per_byte, _ = path_costs(network.tree, leaf[sender], leaf[receiver])
-    return float((arriving[receiver, sender] * per_byte).max(initial=0) * _NS)
