@@ -111,6 +111,12 @@ def test_the_prediction_takes_the_same_card_as_the_plan_on_hosts_that_differ():
         assert prediction.baseline_communication_s == pytest.approx(0.1, 1e-3)
 
 
+@pytest.mark.parametrize("fabric", [None, fabric_of(2, 1, [(0, 2), (1, 2)])], ids=["no fabric", "one without figures"])
+def test_a_hosts_cards_share_its_traffic(fabric):
+    prediction = predicted(job(), cluster_of(node_with_cards(GB, GB), 2, fabric=fabric))
+    assert prediction.baseline_communication_s == pytest.approx(0.05, 1e-3)
+
+
 def test_the_whole_run_gains_only_what_communication_saves():
     speedup = predicted(job(wall_s=20, waiting_s=10)).speedup
     assert (speedup.low, speedup.expected, speedup.high) == pytest.approx([20 / 12.5] * 3, 1e-2)

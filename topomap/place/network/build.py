@@ -38,21 +38,21 @@ class Network(ArrayValue):
     by_pairs: bool = False
 
 
-def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Speed) -> Network:
-    """`card` is the speed between two hosts on one switch, wherever the fabric gives no figures.
+def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Speed, cards: int = 1) -> Network:
+    """Wherever the fabric gives no figures, a host has `cards` cards, each with the speed `card` across one switch.
 
     The leaves keep the order of `host_names` as far as the tree allows, so the first host is the first leaf.
     """
     names = tuple(host_names)
     if fabric is None:
-        return _one_switch(names, card)
+        return _one_switch(names, card, cards)
     # These load NetworkX, which a job without a fabric should not wait for.
     from topomap.place.network.costs import price_fabric
     from topomap.place.network.hierarchy import tree_of_fabric
     from topomap.place.network.wiring import reduce_fabric
 
     vertices = _find_hosts(fabric, names)
-    wiring = reduce_fabric(fabric, vertices, card)
+    wiring = reduce_fabric(fabric, vertices, card, cards)
     if wiring.routes.terminals > MAX_TERMINALS:
         raise TopomapError(
             f"the hosts join the fabric at {wiring.routes.terminals:,} different places, and the limit is "
@@ -90,13 +90,13 @@ def _star(leaves: int, per_byte: float, per_message: float, level: str, matrices
     )
 
 
-def _one_switch(names: tuple[str, ...], card: Speed) -> Network:
+def _one_switch(names: tuple[str, ...], card: Speed, cards: int) -> Network:
     count, per_byte = len(names), 1e9 / card.bandwidth_bytes_per_s
     return Network(
         tree=_star(count, per_byte, card.latency_ns, "host", {}),
         hosts=np.arange(count, dtype=np.int32),
         names=names,
-        card_bytes_per_s=np.full(count, card.bandwidth_bytes_per_s),
+        card_bytes_per_s=np.full(count, cards * card.bandwidth_bytes_per_s),
         routes=Routes(np.zeros(count, np.int32), ("hosts",), np.zeros(1, bool), Links.empty()),
         message_ns=np.array([[card.latency_ns + TYPICAL_MESSAGE_BYTES * per_byte]]),
     )

@@ -30,7 +30,7 @@ class Wiring:
     latency_ns: Floats
 
 
-def reduce_fabric(fabric: Fabric, vertices: Sequence[int], card: Speed) -> Wiring:
+def reduce_fabric(fabric: Fabric, vertices: Sequence[int], card: Speed, cards: int) -> Wiring:
     """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one terminal."""
     graph = _graph_of(fabric)
     hosts = len(fabric.hosts)
@@ -55,7 +55,7 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], card: Speed) -> Wirin
         relays=np.array([vertex in relays for vertex in leaders + others]),
         links=_links_of(kept),
     )
-    figures = np.array([_card_figures(graph, vertex, vertex in relays, card) for vertex in leaders])
+    figures = np.array([_card_figures(graph, vertex, vertex in relays, card, cards) for vertex in leaders])
     return Wiring(routes, *figures.T)
 
 
@@ -85,11 +85,13 @@ def _grade(figure: float) -> int | None:
     return round(math.log(figure, _LIKE_FIGURES)) if 0 < figure < math.inf else None
 
 
-def _card_figures(graph: "nx.Graph[int]", host: int, relay: bool, card: Speed) -> tuple[float, float, float]:
+def _card_figures(
+    graph: "nx.Graph[int]", host: int, relay: bool, card: Speed, cards: int
+) -> tuple[float, float, float]:
     """The fastest and total bandwidth of a host's cables, and its share of a message's latency."""
     links = graph[host].values()
     bandwidths = [link["bandwidth"] for link in links if not math.isnan(link["bandwidth"])]
-    bandwidths = bandwidths or [card.bandwidth_bytes_per_s]
+    bandwidths = bandwidths or [card.bandwidth_bytes_per_s] * cards
     latencies = [link["latency"] for link in links if not math.isnan(link["latency"])]
     if not latencies:
         return max(bandwidths), sum(bandwidths), card.latency_ns / 2

@@ -60,7 +60,7 @@ def network_of(cluster: Cluster, hosts: Sequence[int]) -> Network:
     """Between these of the cluster's hosts. Where the fabric gives no figures, the first one's cards stand for all."""
     cards = fastest_cards(cluster.types[cluster.hosts[hosts[0]].type], cluster.fabric)
     names = [cluster.hosts[host].name for host in hosts]
-    return build_network(cluster.fabric, names, card=card_speed(cards, cluster.fabric))
+    return build_network(cluster.fabric, names, card=card_speed(cards, cluster.fabric), cards=len(cards) or 1)
 
 
 def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: set[int]) -> Slots:
