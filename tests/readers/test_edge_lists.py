@@ -167,3 +167,9 @@ def test_64_bit_weights_are_exact_in_any_spelling(tmp_path_factory, pairs, separ
     path = tmp_path_factory.mktemp("edges") / "input"
     path.write_bytes("".join(separator.join(row[i] for i in order) + ending for row in rows).encode(encoding))
     assert bytes_by_pair(read_traffic(path, one_based=False)) == pairs
+
+
+@pytest.mark.parametrize("header", ["# sizes in MB\nsrc,dst,size", "src,dst,size (Mbit)"])
+def test_a_unit_that_is_not_applied_is_announced(saved, notices, header):
+    assert bytes_by_pair(read_traffic(saved(f"{header}\n0,1,8\n"))) == {(0, 1): 8}
+    assert "names another unit" in notices()

@@ -225,3 +225,8 @@ def test_any_cabling_comes_back_from_ibnetdiscover_and_from_yaml(tmp_path_factor
     for content in (ports, yaml.safe_dump([{"topology": "t", "tree": {"switches": switches}}])):
         path.write_text(content)
         assert set(cables(read_fabric(path))) == {f"n{host}-s{switch}" for host, switch in enumerate(switch_of_host)}
+
+
+def test_the_names_under_the_heading_switch_are_switches(saved):
+    fabric = read_fabric(saved("node,switch\nn[1-2],tor1\nn3,tor2\ntor[1-2],top\n"))
+    assert (fabric.hosts, fabric.switches) == (("n1", "n2", "n3"), ("tor1", "tor2", "top"))

@@ -110,3 +110,12 @@ def test_a_folder_is_not_taken_for_a_host(tmp_path, monkeypatch):
     with pytest.raises(TopomapError, match=r"(?s)probes: this is a folder.*add a comma: probes,"):
         read_hosts("probes")
     assert slots("probes,") == [("probes", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("server,procs\nn1,4\n", "line 1: .* could be a header"), ("n1\nn1.a.org\nn1.b.org\n", "'n1' could be")],
+)
+def test_a_file_that_could_mean_two_things_is_refused(saved, content, message):
+    with pytest.raises(TopomapError, match=message):
+        read_hosts(saved(content))

@@ -204,3 +204,8 @@ def test_recorded_matrices_and_edge_lists_agree_with_pandas(shared_data):
     assert traffic.pairs.messages.sum() == pd.read_csv(count, header=None).to_numpy().sum()
     for path in (shared_data / "traffic/cenat").glob("*.gz"):
         assert read_traffic(path).pairs.bytes.sum() == pd.read_csv(path)["bytes"].sum()
+
+
+def test_the_distances_that_numactl_prints_are_read(saved):
+    content = "node distances:\nnode   0   1 \n  0:  10  21 \n  1:  21  10 \n"
+    assert read_distances(saved(content)).matrix.tolist() == [[10, 21], [21, 10]]

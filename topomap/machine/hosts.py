@@ -14,7 +14,7 @@ from topomap.base.text.header import Header, find_header
 from topomap.base.text.rows import content, is_total
 from topomap.base.text.table import TextTable
 from topomap.machine.cluster import Host
-from topomap.system.hostlist import expand_hostlist, same_host, short_name, split_hostlist
+from topomap.system.hostlist import expand_hostlist, match_hosts, same_host, short_name, split_hostlist
 
 # Names go into rankfiles and ssh command lines, which cannot quote them.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -22,6 +22,7 @@ _ITEM = re.compile(r"(?:[\w.-]+@)?(?P<names>[^:*]+)(?:[:*](?P<slots>[0-9]+)(?::[
 _COUNT = re.compile(r"[0-9]+(?:\.0*)?")
 _LOOKS_LIKE_FILE = re.compile(r".*/.*|.*\.(txt|csv|tsv|gz|hosts|list)|hosts|(host|machine|node)file", re.IGNORECASE)
 _TITLE = re.compile(r"sep=|[^\s=]+ [^\W\d][^=]*$")
+_UNKNOWN_HEADER = re.compile(r"[^\d,;\n]+[,;][^\d,;\n]+\n[^,;]+[,;]\s*\d+")
 _SLOT_KEYS = ("slots", "slot", "count", "cpu", "cpus", "np")
 _MAX_SLOT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
 _HEADINGS = "host hosts hostname hostnames node nodes nodename nodelist machine name"
@@ -115,6 +116,9 @@ def _table_mentions(table: TextTable, header: Header) -> Iterator[_Mention]:
 def _file_mentions(file: InputFile) -> Iterator[_Mention]:
     lines = [(number, text) for number, line in file.lines() if (text := content(line.partition("#")[0]))]
     lines = _below_heading(file, lines)
+    if len(lines) > 1 and _UNKNOWN_HEADER.fullmatch(f"{lines[0][1]}\n{lines[1][1]}"):
+        hint = "call the columns host and slots, or give each of these hosts a line"
+        raise file.error(f"{quoted(lines[0][1])} could be a header or two hosts", hint, lines[0][0])
     for number, text in lines:
         with file.located(number):
             yield from _line_mentions(text, number, alone=len(lines) == 1)
@@ -154,10 +158,12 @@ def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
 def _hosts(mentions: Iterable[_Mention], file: InputFile | None) -> tuple[Host, ...]:
     counts: dict[str, list[int | None]] = {}
     spellings: dict[str, str] = {}
-    for names, slots in _expanded(mentions, file):
+    expanded = _expanded(mentions, file)
+    for names, slots in expanded:
         for name in names:
             first = spellings.setdefault(short_name(name.lower()), name)
             counts.setdefault(first if first == name or same_host(first, name) else name, []).append(slots)
+    _check_short_names({name for names, _ in expanded for name in names})
     # In a PBS file each line is a slot, so a host that is named once beside others named often has one.
     line_a_slot = any(said.count(None) > 1 for said in counts.values())
     hosts = tuple(
@@ -168,6 +174,12 @@ def _hosts(mentions: Iterable[_Mention], file: InputFile | None) -> tuple[Host, 
     if not hosts:
         raise TopomapError("no host with a slot is named", hint=_HINT, path=file)
     return hosts
+
+
+def _check_short_names(names: set[str]) -> None:
+    """Refuses a name without a domain that could be either of two hosts."""
+    if qualified := {name.lower().rstrip(".") for name in names if "." in name.rstrip(".")}:
+        match_hosts(sorted(name for name in names if "." not in name), sorted(qualified))
 
 
 def _expanded(mentions: Iterable[_Mention], file: InputFile | None) -> list[tuple[list[str], int | None]]:

@@ -77,9 +77,9 @@ def _is_whole(label: str) -> bool:
 
 
 def _plain(label: str) -> str:
-    """One spelling for a label that is a number, which a spreadsheet may have formatted with the rest."""
+    """One spelling for a label that is a number, which a spreadsheet may format and numactl ends with a colon."""
     try:
-        return str(parse_number(label.replace(",", ".")))
+        return str(parse_number(label.removesuffix(":").replace(",", ".")))
     except ValueError:
         return label
 
@@ -104,7 +104,11 @@ def _is_shorter_labelled_row(row: Row, below: Row) -> bool:
 
 def _is_numbered_header(table: TextTable, rows: list[Row]) -> bool:
     """Whether the first row numbers the columns, as `,0,1,2` does above rows that begin with their own numbers."""
-    if len(rows) < 2 or min(row.width for row in rows) < 1 or not all(is_number(row.cells[0]) for row in rows[1:]):
+    if (
+        len(rows) < 2
+        or min(row.width for row in rows) < 1
+        or not all(is_number(_plain(row.cells[0])) for row in rows[1:])
+    ):
         return False
     first, second = [_plain(cell) for cell in rows[0].cells[: rows[0].width]], rows[1].cells
     labels = [_plain(row.cells[0]) for row in rows[1:]]

@@ -59,7 +59,7 @@ def read(file: InputFile) -> Fabric:
     table = TextTable(file)
     header = _named_header(table) or _by_position(table)
     builder = FabricBuilder()
-    is_switch = _switch_test(table, builder)
+    is_switch = _switch_test(table, header, builder)
     figures = [column for role, column in header.columns.items() if role in _UNITS]
     mark = table.decimal_mark(
         (row.line, _split_quantity(row.cells[column])[0])
@@ -104,16 +104,17 @@ def _by_position(table: TextTable) -> Header:
     return Header(roles, {role: column for column, role in enumerate(roles)}, first.line)
 
 
-def _switch_test(table: TextTable, builder: FabricBuilder) -> Callable[[str], bool]:
-    """Switches are those listed in a comment `# switches: LIST`, or else those named like one."""
+def _switch_test(table: TextTable, header: Header, builder: FabricBuilder) -> Callable[[str], bool]:
+    """Switches are those listed in a comment `# switches: LIST`, or else those under a heading or a name like one."""
     declared = [(line, match[1]) for line, text in table.comments if (match := _DECLARATION.fullmatch(text))]
-    if not declared:
-        return lambda name: bool(_SWITCH_NAME.match(name))
+    column = header.columns["b"]
+    rows = table.rows(header.first_line) if _SWITCH_NAME.match(header.names[column]) else ()
+    in_column = {row.cells[column]: row.line for row in rows if column < len(row.cells)}
     names: set[str] = set()
-    for line, listed in declared:
+    for line, listed in declared or [(line, listed) for listed, line in in_column.items()]:
         with table.file.located(line):
             names.update(builder.expand(listed))
-    return names.__contains__
+    return lambda name: name in names or (not declared and bool(_SWITCH_NAME.match(name)))
 
 
 def _split_quantity(cell: str) -> tuple[str, str]:

@@ -48,6 +48,8 @@ def read(file: InputFile, options: ReadOptions) -> Traffic:
     entries = _entries(file, numbers, list(columns))
     if "bytes" in columns and (unit := size_in_bytes(header.names[columns["bytes"]]) or 1) > 1:
         entries = _in_bytes(entries, unit)
+    elif "bytes" in columns:
+        _announce_other_unit(table, header, header.names[columns["bytes"]])
     ranks = _stated_ranks(table, header) or options.ranks
     return entries.traffic(ranks, first_rank(entries, options.one_based, ranks))
 
@@ -140,10 +142,22 @@ def _in_bytes(entries: Entries, unit: int) -> Entries:
     return Entries(entries.path, entries.src, entries.dst, whole, entries.messages, entries.lines)
 
 
+def _above_data(table: TextTable, header: Header) -> list[str]:
+    titles = [(row.line, " ".join(row.cells)) for row in table.head]
+    return [text for line, text in (*table.comments, *titles) if line < header.first_line]
+
+
+def _announce_other_unit(table: TextTable, header: Header, name: str) -> None:
+    """Only a unit of bytes in the column's own name is applied."""
+    if size_in_bytes(name):
+        return
+    larger = [text for text in _above_data(table, header) if (size_in_bytes(text) or 1) > 1]
+    for text in [name] if "bit" in name.lower() else larger[:1]:
+        announce(table.file, f"{quoted(text)} names another unit, but the sizes are read as bytes")
+
+
 def _stated_ranks(table: TextTable, header: Header) -> int | None:
     """The count in a line such as `# ranks: 64` above the data."""
-    titles = [(row.line, " ".join(row.cells)) for row in table.head]
-    for line, text in (*table.comments, *titles):
-        if line < header.first_line and (match := _STATED_RANKS.fullmatch(text)):
-            return int(match[1])
-    return None
+    return next(
+        (int(match[1]) for text in _above_data(table, header) if (match := _STATED_RANKS.fullmatch(text))), None
+    )
