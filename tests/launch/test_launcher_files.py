@@ -37,7 +37,10 @@ def after(words, option):
 def test_each_open_mpi_gets_its_own_options_and_a_rankfile_with_real_names_that_states_its_numbering(write, tmp_path):
     rankfile = tmp_path / "plan/rankfile"
     assert after(write("openmpi4", UNLIKE), "--rankfile") == str(rankfile)
-    assert after(write("openmpi5", UNLIKE), "--map-by").startswith(f"rankfile:file={rankfile}:")
+    words = write("openmpi5", UNLIKE, folder="plan-5")
+    assert words[:5] == ["sh", "-c", 'exec "$@" 9<"$0"', str(tmp_path / "plan-5/rankfile"), "mpirun"]
+    assert after(words, "--map-by").startswith("rankfile:file=/proc/self/fd/9:")
+    assert (tmp_path / "plan-5/rankfile").read_text() == rankfile.read_text()
     note, *lines = rankfile.read_text().splitlines()
     assert note.startswith("# Slots are logical cores")
     assert lines == ["rank 0=n1 slot=2", "rank 1=n0 slot=0", "rank 2=n1 slot=1", "rank 3=n0 slot=3"]

@@ -23,10 +23,22 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     if rankfile is None:
         command = start.then("--hostfile", folder / SEQUENCE, "--map-by", "seq:oversubscribe", "--bind-to", "none")
         return Expression({SEQUENCE: job.host_lines()}, command, "openmpi", binds=False)
-    mapping = f"rankfile:file={folder / RANKFILE}{':hwtcpus' if rankfile.threads else ''}:oversubscribe"
+    opening, path = _without_dashes(folder / RANKFILE)
+    mapping = f"rankfile:file={path}{':hwtcpus' if rankfile.threads else ''}:oversubscribe"
     # Naming the unit overrides a site's default of `none`, under which a rankfile binds nothing.
     unit = ("hwthread" if rankfile.threads else "core") + (":overload-allowed" if job.oversubscribed else "")
-    command = start.then("--hostfile", folder / _HOSTFILE, "--map-by", mapping, "--bind-to", unit)
+    command = opening.then(*start.words, "--hostfile", folder / _HOSTFILE, "--map-by", mapping, "--bind-to", unit)
     # Unlike version 4, it does not take its hosts from the rankfile.
     hosts = "".join(f"{name}\n" for name in job.names)
     return Expression({RANKFILE: rankfile.text, _HOSTFILE: hosts}, command, "openmpi", binds=True)
+
+
+def _without_dashes(path: Path) -> tuple[Command, str]:
+    """What must stand before mpirun, and a name for the file that has no dash.
+
+    Older PMIx, such as 5.0.8, takes a dash in the path for one in the qualifier's name, and refuses it. Open MPI's own
+    version does not tell which PMIx it was built with.
+    """
+    if "-" not in str(path):
+        return Command(()), str(path)
+    return Command(("sh", "-c", 'exec "$@" 9<"$0"', str(path))), "/proc/self/fd/9"
