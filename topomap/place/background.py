@@ -3,8 +3,9 @@
 Python acts on a signal only between its own instructions, so the call runs in another thread while the main one waits.
 """
 
+import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -23,3 +24,15 @@ def in_background(work: Callable[[], ResultT]) -> Future[ResultT]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def side_by_side(works: Sequence[Callable[[], ResultT]], threads: int) -> list[ResultT]:
+    """The results in order. Unlike the threads of an executor, these are not waited for after Ctrl-C."""
+    free = threading.Semaphore(threads)
+
+    def in_turn(work: Callable[[], ResultT]) -> ResultT:
+        with free:
+            return work()
+
+    running = [in_background(functools.partial(in_turn, work)) for work in works]
+    return [future.result() for future in running]

@@ -2,17 +2,20 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
-from topomap.place.background import in_background
+from topomap.place.background import side_by_side
 from topomap.place.cards import bindings_with_cards
 from topomap.place.cards.nuioa import settle_cards
 from topomap.place.cards.rails import Rails
 from topomap.place.costs import describe_sources
+from topomap.place.engines.settings import Settings
 from topomap.place.evaluate import Rating, lower_bound, rate, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
@@ -157,11 +160,11 @@ def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progr
     slot, outcome = usable[: graph.ranks], None
     if not _silent(graph):
         solved = usable[_solve(problem, options, progress)]
-        # The bound takes about as long as all the scores.
-        bound = None if options.jobs == 1 else in_background(lambda: lower_bound(problem))
-        default, found = score(whole, slot), score(whole, solved)
-        dealt = score(whole, abstract.dealt(shape, slot)) if shape else None
+        orders = [slot, solved, abstract.dealt(shape, slot)] if shape else [slot, solved]
+        works: list[Callable[[], Any]] = [functools.partial(lower_bound, problem)]
+        works += [functools.partial(score, whole, order) for order in orders]
+        bound, default, found, *dealt = side_by_side(works, Settings(jobs=options.jobs).threads)
         slot, found = (solved, found) if found.cost < default.cost * (1 - _ROUNDING) else (slot, default)
-        outcome = Outcome(found, default, dealt, bound.result() if bound else lower_bound(problem))
+        outcome = Outcome(found, default, dealt[0] if dealt else None, bound)
     nothing = np.empty(0, np.int32)
     return Plan(cluster, tree, slot, nothing, nothing, (), outcome)
