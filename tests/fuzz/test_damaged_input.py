@@ -2,10 +2,13 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
 from support.fuzzing import TARGETS
+
+from topomap.base.errors import TopomapError
 
 FINDINGS = sorted(Path(__file__).parent.glob("findings/*/*"))
 FRAGMENTS = [
@@ -70,3 +73,15 @@ def test_a_stored_file_with_an_edited_manifest_is_shown_or_refused(name, stride)
         arrays, mark, manifest = sample.rpartition(b"<<>>")
         for other in list(edited(json.loads(manifest)))[::stride]:
             TARGETS[name].run(arrays + mark + json.dumps(other).encode())
+
+
+@pytest.mark.parametrize("name", ["allocation", "cards", "free-memory", "program-output", "hosts", "fabrics", "graphs"])
+def test_a_number_too_long_for_python_is_read_or_refused(name):
+    for sample in TARGETS[name].samples():
+        for number in list(re.finditer(rb"[0-9]+", sample))[:12]:
+            TARGETS[name].run(sample[: number.start()] + b"9" * 5000 + sample[number.end() :])
+
+
+def test_a_launch_record_nested_deeper_than_python_s_stack_is_refused():
+    with pytest.raises(TopomapError, match="cannot read this"):
+        TARGETS["launch-record"].parse(b'{"x":' + b"[" * 100_000)

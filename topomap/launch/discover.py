@@ -26,7 +26,7 @@ from topomap.system.process import Command, capture, excerpt
 from topomap.system.spawn import one_task_a_host
 
 _MARK = "topomap-host"
-_LINE = re.compile(rf"{_MARK} ([0-9a-f]+) ([0-9]+) (\S+)")
+_LINE = re.compile(rf"{_MARK} ([0-9a-f]+) ([0-9]{{1,9}}) (\S+)")
 # Launchers keep a write of this size whole, and interleave longer ones.
 _PIECE_CHARACTERS = 900
 _TIMEOUT_S = 300

@@ -114,7 +114,7 @@ def read_record(folder: Path) -> Record | None:
         if (version := msgspec.json.decode(content, type=_Versioned).version) > _RECORD_VERSION:
             raise TopomapError(f"a newer topomap wrote this, in format {version}", hint="upgrade topomap", path=path)
         return msgspec.json.decode(content, type=Record)
-    except (OSError, msgspec.MsgspecError) as error:
+    except (OSError, RecursionError, UnicodeError, msgspec.MsgspecError) as error:
         raise TopomapError(
             f"cannot read this: {error}", hint="remove it, and write the folder again with `topomap export`", path=path
         ) from error

@@ -8,6 +8,7 @@ from pathlib import Path
 # counts page cache which the kernel would drop first.
 _CGROUP_2 = ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
 _CGROUP_1 = ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+_FIGURE = "[0-9]{1,20}"
 
 
 def room_bytes(memory_node: int, root: Path = Path("/")) -> int:
@@ -26,12 +27,12 @@ def _cgroup_rooms(root: Path) -> Iterator[int]:
         own = Path(group.lstrip("/"))
         for folder in (root / mount / level for level in (own, *own.parents)):
             limit, usage = _read(folder / limit_file).strip(), _read(folder / usage_file).strip()
-            if limit.isdigit() and usage.isdigit():
+            if re.fullmatch(_FIGURE, limit) and re.fullmatch(_FIGURE, usage):
                 yield int(limit) - int(usage) + _figure(_read(folder / "memory.stat"), droppable)
 
 
 def _figure(text: str, name: str) -> int:
-    match = re.search(rf"(?:^|\s){re.escape(name)}\s+([0-9]+)", text)
+    match = re.search(rf"(?:^|\s){re.escape(name)}\s+({_FIGURE})", text)
     return int(match[1]) if match else 0
 
 

@@ -51,10 +51,9 @@ def expand_job_id(path: StrPath) -> Path:
 
 
 def _slurm() -> Allocation | None:
-    nodes = _first("SLURM_JOB_NODELIST", "SLURM_NODELIST")
-    if not nodes:
+    hosts = tuple(expand_hostlist(_first("SLURM_JOB_NODELIST", "SLURM_NODELIST")))
+    if not hosts:
         return None
-    hosts = tuple(expand_hostlist(nodes))
     per_node = _count("SLURM_NTASKS_PER_NODE")
     ranks = _count("SLURM_NTASKS") or _count("SLURM_NPROCS") or (per_node and per_node * len(hosts))
     # Without a task count Slurm fills this variable with CPUs, and inside a step it describes only that step.
@@ -84,7 +83,7 @@ def _pbs() -> Allocation | None:
 
 def _lsf() -> Allocation | None:
     words = _first("LSB_MCPU_HOSTS").split()
-    if len(words) % 2 or not all(count.isdecimal() for count in words[1::2]):
+    if len(words) % 2 or not all(count.isdecimal() and len(count) < 10 for count in words[1::2]):
         raise TopomapError(f"LSB_MCPU_HOSTS is {quoted(' '.join(words))}, not pairs of host and count", hint=_HINT)
     slots: Counter[str] = Counter()
     for host, count in zip(words[::2], words[1::2], strict=True):

@@ -85,7 +85,7 @@ def identify(banner: str) -> tuple[str, tuple[int, ...]]:
     """The `name` and `version` of a library, from what it calls itself."""
     for name, pattern in _BANNERS:
         if match := pattern.search(banner):
-            return name, tuple(int(part) for part in match[1].split(".") if part)
+            return name, tuple(map(int, re.findall("[0-9]{1,9}", match[1])))
     return "other", ()
 
 

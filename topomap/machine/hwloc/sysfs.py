@@ -4,6 +4,7 @@ The facts are added to the XML as `info` entries, so that they travel with it an
 """
 
 import os
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
@@ -15,6 +16,8 @@ LINK_LAYER = "TopomapLinkLayer"
 INTERFACE = "TopomapInterface"
 
 _NETWORK_DEVICE, _RDMA_DEVICE = "2", "3"
+# An unknown speed reads as -1, or as its unsigned form of ten digits.
+_SPEED = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?")
 
 
 def with_live_facts(xml: bytes, classes: Path = Path("/sys/class")) -> bytes:
@@ -52,8 +55,8 @@ def _interface_facts(folder: Path) -> dict[str, str]:
     facts = {STATE: "up" if usable and not (folder / "master").exists() else "down"}
     megabits = _read(folder / "speed")
     # A veth claims 10 Gbit/s whatever it carries.
-    if megabits.isdigit() and (physical or any(folder.glob("lower_*"))):
-        facts[RATE] = str(int(megabits) * 10**6 // 8)
+    if _SPEED.fullmatch(megabits) and (physical or any(folder.glob("lower_*"))):
+        facts[RATE] = str(round(float(megabits) * 1e6 / 8))
     return facts
 
 
@@ -66,7 +69,7 @@ def _rdma_facts(folder: Path) -> dict[str, str]:
     if port is not None:
         facts[LINK_LAYER] = _read(port / "link_layer")
         gigabits = _read(port / "rate").partition(" ")[0]
-        if gigabits.replace(".", "", 1).isdigit():
+        if _SPEED.fullmatch(gigabits):
             facts[RATE] = str(round(float(gigabits) * 1e9 / 8))
     return facts
 
