@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.planning import bindings_of, cluster_of, flows, hosts_of, node_of, plan_of, random_traffic
 
 from topomap.base.errors import TopomapError
-from topomap.machine.cluster import AbstractTree, Cluster
+from topomap.machine.cluster import AbstractTree, Cluster, Host
 from topomap.machine.profile import DevicePath, Profile, Speed
 from topomap.place.options import Options
 from topomap.place.planner import place
@@ -146,6 +146,11 @@ def test_a_plan_is_refitted_to_other_hosts_and_namesakes_keep_their_ranks():
     assert bindings_of(moved) == bindings_of(plan)
     backwards = dataclasses.replace(plan.cluster, hosts=plan.cluster.hosts[::-1])
     assert hosts_of(refit(plan, backwards)) == hosts_of(plan)
+
+
+def test_two_planned_hosts_with_one_short_name_do_not_end_on_the_same_host():
+    plan = plan_of(2, Cluster((node_of(NODE),), (Host("n0.east"), Host("n0.west"))))
+    assert hosts_of(refit(plan, cluster_of(NODE, 2))) == ["n0", "n1"]
 
 
 @pytest.mark.parametrize(

@@ -41,11 +41,11 @@ def refit(plan: Plan, cluster: Cluster) -> Plan:
 
     names = [host.name for host in cluster.hosts]
     namesakes = match_hosts([plan.cluster.hosts[old].name for old in needs], names)
-    kept = {
-        old: new
-        for old, new in zip(needs, namesakes, strict=True)
-        if plan.cluster.named and new is not None and not difference(old, new)
-    }
+    keeper: dict[int, int] = {}
+    for old, new in zip(needs, namesakes, strict=True):
+        if plan.cluster.named and new is not None and not difference(old, new):
+            keeper.setdefault(new, old)  # a short name can fit several planned hosts
+    kept = {old: new for new, old in keeper.items()}
     new_host = np.zeros(len(plan.cluster.hosts), np.int32)
     for old, new in _pair_up(list(needs), names, kept, difference).items():
         new_host[old] = new
