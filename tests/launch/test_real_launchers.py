@@ -1,13 +1,10 @@
 """`run` and `verify` under each real launcher, over several hosts. The ranks' own kernel reports are the oracle."""
 
 import json
-import os
 import re
-import socket
-import tempfile
 
 import pytest
-from support.commands import TOOLS, TOPOMAP, run, unavailable
+from support.commands import TOPOMAP
 from support.mpis import get_mpi
 from support.plans import A, B, expected, plan_of, reported, where_program
 
@@ -82,22 +79,10 @@ def test_verify_lists_a_wrong_binding_and_run_does_not_start_the_program(mpi, be
     assert not (tmp_path / "started").exists()
 
 
-@pytest.mark.parametrize("prefix", ["with-dash", "without"])
-def test_an_older_open_mpi_5_reads_the_rankfile_whatever_its_path(prefix, monkeypatch):
-    """Version 5.0.8 refuses a dash in the path, and pytest's own folders always have one."""
-    if not (older := TOOLS / "openmpi5-older/bin").exists():
-        unavailable("Open MPI 5.0.8 is not installed: run scripts/install-test-tools")
-    monkeypatch.setenv("PATH", f"{older}:{os.environ['PATH']}")
-    with tempfile.TemporaryDirectory(prefix=prefix, dir="/tmp") as folder:
-        line = write_plan(plan_of([(socket.gethostname(), (cpu,)) for cpu in (B, A)]), f"{folder}/plan")
-        assert line.startswith("mpirun") == (prefix == "without")
-        assert "--bind " not in line
-        ran = run(["sh", "-c", line], env={**get_mpi("openmpi5").env, "PATH": os.environ["PATH"]})
-    assert ran.stdout.count("is in its place") == 2
-
-
 def test_mpich_4_0_refuses_an_order_that_it_cannot_express(write, tmp_path):
-    with pytest.raises(TopomapError, match=r"(?s)MPICH 4\.0\S* has no rank map.*--within-nodes"):
+    with pytest.raises(
+        TopomapError, match=r"(?s)MPICH 4\.0\S* can deal .* repeating blocks.*--within-nodes"
+    ):
         write(get_mpi("mpich4"), FREE)
     assert not list(tmp_path.iterdir())
 

@@ -30,11 +30,15 @@ _READABLE_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class Record:
-    """What a folder's files were written for. With `chosen`, the user named the launcher."""
+    """What a folder's files were written for. With `chosen`, the user named the launcher.
+
+    `launcher_version` is empty if the launcher was not at hand.
+    """
 
     launcher: str
     chosen: bool
     options: LaunchOptions
+    launcher_version: tuple[int, ...] = ()
     version: int = _RECORD_VERSION
 
 
@@ -92,7 +96,7 @@ def write_plan(
         if plan.cluster.abstract:
             return None
         found = find_launcher(launcher) or _assumed(launcher)
-        record = Record(found.name, launcher is not None, options or LaunchOptions())
+        record = Record(found.name, launcher is not None, options or LaunchOptions(), found.version)
         (draft / _RECORD).write_bytes(msgspec.json.encode(record) + b"\n")
         if plan.cluster.named:
             return _write_launch(prepare(plan, found, Path(folder)), draft, record.options)

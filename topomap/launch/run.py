@@ -13,6 +13,7 @@ from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import Launch, prepare, read_record
 from topomap.launch.job import Job
 from topomap.launch.launchers import slurm
+from topomap.launch.launchers.expression import Inexpressible
 from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.request import Request
 from topomap.place.plan import Plan
@@ -109,7 +110,13 @@ def _from_own_files(plan: Plan, request: Request, folder: Path) -> Launch | None
     if record is None or record.launcher != request.launcher.name:
         return None
     launch = prepare(plan, request.launcher, folder)
-    return launch if all((folder / name).is_file() for name in launch.expression.files) else None
+    files = launch.expression.files
+    # Another version of the launcher may need other files of the same names.
+    writer = dataclasses.replace(request.launcher, version=record.launcher_version)
+    with contextlib.suppress(Inexpressible):
+        if writer == request.launcher or prepare(plan, writer, folder).expression.files == files:
+            return launch if all((folder / name).is_file() for name in files) else None
+    return None
 
 
 def _keeping_hosts_whole(launch: Launch) -> Launch:

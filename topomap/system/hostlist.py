@@ -107,9 +107,13 @@ def launchable(name: str) -> str:
     return name
 
 
+def is_address(name: str) -> bool:
+    return bool(_ADDRESS.fullmatch(name))
+
+
 def short_name(name: str) -> str:
     """The name without its domain. A numeric address stays whole."""
-    return name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
+    return name if is_address(name) else name.partition(".")[0]
 
 
 def same_host(a: str, b: str) -> bool:

@@ -21,7 +21,8 @@ _REMEDY = "place with --within-nodes, which keeps each rank's host, or launch wi
 
 
 def has_rank_map(launcher: Launcher) -> bool:
-    return not launcher.older_than(4, 1)
+    """From 4.1 to 5.0.1, `-rankmap` is accepted and told to the library, but the ranks start in blocks regardless."""
+    return not launcher.older_than(5, 0, 2)
 
 
 def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
@@ -50,9 +51,8 @@ def _repeating_blocks(job: Job) -> list[tuple[int, int]] | None:
 def _rank_map(job: Job, launcher: Launcher) -> str:
     if not has_rank_map(launcher):
         raise Inexpressible(
-            f"{launcher.title} has no rank map, so it can deal ranks to hosts only in repeating blocks, and this plan "
-            "has another order",
-            hint=f"use MPICH 4.1 or later, {_REMEDY}",
+            f"{launcher.title} can deal ranks to hosts only in repeating blocks, and this plan has another order",
+            hint=f"put the mpiexec of MPICH 5.0.2 or later on PATH, which also starts older programs; or {_REMEDY}",
         )
     by_rank = ",".join(map(str, job.host.tolist()))
     by_run = "(vector," + ",".join(f"({host},1,{count})" for host, count in job.runs) + ")"
