@@ -72,3 +72,10 @@ def test_mpich_4_3_gets_repeating_blocks_and_any_other_order_needs_a_newer_mpiex
         write_plan(plan := plan_of(layout), tmp_path / "plan", force=True)
         ran = bed.topomap("run", "plan", "--", "./where", mpi=newer, env=path, cwd=tmp_path)
         assert reported(ran.stdout) == expected(plan)
+
+
+def test_mpich_3_binds_a_rank_to_several_cpus(load, tmp_path):
+    load("mpich-oldest")
+    line = write_plan(plan_of([(socket.gethostname(), (A, B))]), tmp_path / "plan")
+    assert "--bind " not in line
+    assert "is in its place" in run(["sh", "-c", line]).stdout

@@ -32,7 +32,8 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     if blocks is None or (blocks != sorted(blocks) and has_rank_map(launcher)):
         blocks = [(host, len(ranks)) for host, ranks in enumerate(job.ranks_by_host)]
         command = command.then("-rankmap", _rank_map(job, launcher))
-    bindings = list(map(functools.cache(_binding), job.cpus_by_host))
+    binding = functools.cache(functools.partial(_binding, ranges=not launcher.older_than(4, 0)))
+    bindings = list(map(binding, job.cpus_by_host))
     binds = max(map(len, bindings)) <= _BINDING_CHARACTERS
     lines = [f"{job.names[host]}:{count}{bindings[host] if binds else ''}\n" for host, count in blocks]
     return Expression(
@@ -64,6 +65,7 @@ def _rank_map(job: Job, launcher: Launcher) -> str:
     return shortest
 
 
-def _binding(cpus_by_local_rank: tuple[Indexes, ...]) -> str:
-    """A comma separates ranks here, and a plus joins CPUs."""
-    return " binding=user:" + ",".join(format_list(cpus, "+") for cpus in cpus_by_local_rank)
+def _binding(cpus_by_local_rank: tuple[Indexes, ...], *, ranges: bool) -> str:
+    """A comma separates ranks here, and a plus joins CPUs. MPICH 3 takes a range for its first CPU alone."""
+    lists = (format_list(cpus, "+") if ranges else "+".join(map(str, cpus)) for cpus in cpus_by_local_rank)
+    return " binding=user:" + ",".join(lists)
