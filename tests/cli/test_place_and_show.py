@@ -28,7 +28,7 @@ def test_place_prints_the_bytes_at_each_level_and_the_launch_command(topomap_cli
     lines = [line.split() for line in topomap_cli("place", traffic, *NODES, "-o", "plan").stdout.splitlines()]
     assert ["between", "default", "round-robin", "plan"] in lines
     assert ["hosts", "9", "kB", "30", "B", "30", "B"] in lines
-    assert lines[-1][0] == "mpirun" and f"{tmp_path}/plan/rankfile" in " ".join(lines[-1])
+    assert f"{tmp_path}/plan/rankfile mpirun -n 4 " in " ".join(lines[-1])
 
 
 def test_a_plans_table_has_os_indexes_and_agrees_with_its_rankfile(topomap_cli, traffic, tmp_path):

@@ -1,5 +1,6 @@
 """Installs topomap as users do, away from the checkout, and runs the main job there."""
 
+import re
 import shutil
 import sys
 
@@ -9,6 +10,7 @@ from support.commands import ROOT, require, run
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 _APART = {"PYTHONPATH": ""}
+PROJECT = (ROOT / "pyproject.toml").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,9 @@ def test_an_installation_traces_places_and_verifies(source, mpi, request, tmp_pa
 def test_the_portable_wheel_serves_the_oldest_and_the_newest_python(python, portable_wheel, mpi, tmp_path):
     channel = ("--override-channels", "-c", "conda-forge")
     run(["micromamba", "create", "-qy", "-p", tmp_path / "venv", *channel, f"python={python}", "pip"], timeout_s=600)
+    if python == "3.10":
+        oldest = [f"{name}=={version}" for name, version in re.findall(r'(?m)^    "(\w+)>=([\d.]+)",$', PROJECT)]
+        run([tmp_path / "venv/bin/pip", "install", *oldest], env=_APART, timeout_s=600)
     install_and_use(portable_wheel, mpi, tmp_path)
     programs = list(tmp_path.glob(f"venv/lib/python{python}/site-packages/topomap/_native/*topomap*"))
     assert "NEEDED" in (linking := run(["readelf", "--dynamic", *programs]).stdout)
