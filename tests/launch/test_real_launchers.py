@@ -80,9 +80,7 @@ def test_verify_lists_a_wrong_binding_and_run_does_not_start_the_program(mpi, be
 
 
 def test_mpich_4_0_refuses_an_order_that_it_cannot_express(write, tmp_path):
-    with pytest.raises(
-        TopomapError, match=r"(?s)MPICH 4\.0\S* can deal .* repeating blocks.*--within-nodes"
-    ):
+    with pytest.raises(TopomapError, match=r"(?s)MPICH 4\.0\S* can deal .* repeating blocks.*--within-nodes"):
         write(get_mpi("mpich4"), FREE)
     assert not list(tmp_path.iterdir())
 
