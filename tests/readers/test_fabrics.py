@@ -230,3 +230,9 @@ def test_any_cabling_comes_back_from_ibnetdiscover_and_from_yaml(tmp_path_factor
 def test_the_names_under_the_heading_switch_are_switches(saved):
     fabric = read_fabric(saved("node,switch\nn[1-2],tor1\nn3,tor2\ntor[1-2],top\n"))
     assert (fabric.hosts, fabric.switches) == (("n1", "n2", "n3"), ("tor1", "tor2", "top"))
+
+
+@pytest.mark.parametrize(("column", "cell"), [("rtt_us", "3"), ("Round trip (us)", "3"), ("one_way_us", "1.5")])
+def test_a_links_round_trip_is_twice_its_latency(saved, column, cell):
+    fabric = read_fabric(saved(f"a,b,{column}\nn0,sw,{cell}\nn1,sw,{cell}\n", "input"))
+    assert fabric.links.latency_ns.tolist() == [1500, 1500]

@@ -19,11 +19,14 @@ _VOCABULARY = {
     "a": "src source from end1 node1 host1 nodea hosta child host node u",
     "b": "dst dest destination target to end2 node2 host2 nodeb hostb parent switch v",
     "bandwidth": "bw rate speed capacity",
-    "latency": "lat delay",
+    "latency": "lat delay oneway onewaylatency",
+    "round trip": "rtt ping roundtrip roundtriptime",
 }
+_BY_POSITION = ("a", "b", "bandwidth", "latency")
 _UNITS: dict[str, tuple[Callable[[str], float | None], str]] = {
     "bandwidth": (rate_in_bytes_per_s, "100Gb/s"),
     "latency": (time_in_ns, "1.5us"),
+    "round trip": (time_in_ns, "3us"),
 }
 _QUANTITY = re.compile(r"(.*[0-9.])\s*([^0-9]*)")
 _WITH_COUNT = re.compile(r"=|[:*][0-9]+(?::|$)")
@@ -45,7 +48,7 @@ def recognises(file: InputFile) -> bool:
     header = _named_header(table)
     a, b = (header.columns["a"], header.columns["b"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line][-3:]
-    if header and ("bandwidth" in header.columns or "latency" in header.columns):
+    if header and not header.columns.keys().isdisjoint(_UNITS):
         return True
     ends = [cells[end] if end < len(cells) else "" for cells in rows for end in (a, b)]
     # One row of names alone is more likely a list of hosts.
@@ -69,7 +72,8 @@ def read(file: InputFile) -> Fabric:
     )
     for row in table.rows(header.first_line):
         table.check_width(row, len(header.names))
-        bandwidth, latency = (_figure(table, header, row, role, mark) for role in _UNITS)
+        bandwidth, one_way, round_trip = (_figure(table, header, row, role, mark) for role in _UNITS)
+        latency = round_trip / 2 if math.isnan(one_way) else one_way
         with file.located(row.line):
             for a, b in _cables(builder, row.cells[header.columns["a"]], row.cells[header.columns["b"]]):
                 builder.link(Vertex(is_switch(a), a), Vertex(is_switch(b), b), bandwidth, latency)
@@ -92,7 +96,7 @@ def _cables(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:
 def _by_position(table: TextTable) -> Header:
     first = table.head[0]
     if (
-        not 2 <= first.width <= len(_VOCABULARY)
+        not 2 <= first.width <= len(_BY_POSITION)
         or table.head[-1].width > first.width
         or first.width > len(table.head[-1].cells)
     ):
@@ -100,7 +104,7 @@ def _by_position(table: TextTable) -> Header:
         raise table.file.error(
             f"cannot tell what the columns of {quoted(','.join(first.cells))} hold", hint, first.line
         )
-    roles = list(_VOCABULARY)[: first.width]
+    roles = list(_BY_POSITION[: first.width])
     return Header(roles, {role: column for column, role in enumerate(roles)}, first.line)
 
 
