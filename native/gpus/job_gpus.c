@@ -32,12 +32,11 @@ static uint32_t number_in(const char *word) {
 }
 
 static void split(const char *text, struct words *words) {
+    char copy[sizeof words->at], *rest;
+    (void)snprintf(copy, sizeof copy, "%s", text);
     words->count = 0;
-    for (text += strspn(text, ", "); *text && words->count < MAX_GPUS; text += strspn(text, ", ")) {
-        size_t length = strcspn(text, ", ");
-        (void)snprintf(words->at[words->count++], GPU_NAME_SIZE, "%.*s", (int)length, text);
-        text += length;
-    }
+    for (char *word = strtok_r(copy, ", ", &rest); word && words->count < MAX_GPUS; word = strtok_r(NULL, ", ", &rest))
+        (void)snprintf(words->at[words->count++], GPU_NAME_SIZE, "%s", word);
 }
 
 static bool all_numbers(const struct words *words) {
