@@ -104,7 +104,8 @@ def test_a_first_message_by_tcp_pays_for_the_handshake(network):
     route = next(route for route in network.routes if route.name == "eth0")
     across = route.src % 2 != route.dst % 2
     assert across.sum() == 8
-    assert (route.first_message_ns[across] > 4 * 8e6).all()
+    # Four crossings, not two. wirefilter counts whole milliseconds, and delivers early when other packets wake it.
+    assert (route.first_message_ns[across] > 4 * (8e6 - 1e6)).all()
 
 
 def test_open_mpi_does_not_overlap_a_transfer_by_itself(network):
