@@ -98,6 +98,10 @@ def recognise(words: Sequence[str]) -> tuple[int, Launcher] | None:
     return None
 
 
+def version_numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]{1,9}", text)))
+
+
 def pass_variables(words: Sequence[str], variables: Mapping[str, str]) -> Command:
     """A user's launch line, changed so that every rank on every host gets these variables.
 
@@ -169,7 +173,7 @@ def _identify(program: str) -> Launcher | None:
     banner = _banner(path)
     for launcher_name, pattern in _BANNERS:
         if match := pattern.search(banner):
-            return Launcher(launcher_name, program, tuple(int(part) for part in match[1].split(".") if part))
+            return Launcher(launcher_name, program, version_numbers(match[1]))
     return None
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.system.launcher import Launcher, find_launcher
+from topomap.system.launcher import Launcher, find_launcher, version_numbers
 from topomap.system.process import Command, capture
 
 MPI_NAMES = ("openmpi4", "openmpi5", "mpich", "intelmpi", "cray")
@@ -85,7 +85,7 @@ def identify(banner: str) -> tuple[str, tuple[int, ...]]:
     """The `name` and `version` of a library, from what it calls itself."""
     for name, pattern in _BANNERS:
         if match := pattern.search(banner):
-            return name, tuple(map(int, re.findall("[0-9]{1,9}", match[1])))
+            return name, version_numbers(match[1])
     return "other", ()
 
 
