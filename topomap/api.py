@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from topomap import launch
-from topomap.base.arguments import checked
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.arguments import check_keywords, checked
+from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.launch.hosts import find_cluster
 from topomap.machine.cluster import Cluster
@@ -20,7 +20,7 @@ from topomap.trace.traffic import Traffic
 
 def read_cluster(**machine: Any) -> Cluster:
     """Takes the machine options of `topomap place`: node, hosts, node_count, fabric, tree, costs and distances."""
-    _check_keywords("read_cluster", machine, MachineOptions)
+    _check_options("read_cluster", machine, MachineOptions)
     for name in ("node", "hosts", "fabric", "distances"):
         if not isinstance(value := machine.get(name), str | os.PathLike | None):
             raise TopomapError(
@@ -36,7 +36,7 @@ def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
 
     With a number for `traffic`, that many ranks are bound in order. The batch allocation is not consulted.
     """
-    _check_keywords("make_plan", options, Options)
+    _check_options("make_plan", options, Options)
     wanted = traffic if isinstance(traffic, Traffic) else int(traffic)
     return place(wanted, cluster, Options(**options))
 
@@ -50,8 +50,5 @@ def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, forc
     return launch.write_plan(plan, folder, launcher=launcher, force=force)
 
 
-def _check_keywords(function: str, given: Iterable[str], options: type) -> None:
-    known = [field.name for field in dataclasses.fields(options)]
-    for name in given:
-        if name not in known:
-            raise TopomapError(f"{function} has no option {quoted(name)}", hint=f"choose from {', '.join(known)}")
+def _check_options(function: str, given: Iterable[str], options: type) -> None:
+    check_keywords(function, given, [field.name for field in dataclasses.fields(options)], "option")

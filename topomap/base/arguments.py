@@ -5,7 +5,7 @@ import inspect
 import numbers
 import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from topomap.base.errors import TopomapError, quoted
@@ -33,6 +33,13 @@ def checked(function: Callable[Arguments, ResultT]) -> Callable[Arguments, Resul
         return function(*arguments, **keywords)
 
     return call
+
+
+def check_keywords(function: str, given: Iterable[str], known: Collection[str], noun: str) -> None:
+    """For `**keywords` that are handed on, where Python's own error would name a private function."""
+    for name in given:
+        if name not in known:
+            raise TopomapError(f"{function} has no {noun} {quoted(name)}", hint=f"choose from {', '.join(known)}")
 
 
 def _check(function: str, parameter: inspect.Parameter, value: object) -> None:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from topomap.base.archive import stored_format
-from topomap.base.arguments import checked
+from topomap.base.arguments import check_keywords, checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, folder_kind
 from topomap.base.text.file import InputFile
@@ -30,9 +30,7 @@ def load(path: StrPath, **reading: Any) -> Loaded:
 
     Keyword arguments are those of `read_traffic`, and say that the file is traffic.
     """
-    known = read_traffic.__kwdefaults__ or {}
-    for name in sorted(reading.keys() - known):
-        raise TopomapError(f"load has no keyword {quoted(name)}", hint=f"choose from {', '.join(known)}")
+    check_keywords("load", sorted(reading), read_traffic.__kwdefaults__ or {}, "keyword")
     file = InputFile.of(path)
     if any(value is not None for value in reading.values()):
         return read_traffic(file, **reading)
