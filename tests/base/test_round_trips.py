@@ -16,8 +16,9 @@ from support.traces import timed, with_collective
 import topomap
 from topomap.base.indexes import parse_list
 from topomap.launch.folder import read_record, write_plan
-from topomap.launch.options import LaunchOptions, Variable
+from topomap.launch.options import LaunchOptions
 from topomap.launch.settings_file import format_settings
+from topomap.launch.variables import Variable
 from topomap.machine.cluster import AbstractTree, Allowance, Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.node import Core, Domain, Gpu, Memory, Nic, Node

@@ -10,7 +10,7 @@ from support.commands import run, unavailable
 from support.plans import A, B, plan_of
 
 from topomap.launch import LaunchOptions, write_plan
-from topomap.launch.options import Variable
+from topomap.launch.variables import Variable
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
 from topomap.machine.node import Gpu, Nic

@@ -3,17 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from topomap.launch.variables import Variable
+
 GpuVisibility = Literal["own", "all", "untouched"]
 """`own` hides the other GPUs. `all` lists a rank's own first, which keeps CUDA IPC and NCCL working."""
-
-
-@dataclass(frozen=True)
-class Variable:
-    """One change to a rank's environment. `prepend` joins the value to an inherited one with a colon."""
-
-    name: str
-    value: str = ""
-    action: Literal["set", "unset", "prepend"] = "set"
 
 
 @dataclass(frozen=True)

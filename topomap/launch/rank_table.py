@@ -15,8 +15,10 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
 from topomap.launch import groups
 from topomap.launch.job import Job, Share
-from topomap.launch.options import LaunchOptions, Variable
-from topomap.launch.settings import GpuList, gpu_list, share_variables
+from topomap.launch.options import LaunchOptions
+from topomap.launch.settings import share_variables
+from topomap.launch.settings_gpus import GpuList, gpu_list
+from topomap.launch.variables import Variable
 from topomap.machine.node import Nic
 
 RANKS_FILE = "ranks.bin"

@@ -8,8 +8,8 @@ import numpy as np
 
 from topomap.base.errors import notice
 from topomap.launch import groups
-from topomap.launch.options import Variable
 from topomap.launch.request import Request
+from topomap.launch.variables import Variable
 from topomap.place.network.build import TYPICAL_MESSAGE_BYTES
 from topomap.place.plan import Plan
 from topomap.place.problem import SlotTree

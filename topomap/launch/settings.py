@@ -1,57 +1,20 @@
 """The environment variables through which OpenMP, network libraries and GPU runtimes learn a rank's share."""
 
-from dataclasses import dataclass
-
 from topomap.base.indexes import Indexes, runs
 from topomap.launch.job import Job, Share
-from topomap.launch.options import GpuVisibility, LaunchOptions, Variable
+from topomap.launch.options import LaunchOptions
 from topomap.launch.settings_cards import card_variables
-from topomap.machine.job_gpus import VISIBLE_LISTS, addresses
-
-# These make the runtime read one list only, and count whole GPUs in PCI order, as plans do.
-_GPU_VARIABLES = {
-    "nvidia": [Variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID")],
-    "amd": [
-        Variable(name, action="unset") for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-    ],
-    "intel": [Variable("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"), Variable("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")],
-}
-
-
-@dataclass(frozen=True)
-class GpuList:
-    """The wrapper sets `variable` to `visible`, as the job names them. `allowed` are the GPUs it was planned with."""
-
-    variable: str = ""
-    visible: tuple[int, ...] = ()
-    allowed: Indexes = ()
+from topomap.launch.settings_gpus import gpu_variables
+from topomap.launch.variables import Variable
 
 
 def share_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     """For each of `job.shares`, in the order in which they are applied."""
     cards = card_variables(job, options)
     return [
-        [*_openmp(share), *of_cards, *_gpu_variables(share, options.gpu_visibility), *options.variables]
+        [*_openmp(share), *of_cards, *gpu_variables(share, options.gpu_visibility), *options.variables]
         for share, of_cards in zip(job.shares, cards, strict=True)
     ]
-
-
-def gpu_list(share: Share, visibility: GpuVisibility) -> GpuList:
-    if not share.binding.gpus or visibility == "untouched":
-        return GpuList()
-    own = tuple(gpu.index for gpu in share.gpus)
-    allowed = tuple(gpu.index for gpu in share.node.gpus) if share.allowed.gpus is None else share.allowed.gpus
-    others = tuple(index for index in allowed if index not in own) if visibility == "all" else ()
-    return GpuList(VISIBLE_LISTS[share.gpus[0].vendor], own + others, allowed)
-
-
-def _gpu_variables(share: Share, visibility: GpuVisibility) -> list[Variable]:
-    if not share.binding.gpus:
-        return []
-    own = Variable("TOPOMAP_GPUS", ",".join(str(gpu.index) for gpu in share.gpus))
-    if visibility == "untouched":
-        return [own]
-    return [own, Variable("TOPOMAP_GPU_ADDRESSES", addresses(share.node)), *_GPU_VARIABLES[share.gpus[0].vendor]]
 
 
 def _openmp(share: Share) -> list[Variable]:

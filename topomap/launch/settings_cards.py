@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topomap.launch.job import Job, Share
-from topomap.launch.options import LaunchOptions, Variable
+from topomap.launch.options import LaunchOptions
+from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Nic
 from topomap.place.devices import card_rate, measured_rail

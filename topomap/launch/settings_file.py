@@ -12,8 +12,8 @@ from pathlib import Path
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, atomic_file, writing
 from topomap.base.text.file import InputFile
-from topomap.launch.options import Variable
 from topomap.launch.request import Request
+from topomap.launch.variables import Variable
 from topomap.system.mpi import MPI_NAMES
 
 _HEADER = "# topomap settings for "

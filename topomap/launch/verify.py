@@ -11,10 +11,12 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
 from topomap.launch.folder import WRAPPER, Launch
 from topomap.launch.job import Job, Share
-from topomap.launch.options import LaunchOptions, Variable
+from topomap.launch.options import LaunchOptions
 from topomap.launch.request import Request
 from topomap.launch.run import LAUNCH_TIMEOUT_S
-from topomap.launch.settings import GpuList, gpu_list, share_variables
+from topomap.launch.settings import share_variables
+from topomap.launch.settings_gpus import GpuList, gpu_list
+from topomap.launch.variables import Variable
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
 
