@@ -17,6 +17,8 @@ static bool apply(struct plan_variable variable, struct problem *problem) {
     const char *inherited = getenv(variable.name);
     if (variable.action == PLAN_VARIABLE_SET || !inherited || !inherited[0])
         return set_variable(variable.name, variable.value, problem);
+    if (variable.action == PLAN_VARIABLE_DEFAULT)
+        return true;
     char *joined;
     if (asprintf(&joined, "%s:%s", variable.value, inherited) < 0)
         return fail(problem, "cannot set %s: out of memory", variable.name);

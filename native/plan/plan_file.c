@@ -11,7 +11,7 @@
 /* The file is an array of little-endian 32-bit words, and a position in it counts words. Text ends with a zero byte,
  * and so does the file, so no text can run past the end. */
 #define MAGIC "topomap\n"
-#define VERSION 1
+#define VERSION 2
 #define WORDS(type) (sizeof(type) / sizeof(uint32_t))
 
 struct span {
@@ -88,7 +88,7 @@ static const char *header_problem(const struct plan_file *file) {
         return "this is not the ranks.bin of a plan";
     if (header->version > VERSION)
         return "a newer topomap wrote this; upgrade, or write it again with `topomap export`";
-    bool whole = header->version == VERSION && header->file_words == file->word_count &&
+    bool whole = header->version > 0 && header->file_words == file->word_count &&
                  file->words[file->word_count - 1] == 0 && holds(file, header->levels, 1) &&
                  holds(file, header->ranks, rank_words(file)) && holds(file, header->hosts, WORDS(struct host_record));
     return whole ? NULL : "this is cut short or damaged; write it again with `topomap export`";
@@ -192,7 +192,7 @@ static bool sound_variables(const struct plan_file *file, struct span variables)
     bool sound = holds(file, variables, WORDS(struct variable_record));
     for (uint32_t i = 0; sound && i < variables.count; i++) {
         const struct variable_record *variable = record(file, variables, i, WORDS(struct variable_record));
-        sound = text(file, variable->name) && text(file, variable->value) && variable->action <= PLAN_VARIABLE_PREPEND;
+        sound = text(file, variable->name) && text(file, variable->value) && variable->action <= PLAN_VARIABLE_DEFAULT;
     }
     return sound;
 }

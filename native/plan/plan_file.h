@@ -25,7 +25,7 @@ struct plan_indexes {
 };
 
 enum plan_memory_policy { PLAN_MEMORY_LOCAL, PLAN_MEMORY_PREFERRED, PLAN_MEMORY_BIND };
-enum plan_variable_action { PLAN_VARIABLE_SET, PLAN_VARIABLE_UNSET, PLAN_VARIABLE_PREPEND };
+enum plan_variable_action { PLAN_VARIABLE_SET, PLAN_VARIABLE_UNSET, PLAN_VARIABLE_PREPEND, PLAN_VARIABLE_DEFAULT };
 
 struct plan_card {
     const char *name;              /* its RDMA name if it has one, and otherwise its interface's */
@@ -35,7 +35,8 @@ struct plan_card {
     struct plan_indexes near_mems; /* likewise */
 };
 
-/* PLAN_VARIABLE_PREPEND joins `value` to an inherited one with a colon. */
+/* PLAN_VARIABLE_PREPEND joins `value` to an inherited one with a colon. PLAN_VARIABLE_DEFAULT leaves an inherited
+ * value alone, unless it is empty. */
 struct plan_variable {
     const char *name;
     const char *value;

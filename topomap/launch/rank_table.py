@@ -6,7 +6,7 @@ native/plan/plan_file.c declares the records; the functions here list their fiel
 import os
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -18,17 +18,17 @@ from topomap.launch.job import Job, Share
 from topomap.launch.options import LaunchOptions
 from topomap.launch.settings import share_variables
 from topomap.launch.settings_gpus import GpuList, gpu_list
-from topomap.launch.variables import Variable
+from topomap.launch.variables import Action, Variable
 from topomap.machine.node import Nic
 
 RANKS_FILE = "ranks.bin"
 
 _MAGIC = b"topomap\n"
-_VERSION = 1
+_VERSION = 2
 _HEADER = struct.Struct("<8s8I")
 _WORD_BYTES = 4
 _POLICIES = ("local", "preferred", "bind")
-_ACTIONS = ("set", "unset", "prepend")
+_ACTIONS = get_args(Action)
 
 _Span = tuple[int, int]
 """A position in words, and a count of records."""

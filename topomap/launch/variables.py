@@ -1,13 +1,32 @@
-"""The changes that the wrapper makes to a rank's environment."""
+"""The changes that the wrapper makes to a rank's environment. native/exec/environment.c applies them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+Action = Literal["set", "unset", "prepend", "default"]
+"""In the order of their numbers in `ranks.bin`."""
 
 
 @dataclass(frozen=True)
 class Variable:
-    """One change to a rank's environment. `prepend` joins the value to an inherited one with a colon."""
+    """One change to a rank's environment.
+
+    `prepend` joins the value to an inherited one with a colon. `default` sets it only if the rank inherits no value,
+    or an empty one. `reason` is a short sentence for `topomap show`.
+    """
 
     name: str
     value: str = ""
-    action: Literal["set", "unset", "prepend"] = "set"
+    action: Action = "set"
+    reason: str = field(default="", compare=False)
+
+
+def is_as_planned(variable: Variable, found: str | None) -> bool:
+    """Whether a rank can have `found` after the change, whatever it inherited. None is a variable that is not set."""
+    if variable.action == "unset":
+        return found is None
+    if variable.action == "default":
+        return bool(found) or found == variable.value
+    if variable.action == "prepend" and found is not None and found.startswith(f"{variable.value}:"):
+        return True
+    return found == variable.value

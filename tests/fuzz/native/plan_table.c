@@ -53,7 +53,7 @@ static void read_rank(const struct plan_file *file, const struct plan_rank *entr
     for (uint32_t i = 0; i < entry->variable_count; i++) {
         struct plan_variable variable = plan_rank_variable(entry, i);
         sink += strlen(variable.name) + strlen(variable.value);
-        assert(variable.action <= PLAN_VARIABLE_PREPEND);
+        assert(variable.action <= PLAN_VARIABLE_DEFAULT);
     }
 }
 
