@@ -7,7 +7,8 @@ import jsonschema
 import numpy as np
 import pytest
 from support.commands import run
-from support.released import FORMATS, FROZEN, INTERFACE, interface, schema_path, schemas
+from support.released import FORMATS, FROZEN, INTERFACE, RESULTS, interface, schema_path, schemas
+from support.released_results import results
 
 import topomap
 from topomap.base.archive import stored_format
@@ -85,7 +86,15 @@ def test_the_wrapper_reads_a_frozen_table():
         assert f"the plan puts this rank on {plan.cluster.hosts[plan.host[rank]].name}" in result.stderr
 
 
+def assert_recorded(record, lines):
+    recorded = set(record.read_text().splitlines())
+    assert recorded - lines == set(), "these were released, and must keep working"
+    assert lines - recorded == set(), "see tests/support/released.py"
+
+
 def test_the_interface_is_the_recorded_one():
-    recorded = set(INTERFACE.read_text().splitlines())
-    assert recorded - interface() == set(), "these were released, and must keep working"
-    assert interface() - recorded == set(), "see tests/support/released.py"
+    assert_recorded(INTERFACE, interface())
+
+
+def test_results_have_the_recorded_keys_columns_and_members(tmp_path):
+    assert_recorded(RESULTS, results(tmp_path))

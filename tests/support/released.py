@@ -1,22 +1,30 @@
-"""What a release promises: its stored formats, commands, Python API and C API.
+"""What a release promises: its stored formats, commands, variables, wrapper, Python API and C API.
 
-After adding to any of them, run `python -m support.released` in tests/ to rewrite docs/schemas and the record of the
-interface. It only ever adds to that record.
+After adding to any of them, run `python -m support.released` in tests/ to rewrite docs/schemas and the records of the
+interface and of results. It only ever adds to those records.
 """
 
+import dataclasses
 import inspect
 import json
 import re
+import tempfile
+from pathlib import Path
 
 import msgspec
 
 import topomap
-from support.commands import ROOT
+from support.commands import ROOT, run
+from support.released_results import results
 from topomap.cli.main import cli
 from topomap.launch.folder import Record
 from topomap.machine.cluster import CLUSTER_FORMAT
+from topomap.machine.load import MachineOptions
 from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
+from topomap.place.options import Options
 from topomap.place.plan import PLAN_FORMAT
+from topomap.system.native import native_path
+from topomap.trace.readers import read_traffic
 from topomap.trace.traffic import TRAFFIC_FORMAT
 
 FORMATS = {
@@ -25,6 +33,13 @@ FORMATS = {
 }
 FROZEN = ROOT / "tests/frozen"
 INTERFACE = FROZEN / "interface.txt"
+RESULTS = FROZEN / "results.txt"
+# What the functions with **keywords accept.
+_KEYWORDS = {
+    "topomap.load": list(read_traffic.__kwdefaults__),
+    "topomap.read_cluster": [field.name for field in dataclasses.fields(MachineOptions)],
+    "topomap.make_plan": [field.name for field in dataclasses.fields(Options)],
+}
 
 
 def schema_path(name, version):
@@ -38,24 +53,43 @@ def schemas():
 
 
 def interface():
-    """A line for each command's option and each choice of it, each public name and argument, and each C function."""
+    """A line for each command's option and each choice of it, each public name, argument, variable and C function."""
     lines = set(re.findall(r"(?m)^\w.*\btopomap_\w+\(.*\);$", (ROOT / "native/libtopomap/topomap.h").read_text()))
     for name in cli.list_commands(None):
         for option in cli.get_command(None, name).params:
             flags = [flag for flag in option.opts + option.secondary_opts if flag.startswith("-")]
             lines |= {f"topomap {name} {flag}" for flag in flags}
-            lines |= {
-                f"topomap {name} {flag} {choice}" for flag in flags for choice in getattr(option.type, "choices", ())
-            }
+            for flag in flags or [option.name.upper()]:
+                lines |= {f"topomap {name} {flag} {choice}" for choice in getattr(option.type, "choices", ())}
     for name in topomap.__all__:
         lines |= set(_names(f"topomap.{name}", getattr(topomap, name)))
-    return lines
+    return lines | _wrapper_flags() | _variables()
+
+
+def _wrapper_flags():
+    usage = run([native_path("topomap-exec"), "--help"]).stdout
+    launchers = re.findall(r"\w+", re.search(r"--launcher NAME.*: (.*)", usage)[1].replace(" or ", " "))
+    flags = [*re.findall(r"(?m)^  (--[\w-]+)", usage), *(f"--launcher {name}" for name in launchers)]
+    return {f"topomap-exec {flag}" for flag in flags}
+
+
+def _variables():
+    """Those that the manual names, and that the source sets or reads."""
+
+    def found(pattern, folders, suffixes):
+        files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in suffixes]
+        return {name for file in files for name in re.findall(pattern, file.read_text())}
+
+    named = found(r"\bTOPOMAP_[A-Z_]+", ["docs"], [".md"])
+    return {f"${name}" for name in named & found(r'"(TOPOMAP_[A-Z_]+)"', ["topomap", "native"], [".py", ".c", ".h"])}
 
 
 def _names(path, thing):
     yield path
     if inspect.isroutine(thing):
-        yield from (f"{path}({argument})" for argument in inspect.signature(thing).parameters if argument != "self")
+        for argument in inspect.signature(thing).parameters.values():
+            names = _KEYWORDS[path] if argument.kind is argument.VAR_KEYWORD else [argument.name]
+            yield from (f"{path}({name})" for name in names if name != "self")
     elif inspect.ismodule(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         members = getattr(thing, "__all__", None) or [*vars(thing), *getattr(thing, "__dataclass_fields__", ())]
         for member in _promised(thing, members):
@@ -73,5 +107,6 @@ def _promised(owner, members):
 if __name__ == "__main__":
     for path, schema in schemas().items():
         path.write_text(json.dumps(schema, indent=1) + "\n")
-    recorded = set(INTERFACE.read_text().splitlines())
-    INTERFACE.write_text("".join(f"{line}\n" for line in sorted(recorded | interface())))
+    with tempfile.TemporaryDirectory() as folder:
+        for record, lines in [(INTERFACE, interface()), (RESULTS, results(Path(folder)))]:
+            record.write_text("".join(f"{line}\n" for line in sorted(lines | set(record.read_text().splitlines()))))
