@@ -53,7 +53,7 @@ def command(
     if not output:
         raise click.UsageError("name the trace folder with -o DIR")
     folder = expand_job_id(output)
-    recording = Recording.prepare(folder, counts_only=counts_only, tcp=tcp, force=force)
+    recording = Recording.prepare(folder, counts_only=counts_only, tcp=tcp, force=force, line=launch)
     if print_env:
         click.echo("\n".join(recording.shell_lines()))
         return 0

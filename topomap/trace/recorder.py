@@ -14,11 +14,11 @@ from topomap.system.launcher import pass_variables, recognise
 from topomap.system.native import native_path
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder
+from topomap.trace.recording.launch_line import is_script
 from topomap.trace.traffic import Traffic
 
 _PRELOAD = "LD_PRELOAD"
 _ASSIGNMENT = re.compile(rf"(?:^|(?<=[,=])){_PRELOAD}=([^,]*)")
-_SCRIPT_OPTION = re.compile(r"-[a-z]*c")
 _CONTAINER = re.compile(r"(.*/)?(apptainer|singularity|shifter|podman(-hpc)?|docker|ch-run|enroot)|--container-image.*")
 _FULL_DISK_BYTES = 1 << 20
 
@@ -37,10 +37,17 @@ class Recording:
 
     @classmethod
     def prepare(
-        cls, path: StrPath, *, counts_only: bool = False, tcp: bool = False, force: bool = False
+        cls,
+        path: StrPath,
+        *,
+        counts_only: bool = False,
+        tcp: bool = False,
+        force: bool = False,
+        line: Sequence[str] = (),
     ) -> "Recording":
+        """`line` is the user's own launch line, for the trace to keep."""
         interposer_path()
-        return cls(trace_folder.prepare(path, force=force), counts_only, tcp)
+        return cls(trace_folder.prepare(path, force=force, line=line), counts_only, tcp)
 
     def settings(self) -> dict[str, str]:
         """The variables apart from LD_PRELOAD. native/mpi/tracer/lifetime.c reads them."""
@@ -101,7 +108,7 @@ class Recording:
                 "its container hides the tracer or drops LD_PRELOAD",
                 "`topomap trace --print-env -o DIR` shows the variables and binds to give the container",
             )
-        if any(f"{_PRELOAD}=" in word for position, word in enumerate(words) if _is_script(words, position)):
+        if any(f"{_PRELOAD}=" in word for position, word in enumerate(words) if is_script(words, position)):
             yield f"its script replaces {_PRELOAD}", f"add to the list there, as in {_PRELOAD}=${_PRELOAD}:LIBRARY"
         for word in filter(_is_static_mpi_program, words):
             yield f"MPI is linked statically into {quoted(word)}", "link it with the shared MPI library"
@@ -149,16 +156,11 @@ def _with_interposer(words: Sequence[str]) -> tuple[list[str], list[str]]:
             changed.append(f"{_PRELOAD}={widened(os.environ.get(_PRELOAD, ''))}")
         elif before in (("-genv", _PRELOAD), ("-env", _PRELOAD)):
             changed.append(widened(word))
-        elif _is_script(words, position):
+        elif is_script(words, position):  # only its interpreter knows where an assignment in it ends
             changed.append(word)
         else:
             changed.append(_ASSIGNMENT.sub(lambda match: f"{_PRELOAD}={widened(match[1])}", word))
     return changed, lists
-
-
-def _is_script(words: Sequence[str], position: int) -> bool:
-    """As after `sh -c`. Only its interpreter knows where an assignment in it ends."""
-    return position > 0 and _SCRIPT_OPTION.fullmatch(words[position - 1]) is not None
 
 
 def _is_static_mpi_program(word: str) -> bool:

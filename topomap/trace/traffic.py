@@ -33,6 +33,9 @@ class Traffic(ArrayValue):
 
     `pairs` has one row for each kind, phase, source and destination, in that order. When `directed` is false the
     source gave undirected edges, and each is stored once. A `partial` trace lacks the end of the job, or some ranks.
+
+    `launch_line` is what `topomap trace` was given to run, if anything. A trace gets shared, so the variables on that
+    line have no values: `NAME=VALUE` is stored as `NAME=`, and the value in `-genv NAME VALUE` as an empty word.
     """
 
     ranks: int
@@ -51,6 +54,7 @@ class Traffic(ArrayValue):
     partial: bool = False
     notes: tuple[str, ...] = ()
     source: str = field(default="", compare=False)
+    launch_line: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         validation.check_traffic(self)

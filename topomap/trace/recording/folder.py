@@ -8,12 +8,15 @@ import os
 import secrets
 import shutil
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, check_replaceable, folder_kind, mark_folder, writing
+from topomap.trace.recording import launch_line
 from topomap.trace.recording.assembly import assemble
 from topomap.trace.recording.node_files import missing_ranks, read_headers, read_records
 from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
@@ -24,7 +27,7 @@ _NODES = "nodes"
 _POLL_S = 0.05
 
 
-def prepare(path: StrPath, *, force: bool = False) -> Path:
+def prepare(path: StrPath, *, force: bool = False, line: Sequence[str] = ()) -> Path:
     """Makes a folder ready for a job, and returns its absolute path. An older trace stays until the next merge."""
     check_replaceable(path, KIND, force=force)
     folder = Path(path).resolve()
@@ -36,6 +39,7 @@ def prepare(path: StrPath, *, force: bool = False) -> Path:
                 read_folder(folder).save(folder / MERGED_FILE)
         _remove_nodes(folder)
         (folder / _NODES).mkdir()
+        launch_line.write(folder / _NODES, line)
     return folder
 
 
@@ -73,7 +77,7 @@ def read_folder(folder: Path) -> Traffic:
         )
     records = read_records(paths)
     try:
-        return assemble(records)
+        return replace(assemble(records), launch_line=launch_line.read(folder / _NODES))
     except (ValueError, IndexError, OverflowError) as error:
         raise TopomapError(
             f"the node files of this trace are damaged ({error})",
