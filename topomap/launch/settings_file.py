@@ -1,23 +1,37 @@
 """The file of settings that `topomap advise -o` writes and `topomap run --settings` applies.
 
 It has a `NAME=VALUE` on each line, quoted as in a shell, and comments. One comment names the library that it is for.
+People's own files are read too: scripts of exports, module files, and those of Open MPI and UCX.
 """
 
 import dataclasses
+import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, atomic_file, writing
 from topomap.base.text.file import InputFile
 from topomap.launch.request import Request
+from topomap.launch.settings_names import MCA_PREFIX, check_settable, is_mca_parameter, mca_variable
+from topomap.launch.settings_words import expanded, reference_to, statements
 from topomap.launch.variables import Variable
 from topomap.system.mpi import MPI_NAMES
 
 _HEADER = "# topomap settings for "
-_ASSIGNMENT = re.compile(r"([A-Za-z_][\w.]*)=(.*)", re.ASCII)
+_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
+# Only the libraries' own files have spaces around the sign.
+_SPACED = re.compile(r"([A-Za-z_][\w.]*)\s*=\s*(?!#)", re.ASCII)
+_LIBRARY_VARIABLE = re.compile(r"[A-Z0-9]+_\w+")
+_SECTION = re.compile(r"\[[^\[\]]*\]")
+_SHELL_OPTIONS = re.compile(r"set( +[-+][a-z]+| +pipefail)+")
+_MCA_FLAGS = ("-mca", "--mca", "-gmca", "--gmca")
+_VARIABLE_FLAGS = ("-x", "-env", "--env", "-genv", "--genv")
+
+_Change = tuple[str, str | None]
+"""A variable, and the word that gives its value. None unsets it."""
 
 
 def format_settings(library: str, groups: Mapping[str, Mapping[str, str]]) -> str:
@@ -49,28 +63,113 @@ def with_settings(request: Request, path: StrPath | None) -> Request:
     """A library ignores another's settings without a word, so a file for another library is an error."""
     if path is None:
         return request
-    file, variables = InputFile(path), []
-    for number, line in file.lines():
+    file, variables, known, mpi = InputFile(path), [], dict(os.environ), request.options.mpi
+    for number, line in _joined_lines(file):
         library = line.removeprefix(_HEADER) if line.startswith(_HEADER) else None
-        if library in MPI_NAMES and request.options.mpi not in (None, library):
+        if library in MPI_NAMES and mpi not in (None, library):
             raise file.error(
-                f"these settings are for {library}, and the program uses {request.options.mpi}",
-                f"write them again with `topomap advise --mpi {request.options.mpi}`",
+                f"these settings are for {library}, and the program uses {mpi}",
+                f"write them again with `topomap advise --mpi {mpi}`",
                 number,
             )
-        if not line.startswith("#"):
-            variables.append(_variable(file, number, line))
+        with file.located(number):
+            variables += [_variable(name, word, known) for name, word in _changes(line, mpi)]
     options = dataclasses.replace(request.options, variables=(*request.options.variables, *variables))
     return dataclasses.replace(request, options=options)
 
 
-def _variable(file: InputFile, number: int, line: str) -> Variable:
-    try:
-        words = shlex.split(line.removeprefix("export "))
-    except ValueError:
-        words = []
-    alone = len(words) == 1 or (len(words) > 1 and words[1].startswith("#"))
-    match = _ASSIGNMENT.fullmatch(words[0]) if alone else None
-    if match is None:
-        raise file.error(f"{quoted(line)} is not a setting", "write NAME=VALUE, and quote a value with spaces", number)
-    return Variable(match[1], match[2])
+def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    """A line that ends in a backslash goes on in the next, unless it is a comment."""
+    first, text = 0, ""
+    for number, line in enumerate([*file.text.split("\n"), ""], 1):
+        first, text = (first, text + line) if text else (number, line.lstrip())
+        backslashes = len(text) - len(text.rstrip("\\"))
+        if backslashes % 2 and not re.search(r"(^|\s)#[^'\"]*$", text):
+            text = text[:-1]
+        elif text:
+            yield first, text.rstrip()
+            text = ""
+
+
+def _changes(line: str, mpi: str | None) -> Iterator[_Change]:
+    if line.startswith(("#", ";")) or _SHELL_OPTIONS.fullmatch(line):
+        return
+    if _SECTION.fullmatch(line):
+        raise TopomapError(
+            f"{quoted(line)} begins a section, which UCX applies only on the hosts that it fits",
+            hint="keep only the lines that are for this job, or let UCX read the file: UCX_CONFIG_DIR=its folder",
+        )
+    if (spaced := _SPACED.match(line)) and (is_mca_parameter(spaced[1]) or _LIBRARY_VARIABLE.fullmatch(spaced[1])):
+        line = f"{spaced[1]}={line[spaced.end() :]}"
+    for words in statements(line):
+        changes = _statement(words, mpi)
+        if changes is None or not all(_NAME.fullmatch(name) for name, _ in changes):
+            raise TopomapError(
+                f"{quoted(line)} is not a setting",
+                hint="write NAME=VALUE, and quote a value with spaces; a command such as `module load` or `source` "
+                "belongs in your job script, before `topomap run`",
+            )
+        yield from changes
+
+
+def _statement(words: list[str], mpi: str | None) -> list[_Change] | None:
+    """None if it is of no known form."""
+    match words:
+        case ["export", *items] | ["declare" | "typeset", "-x", *items] if items:
+            return [_exported(item) for item in items]
+        case ["unset" | "unsetenv", *names] if names:
+            return [(name, None) for name in names]
+        case ["setenv", name]:
+            return [(name, "")]
+        case ["setenv" | "prepend-path" | "append-path", _, word] if word.startswith("{") and word.endswith("}"):
+            return None  # Tcl would drop the braces, and csh would expand them
+        case ["setenv", name, word]:
+            return [(name, word)]
+        case ["prepend-path", name, word]:
+            return [(name, f"{word}:{reference_to(name)}")]
+        case ["append-path", name, word]:
+            return [(name, f"{reference_to(name)}:{word}")]
+        case [flag, *_] if flag.startswith("-"):
+            return _launcher_options(words, mpi)
+    if not all("=" in word for word in words):
+        return None
+    changes = map(_exported, words)
+    return [(mca_variable(name, mpi) if is_mca_parameter(name) else name, word) for name, word in changes]
+
+
+def _launcher_options(words: list[str], mpi: str | None) -> list[_Change] | None:
+    """Those that set variables, as in a file for `mpirun --tune`."""
+    changes: list[_Change] = []
+    while words:
+        match words:
+            case [flag, name, word, *words] if flag in _MCA_FLAGS:
+                changes.append((mca_variable(name, mpi), word))
+            case ["--prtemca", name, word, *words]:
+                changes.append((f"PRTE_MCA_{name}", word))
+            case [flag, item, *words] if flag == "-x" or (flag in _VARIABLE_FLAGS and "=" in item):
+                changes.append(_exported(item))
+            case [flag, name, word, *words] if flag in _VARIABLE_FLAGS:
+                changes.append((name, word))
+            case _:
+                return None
+    return changes
+
+
+def _exported(item: str) -> _Change:
+    """A name alone passes on the value that it has here."""
+    name, assigned, word = item.partition("=")
+    return name, word if assigned else reference_to(name)
+
+
+def _variable(name: str, word: str | None, known: dict[str, str]) -> Variable:
+    """Also enters the change in `known`, for later lines to refer to."""
+    if word is None:
+        check_settable(name, "")
+        known.pop(name, None)
+        return Variable(name, action="unset")
+    value, head = expanded(word, known, name), word.removesuffix(f":{reference_to(name)}")
+    check_settable(name, value)
+    # A launcher may extend a path on each host, so what is put before a path goes before the rank's own.
+    variable = Variable(name, value) if head == word else Variable(name, expanded(head, known, name), "prepend")
+    known[name] = known[name.removeprefix(MCA_PREFIX)] = value
+    return variable
