@@ -75,12 +75,12 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Prediction:
-    """A plan against the traced placement, or against the default order if that is unknown or has another shape.
+    """A plan against the user's rankfile, else the traced placement if it has the plan's shape, else the default order.
 
-    `speedup` is of the whole run, and None unless the trace has timing and is the baseline.
+    `speedup` is of the whole run, and None unless the trace has timing and ran as the baseline does.
     """
 
-    baseline: Literal["traced", "default"]
+    baseline: Literal["traced", "default", "rankfile"]
     baseline_communication_s: float
     plan_communication_s: float
     communication_speedup: Estimate
@@ -89,12 +89,23 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """How the rankfile `source` fares on its own hosts and CPUs. With `kept`, the plan has taken over its order."""
+
+    source: str
+    score: Score
+    hosts: int
+    kept: bool
+
+
+@dataclass(frozen=True)
 class Outcome:
     """Scores of the plan, of the ranks in order on the same slots, and of dealing them round-robin over the hosts.
 
     No placement on these slots costs less than `lower_bound`. An abstract machine has no `prediction`.
     `fixed_route_gain` is the fraction of the busiest link's time that the order of the hosts saves if the network's
-    routes are fixed. The scores and the prediction do not count on it.
+    routes are fixed. The scores and the prediction do not count on it. With a `baseline`, the gain and the
+    prediction are against that.
     """
 
     plan: Score
@@ -103,6 +114,7 @@ class Outcome:
     lower_bound: float = 0
     prediction: Prediction | None = None
     fixed_route_gain: float = 0
+    baseline: Baseline | None = None
 
 
 @dataclass(frozen=True, eq=False)

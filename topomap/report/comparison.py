@@ -70,10 +70,10 @@ class Comparison:
 
     @functools.cached_property
     def outcome(self) -> Outcome:
-        """The plan's own lower bound holds only for the traffic that it was made for."""
+        """The plan's own lower bound and baseline hold only for the traffic that it was made for."""
         default, planned = self._scores
         outcome = self.plan.outcome if self.plan.outcome and self.made_for_this else Outcome(planned, default, None)
-        if self._placements is None:
+        if self._placements is None or outcome.baseline:
             return outcome
         prediction = predict_graph(self.traffic, self._problem.graph, self._placements)
         return dataclasses.replace(outcome, prediction=prediction)

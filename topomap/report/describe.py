@@ -8,6 +8,7 @@ from topomap.base.summary import Summary
 from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
+from topomap.place.rankfile import Rankfile
 from topomap.report.analysis import Analysis, analyse
 from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
@@ -15,6 +16,7 @@ from topomap.report.machine_summary import summarise_cluster, summarise_fabric
 from topomap.report.network_summary import summarise_fit
 from topomap.report.plan_summary import gain, summarise_plan, verdict
 from topomap.report.probe_summary import summarise_probes
+from topomap.report.rankfile_summary import rankfile_csv, rankfile_data, summarise_rankfile
 from topomap.report.traffic_summary import summarise_traffic
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic
@@ -25,6 +27,8 @@ def summarise(value: Loaded) -> Summary:
         return summarise_traffic(value)
     if isinstance(value, Plan):
         return summarise_plan(value)
+    if isinstance(value, Rankfile):
+        return summarise_rankfile(value)
     if isinstance(value, Probes):
         return summarise_probes(value)
     return summarise_cluster(value) if isinstance(value, Cluster) else summarise_fabric(value) + summarise_fit(value)
@@ -35,6 +39,8 @@ def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
         return traffic_csv(value, collective_model)
     if isinstance(value, Plan):
         return plan_csv(value)
+    if isinstance(value, Rankfile):
+        return rankfile_csv(value)
     if isinstance(value, Cluster):
         return cluster_csv(value)
     raise TopomapError("a network or a probe result has no CSV form", hint="use --json")
@@ -46,6 +52,8 @@ def as_data(value: Loaded) -> dict[str, object]:
         return _traffic_data(value)
     if isinstance(value, Plan):
         return {**outcome_data(value), **_assignment_data(value)}
+    if isinstance(value, Rankfile):
+        return rankfile_data(value)
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return {"type": type(value).__name__.lower(), **fields}
 
@@ -56,6 +64,7 @@ def outcome_data(plan: Plan) -> dict[str, object]:
         "ranks": plan.ranks,
         "verdict": verdict(plan),
         "gain": plan.outcome and gain(plan.outcome),
+        "against": plan.outcome and ("rankfile" if plan.outcome.baseline else "default"),
         "outcome": plan.outcome,
         "origin": plan.origin,
     }

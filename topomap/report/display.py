@@ -8,6 +8,7 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
+from topomap.place.rankfile import Rankfile
 from topomap.report.analysis import Analysis, summarise_analysis
 from topomap.report.describe import summarise
 from topomap.report.loading import Loaded
@@ -48,6 +49,8 @@ def _pictures(value: Loaded) -> str:
 
     if isinstance(value, Traffic):
         return figure_html(matrix.matrix, value, size=style.SQUARE)
+    if isinstance(value, Rankfile):
+        return ""
     if isinstance(value, Fabric):
         return figure_html(probes.network, value, size=style.SQUARE)
     if isinstance(value, Probes):

@@ -5,11 +5,12 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.place.plan import WORTHWHILE_GAIN, Estimate, Outcome, Plan, Prediction, Score, weighted_nics
+from topomap.place.plan import WORTHWHILE_GAIN, Baseline, Estimate, Outcome, Plan, Prediction, Score, weighted_nics
 
 _SAMPLE_RANKS = 8
 # The lower bound is loose on most traffic, and a wide margin would read as a promise of more.
 _WIDEST_MARGIN_SHOWN = 0.25
+_BASELINES = {"traced": "the traced placement", "default": "the default order", "rankfile": "your rankfile"}
 _BOUNDARIES = {
     "switch": "switches",
     "host": "hosts",
@@ -31,9 +32,21 @@ def boundary_name(level: str) -> str:
     return _BOUNDARIES.get(level, f"parts of {level}")
 
 
+def reference(outcome: Outcome) -> Score:
+    """What the plan is judged against: the user's rankfile, else the default order."""
+    return outcome.baseline.score if outcome.baseline else outcome.default
+
+
 def gain(outcome: Outcome) -> float:
-    """The fraction of the default order's cost that the plan saves; negative only where ranks were pinned."""
-    return 1 - outcome.plan.cost / outcome.default.cost if outcome.default.cost else 0
+    """The fraction of the reference's cost that the plan saves. Pins or a rankfile can make it negative."""
+    cost = reference(outcome).cost
+    return 1 - outcome.plan.cost / cost if cost else 0
+
+
+def beats_rankfile(outcome: Outcome) -> bool:
+    """A cheaper plan is no gain if its communication should take longer."""
+    slower = outcome.prediction is not None and outcome.prediction.communication_speedup.expected < 1 - 1e-6
+    return gain(outcome) >= WORTHWHILE_GAIN and not slower
 
 
 def gain_over_traced(outcome: Outcome) -> float:
@@ -47,6 +60,8 @@ def gain_over_traced(outcome: Outcome) -> float:
 def verdict(plan: Plan) -> str:
     if plan.outcome is None:
         return "There is no traffic to plan for, so the ranks stay in order."
+    if plan.outcome.baseline:
+        return _against_rankfile(plan, plan.outcome, plan.outcome.baseline)
     saved = gain(plan.outcome)
     binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and card."
     if saved < -1e-6:
@@ -64,6 +79,23 @@ def verdict(plan: Plan) -> str:
     if saved < 1e-6:
         return "Nothing to gain: no better order was found, so keep the default order." + binds
     return f"Next to nothing to gain: the plan costs {saved:.2%} less. You may keep the default order." + binds
+
+
+def _against_rankfile(plan: Plan, outcome: Outcome, baseline: Baseline) -> str:
+    saved, rankfile, hosts = gain(outcome), f"your rankfile {baseline.source}", len(np.unique(plan.host))
+    if beats_rankfile(outcome):
+        said = f"The plan cuts the cost of communication by {saved:.0%} against {rankfile}."
+    elif saved >= WORTHWHILE_GAIN:
+        said = f"Keep {rankfile}: the plan costs less, but its communication should take longer."
+    elif saved > -WORTHWHILE_GAIN:
+        said = f"Nothing to gain: {rankfile} is as good as the plan, so keep it."
+    else:
+        said = f"Keep {rankfile}: it is better than the plan, whose communication costs {-saved:.0%} more."
+    if hosts != baseline.hosts:
+        return f"{said} The rankfile uses {counted(baseline.hosts, 'host')} and the plan {hosts:,}."
+    if baseline.kept and abs(saved) >= WORTHWHILE_GAIN:
+        return f"{said} The plan keeps its order on other CPUs. The cost does not count memory bandwidth."
+    return said + " The plan keeps its order." * baseline.kept
 
 
 def summarise_outcome(plan: Plan) -> Summary:
@@ -88,7 +120,7 @@ def _room_left(outcome: Outcome) -> Summary:
 
 
 def summarise_prediction(prediction: Prediction) -> Summary:
-    against = "the traced placement" if prediction.baseline == "traced" else "the default order"
+    against = _BASELINES[prediction.baseline]
     communication = f"communication {_times_as_fast(prediction.communication_speedup)}"
     if (run := prediction.speedup) is None:
         lines = [f"Predicted against {against}: {communication}."]
@@ -131,6 +163,7 @@ def describe_shape(plan: Plan) -> str:
 
 def _crossings(outcome: Outcome) -> Grid:
     columns: dict[str, Score | None] = {
+        "rankfile": outcome.baseline.score if outcome.baseline else None,
         "default": outcome.default,
         "round-robin": outcome.round_robin,
         "plan": outcome.plan,
@@ -138,12 +171,12 @@ def _crossings(outcome: Outcome) -> Grid:
     scores = {name: score for name, score in columns.items() if score is not None}
     rows = [
         (boundary_name(level), *(format_bytes(score.crossing_bytes.get(level, 0)) for score in scores.values()))
-        for level in outcome.plan.crossing_bytes
+        for level in outcome.plan.crossing_bytes | reference(outcome).crossing_bytes
         if any(score.crossing_bytes.get(level) for score in scores.values())
     ]
     if outcome.default.busiest_link:
         rows.append(("on the busiest link", *(format_bytes(score.busiest_link_bytes) for score in scores.values())))
-    rows.append(("relative cost", *(f"{score.cost / (outcome.default.cost or 1):.3f}" for score in scores.values())))
+    rows.append(("relative cost", *(f"{score.cost / (reference(outcome).cost or 1):.3f}" for score in scores.values())))
     return Grid("Bytes by the outermost boundary that they cross", ("between", *scores), tuple(rows))
 
 

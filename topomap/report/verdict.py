@@ -9,7 +9,15 @@ from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome
 from topomap.report.analysis import Analysis, overall_name
 from topomap.report.comparison import Comparison
-from topomap.report.plan_summary import boundary_name, gain, gain_over_traced, summarise_prediction, verdict
+from topomap.report.plan_summary import (
+    beats_rankfile,
+    boundary_name,
+    gain,
+    gain_over_traced,
+    reference,
+    summarise_prediction,
+    verdict,
+)
 
 Answer = Literal["gain", "keep", "open"]
 
@@ -54,6 +62,10 @@ def _judge(outcome: Outcome) -> tuple[Answer, str]:
     """docs/analysis.md has these rules as a table."""
     saved, prediction, over_traced = gain(outcome), outcome.prediction, gain_over_traced(outcome)
     run = prediction.speedup if prediction else None
+    if outcome.baseline:
+        if beats_rankfile(outcome):
+            return "gain", f"The plan cuts the cost of communication by {saved:.0%} against your rankfile"
+        return "keep", "Keep your rankfile"
     if over_traced <= -WORTHWHILE_GAIN:
         return "keep", "The plan may make this run slower"
     if run and over_traced >= WORTHWHILE_GAIN:
@@ -81,7 +93,7 @@ def _reasons(comparison: Comparison) -> Summary:
         reasons.append(f"The plan was made {origin}. All figures here are for this trace.")
     if saved < -1e-6 and not comparison.made_for_this:
         reasons.append(f"It costs {-saved:.1%} more than the default order.")
-    elif (prediction and prediction.speedup) or saved < WORTHWHILE_GAIN:
+    elif outcome.baseline or (prediction and prediction.speedup) or saved < WORTHWHILE_GAIN:
         reasons.append(verdict(dataclasses.replace(comparison.plan, outcome=outcome)))
     return reasons + (summarise_prediction(prediction) if prediction else [])
 
@@ -95,20 +107,21 @@ def key_figures(analysis: Analysis, outcome: Outcome | None) -> list[KeyFigure]:
     if outcome is None:
         median = analysis.character.median_message_bytes
         return figures + ([] if median is None else [KeyFigure("Median message", format_size(median))])
-    before, after = outcome.default, outcome.plan
+    before, after = reference(outcome), outcome.plan
+    against = "your rankfile" if outcome.baseline else "the default order"
     if crossed := [level for level, size in before.crossing_bytes.items() if size]:
         # Whatever passes between switches passes between hosts too.
         levels = ("host", "switch") if crossed[0] in ("host", "switch") else crossed[:1]
         sums = (sum(score.crossing_bytes.get(level, 0) for level in levels) for score in (before, after))
-        figures.append(_change(f"Between {boundary_name(levels[0])}", *sums))
+        figures.append(_change(f"Between {boundary_name(levels[0])}", against, *sums))
     if before.busiest_link:
-        figures.append(_change("On the busiest link", before.busiest_link_bytes, after.busiest_link_bytes))
+        figures.append(_change("On the busiest link", against, before.busiest_link_bytes, after.busiest_link_bytes))
     return figures
 
 
-def _change(name: str, before_bytes: float, after_bytes: float) -> KeyFigure:
+def _change(name: str, against: str, before_bytes: float, after_bytes: float) -> KeyFigure:
     change = after_bytes / before_bytes - 1
     if abs(change) < 0.005:
-        return KeyFigure(name, format_bytes(after_bytes), "as in the default order")
+        return KeyFigure(name, format_bytes(after_bytes), f"as in {against}")
     note = f"{abs(change):.0%} {'more' if change > 0 else 'less'} than {format_bytes(before_bytes)}"
     return KeyFigure(name, format_bytes(after_bytes), note)

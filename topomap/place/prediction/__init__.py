@@ -4,6 +4,7 @@ import numpy as np
 
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
+from topomap.place.baseline import Placed
 from topomap.place.graph import graph_of
 from topomap.place.plan import Estimate, Plan, Prediction, check_same_job, collective_model
 from topomap.place.prediction.duration import Duration, duration_of, rounds_of
@@ -33,23 +34,28 @@ def predict(traffic: Traffic, plan: Plan) -> Prediction:
     return predict_graph(traffic, graph_of(traffic, collective_model(plan)), Placements(plan))
 
 
-def predict_graph(traffic: Traffic, graph: Graph, placements: Placements) -> Prediction:
+def predict_graph(traffic: Traffic, graph: Graph, placements: Placements, rankfile: Placed | None = None) -> Prediction:
     """`graph` is that of `traffic`."""
     plan = placements.plan
     traced = None if traffic.binding is None else placements.as_traced(traffic.binding)
     problem, rounds = Problem(graph, plan.tree), rounds_of(traffic)
-    before, after = (
-        duration_of(problem, slot, placements.network, placements.host_of_slot, rounds)
-        for slot in (in_order(placements.host_of_slot) if traced is None else traced, plan.slot)
-    )
+    network, host_of_slot = placements.network, placements.host_of_slot
+    after = duration_of(problem, plan.slot, network, host_of_slot, rounds)
+    if rankfile is None:
+        slot = in_order(host_of_slot) if traced is None else traced
+        before = duration_of(problem, slot, network, host_of_slot, rounds)
+    else:
+        before = duration_of(rankfile.problem, rankfile.slot, rankfile.network, rankfile.host_of_slot, rounds)
+        if traced is not None and not np.array_equal(np.unique(plan.host)[host_of_slot[traced]], rankfile.host):
+            traced = None
     times = None if traced is None else _traced_times(traffic)
     return Prediction(
-        baseline="default" if traced is None else "traced",
+        baseline="rankfile" if rankfile else "default" if traced is None else "traced",
         baseline_communication_s=before.expected_s,
         plan_communication_s=after.expected_s,
         communication_speedup=_estimate(*(old / new if new else 1 for old, new in _variants(before, after))),
         speedup=None if times is None else _whole_run(before, after, *times),
-        assumptions=tuple(_assumptions(traffic, graph, plan, as_traced=traced is not None)),
+        assumptions=tuple(_assumptions(traffic, graph, plan, as_traced=traced is not None, rankfile=bool(rankfile))),
     )
 
 
@@ -88,12 +94,14 @@ def _whole_run(before: Duration, after: Duration, wall_s: float, waiting_s: floa
     return _estimate(*speedups)
 
 
-def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool) -> list[str]:
+def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool, rankfile: bool) -> list[str]:
     found = []
     if traffic.timing is None:
         found.append("The traffic has no timing, so only communication is predicted; `topomap trace` records time.")
     elif traffic.binding is None or _traced_times(traffic) is None:
         found.append("The trace lacks some ranks' times or hosts, so only communication is predicted.")
+    elif not as_traced and rankfile:
+        found.append("The trace, the rankfile and the plan differ in their hosts, so only communication is predicted.")
     elif not as_traced:
         found.append("The trace ran with other numbers of hosts or ranks a host, so only communication is predicted.")
     else:

@@ -79,7 +79,7 @@ def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: s
 
     layouts = _layouts([(resources[host], count) for host, count in loads.items()], options)
     network = network_of(cluster, list(loads))
-    tree, vertex = _graft(network, layouts)
+    tree, vertex = graft(network, [layout.tree for layout in layouts], layouts)
     return Slots(tree, network, np.array(list(loads), np.int32), layouts, vertex)
 
 
@@ -90,14 +90,15 @@ def _layouts(loads: list[tuple[Resources, int]], options: Options) -> tuple[Layo
     return tuple(made[load] for load in loads)
 
 
-def _graft(network: Network, layouts: tuple[Layout, ...]) -> tuple[SlotTree, Int32s]:
+def graft(network: Network, trees: Sequence[SlotTree], layouts: Sequence[Layout]) -> tuple[SlotTree, Int32s]:
     """Puts each host's own tree in place of its leaf of the network. Also returns the vertex of each host.
 
     A byte between hosts also crosses a node's memory, and shares the card with the node's other ranks. Without
-    those two terms a fast card would look cheaper than the other socket.
+    those two terms a fast card would look cheaper than the other socket. They come from the plan's `layouts`, so that
+    any placement that is judged beside it pays the same for a byte between hosts.
     """
     upper = network.tree
-    inner = [layouts[host].tree for host in network.hosts]
+    inner = [trees[host] for host in network.hosts]
     sizes = np.ones(len(upper.parent), np.int64)
     sizes[upper.leaves] = [len(tree.parent) for tree in inner]
     moved = np.cumsum(sizes) - sizes
@@ -106,7 +107,7 @@ def _graft(network: Network, layouts: tuple[Layout, ...]) -> tuple[SlotTree, Int
     sharing = max(1.0, *(len(layout.bindings) / max(1, len(layout.resources.cards)) for layout in distinct))
     byte_floor = max(layout.tree.per_byte.max() for layout in distinct)
     message_floor = max(layout.tree.per_message.max() for layout in distinct)
-    levels = tuple(dict.fromkeys([*upper.levels, *(name for layout in distinct for name in layout.tree.levels)]))
+    levels = tuple(dict.fromkeys([*upper.levels, *(name for tree in trees for name in tree.levels)]))
 
     parent = np.repeat(np.where(upper.parent < 0, -1, moved[upper.parent]), sizes)
     per_byte = np.repeat(upper.per_byte * sharing + byte_floor, sizes)
@@ -125,6 +126,6 @@ def _graft(network: Network, layouts: tuple[Layout, ...]) -> tuple[SlotTree, Int
         level[span] = np.array([levels.index(name) for name in tree.levels])[tree.level]
         matrices.update({root + vertex: between for vertex, between in tree.matrices.items()})
 
-    vertices = np.empty(len(layouts), np.int32)
+    vertices = np.empty(len(trees), np.int32)
     vertices[network.hosts] = moved[upper.leaves]
     return SlotTree(parent, per_byte, per_message, level, levels, matrices), vertices

@@ -37,7 +37,7 @@ def lay_out(resources: Resources, ranks: int, width: int, options: Options) -> L
     node = resources.node
     _check_gpus(resources, ranks, options.gpus_per_rank or 0)
     shares = carve(resources, ranks, width, options)
-    tree, order = _slot_tree(node, [cpus_of(share) for share in shares])
+    tree, order = slot_tree(node, [cpus_of(share) for share in shares])
     shares = [shares[index] for index in order]
     cpu_sets = [cpus_of(share) for share in shares]
     gpus = choose_gpus(distance_table(node, cpu_sets, resources.gpus), options.gpus_per_rank)
@@ -63,7 +63,7 @@ def _check_gpus(resources: Resources, ranks: int, each: int) -> None:
         )
 
 
-def _slot_tree(node: Node, cpu_sets: list[Indexes]) -> tuple[SlotTree, list[int]]:
+def slot_tree(node: Node, cpu_sets: list[Indexes]) -> tuple[SlotTree, list[int]]:
     """The tree over these shares, and which of them each leaf is."""
     parent: list[int] = []
     level: list[str] = []

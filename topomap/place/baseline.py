@@ -1,0 +1,188 @@
+"""A user's rankfile on the plan's machine, so that both are judged by the same prices."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.indexes import Indexes, format_list
+from topomap.base.units import counted
+from topomap.base.values import Int32s
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.node import Node
+from topomap.place.evaluate import score
+from topomap.place.network import Network
+from topomap.place.options import Options
+from topomap.place.plan import Score
+from topomap.place.problem import Graph, Problem, SlotTree
+from topomap.place.rankfile import Rankfile, overlaps, relative_host, slot_parts
+from topomap.place.slots import Slots, graft, in_order, network_of
+from topomap.place.slots.layout import slot_tree
+from topomap.system.hostlist import compress_hostlist, match_hosts
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """`slot` is each rank's leaf of `problem.tree`, and `host` its index in the cluster."""
+
+    source: str
+    problem: Problem
+    network: Network
+    host_of_slot: Int32s
+    slot: Int32s
+    host: Int32s
+
+    @property
+    def score(self) -> Score:
+        return score(self.problem, self.slot, network=self.network, host_of_slot=self.host_of_slot)
+
+    def order_on(self, slots: Slots) -> Int32s | None:
+        """The same order on a plan's slots. None if the plan gives any host another number of ranks."""
+        ranks, free = np.lexsort((self.slot, self.host)), in_order(slots.host_of_slot)
+        if not np.array_equal(self.host[ranks], slots.hosts[slots.host_of_slot[free]]):
+            return None
+        order = np.empty_like(free)
+        order[ranks] = free
+        return order
+
+
+def on_own_cpus(
+    rankfile: Rankfile, host: Int32s, graph: Graph, cluster: Cluster, slots: Slots, options: Options
+) -> Placed:
+    """`host` is by rank. Slots are hardware threads if the file says so or, where it does not, with `--hwthreads`."""
+    used, counts = np.unique(host, return_counts=True)
+    ranks_by_host = np.split(np.argsort(host, kind="stable"), np.cumsum(counts)[:-1])
+    interiors = _Interiors(rankfile, cluster, options)
+    inside = [
+        interiors.of(cluster.hosts[index], ranks.tolist()) for index, ranks in zip(used, ranks_by_host, strict=True)
+    ]
+    if interiors.shared:
+        notice(f"{rankfile.source}: {interiors.shared}; ranks that share CPUs are scored as if each had its own")
+    network = network_of(cluster, used.tolist())
+    tree, vertex = graft(network, [own for own, _ in inside], slots.layouts)
+    slot, host_of_slot = np.empty((2, graph.ranks), np.int32)
+    for position, first in enumerate(np.searchsorted(tree.leaves, vertex).tolist()):
+        ranks, (_, order) = ranks_by_host[position], inside[position]
+        slot[ranks[order]] = first + np.arange(len(ranks))
+        host_of_slot[first : first + len(ranks)] = position
+    return Placed(rankfile.source, Problem(graph, tree), network, host_of_slot, slot, host)
+
+
+def host_of_rank(rankfile: Rankfile, traffic_ranks: int, cluster: Cluster) -> Int32s:
+    """Hosts that have no names yet stand for the rankfile's, in the order of their lowest ranks."""
+    if rankfile.ranks != traffic_ranks:
+        raise TopomapError(
+            f"this places {counted(rankfile.ranks, 'rank')}, and the traffic is of {traffic_ranks:,}",
+            hint="give the rankfile of the job that the traffic is from",
+            path=rankfile.source,
+        )
+    names, by_host = [host.name for host in cluster.hosts], rankfile.ranks_by_host()
+    named = match_hosts(by_host, names) if cluster.named else range(len(by_host))
+    host = np.empty(rankfile.ranks, np.int32)
+    for (name, ranks), found in zip(by_host.items(), named, strict=True):
+        index = found if (relative := relative_host(name)) is None else relative
+        index = 0 if index is None and name == "localhost" else index
+        if index is None or index >= len(names):
+            have = quoted(compress_hostlist(names)) if cluster.named else counted(len(names), "host")
+            by_name = cluster.named and relative is None
+            wanted = f"--hosts {quoted(compress_hostlist(sorted(by_host)))}" if by_name else "--hosts or --node-count"
+            raise rankfile.error(
+                ranks[0],
+                f"rank {ranks[0]} is on {quoted(name)}, and the machine has only {have}",
+                f"give all of the rankfile's hosts with {wanted}",
+            )
+        host[ranks] = index
+    return host
+
+
+class _Interiors:
+    """The tree over each host's ranks. `shared` describes the first two ranks that were found to overlap."""
+
+    def __init__(self, rankfile: Rankfile, cluster: Cluster, options: Options) -> None:
+        self.shared = ""
+        self._rankfile = rankfile
+        self._types = cluster.types
+        self._oversubscribe = options.oversubscribe
+        self._threads = rankfile.unit == "hardware threads" if rankfile.unit else options.hwthreads
+        self._known: dict[object, tuple[SlotTree, list[int]]] = {}
+
+    def of(self, host: Host, ranks: list[int]) -> tuple[SlotTree, list[int]]:
+        """Also gives the position in `ranks` of each leaf's rank."""
+        key = (host.type, host.allowed.cgroup_cpus, *(self._rankfile.slots[rank] for rank in ranks))
+        if key not in self._known:
+            node = self._types[host.type]
+            numbering = _Numbering(node, host.allowed.cgroup_cpus, self._threads)
+            cpu_sets = [self._cpus(numbering, host, rank) for rank in ranks]
+            self._check_overlap(node, host, ranks, cpu_sets)
+            logical = sorted(range(len(ranks)), key=lambda at: (node.core_of[cpu_sets[at][0]], cpu_sets[at]))
+            tree, order = slot_tree(node, [cpu_sets[at] for at in logical])
+            self._known[key] = tree, [logical[item] for item in order]
+        return self._known[key]
+
+    def _cpus(self, numbering: "_Numbering", host: Host, rank: int) -> Indexes:
+        slots = self._rankfile.slots[rank]
+        try:
+            return numbering.cpus(slots)
+        except TopomapError as error:
+            problem = f"rank {rank} has slot={slots}, and {quoted(host.name)} {error.problem}"
+            raise self._rankfile.error(rank, problem, error.hint) from None
+
+    def _check_overlap(self, node: Node, host: Host, ranks: list[int], cpu_sets: list[Indexes]) -> None:
+        """Several ranks may be bound to one package. Only if they outnumber its cores must they take turns."""
+        if (pair := next(overlaps(ranks, cpu_sets), None)) is None:
+            return
+        self.shared = self.shared or f"ranks {pair[0]} and {pair[1]} overlap on {quoted(host.name)}"
+        for cpus in () if self._oversubscribe else dict.fromkeys(cpu_sets):
+            inside = [rank for rank, own in zip(ranks, cpu_sets, strict=True) if set(own) <= set(cpus)]
+            units = len(cpus if self._threads else {node.core_of[cpu] for cpu in cpus})
+            if len(inside) > units:
+                raise self._rankfile.error(
+                    inside[units],
+                    f"ranks {format_list(inside)} overlap: they share "
+                    f"{counted(units, 'hardware thread' if self._threads else 'core')} of {quoted(host.name)}",
+                    "give each rank its own slot, or pass --oversubscribe to score the rankfile as it is",
+                )
+
+
+@dataclass(frozen=True)
+class _Numbering:
+    """Open MPI counts only what the cgroup allows, and inside a package always counts cores."""
+
+    node: Node
+    cgroup_cpus: Indexes | None
+    threads: bool
+
+    def cpus(self, slots: str) -> Indexes:
+        units: list[Indexes] = []
+        for part in slot_parts(slots):
+            if part.packages is not None:
+                for package in _chosen(self._packages, part.packages, "package"):
+                    cores = [core for core in self._cores if core[0] in package]
+                    units += _chosen(cores, part.cores, "core", " in that package")
+            elif self.threads:
+                units += _chosen([(cpu,) for core in self._cores for cpu in core], part.cores, "hardware thread")
+            else:
+                units += _chosen(self._cores, part.cores, "core")
+        return tuple(sorted({cpu for unit in units for cpu in unit}))
+
+    @functools.cached_property
+    def _cores(self) -> list[Indexes]:
+        allowed = set(self.node.cpus if self.cgroup_cpus is None else self.cgroup_cpus)
+        return [cpus for core in self.node.cores if (cpus := tuple(cpu for cpu in core.cpus if cpu in allowed))]
+
+    @functools.cached_property
+    def _packages(self) -> list[Indexes]:
+        above = (domain for core in self._cores for domain in self.node.ancestors[core[0]])
+        return list(dict.fromkeys(domain.cpus for domain in above if domain.level == "package")) or [self.node.cpus]
+
+
+def _chosen(items: Sequence[Indexes], indexes: Indexes, noun: str, where: str = "") -> list[Indexes]:
+    if indexes and indexes[-1] >= len(items):
+        raise TopomapError(
+            f"has only {counted(len(items), noun)}{where}",
+            hint="slots count from 0 among what the job may use; check --node, and pass --hwthreads if they are "
+            "hardware threads",
+        )
+    return [items[index] for index in indexes or range(len(items))]
