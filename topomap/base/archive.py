@@ -12,6 +12,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,7 +20,7 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.errors import quoted
-from topomap.base.files import StrPath, atomic_file
+from topomap.base.files import StrPath, atomic_file, in_the_way, writing
 from topomap.base.limits import expansion_limit
 from topomap.base.text.file import InputFile
 
@@ -54,7 +55,8 @@ class Format(Generic[ValueT]):
     check: Callable[[ValueT], None] = lambda _: None
 
     def write(self, value: ValueT, path: StrPath) -> None:
-        """Writes atomically, and without timestamps: the same value gives the same bytes."""
+        """Writes atomically, and without timestamps: the same value gives the same bytes. See `check_replaceable`."""
+        self.check_replaceable(path)
         with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
 
             def store(array: npt.NDArray[Any] | np.generic) -> object:
@@ -68,6 +70,13 @@ class Format(Generic[ValueT]):
 
             content = _to_json(msgspec.to_builtins(value, enc_hook=store))
             _add(archive, _MANIFEST, msgspec.json.encode(_Manifest(self.name, self.version, content)))
+
+    def check_replaceable(self, path: StrPath) -> None:
+        """Refuses a file with anything in it but a value of this format."""
+        file = Path(path)
+        with writing(file):
+            if file.is_file() and file.stat().st_size and not _begins_as(file, self.name):
+                raise in_the_way(path, f"a {self.name} file")
 
     def read(self, path: StrPath) -> ValueT:
         """Raises TopomapError for a file that is damaged, of another kind or of a newer version."""
@@ -140,6 +149,16 @@ def stored_format(path: StrPath) -> str | None:
         return _manifest(ZipMembers(file)).format
     except (*DAMAGE, msgspec.MsgspecError):
         return None
+
+
+def _begins_as(file: Path, name: str) -> bool:
+    """Reads little, since the file may be anything and of any size."""
+    start = msgspec.json.encode({"format": name}).removesuffix(b"}")
+    try:
+        with zipfile.ZipFile(file) as archive, archive.open(_MANIFEST) as manifest:
+            return manifest.read(len(start)) == start
+    except DAMAGE:
+        return False
 
 
 def _manifest(members: ZipMembers) -> _Manifest:

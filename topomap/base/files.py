@@ -1,20 +1,30 @@
-"""Output that appears whole or not at all."""
+"""Output that appears whole or not at all, and never costs the user anything that topomap did not write."""
 
 import contextlib
-import ctypes
+import filecmp
+import hashlib
+import itertools
+import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from topomap.base.errors import TopomapError
+import msgspec
+
+from topomap.base.errors import TopomapError, notice
+from topomap.base.locks import LOCK_NAME, locked
+from topomap.base.switching import SWITCH, duplicate, is_switch_link, settle, switch, sync
 
 StrPath = str | os.PathLike[str]
 
-_MARKER = ".topomap"
-_AT_FDCWD = -100
-_RENAME_EXCHANGE = 2
+MARKER = ".topomap"
+
+_CHECKSUMS = ".topomap-files"
+_DRAFT_NAME = re.compile(r"\..*\.[0-9a-f]{8}\.tmp", re.DOTALL)
+_EDITED = "may hold changes of yours"
 
 
 class _WriteError(TopomapError):
@@ -32,9 +42,18 @@ def writing(path: Path) -> Iterator[None]:
         raise _WriteError(f"cannot write here: {error.strerror or error}", path) from error
 
 
+def in_the_way(path: StrPath, what: str) -> TopomapError:
+    """The refusal to replace something that is not `what`, such as "a report"."""
+    hint = "move it away, or choose another name for the output"
+    return TopomapError(f"this exists and is not {what} that topomap wrote", hint=hint, path=path)
+
+
 @contextlib.contextmanager
 def atomic_file(path: StrPath) -> Iterator[Path]:
-    """Yields a name to write to, and moves that file to `path`, or to where it links, if the block ends well."""
+    """Yields a name to write to, and moves that file to `path`, or to where it links, if the block ends well.
+
+    The caller sees to it that a file which is there may go.
+    """
     target = Path(os.path.realpath(path))
     draft = _draft_beside(target)
     with writing(Path(path)):
@@ -42,27 +61,74 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
             raise TopomapError("this is a folder, a pipe or a device", hint="give the name of a file", path=path)
         try:
             yield draft
-            _sync(draft)
+            sync(draft)
+            # An empty or private file that the user made first says who may read the output.
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 
 
+def write_sealed(path: StrPath, content: bytes, comment: bytes) -> None:
+    """Writes a text that people may edit, and keeps an earlier one if they have.
+
+    Its last line is a checksum of the rest, in the text's own kind of `comment`, such as `b"# %s"`.
+    """
+    with atomic_file(path) as draft:
+        draft.write_bytes(_sealed(content, comment))
+        if Path(path).exists() and Path(path).stat().st_size and not is_sealed(Path(path), comment):
+            keep_copy(Path(path), _EDITED)
+
+
+def is_sealed(file: Path, comment: bytes) -> bool:
+    """Whether this is still what `write_sealed` wrote."""
+    seal_bytes = len(_sealed(b"\n", comment)) - 1
+    with file.open("rb") as stream:
+        stream.seek(max(file.stat().st_size - seal_bytes, 0))
+        if not stream.read().startswith(comment.partition(b"%s")[0] + b"topomap "):
+            return False
+    content = file.read_bytes()
+    return _sealed(content[:-seal_bytes], comment) == content
+
+
+def keep_copy(file: Path, reason: str) -> None:
+    """Before `file` is replaced, keeps it as NAME.kept or NAME.kept-N and says so."""
+    original = Path(os.path.realpath(file))
+    names = (f"{file.name}.kept" + f"-{number}" * (number > 1) for number in itertools.count(1))
+    for copy in map(file.with_name, names):
+        if not os.path.lexists(copy):
+            with atomic_file(copy) as draft:
+                duplicate(original, draft)
+            break
+        if not copy.is_symlink() and filecmp.cmp(original, copy, shallow=False):
+            break
+    notice(f"{file} {reason}, so it is kept as {copy.name}")
+
+
 @contextlib.contextmanager
 def atomic_folder(path: StrPath, kind: str, *, force: bool = False) -> Iterator[Path]:
-    """Yields an empty folder to fill, and puts it at `path` if the block ends well. See `check_replaceable`."""
+    """Yields an empty folder to fill with files, and puts them at `path` if the block ends well.
+
+    They replace the files that topomap wrote there before, if `check_replaceable` allows. All else stays.
+    """
     check_replaceable(path, kind, force=force)
     target = Path(path).resolve()
-    draft = _draft_beside(target)
+    # A folder that exists may be a mount point, or the only place where the user may write.
+    draft = _draft_beside(target / kind if target.exists() else target)
     with writing(Path(path)):
         try:
             draft.mkdir(parents=True)
             mark_folder(draft, kind)
             yield draft
-            for file in draft.rglob("*"):
-                _sync(file)
-            check_replaceable(path, kind, force=force)
-            _swap_in(draft, target)
+            checksums = {file.name: _checksum(file.read_bytes()) for file in sorted(draft.iterdir())}
+            (draft / _CHECKSUMS).write_text(json.dumps(checksums, indent=1) + "\n")
+            for file in draft.iterdir():
+                sync(file)
+            if not _moved_to_unused(draft, target):
+                with locked(target, kind):
+                    check_replaceable(path, kind, force=force)
+                    _replace_own_files(Path(path), draft)
         except _WriteError as error:  # it names a file in the draft, which the user never sees
             raise _WriteError(error.problem, Path(path)) from error
         finally:
@@ -71,23 +137,35 @@ def atomic_folder(path: StrPath, kind: str, *, force: bool = False) -> Iterator[
 
 def mark_folder(folder: Path, kind: str) -> None:
     """Records that topomap wrote this folder, and as what: "plan", "trace" or "probe"."""
-    with atomic_file(folder / _MARKER) as draft:
-        draft.write_text(kind + "\n")
+    if folder_kind(folder) != kind:
+        with atomic_file(folder / MARKER) as draft:
+            draft.write_text(kind + "\n")
 
 
 def folder_kind(folder: Path) -> str | None:
     """What `mark_folder` recorded, or None for a folder that topomap did not write."""
     try:
-        return (folder / _MARKER).read_text(errors="replace").strip()
+        return (folder / MARKER).read_text(errors="replace").strip()
     except OSError:
         return None
+
+
+def is_vacant(folder: Path) -> bool:
+    """Whether it holds nothing but what a topomap at work, or one that was killed, leaves about."""
+    return all(
+        entry.name == SWITCH
+        or LOCK_NAME.fullmatch(entry.name)
+        or _DRAFT_NAME.fullmatch(entry.name)
+        or (is_switch_link(entry) and not entry.exists())
+        for entry in folder.iterdir()
+    )
 
 
 def check_replaceable(path: StrPath, kind: str, *, force: bool) -> None:
     """Passes if `path` is absent or empty, or holds topomap's own output of this kind and `force` is set."""
     target = Path(path)
     with writing(target):
-        if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        if not target.exists() or (target.is_dir() and is_vacant(target)):
             return
     if folder_kind(target) != kind:
         raise TopomapError(
@@ -102,29 +180,61 @@ def _draft_beside(target: Path) -> Path:
     return target.parent / f".{target.name[:50]}.{secrets.token_hex(4)}.tmp"
 
 
-def _sync(path: Path) -> None:
-    """A network file system may report a full disk only now, and this must come before the rename."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _swap_in(draft: Path, target: Path) -> None:
-    """Afterwards `draft` is gone or holds the old content."""
-    if not target.exists():
-        draft.rename(target)
-        return
-    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange and exchange(_AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE) == 0:
-        return
-    # NFS and Lustre cannot exchange. A kill between these renames leaves the old folder whole under a hidden name.
-    old = _draft_beside(target)
-    target.rename(old)
+def _sealed(content: bytes, comment: bytes) -> bytes:
+    content += b"" if content.endswith(b"\n") else b"\n"
+    return content + comment % f"topomap checksum {_checksum(content)}".encode() + b"\n"
+
+
+def _moved_to_unused(draft: Path, target: Path) -> bool:
+    """Another process may make the folder at any moment."""
+    if target.exists():
+        return False
     try:
         draft.rename(target)
     except OSError:
-        old.rename(target)
+        if target.exists():
+            return False
         raise
-    old.rename(draft)
+    return True
+
+
+def _replace_own_files(folder: Path, draft: Path) -> None:
+    settle(folder)
+    written = _written_to(folder) if folder_kind(folder) else {}
+    own = [file for file in folder.iterdir() if file.name in written and file.is_file() and not file.is_symlink()]
+    for new in draft.iterdir():
+        if os.path.lexists(folder / new.name) and folder / new.name not in own:
+            raise in_the_way(folder / new.name, "a file")
+    for file in sorted(own):
+        content, new = file.read_bytes(), draft / file.name
+        is_intact = written[file.name] in (None, _checksum(content))
+        if not is_intact and not (new.exists() and new.read_bytes() == content):
+            keep_copy(file, _EDITED)
+    switch(folder, [file.name for file in own], draft)
+
+
+def _written_to(folder: Path) -> dict[str, str | None]:
+    """Each file's checksum as topomap wrote it, or None for a file that nobody edits."""
+    try:
+        listed = msgspec.json.decode((folder / _CHECKSUMS).read_bytes(), type=dict[str, str | None])
+    except (FileNotFoundError, UnicodeError, msgspec.MsgspecError):
+        listed = _files_of_unlisted_plan(folder)
+    return listed | {MARKER: None, _CHECKSUMS: None}
+
+
+def _files_of_unlisted_plan(folder: Path) -> dict[str, str | None]:
+    """The first release kept no list. Its script names the launcher's files, and any text may have been edited."""
+    script, record = (
+        file.read_text(errors="replace") if file.is_file() else ""
+        for file in (folder / "launch.sh", folder / "launch.json")
+    )
+    texts = re.findall(r"/(rankfile|hostfile|machinefile|hosts|MPICH_RANK_ORDER)\b", script)
+    if "topomap-exec" in script:
+        texts.append("launch.sh")
+    elif '"launcher":"openmpi' in record.replace(" ", ""):
+        texts.append("rankfile")
+    return dict.fromkeys(("plan.npz", "launch.json", "ranks.bin")) | dict.fromkeys(texts, "unknown")

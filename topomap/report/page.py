@@ -10,7 +10,7 @@ from topomap.advise import advice_for
 from topomap.advise.summary import summarise_advice
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
-from topomap.base.files import StrPath, atomic_file
+from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.summary import Grid
 from topomap.place.levels import group_ranks
 from topomap.place.plan import Plan
@@ -29,12 +29,18 @@ from topomap.trace.traffic import Traffic
 # A larger job's matrix is also shown close up, with about this many ranks.
 _CLOSE_UP_RANKS = 128
 _CLOSE_UP_FROM_RANKS = 512
+_MARK = '<meta name="generator" content="topomap">'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 @checked
-def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None) -> str:
-    """Writes the page of `topomap report`, and returns its verdict."""
+def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, force: bool = False) -> str:
+    """Writes the page of `topomap report`, and returns its verdict.
+
+    An earlier report is replaced. Any other file is refused, or with `force` kept under another name.
+    """
+    if not force:
+        _refuse_other_file(Path(path))
     analysis = analyse(traffic)
     comparison = None if plan is None else Comparison(traffic, plan)
     judged = verdict.of_plan(comparison) if comparison else verdict.without_plan(analysis, traffic.ranks)
@@ -47,9 +53,19 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None) -> s
         parts.append(_section("Settings", *_advice(traffic, plan)))
     if plan:
         parts.append(_section("The machine", *_machine(plan)))
-    with atomic_file(path) as draft:
-        draft.write_text(_document(traffic, plan, parts), encoding="utf-8")
+    write_sealed(path, _document(traffic, plan, parts).encode(), b"<!-- %s -->")
     return judged.headline
+
+
+def _refuse_other_file(page: Path) -> None:
+    with writing(page):
+        if not page.is_file():
+            return
+        with page.open("rb") as stream:
+            head = stream.read(1024)
+    if head and _MARK.encode() not in head:
+        hint = "choose another name, or pass --force (in Python, force=True) to move it aside"
+        raise TopomapError("this exists and is not a report", hint=hint, path=page)
 
 
 def _document(traffic: Traffic, plan: Plan | None, parts: list[str]) -> str:
@@ -63,7 +79,7 @@ def _document(traffic: Traffic, plan: Plan | None, parts: list[str]) -> str:
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<meta name="generator" content="topomap">
+{_MARK}
 <title>{name}: topomap report</title>
 <style>{style}</style>
 </head>
