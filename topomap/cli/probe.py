@@ -35,6 +35,7 @@ Examples:
 @click.command("probe", epilog=_EXAMPLES)
 @click.argument("kinds", nargs=-1, type=click.Choice([*NODE_KINDS, _NETWORK]), metavar="[KIND]...")
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="The folder of results, which hosts may share.")
+@click.option("--force", is_flag=True, help="Replace earlier figures and keep no copy, even a network of more hosts.")
 @click.option("--quick", is_flag=True, help="Fewer samples and sizes, to check that everything works.")
 @click.option("--all-pairs", is_flag=True, help="cores: every pair of cores, and not a sample of each class.")
 @click.option("--peer", "peers", multiple=True, metavar="HOST:PORT", help="io: a --serve to measure a card against.")
@@ -47,6 +48,7 @@ Examples:
 def command(
     kinds: tuple[str, ...],
     output: str | None,
+    force: bool,
     quick: bool,
     all_pairs: bool,
     peers: tuple[str, ...],
@@ -81,9 +83,9 @@ def command(
     elif output is None:
         raise click.UsageError("name a folder for the results with -o")
     elif _NETWORK in kinds:
-        _run_network(expand_job_id(output), mpi, rails, quick, json)
+        _run_network(expand_job_id(output), mpi, rails, quick, force, json)
     else:
-        _run_node(kinds, options, expand_job_id(output), json)
+        _run_node(kinds, options, expand_job_id(output), force, json)
 
 
 def _check_options(kinds: tuple[str, ...], given: dict[str, object]) -> None:
@@ -111,7 +113,7 @@ def _print_schedule(kinds: tuple[str, ...], options: Options, node: str, json: b
     click.echo(as_text([Grid("Schedule", header, (*rows, ("all", "", "", f"{total_s:.1f}")), labels=2)]))
 
 
-def _run_node(kinds: tuple[str, ...], options: Options, folder: Path, json: bool) -> None:
+def _run_node(kinds: tuple[str, ...], options: Options, folder: Path, force: bool, json: bool) -> None:
     """One line for each host, since a thousand may be writing to the same log."""
     # A batch system's warning then ends the probe as Ctrl-C does, with no draft left behind. A rank of the network
     # probe must not do this: it may be waiting inside MPI, where Python's handlers never run.
@@ -128,9 +130,9 @@ def _run_node(kinds: tuple[str, ...], options: Options, folder: Path, json: bool
     click.echo(as_text([f"{probe.host}: probed {', '.join(kinds)} in {took}; see `topomap show {folder}`"]))
 
 
-def _run_network(folder: Path, mpi: str | None, rails: tuple[str, ...], quick: bool, json: bool) -> None:
+def _run_network(folder: Path, mpi: str | None, rails: tuple[str, ...], quick: bool, force: bool, json: bool) -> None:
     with progress_bar() as progress:
-        probe = probe_network(folder, mpi=mpi, rails=rails, quick=quick, progress=progress)
+        probe = probe_network(folder, mpi=mpi, rails=rails, quick=quick, force=force, progress=progress)
     if probe and json:
         print_json(probe)
     elif probe:

@@ -1,12 +1,29 @@
 """The folder of results, which the probes of many hosts fill at once."""
 
+import contextlib
+import os
 import re
 import socket
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from topomap.base.errors import TopomapError
-from topomap.base.files import folder_kind, mark_folder, writing
-from topomap.machine.probed import FOLDER_KIND
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import (
+    folder_kind,
+    in_the_way,
+    is_sealed,
+    is_vacant,
+    keep_copy,
+    mark_folder,
+    write_sealed,
+    writing,
+)
+from topomap.base.locks import Lock, locked, try_lock
+from topomap.base.units import counted
+from topomap.machine.probed import FOLDER_KIND, NETWORK_FILE, NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT, NODE_SUFFIX
+
+_XML_COMMENT = b"<!-- %s -->"
+_EARLIER = "holds figures that are now measured again without --force"
 
 
 def claim_folder(folder: Path) -> None:
@@ -14,11 +31,9 @@ def claim_folder(folder: Path) -> None:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # Another host marks the folder before it writes any result, so this order of looking cannot be caught out.
-        filled = any(not entry.name.endswith(".tmp") for entry in folder.iterdir())
-    kind = folder_kind(folder)
-    if kind is None and not filled:
-        mark_folder(folder, FOLDER_KIND)
-    elif kind != FOLDER_KIND:
+        if folder_kind(folder) is None and is_vacant(folder):
+            mark_folder(folder, FOLDER_KIND)
+    if folder_kind(folder) != FOLDER_KIND:
         raise TopomapError(
             "this exists and is not a folder of probe results", hint="choose another name with -o", path=folder
         )
@@ -26,3 +41,59 @@ def claim_folder(folder: Path) -> None:
 
 def host_file(folder: Path, suffix: str) -> Path:
     return folder / (re.sub(r"[^\w.-]", "_", socket.gethostname()) + suffix)
+
+
+@contextlib.contextmanager
+def host_claimed(folder: Path, kinds: Sequence[str], *, force: bool) -> Iterator[None]:
+    """Waits for any other probe of this host, and keeps a copy of an earlier result of these kinds unless `force`."""
+    claim_folder(folder)
+    result, xml = host_file(folder, NODE_SUFFIX), host_file(folder, ".xml")
+    with contextlib.ExitStack() as stack:
+        with writing(folder):
+            stack.enter_context(locked(folder, result.name))
+            for file in (result, xml):
+                _require_plain(file)
+            if xml.exists() and not result.exists() and not is_sealed(xml, _XML_COMMENT):
+                raise in_the_way(xml, "a probe result")
+            if result.exists() and set(kinds) & set(NODE_PROBE_FORMAT.read(result).parts) and not force:
+                keep_copy(result, _EARLIER)
+        yield
+
+
+def write_host_xml(folder: Path, xml: bytes) -> None:
+    write_sealed(host_file(folder, ".xml"), xml, _XML_COMMENT)
+
+
+def claim_network(folder: Path, hosts: Sequence[str], *, force: bool) -> Lock:
+    """Unless `force`, refuses to lose a host of an earlier result, and keeps a copy of that result."""
+    claim_folder(folder)
+    result = folder / NETWORK_FILE
+    with writing(folder), contextlib.ExitStack() as unless_claimed:
+        if not (lock := try_lock(folder, NETWORK_FILE)):
+            hint = "wait for its end, or choose another folder with -o"
+            raise TopomapError("another probe of the network is writing here", hint=hint, path=folder)
+        unless_claimed.callback(lock.release)
+        _require_plain(result)
+        NETWORK_PROBE_FORMAT.check_replaceable(result)
+        if result.exists() and not force:
+            _require_all_hosts(result, hosts)
+            keep_copy(result, _EARLIER)
+        unless_claimed.pop_all()
+    return lock
+
+
+def _require_plain(file: Path) -> None:
+    """Writing through a link would change a result in another folder."""
+    if os.path.lexists(file) and (file.is_symlink() or not file.is_file()):
+        raise in_the_way(file, "a probe result")
+
+
+def _require_all_hosts(result: Path, hosts: Sequence[str]) -> None:
+    """Two surveys cannot be joined, since neither says how its hosts reach those of the other."""
+    if lost := sorted(set(NETWORK_PROBE_FORMAT.read(result).fabric.hosts) - set(hosts)):
+        raise TopomapError(
+            f"this network has {counted(len(lost), 'host')} that the new probe would leave out, such as "
+            f"{quoted(lost[0])}",
+            hint="probe all of the hosts, choose another folder with -o, or pass --force to replace it",
+            path=result,
+        )

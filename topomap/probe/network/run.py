@@ -1,6 +1,7 @@
 """The network probe from start to end. Every rank runs this, and the root keeps the results."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
@@ -17,7 +18,7 @@ from topomap.machine.node import Node
 from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT, NetworkProbe, Part, Route
 from topomap.probe import native
 from topomap.probe.buffers import anonymous_buffer
-from topomap.probe.folder import claim_folder
+from topomap.probe.folder import claim_network
 from topomap.probe.log import Log, disturbed_fraction, warn_if_disturbed
 from topomap.probe.native import Buffer, Unmeasurable
 from topomap.probe.network.infer import Figures, Switch, infer_switches
@@ -50,6 +51,7 @@ def probe_network(
     mpi: str | None = None,
     rails: Sequence[str] = (),
     quick: bool = False,
+    force: bool = False,
     progress: Progress = no_progress,
 ) -> NetworkProbe | None:
     """Writes FOLDER/network.fabric, and again after each rail. Only the root returns it, or raises a user's error."""
@@ -57,11 +59,12 @@ def probe_network(
     node, _ = read_node(LOCAL)
     os.sched_setaffinity(0, beside_fastest_card(node, os.sched_getaffinity(0)))
     world = World.start(library.path)
-    with anonymous_buffer(_BUFFER_BYTES, huge=False) as buffer:
+    with anonymous_buffer(_BUFFER_BYTES, huge=False) as buffer, contextlib.ExitStack() as claim:
         native.pass_over(native.kernels("write")[0], [min(os.sched_getaffinity(0))], buffer)
         survey = _Survey(world, buffer, _QUICK_EFFORT if quick else _EFFORT, progress if world.root else no_progress)
         try:
-            chosen = survey.introduce(node, rails, folder)
+            chosen = survey.introduce(node, rails)
+            world.decide(lambda: survey.claim(folder, claim, force=force), type(None))
             survey.measure_mpi(library.title)
             world.decide(lambda: survey.store(folder), type(None))
             for rail in chosen:
@@ -89,16 +92,18 @@ class _Survey:
         self._log = Log("network")
         self._cpu_shares: list[float] = []
 
-    def introduce(self, node: Node, wanted: Sequence[str], folder: Path) -> list[Rail]:
-        """Learns the hosts' names, checks the launch and the folder, and returns the rails to measure."""
+    def introduce(self, node: Node, wanted: Sequence[str]) -> list[Rail]:
+        """Learns the hosts' names, checks the launch, and returns the rails to measure."""
         world = self._world
         own = local_rails(world, node, self._mpi.buffer)
         offer = {name: rail.address if isinstance(rail, TcpRail) else "" for name, rail in own.items()}
         hosts, offers = world.gather(socket.gethostname(), str), world.gather(offer, dict[str, str])
         self._hosts = world.decide(lambda: _checked_hosts(hosts), list[str])
         names = world.decide(lambda: common_rails(offers, wanted), list[str])
-        world.decide(lambda: claim_folder(folder), type(None))
         return [own[name] for name in names]
+
+    def claim(self, folder: Path, until: contextlib.ExitStack, *, force: bool) -> None:
+        until.callback(claim_network(folder, self._hosts, force=force).release)
 
     def measure_mpi(self, library: str) -> None:
         world, route = self._world, self._route(self._mpi)
