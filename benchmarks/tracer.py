@@ -92,7 +92,7 @@ def cells_of_a_rank(ranks: int, intervals: int) -> np.ndarray:
 def write_job(folder: Path, ranks: int, intervals: int) -> None:
     template = cells_of_a_rank(ranks, intervals)
     is_flow = template["type"] == CellType.FLOW
-    nodes = trace_folder.prepare(folder) / "nodes"
+    nodes = trace_folder.prepare(folder).folder / "nodes"
     for first in range(0, ranks, RANKS_A_NODE):
         rank = np.arange(first, min(first + RANKS_A_NODE, ranks))
         processes = np.zeros(len(rank), layout.PROCESS_HEADER)

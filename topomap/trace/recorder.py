@@ -31,7 +31,7 @@ _SETTLING_AFTER_FAILURE_S = 3
 class Recording:
     """A trace folder that is ready for a job. Give its ranks `variables()`, run it, and call `finish`."""
 
-    folder: Path
+    claim: trace_folder.Claim
     counts_only: bool = False
     tcp: bool = False
 
@@ -48,6 +48,10 @@ class Recording:
         """`line` is the user's own launch line, for the trace to keep."""
         interposer_path()
         return cls(trace_folder.prepare(path, force=force, line=line), counts_only, tcp)
+
+    @property
+    def folder(self) -> Path:
+        return self.claim.folder
 
     def settings(self) -> dict[str, str]:
         """The variables apart from LD_PRELOAD. native/mpi/tracer/lifetime.c reads them."""
@@ -81,15 +85,19 @@ class Recording:
         try:
             return run_job(self.command(words))
         except TopomapError:
-            trace_folder.abandon(self.folder)
+            trace_folder.abandon(self.claim)
             raise
 
     def finish(self, words: Sequence[str], status: int) -> Traffic:
         """Merges the trace of a job that has ended. The job's words and status help to say why there is none."""
-        trace_folder.wait_until_settled(self.folder, _SETTLING_AFTER_FAILURE_S if status else _SETTLING_S)
-        if trace_folder.has_node_files(self.folder):
-            return trace_folder.merge(self.folder)
-        trace_folder.abandon(self.folder)
+        try:
+            trace_folder.wait_until_settled(self.folder, _SETTLING_AFTER_FAILURE_S if status else _SETTLING_S)
+            self.claim.check()
+            if trace_folder.has_node_files(self.folder):
+                return trace_folder.merge(self.folder, self.claim)
+            trace_folder.abandon(self.claim)
+        finally:
+            self.claim.lock.release()
         cause, hint = next(self._likely_causes(words, status))
         older = "; the earlier trace is still there" if (self.folder / trace_folder.MERGED_FILE).exists() else ""
         raise TopomapError(f"the job recorded nothing, probably because {cause}{older}", hint=hint)

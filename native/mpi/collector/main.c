@@ -25,6 +25,7 @@ enum {
 };
 
 static const char *folder;
+static const char *run_name = "";
 static struct member members[MAX_MEMBERS];
 static size_t member_count;
 static bool is_saved_for_good;
@@ -49,7 +50,7 @@ static int save(void) {
     if (is_saved_for_good)
         return 0;
     bool settled = !any_member(is_running);
-    int error = write_node_file(folder, members, member_count, settled);
+    int error = write_node_file(folder, run_name, members, member_count, settled);
     is_saved_for_good = settled && !error;
     return error;
 }
@@ -171,11 +172,12 @@ static int detach(void) {
 
 int main(int argc, char **argv) {
     struct sockaddr_storage address;
-    if (argc != 2 || getsockname(LISTENER, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0) {
+    if (argc != 3 || getsockname(LISTENER, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0) {
         fputs("error: the tracer starts this program; use `topomap trace`\n", stderr);
         return 2;
     }
     folder = argv[1];
+    run_name = argv[2];
     int signals = detach();
     fcntl(LISTENER, F_SETFL, O_NONBLOCK);
     int64_t period_ms = FIRST_PERIOD_MS;

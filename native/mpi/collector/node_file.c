@@ -5,11 +5,17 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "mpi/collector/protocol.h"
 #include "mpi/tracer/clock.h"
 
 enum { CELLS_AT_ONCE = 4096 };
+
+/* The collector adds a last cell to each process, whose count is the sum of the other cells as 64-bit words. */
+enum { CELL_CHECKSUM = 255 };
+static const uint32_t PROCESS_HAS_CHECKSUM = UINT32_C(1) << 31;
 
 struct snapshot {
     int record;
@@ -31,28 +37,41 @@ static size_t take_snapshots(const struct member *members, size_t count, struct 
 }
 
 static bool copy_cells(const struct snapshot *snapshot, FILE *file) {
-    static struct cell cells[CELLS_AT_ONCE];
+    static uint64_t words[CELLS_AT_ONCE * sizeof(struct cell) / sizeof(uint64_t)];
+    struct cell checksum = {.type = CELL_CHECKSUM};
     for (size_t first = 0; first < snapshot->header.cells; first += CELLS_AT_ONCE) {
         size_t left = snapshot->header.cells - first;
-        size_t bytes = sizeof *cells * (left < CELLS_AT_ONCE ? left : CELLS_AT_ONCE);
-        off_t offset = (off_t)(sizeof snapshot->header + first * sizeof *cells);
-        if (pread(snapshot->record, cells, bytes, offset) != (ssize_t)bytes || fwrite(cells, bytes, 1, file) != 1)
+        size_t bytes = sizeof(struct cell) * (left < CELLS_AT_ONCE ? left : CELLS_AT_ONCE);
+        off_t offset = (off_t)(sizeof snapshot->header + first * sizeof(struct cell));
+        if (pread(snapshot->record, words, bytes, offset) != (ssize_t)bytes || fwrite(words, bytes, 1, file) != 1)
             return false;
+        for (size_t word = 0; word < bytes / sizeof *words; word++)
+            checksum.count += words[word];
     }
-    return true;
+    return fwrite(&checksum, sizeof checksum, 1, file) == 1;
 }
 
 static bool write_content(FILE *file, const struct snapshot *snapshots, size_t count, bool settled) {
     struct node_header header = {NODE_FILE_MAGIC, NODE_FILE_VERSION, count, settled};
     bool written = fwrite(&header, sizeof header, 1, file) == 1;
-    for (size_t index = 0; written && index < count; index++)
-        written = fwrite(&snapshots[index].header, sizeof snapshots[index].header, 1, file) == 1;
+    for (size_t index = 0; written && index < count; index++) {
+        struct process_header process = snapshots[index].header;
+        process.cells++;
+        process.flags |= PROCESS_HAS_CHECKSUM;
+        written = fwrite(&process, sizeof process, 1, file) == 1;
+    }
     for (size_t index = 0; written && index < count; index++)
         written = copy_cells(&snapshots[index], file);
     return written && fflush(file) == 0 && fsync(fileno(file)) == 0;
 }
 
-static int replace_file(const char *folder, const struct snapshot *snapshots, size_t count, bool settled) {
+static bool is_current(const char *folder, const char *run_name) {
+    struct run run = current_run(folder);
+    return !run_name[0] || strcmp(run.name, run_name) == 0;
+}
+
+static int replace_file(const char *folder, const char *run_name, const struct snapshot *snapshots, size_t count,
+                        bool settled) {
     /* A second collector on this host, as in a container with a network of its own, must not take the same name. */
     static uint64_t identity;
     if (!identity)
@@ -67,6 +86,8 @@ static int replace_file(const char *folder, const struct snapshot *snapshots, si
         return errno;
     errno = EIO;
     int error = write_content(file, snapshots, count, settled) ? 0 : errno;
+    if (!error && !is_current(folder, run_name))
+        error = ESTALE;
     if ((fclose(file) != 0 || (!error && rename(draft, path) != 0)) && !error)
         error = errno;
     if (error)
@@ -74,12 +95,13 @@ static int replace_file(const char *folder, const struct snapshot *snapshots, si
     return error;
 }
 
-int write_node_file(const char *folder, const struct member *members, size_t count, bool settled) {
+int write_node_file(const char *folder, const char *run_name, const struct member *members, size_t count,
+                    bool settled) {
     struct snapshot *snapshots = calloc(count + 1, sizeof *snapshots);
     if (!snapshots)
         return ENOMEM;
     size_t taken = take_snapshots(members, count, snapshots);
-    int error = taken ? replace_file(folder, snapshots, taken, settled) : 0;
+    int error = taken ? replace_file(folder, run_name, snapshots, taken, settled) : 0;
     free(snapshots);
     return error;
 }

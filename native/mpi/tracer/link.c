@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -23,6 +24,10 @@ enum {
 
 static int connection = -1;
 
+/* The run that this rank began in, and the topic of its collector's socket, which is empty until the first join. */
+static struct run run;
+static char topic[sizeof run.name + PATH_MAX];
+
 static int spawn_collector(const char *folder, int listener) {
     Dl_info self;
     const char *slash = dladdr(&connection, &self) ? strrchr(self.dli_fname, '/') : NULL;
@@ -36,8 +41,8 @@ static int spawn_collector(const char *folder, int listener) {
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, listener, STDIN_FILENO);
     pid_t child = 0;
-    int error =
-        posix_spawn(&child, program, &actions, NULL, (char *[]){program, (char *)folder, NULL}, (char *[]){NULL});
+    int error = posix_spawn(&child, program, &actions, NULL, (char *[]){program, (char *)folder, run.name, NULL},
+                            (char *[]){NULL});
     posix_spawn_file_actions_destroy(&actions);
     /* The child detaches and exits at once, so the program never meets it in a wait of its own. */
     while (!error && waitpid(child, NULL, 0) < 0 && errno == EINTR) {
@@ -45,15 +50,15 @@ static int spawn_collector(const char *folder, int listener) {
     return error;
 }
 
-static bool connect_to(const char *folder) {
-    connection = node_socket_connect(folder, TIMEOUT_S);
+static bool connect_to_collector(void) {
+    connection = node_socket_connect(topic, TIMEOUT_S);
     return connection >= 0;
 }
 
 /* Connects before the collector runs, which therefore never starts without a rank. */
 static int become_first(const char *folder, int listener) {
     int error = 0;
-    if (listen(listener, SOMAXCONN) != 0 || !connect_to(folder))
+    if (listen(listener, SOMAXCONN) != 0 || !connect_to_collector())
         error = errno;
     else
         error = spawn_collector(folder, listener);
@@ -69,10 +74,10 @@ static void disconnect(void) {
 
 static int connect_or_start(const char *folder) {
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        int listener = node_socket_claim(folder);
+        int listener = node_socket_claim(topic);
         if (listener >= 0)
             return become_first(folder, listener);
-        if (errno == EADDRINUSE && connect_to(folder))
+        if (errno == EADDRINUSE && connect_to_collector())
             return 0;
         /* Refused means that the first rank does not listen yet, or that its collector has just left. */
         if (errno != ECONNREFUSED && errno != EINTR)
@@ -117,6 +122,12 @@ static int ask(char request) {
 }
 
 int link_join(const char *folder, int descriptor) {
+    if (!topic[0]) {
+        run = current_run(folder);
+        snprintf(topic, sizeof topic, "%s %s", run.name, folder);
+        /* A forked child that outlives the rank would hide the rank's end from the collector. */
+        pthread_atfork(NULL, NULL, disconnect);
+    }
     if (connection >= 0 && send_request(REQUEST_JOIN, descriptor) == 0)
         return 0;
     disconnect();

@@ -1,9 +1,13 @@
 """Turns the records of a job's processes into its `Traffic`."""
 
+import textwrap
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
+from topomap.base.errors import quoted
 from topomap.base.indexes import format_list, from_mask
 from topomap.base.limits import MAX_CPU_INDEX
 from topomap.base.units import counted
@@ -15,6 +19,7 @@ from topomap.trace.recording.node_files import keeping, missing_ranks
 from topomap.trace.tables import Pairs, Sizes, TracedBinding
 from topomap.trace.traffic import Traffic
 
+_LISTED_CHARACTERS = 80
 _PHASED = (CellType.SPAN, CellType.CALLS, CellType.GAPS, CellType.FLOW, CellType.COLLECTIVE)
 
 _NOTES = {
@@ -30,11 +35,15 @@ def assemble(records: Records) -> Traffic:
     sizes_of_jobs = records.processes["ranks"]
     ranks = int(sizes_of_jobs.max())
     records = keeping(records, np.flatnonzero(sizes_of_jobs == ranks))
+    gaps, remarks = _gaps_in(records), _remarks(records, len(sizes_of_jobs))
+    library = _library_name(records.processes["library"][0])
+    records = keeping(records, np.flatnonzero(records.damaged_in == ""))
+    if not len(records.processes):
+        return Traffic(ranks, Pairs.empty(), mpi_library=library, partial=True, notes=(*gaps, *remarks))
     axis = timing.time_axis(records)
     records, phases = _without_pauses(records)
     pairs, sizes, flows, pair_of_flow = _pairs(records)
     declared = groups.read_groups(records, ranks, axis)
-    gaps = _gaps_in(records)
     return Traffic(
         ranks=ranks,
         pairs=pairs,
@@ -47,9 +56,9 @@ def assemble(records: Records) -> Traffic:
         grids=declared.grids,
         graphs=declared.graphs,
         tcp=tcp.read_connections(records) if records.flagged(Flag.SAMPLED_TCP).any() else None,
-        mpi_library=_library_name(records.processes["library"][0]),
+        mpi_library=library,
         partial=bool(gaps) or bool(records.flagged(Flag.GAVE_UP).any()),
-        notes=(*gaps, *_remarks(records, len(sizes_of_jobs)), *declared.notes),
+        notes=(*gaps, *remarks, *declared.notes),
     )
 
 
@@ -118,11 +127,24 @@ def _gaps_in(records: Records) -> list[str]:
     if unfinished := np.count_nonzero(~records.flagged(Flag.FINISHED)):
         notes.append(f"{counted(int(unfinished), 'rank')} had not reached MPI_Finalize when last saved.")
     if len(missing := missing_ranks(records.processes)):
+        early = "the job ended before they were saved" if unfinished else "their node file was lost"
         notes.append(
-            f"There is no record of {counted(len(missing), 'rank')}, from rank {missing[0]}. Their hosts may lack "
-            "topomap's library or the trace folder, or the job ended before they were saved."
+            f"There is no record of {counted(len(missing), 'rank')}, from rank {missing[0]}: what {_named(missing)} "
+            f"sent is missing. Their hosts may lack topomap's library or the trace folder, or {early}."
+        )
+    if len(damaged := np.flatnonzero(records.damaged_in != "")):
+        files = sorted(set(records.damaged_in[damaged]))
+        which = quoted(files[0]) + f" and {counted(len(files) - 1, 'other')}" * (len(files) > 1)
+        notes.append(
+            f"What {_named(records.processes['rank'][damaged])} sent is missing, because of damage in the node file "
+            f"{which}. Copy it again from where it was written, or record the job again."
         )
     return notes
+
+
+def _named(ranks: npt.NDArray[np.integer[Any]]) -> str:
+    listed = format_list(ranks.tolist(), ", ")
+    return f"rank{'s' * (not listed.isdecimal())} {textwrap.shorten(listed, _LISTED_CHARACTERS, placeholder=' ...')}"
 
 
 def _remarks(records: Records, all_processes: int) -> list[str]:

@@ -35,10 +35,14 @@ class Cells(Table):
 
 @dataclass(frozen=True)
 class Records:
-    """What the processes of one job recorded. `processes` holds their headers."""
+    """What the processes of one job recorded. `processes` holds their headers.
+
+    `damaged_in` has, for each process, the name of its file if its cells are damaged, and otherwise an empty text.
+    """
 
     processes: npt.NDArray[np.void]
     cells: Mapping[CellType, Cells]
+    damaged_in: npt.NDArray[np.object_]
 
     def rank_of(self, cells: Cells) -> Int32s:
         return self.processes["rank"][cells.process]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-FILE = "launch-line.json"
+FILE = ".launch-line"
 
 _NAME = r"[A-Za-z_]\w*"
 _ONE_VARIABLE = re.compile(rf"((?:-[xe]|--[\w-]*env[\w-]*=)?{_NAME}=).*", re.DOTALL)

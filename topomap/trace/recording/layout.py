@@ -33,6 +33,10 @@ CELL = np.dtype(
     ]
 )
 
+# native/mpi/collector/node_file.c adds these.
+HAS_CHECKSUM = 1 << 31
+CHECKSUM_CELL = 255
+
 PAUSED_PHASE = 0
 FIRST_PHASE = 1
 WORLD_DIGEST = 0

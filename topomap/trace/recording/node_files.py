@@ -1,6 +1,7 @@
-"""Reads node files. Each is whole, because a collector replaces its file in one step."""
+"""Reads node files. A collector replaces its file in one step, but a crash or a bad copy may leave holes in it."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy.typing as npt
 
 from topomap.base.errors import TopomapError
 from topomap.base.limits import MAX_RANKS
+from topomap.base.values import Bools
 from topomap.trace.recording import layout
 from topomap.trace.recording.cells import Cells, Grouping, Records
 from topomap.trace.recording.layout import CellType
@@ -19,10 +21,25 @@ from topomap.trace.recording.layout import CellType
 _CELLS_AT_FULL_DETAIL = 1 << 22
 _MOST_HALVINGS = 4
 
+COLLECTORS_NAME = re.compile(r"[0-9a-f]{16}\.(node|draft)")
+
 
 class NodeHeaders(NamedTuple):
     settled: bool
     processes: npt.NDArray[np.void]
+
+
+def is_node_file(path: Path) -> bool:
+    """A renamed copy counts, and so does a file that cannot be read. Mesh generators use the suffix too."""
+    if path.suffix != ".node" or path.name.startswith(".") or path.is_dir():
+        return False
+    if COLLECTORS_NAME.fullmatch(path.name):
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(len(layout.MAGIC)) == layout.MAGIC
+    except OSError:
+        return True
 
 
 def read_headers(path: Path) -> NodeHeaders:
@@ -31,24 +48,30 @@ def read_headers(path: Path) -> NodeHeaders:
 
 
 def read_records(paths: Sequence[Path]) -> Records:
-    """The records of all files, except those that a later copy of the same process replaces."""
+    """The records of all files, except those that a later or sounder copy of the same process replaces."""
     total_cells = sum(map(_size_bytes, paths)) // layout.CELL.itemsize
     halvings = min((total_cells // _CELLS_AT_FULL_DETAIL).bit_length(), _MOST_HALVINGS)
     headers: list[npt.NDArray[np.void]] = []
+    damaged_in: list[npt.NDArray[np.object_]] = []
     parts: dict[CellType, list[Cells]] = {cell_type: [] for cell_type in CellType}
     first_process = first_id = 0
     for path in paths:
         with _opened(path) as file:
             processes = _headers(file, path).processes
             raw = np.frombuffer(file.read(), layout.CELL)
+        is_damaged = _damaged(raw, processes)
+        damaged_in.append(np.where(is_damaged, path.name, "").astype(object))
+        if is_damaged.any():
+            raw, processes = raw[np.repeat(~is_damaged, processes["cells"])], processes.copy()
+            processes["cells"][is_damaged] = 0
         for cell_type, cells in _by_type(raw, processes, first_process, first_id).items():
             parts[cell_type].append(_halved(cells, halvings) if cell_type == CellType.INTERVAL else cells)
         headers.append(processes)
         first_process, first_id = first_process + len(processes), first_id + len(raw)
-    records = Records(
-        np.concatenate(headers), {cell_type: Cells.concat(parts.pop(cell_type)) for cell_type in CellType}
-    )
-    copies = Grouping(records.processes["identity"], records.processes["seen_ns"])
+    joined = {cell_type: Cells.concat(parts.pop(cell_type)) for cell_type in CellType}
+    records = Records(np.concatenate(headers), joined, np.concatenate(damaged_in))
+    is_sound = (records.damaged_in == "").astype(np.int8)
+    copies = Grouping(records.processes["identity"], is_sound, records.processes["seen_ns"])
     identity = records.processes["identity"][copies.first_row]
     return keeping(records, np.sort(copies.first_row[np.append(identity[1:] != identity[:-1], True)]))
 
@@ -64,6 +87,7 @@ def keeping(records: Records, rows: npt.NDArray[np.intp]) -> Records:
             cell_type: replace(cells, process=np.searchsorted(rows, cells.process).astype(np.int32))
             for cell_type, cells in kept.items()
         },
+        records.damaged_in[rows],
     )
 
 
@@ -108,6 +132,18 @@ def _headers(file: BinaryIO, path: Path) -> NodeHeaders:
     if not is_sound.all() or header_bytes + int(processes["cells"].sum()) * layout.CELL.itemsize != left_bytes:
         raise damaged
     return NodeHeaders(bool(node["settled"]), processes)
+
+
+def _damaged(raw: npt.NDArray[np.void], processes: npt.NDArray[np.void]) -> Bools:
+    """Whether each process has a cell of zeros, which no tracer writes, or a checksum that does not fit."""
+    ends = np.cumsum(processes["cells"], dtype=np.int64)
+    zeroed = np.flatnonzero((raw["type"] == CellType.CPUS) & (raw["count"] == 0))
+    damaged: Bools = np.bincount(np.searchsorted(ends, zeroed, side="right"), minlength=len(processes)) > 0
+    words = raw.view("<u8").reshape(-1, layout.CELL.itemsize // 8)
+    for row in np.flatnonzero(processes["flags"] & np.uint32(layout.HAS_CHECKSUM)).tolist():
+        own = words[ends[row] - int(processes["cells"][row]) : ends[row]]
+        damaged[row] |= own[-1:].tolist() != [[layout.CHECKSUM_CELL, 0, int(own[:-1].sum()), 0]]
+    return damaged
 
 
 def _by_type(
