@@ -12,10 +12,14 @@ add_library(topomap_mpi_abi STATIC abi/abi.c abi/constants.c abi/queries.c ${gen
 target_include_directories(topomap_mpi_abi PUBLIC ${generated})
 target_link_libraries(topomap_mpi_abi PUBLIC ${CMAKE_DL_LIBS})
 
+add_library(topomap_load_hook SHARED load_hook/load_hook.c)
+
 # Preloaded into users' ranks: see interposer/interposer.h.
 file(GLOB guest_sources CONFIGURE_DEPENDS interposer/*.c tracer/*.c)
 add_library(topomap_mpi MODULE ${guest_sources} ${generated}/mpi/wrappers.c)
 target_link_libraries(topomap_mpi PRIVATE topomap_mpi_abi Threads::Threads)
+target_link_libraries(topomap_mpi PRIVATE -Wl,--push-state,--no-as-needed topomap_load_hook -Wl,--pop-state)
+set_target_properties(topomap_mpi PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 # A preloaded library has static thread-local storage, which is reached without a function call.
 target_compile_options(topomap_mpi PRIVATE -ftls-model=initial-exec)
 set_source_files_properties(${generated}/mpi/wrappers.c PROPERTIES COMPILE_OPTIONS -fexceptions)
@@ -26,4 +30,4 @@ include(runtime/runtime.cmake)
 
 add_executable(topomap-collector collector/main.c collector/node_file.c)
 
-install(TARGETS topomap_mpi topomap-collector DESTINATION ${TOPOMAP_NATIVE_DIR})
+install(TARGETS topomap_mpi topomap_load_hook topomap-collector DESTINATION ${TOPOMAP_NATIVE_DIR})

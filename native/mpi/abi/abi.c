@@ -5,9 +5,6 @@
 #include <link.h>
 #include <stdio.h>
 
-/* Every MPI library has it, and the interposer does not. */
-#define LANDMARK "PMPI_Get_version"
-
 struct mpi_constants mpi_abi;
 struct mpi_functions pmpi;
 
@@ -77,7 +74,7 @@ static int copy_object_path(struct dl_phdr_info *object, size_t size, void *data
  * own wrapper for each function that the library lacks. */
 static void *library_behind(void *object) {
     Dl_info landmark;
-    const void *address = dlsym(object, LANDMARK);
+    const void *address = dlsym(object, MPI_LANDMARK);
     return address && dladdr(address, &landmark) ? dlopen(landmark.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 

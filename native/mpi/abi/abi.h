@@ -16,6 +16,9 @@
 extern "C" {
 #endif
 
+/* Every MPI library has it, and the interposer does not. */
+#define MPI_LANDMARK "PMPI_Get_version"
+
 /* Hidden, so that a preloaded library reaches them without its global offset table. */
 extern struct mpi_constants mpi_abi __attribute__((visibility("hidden")));
 extern struct mpi_functions pmpi __attribute__((visibility("hidden")));

@@ -11,6 +11,7 @@ from pathlib import Path
 from table import COUNT_ARRAYS, COUNTS, FUNCTIONS, PARAMETER_TYPES, Function
 
 _BANNER = "/* Generated from native/mpi/generate/table.py. */"
+_NEXT = "const struct mpi_functions *next"
 _FREQUENT_CALLS = ("SEND", "RECEIVE", "POST", "WAIT")
 
 
@@ -33,6 +34,11 @@ class Form:
     def parameters(self) -> list[str]:
         return [f"{self._type_of(argument)} {argument}" for argument in self.arguments]
 
+    @property
+    def exported_names(self) -> list[str]:
+        prefixes = ("MPI", "PMPI", *(("MPIX", "PMPIX") if self.function.is_extension and not self.large else ()))
+        return [f"{prefix}_{self.name}" for prefix in prefixes]
+
     def _type_of(self, argument: str) -> str:
         count = "int64_t" if self.large else "int"
         if argument in COUNT_ARRAYS:
@@ -47,6 +53,10 @@ def _forms() -> Iterator[Form]:
             yield Form(function, large=True)
 
 
+def _intercepted_forms() -> list[Form]:
+    return [form for form in _forms() if form.function.call]
+
+
 def _joined(items: list[str], if_empty: str = "") -> str:
     return ", ".join(items) or if_empty
 
@@ -54,27 +64,10 @@ def _joined(items: list[str], if_empty: str = "") -> str:
 def _functions_header() -> Iterator[str]:
     yield f"{_BANNER}\n#pragma once\n#include <stdint.h>\n\ntypedef uintptr_t mpi_handle;\n\nstruct mpi_functions {{"
     yield from (f"    int (*{form.name})({_joined(form.parameters, 'void')});" for form in _forms())
+    yield "};\n\nstruct mpi_overrides {"
+    yield from (f"    int (*{form.name})({_joined([_NEXT, *form.parameters])});" for form in _intercepted_forms())
     yield "};\n\n#define FOR_EACH_MPI_FUNCTION(X) \\"
     yield " \\\n".join(f"    X({form.name})" for form in _forms())
-
-
-def _narrowed_call(form: Form) -> Iterator[str]:
-    """Stands in for a large-count function that the library lacks."""
-
-    def narrowed(argument: str) -> str:
-        if argument in COUNT_ARRAYS:
-            return f"narrow_array(&narrowing, {argument}, {form.function.lengths[COUNT_ARRAYS[argument]]})"
-        return f"narrow_count(&narrowing, {argument})"
-
-    wide = [argument for argument in form.arguments if argument in COUNTS or argument in COUNT_ARRAYS]
-    arguments = [f"int_{argument}" if argument in wide else argument for argument in form.arguments]
-    yield "    struct narrowing narrowing = {0};"
-    yield from (
-        f"    {'const int *' if name in COUNT_ARRAYS else 'int '}int_{name} = {narrowed(name)};" for name in wide
-    )
-    yield f"    int result = narrowing.error ? narrowing.error : MPI_{form.function.name}({_joined(arguments)});"
-    yield f"    narrowing_end(&narrowing, {'result ? NULL : request' if 'request' in arguments else 'NULL'});"
-    yield "    return result;"
 
 
 def _recorded(function: Function, call: str) -> Iterator[str]:
@@ -99,41 +92,42 @@ def _recorded(function: Function, call: str) -> Iterator[str]:
 
 def _wrapper(form: Form) -> Iterator[str]:
     function, name, arguments = form.function, form.name, _joined(form.arguments)
-    parameters = _joined(["const struct mpi_functions *next", *form.parameters])
+    parameters = _joined([_NEXT, *form.parameters])
 
-    yield f"\nCOLD int missing_{name}({_joined(form.parameters, 'void')}) {{"
-    if form.large:
-        yield from _narrowed_call(form)
-    else:
-        yield f"    {''.join(f'(void){argument}; ' for argument in form.arguments)}return mpi_abi.err_unsupported;"
-    yield "}"
-
-    yield f"{'HOT' if function.call in _FREQUENT_CALLS else 'SHARED'} int wrap_{name}({parameters}) {{"
+    yield f"\n{'HOT' if function.call in _FREQUENT_CALLS else 'SHARED'} int wrap_{name}({parameters}) {{"
     if function.name == "Irecv":
         # Posting a receive makes no other MPI call, so there is nothing to guard against and only time to record.
         is_unwatched = f"next->{name} && !recorder.timing && !mpi_overrides.{name}"
         yield f"    if ({is_unwatched}) return next->{name}({arguments});"
-    yield f"    if (lacks(next->{name} != NULL) && !next->{name}) return missing_{name}({arguments});"
+    yield f'    if (lacks(next->{name} != NULL) && !next->{name}) interposer_lacks("MPI_{name}");'
     if function.always:
         yield f"    {function.always};"
     yield f"    if (!enter_mpi()) return next->{name}({arguments});"
     yield "    LEAVE_MPI_ON_EXIT;"
     if function.before:
         yield f"    {function.before};"
-    yield from _recorded(function, f"(mpi_overrides.{name} ? mpi_overrides.{name} : next->{name})({arguments})")
+    overridden = f"mpi_overrides.{name}({_joined(['next', *form.arguments])})"
+    yield from _recorded(function, f"UNLIKELY(mpi_overrides.{name}) ? {overridden} : next->{name}({arguments})")
     yield "    return result;\n}"
 
-    for prefix in ("MPI", "PMPI", *(("MPIX", "PMPIX") if function.is_extension and not form.large else ())):
-        table = "&pmpi" if prefix.startswith("P") else "&next_tool"
-        yield f"EXPORTED int {prefix}_{name}({_joined(form.parameters, 'void')}) {{"
+    ways_in = {f"EXPORTED int {way}": "&pmpi" if way.startswith("P") else "&next_tool" for way in form.exported_names}
+    for head, table in (ways_in | {f"static int direct_{name}": "&mpi_library"}).items():
+        yield f"{head}({_joined(form.parameters, 'void')}) {{"
         yield f"    return wrap_{name}({_joined([table, *form.arguments])});\n}}"
+
+
+def _exports() -> Iterator[str]:
+    yield "\nstruct exported exports[] = {"
+    for name, field in sorted((name, form.name) for form in _intercepted_forms() for name in form.exported_names):
+        yield f'    {{"{name}", offsetof(struct mpi_functions, {field}), .wrapper = {name}, .direct = direct_{field}}},'
+    yield "};\nconst size_t export_count = sizeof exports / sizeof *exports;"
 
 
 def _wrappers() -> Iterator[str]:
     yield f'{_BANNER}\n#include "mpi/interposer/wrapper.h"'
-    for form in _forms():
-        if form.function.call:
-            yield from _wrapper(form)
+    for form in _intercepted_forms():
+        yield from _wrapper(form)
+    yield from _exports()
 
 
 if __name__ == "__main__":

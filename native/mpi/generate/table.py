@@ -3,7 +3,7 @@
 A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h declares what they call.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 _TYPES = {
     "int": "amode assertion color dest edges_in edges_out indegree key level lock_type max_dims max_edges "
@@ -12,7 +12,8 @@ _TYPES = {
     "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
     "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
     "dest_out ints_out addresses_out types_out",
-    "const int *": "dims periods ranks graph_index graph_edges sources source_weights degrees dests dest_weights kept",
+    "const int *": "dims periods ranks graph_index graph_edges sources source_weights degrees dests dest_weights kept "
+    "partition_list",
     "int64_t": "offset partition_count",
     "int64_t *": "size_out lower_bound_out wide_ints_out wide_addresses_out wide_counts_out wide_types_out",
     "intptr_t": "size target_disp",
@@ -33,8 +34,8 @@ PARAMETER_TYPES |= dict.fromkeys(_HANDLE_POINTERS.split(), "void *")
 COUNTS = {"count", "sendcount", "recvcount", "result_count", "target_count", "disp_unit"}
 """`int`, and 64 bits wide in a function's large-count form, whose name ends in `_c`."""
 
-COUNT_ARRAYS = {"sendcounts": "send", "sdispls": "send", "recvcounts": "recv", "rdispls": "recv"}
-"""Likewise for arrays, each with the side of the call that it describes."""
+COUNT_ARRAYS = {"sendcounts", "sdispls", "recvcounts", "rdispls"}
+"""Likewise for arrays."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,7 @@ class Function:
 
     `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls, and
     `after` only on success. `traffic` is the hook that records what the call sends. It lacks its first argument,
-    `issue`, which says when that happens. `lengths` gives the length of each side's count arrays. `is_extension` means
-    that some library has it only as MPIX_name.
+    `issue`, which says when that happens. `is_extension` means that some library has it only as MPIX_name.
     """
 
     name: str
@@ -55,7 +55,6 @@ class Function:
     after: str = ""
     before: str = ""
     always: str = ""
-    lengths: dict[str, str] = field(default_factory=dict)
     is_extension: bool = False
 
 
@@ -76,8 +75,17 @@ def _sendrecv_forms(name: str, parameters: str, data: str) -> list[Function]:
     ]
 
 
-def _collective_forms(name: str, parameters: str, record: str, **lengths: str) -> list[Function]:
-    now = Function(name, parameters, "COLLECTIVE", record, lengths=lengths)
+def _partitioned_forms(suffix: str, count: str) -> list[Function]:
+    data, rest = "partitions partition_count type", "tag comm info request"
+    record = f"record_send(comm, dest, partitions * {count}, type)"
+    return [
+        Function(f"Psend_init{suffix}", f"sendbuf {data} dest {rest}", "SETUP", record, "PERSISTENT(request)"),
+        Function(f"Precv_init{suffix}", f"buf {data} source {rest}", "SETUP"),
+    ]
+
+
+def _collective_forms(name: str, parameters: str, record: str) -> list[Function]:
+    now = Function(name, parameters, "COLLECTIVE", record)
     persistent = replace(now, call="SETUP", issue="PERSISTENT(request)", is_extension=True)
     return [
         now,
@@ -131,7 +139,7 @@ _LIFETIME = [
         "Session_init",
         "info errhandler new_session",
         "UNTIMED",
-        always="tracer_prepare()",
+        always="tracer_session_opening()",
         after="tracer_session_opened(new_session)",
     ),
     Function("Session_finalize", "freed", "UNTIMED", before="tracer_session_closing(freed)"),
@@ -153,13 +161,9 @@ _POINT_TO_POINT = [
         "sendcount, sendtype",
     ),
     *_sendrecv_forms("Sendrecv_replace", "buf count type dest sendtag source recvtag comm", "count, type"),
-    Function(
-        "Psend_init",
-        "sendbuf partitions partition_count type dest tag comm info request",
-        "SETUP",
-        "record_send(comm, dest, partitions * partition_count, type)",
-        "PERSISTENT(request)",
-    ),
+    # The count is an int in a library that has the `_c` form, and otherwise 64 bits wide. A register passes either.
+    *_partitioned_forms("", "(pmpi.Psend_init_c ? (int)partition_count : partition_count)"),
+    *_partitioned_forms("_c", "partition_count"),
     Function("Start", "request", "POST", after="record_starts(1, request)"),
     Function("Startall", "n requests", "POST", after="record_starts(n, requests)"),
     *_plain(
@@ -171,8 +175,32 @@ _POINT_TO_POINT = [
     ),
     *_plain("POST", Irecv="buf count type source tag comm request", Imrecv="buf count type message request"),
     *_plain("WAIT", Iprobe="source tag comm flag status", Improbe="source tag comm flag message status"),
-    *_plain("POST", Pready="partition started", Pready_range="partition last_partition started"),
-    *_plain("WAIT", Parrived="started partition flag", Request_get_status="started flag status"),
+    *_plain(
+        "POST",
+        Pready="partition started",
+        Pready_range="partition last_partition started",
+        Pready_list="n partition_list started",
+        Cancel="request",
+    ),
+    *_plain(
+        "WAIT",
+        Parrived="started partition flag",
+        Request_get_status="started flag status",
+        Request_get_status_all="n requests flag statuses",
+        Request_get_status_any="n requests index flag status",
+        Request_get_status_some="n requests outcount indices statuses",
+        # These wait until buffered messages have left.
+        Buffer_detach="base extra",
+        Buffer_detach_c="base extra",
+        Buffer_flush="",
+        Comm_detach_buffer="comm base extra",
+        Comm_detach_buffer_c="comm base extra",
+        Comm_flush_buffer="comm",
+        Session_detach_buffer="session base extra",
+        Session_detach_buffer_c="session base extra",
+        Session_flush_buffer="session",
+    ),
+    Function("Recv_init", "buf count type source tag comm request", "SETUP"),
     _completion("Wait", "request status", "1, NULL"),
     _completion("Waitall", "n requests statuses", "n, NULL"),
     _completion("Waitany", "n requests index status", "1, index"),
@@ -189,24 +217,21 @@ _REDUCTION = "sendbuf recvbuf count type op"
 _SENT, _RECEIVED = "ALIKE(sendcount, sendtype)", "ALIKE(recvcount, recvtype)"
 _SENT_V, _RECEIVED_V = "VARYING(sendcounts, sendtype)", "VARYING(recvcounts, recvtype)"
 _SENT_W, _RECEIVED_W = "TYPED(sendcounts, sendtypes)", "TYPED(recvcounts, recvtypes)"
-_PEERS, _PEERS_AT_ROOT = "mpi_peer_count(comm)", "mpi_is_root(comm, root) ? mpi_peer_count(comm) : 0"
-_EVERY_PEER = {"send": f"sendbuf == mpi_abi.in_place ? 0 : {_PEERS}", "recv": _PEERS}
-_NEIGHBOURS = {"send": "mpi_degree(comm).out", "recv": "mpi_degree(comm).in"}
 
 
-def _rooted(name: str, parameters: str, at_root: str, elsewhere: str, **lengths: str) -> list[Function]:
+def _rooted(name: str, parameters: str, at_root: str, elsewhere: str) -> list[Function]:
     record = f"record_rooted(OPERATION_{name.upper()}, comm, root, {at_root}, {elsewhere})"
-    return _collective_forms(name, f"{parameters} root comm", record, **lengths)
+    return _collective_forms(name, f"{parameters} root comm", record)
 
 
-def _rootless(name: str, parameters: str, operation: str, blocks: str, **lengths: str) -> list[Function]:
+def _rootless(name: str, parameters: str, operation: str, blocks: str) -> list[Function]:
     record = f"record_rootless(OPERATION_{operation}, comm, {blocks})"
-    return _collective_forms(name, f"{parameters} comm", record, **lengths)
+    return _collective_forms(name, f"{parameters} comm", record)
 
 
 def _neighbourhood(name: str, parameters: str, blocks: str) -> list[Function]:
     record = f"record_neighbourhood(comm, {blocks})"
-    return _collective_forms(f"Neighbor_{name}", f"{parameters} comm", record, **_NEIGHBOURS)
+    return _collective_forms(f"Neighbor_{name}", f"{parameters} comm", record)
 
 
 def _unless_in_place(sent: str, received: str) -> str:
@@ -217,9 +242,9 @@ _COLLECTIVES = [
     *_rooted("Bcast", "buf count type", "ALIKE(count, type)", "ALIKE(count, type)"),
     *_rooted("Reduce", _REDUCTION, "ALIKE(count, type)", "ALIKE(count, type)"),
     *_rooted("Gather", f"{_SEND} {_RECV}", _RECEIVED, _SENT),
-    *_rooted("Gatherv", f"{_SEND} {_RECV_V}", "NOTHING", _SENT, recv=_PEERS_AT_ROOT),
+    *_rooted("Gatherv", f"{_SEND} {_RECV_V}", "NOTHING", _SENT),
     *_rooted("Scatter", f"{_SEND} {_RECV}", _SENT, _RECEIVED),
-    *_rooted("Scatterv", f"{_SEND_V} {_RECV}", "NOTHING", _RECEIVED, send=_PEERS_AT_ROOT),
+    *_rooted("Scatterv", f"{_SEND_V} {_RECV}", "NOTHING", _RECEIVED),
     *_rootless("Barrier", "", "BARRIER", "NOTHING"),
     *_rootless("Allreduce", _REDUCTION, "ALLREDUCE", "ALIKE(count, type)"),
     *_rootless("Scan", _REDUCTION, "SCAN", "ALIKE(count, type)"),
@@ -230,22 +255,19 @@ _COLLECTIVES = [
         "sendbuf recvbuf recvcounts type op",
         "REDUCE_SCATTER",
         "VARYING(recvcounts, type)",
-        recv="mpi_comm_size(comm)",
     ),
     *_rootless("Allgather", f"{_SEND} {_RECV}", "ALLGATHER", _unless_in_place(_SENT, _RECEIVED)),
-    *_rootless("Allgatherv", f"{_SEND} {_RECV_V}", "ALLGATHERV", _unless_in_place(_SENT, _RECEIVED_V), recv=_PEERS),
+    *_rootless("Allgatherv", f"{_SEND} {_RECV_V}", "ALLGATHERV", _unless_in_place(_SENT, _RECEIVED_V)),
     *_rootless("Alltoall", f"{_SEND} {_RECV}", "ALLTOALL", _unless_in_place(_SENT, _RECEIVED)),
     *_collective_forms(
         "Alltoallv",
         f"{_SEND_V} {_RECV_V} comm",
         f"record_alltoallv(comm, {_unless_in_place(_SENT_V, _RECEIVED_V)})",
-        **_EVERY_PEER,
     ),
     *_collective_forms(
         "Alltoallw",
         "sendbuf sendcounts sdispls sendtypes recvbuf recvcounts rdispls recvtypes comm",
         f"record_alltoallv(comm, {_unless_in_place(_SENT_W, _RECEIVED_W)})",
-        **_EVERY_PEER,
     ),
     *_neighbourhood("allgather", f"{_SEND} {_RECV}", _SENT),
     *_neighbourhood("allgatherv", f"{_SEND} {_RECV_V}", _SENT),
@@ -295,6 +317,7 @@ _ONE_SIDED = [
         Win_flush_all="win",
         Win_flush_local="rank win",
         Win_flush_local_all="win",
+        Win_sync="win",
     ),
 ]
 
@@ -321,6 +344,9 @@ _CONSTRUCTORS = [
         Comm_dup="comm new_comm",
         Comm_dup_with_info="comm info new_comm",
         Comm_idup="comm new_comm request",
+        Comm_idup_with_info="comm info new_comm request",
+        Comm_create_from_group="group name info errhandler new_comm",
+        Intercomm_create_from_groups="group local_leader other_group remote_leader name info errhandler new_comm",
         Comm_split="comm color key new_comm",
         Comm_split_type="comm split_type key info new_comm",
         Comm_create="comm group new_comm",

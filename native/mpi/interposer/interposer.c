@@ -4,23 +4,36 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "mpi/interposer/exports.h"
 #include "mpi/interposer/node_socket.h"
 #include "mpi/interposer/wrapper.h"
 
-struct mpi_functions mpi_overrides;
-struct mpi_functions next_tool;
+/* The loader's own, when it cannot find a function. */
+enum { MISSING_SYMBOL_STATUS = 127 };
+
+struct mpi_overrides mpi_overrides;
+struct mpi_functions next_tool, mpi_library;
 _Thread_local bool inside_mpi;
 
 static void attach(void) {
+    if (!exports_update())
+        warn_once("exports", "this system forbids changes to loaded libraries, so topomap misses MPI calls that are "
+                             "made through a dlopen handle or under RTLD_DEEPBIND");
     mpi_attach();
 #define RESOLVE(name) *(void **)&next_tool.name = mpi_next_function("MPI_" #name, "MPIX_" #name);
     FOR_EACH_MPI_FUNCTION(RESOLVE)
 #undef RESOLVE
+    exports_settle(&mpi_library, &next_tool);
 }
 
 void interposer_attach(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, attach);
+}
+
+void interposer_lacks(const char *function) {
+    dprintf(STDERR_FILENO, "topomap: the program called %s, which no library that it has loaded defines\n", function);
+    _exit(MISSING_SYMBOL_STATUS);
 }
 
 void interposer_ignore_thread(void) {

@@ -6,8 +6,9 @@
  *     __attribute__((constructor)) static void install(void) { mpi_overrides.Bcast = my_bcast; }
  *
  * An override sees only the program's own calls, from any language, and the tracer records them as the program made
- * them. It reaches the library through `pmpi`, which is filled by then. In MPICH's family the upper half of a handle
- * argument is arbitrary: apply mpi_abi.handle_mask before comparing. */
+ * them. Its first argument is the table in which the call would have gone on: a profiling tool that has seen the call
+ * already is not in it. For calls of its own it has `pmpi`, which is filled by then. In MPICH's family the upper half
+ * of a handle argument is arbitrary: apply mpi_abi.handle_mask before comparing. */
 #pragma once
 
 #include "mpi/abi/abi.h"
@@ -16,7 +17,7 @@
 extern "C" {
 #endif
 
-extern struct mpi_functions mpi_overrides __attribute__((visibility("hidden")));
+extern struct mpi_overrides mpi_overrides __attribute__((visibility("hidden")));
 
 /* Marks the calling thread as one of topomap's own, whose calls are neither traced nor taken over. */
 void interposer_ignore_thread(void);

@@ -1,46 +1,47 @@
 /* Takes over the blocking collectives that leaders can speed up. */
-#include "mpi/interposer/wrapper.h"
+#include "mpi/interposer/interposer.h"
 #include "mpi/runtime/choice.h"
 #include "mpi/runtime/parts.h"
 #include "mpi/runtime/tiered.h"
 
-static int barrier(mpi_handle comm) {
+static int barrier(const struct mpi_functions *next, mpi_handle comm) {
     struct choice choice = choose((struct collective_call){.kind = BARRIER, .comm = comm});
-    return conclude(&choice, choice.hierarchy ? tiered_barrier(choice.hierarchy) : next_tool.Barrier(comm));
+    return conclude(&choice, choice.hierarchy ? tiered_barrier(choice.hierarchy) : next->Barrier(comm));
 }
 
 /* One rank may call the ordinary form of a collective while another calls its large-count form. */
 #define DEFINE_FORMS(suffix, count_type)                                                                               \
-    static int bcast##suffix(void *buffer, count_type count, mpi_handle type, int root, mpi_handle comm) {             \
+    static int bcast##suffix(const struct mpi_functions *next, void *buffer, count_type count, mpi_handle type,        \
+                             int root, mpi_handle comm) {                                                              \
         struct choice choice = choose((struct collective_call){BCAST, comm, count, type, .root = root});               \
         return conclude(&choice, choice.hierarchy ? tiered_bcast(buffer, count, type, root, choice.hierarchy)          \
-                                                  : next_tool.Bcast##suffix(buffer, count, type, root, comm));         \
+                                                  : next->Bcast##suffix(buffer, count, type, root, comm));             \
     }                                                                                                                  \
                                                                                                                        \
-    static int reduce##suffix(const void *sent, void *received, count_type count, mpi_handle type, mpi_handle op,      \
-                              int root, mpi_handle comm) {                                                             \
+    static int reduce##suffix(const struct mpi_functions *next, const void *sent, void *received, count_type count,    \
+                              mpi_handle type, mpi_handle op, int root, mpi_handle comm) {                             \
         struct choice choice = choose((struct collective_call){REDUCE, comm, count, type, op, root});                  \
         if (choice.hierarchy)                                                                                          \
             return conclude(&choice, tiered_reduce(sent, received, count, type, op, root, choice.hierarchy));          \
-        return conclude(&choice, next_tool.Reduce##suffix(sent, received, count, type, op, root, comm));               \
+        return conclude(&choice, next->Reduce##suffix(sent, received, count, type, op, root, comm));                   \
     }                                                                                                                  \
                                                                                                                        \
-    static int allreduce##suffix(const void *sent, void *received, count_type count, mpi_handle type, mpi_handle op,   \
-                                 mpi_handle comm) {                                                                    \
+    static int allreduce##suffix(const struct mpi_functions *next, const void *sent, void *received, count_type count, \
+                                 mpi_handle type, mpi_handle op, mpi_handle comm) {                                    \
         struct choice choice = choose((struct collective_call){ALLREDUCE, comm, count, type, .op = op});               \
         if (choice.hierarchy)                                                                                          \
             return conclude(&choice, tiered_allreduce(sent, received, count, type, op, choice.hierarchy));             \
-        return conclude(&choice, next_tool.Allreduce##suffix(sent, received, count, type, op, comm));                  \
+        return conclude(&choice, next->Allreduce##suffix(sent, received, count, type, op, comm));                      \
     }                                                                                                                  \
                                                                                                                        \
-    static int allgather##suffix(const void *sent, count_type send_count, mpi_handle send_type, void *received,        \
-                                 count_type count, mpi_handle type, mpi_handle comm) {                                 \
+    static int allgather##suffix(const struct mpi_functions *next, const void *sent, count_type send_count,            \
+                                 mpi_handle send_type, void *received, count_type count, mpi_handle type,              \
+                                 mpi_handle comm) {                                                                    \
         struct choice choice = choose((struct collective_call){ALLGATHER, comm, count, .type = type});                 \
         if (choice.hierarchy)                                                                                          \
             return conclude(&choice,                                                                                   \
                             tiered_allgather(sent, send_count, send_type, received, count, type, choice.hierarchy));   \
-        return conclude(&choice,                                                                                       \
-                        next_tool.Allgather##suffix(sent, send_count, send_type, received, count, type, comm));        \
+        return conclude(&choice, next->Allgather##suffix(sent, send_count, send_type, received, count, type, comm));   \
     }
 
 DEFINE_FORMS(, int)

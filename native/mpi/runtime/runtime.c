@@ -27,24 +27,39 @@ static bool needs_threads(void) {
     return wanted.progress && mpi_abi.family != MPI_FAMILY_UNKNOWN;
 }
 
-static int init_thread(int *argc, void *argv, int required, int *provided) {
-    int error = next_tool.Init_thread(argc, argv, needs_threads() ? mpi_abi.thread_multiple : required, provided);
+static int init_thread(const struct mpi_functions *next, int *argc, void *argv, int required, int *provided) {
+    int error = next->Init_thread(argc, argv, needs_threads() ? mpi_abi.thread_multiple : required, provided);
     if (!error)
         start();
     return error;
 }
 
-static int init(int *argc, void *argv) {
+static int init_with_threads(int *argc, void *argv) {
     int provided = 0;
+    return mpi_library.Init_thread(argc, argv, mpi_abi.thread_multiple, &provided);
+}
+
+/* A tool that wraps MPI_Init must get that call, so the library's is replaced beneath it. */
+static void give_init_threads(void) {
+    struct mpi_functions *tables[] = {&next_tool, &pmpi, &mpi_library};
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+        if (exports_is_original((void *)tables[i]->Init))
+            tables[i]->Init = init_with_threads;
+}
+
+static int init(const struct mpi_functions *next, int *argc, void *argv) {
+    int provided = 0;
+    if (needs_threads() && exports_is_original((void *)next->Init))
+        return init_thread(next, argc, argv, mpi_abi.thread_multiple, &provided);
     if (needs_threads())
-        return init_thread(argc, argv, mpi_abi.thread_multiple, &provided);
-    int error = next_tool.Init(argc, argv);
+        give_init_threads();
+    int error = next->Init(argc, argv);
     if (!error)
         start();
     return error;
 }
 
-static int finalize(void) {
+static int finalize(const struct mpi_functions *next) {
     if (job.plan) {
         progress_stop();
         choices_close();
@@ -52,7 +67,7 @@ static int finalize(void) {
             topologies_report();
         job_close();
     }
-    return next_tool.Finalize();
+    return next->Finalize();
 }
 
 __attribute__((constructor)) static void install(void) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "mpi/interposer/wrapper.h"
+#include "mpi/interposer/interposer.h"
 #include "mpi/runtime/matching.h"
 #include "mpi/runtime/parts.h"
 
@@ -97,11 +97,12 @@ static mpi_handle renumbered_for_grid(mpi_handle comm, int axes, const int *side
     return ordered;
 }
 
-static int cart_create(mpi_handle comm, int axes, const int *sides, const int *periodic, int reorder, void *new_comm) {
+static int cart_create(const struct mpi_functions *next, mpi_handle comm, int axes, const int *sides,
+                       const int *periodic, int reorder, void *new_comm) {
     mpi_handle ordered = reorder ? renumbered_for_grid(comm, axes, sides, periodic) : mpi_abi.comm_null;
     if (ordered == mpi_abi.comm_null)
-        return next_tool.Cart_create(comm, axes, sides, periodic, reorder, new_comm);
-    int error = next_tool.Cart_create(ordered, axes, sides, periodic, false, new_comm);
+        return next->Cart_create(comm, axes, sides, periodic, reorder, new_comm);
+    int error = next->Cart_create(ordered, axes, sides, periodic, false, new_comm);
     pmpi.Comm_free(&ordered);
     return error;
 }
@@ -156,15 +157,16 @@ static struct graph graph_of_lists(int count, const int *sources, const int *deg
     return graph;
 }
 
-static int dist_graph_create(mpi_handle comm, int count, const int *sources, const int *degrees, const int *targets,
-                             const int *weights, mpi_handle info, int reorder, void *new_comm) {
+static int dist_graph_create(const struct mpi_functions *next, mpi_handle comm, int count, const int *sources,
+                             const int *degrees, const int *targets, const int *weights, mpi_handle info, int reorder,
+                             void *new_comm) {
     struct member *members = reorder ? members_of(comm) : NULL;
     mpi_handle ordered = mpi_abi.comm_null;
     if (members)
         ordered = renumbered_for_graph(comm, members, graph_of_lists(count, sources, degrees, targets, weights));
     if (ordered == mpi_abi.comm_null)
-        return next_tool.Dist_graph_create(comm, count, sources, degrees, targets, weights, info, reorder, new_comm);
-    int error = next_tool.Dist_graph_create(ordered, count, sources, degrees, targets, weights, info, false, new_comm);
+        return next->Dist_graph_create(comm, count, sources, degrees, targets, weights, info, reorder, new_comm);
+    int error = next->Dist_graph_create(ordered, count, sources, degrees, targets, weights, info, false, new_comm);
     pmpi.Comm_free(&ordered);
     return error;
 }
@@ -194,9 +196,9 @@ static int *pass_on(struct neighbours *list, int old_rank, mpi_handle ordered) {
     return ranks;
 }
 
-static int dist_graph_create_adjacent(mpi_handle comm, int in_count, const int *sources, const int *source_weights,
-                                      int out_count, const int *targets, const int *target_weights, mpi_handle info,
-                                      int reorder, void *new_comm) {
+static int dist_graph_create_adjacent(const struct mpi_functions *next, mpi_handle comm, int in_count,
+                                      const int *sources, const int *source_weights, int out_count, const int *targets,
+                                      const int *target_weights, mpi_handle info, int reorder, void *new_comm) {
     struct member *members = reorder ? members_of(comm) : NULL;
     int rank = members ? mpi_comm_rank(comm) : 0;
     mpi_handle ordered = mpi_abi.comm_null;
@@ -206,14 +208,14 @@ static int dist_graph_create_adjacent(mpi_handle comm, int in_count, const int *
         ordered = renumbered_for_graph(comm, members, own);
     }
     if (ordered == mpi_abi.comm_null)
-        return next_tool.Dist_graph_create_adjacent(comm, in_count, sources, source_weights, out_count, targets,
-                                                    target_weights, info, reorder, new_comm);
+        return next->Dist_graph_create_adjacent(comm, in_count, sources, source_weights, out_count, targets,
+                                                target_weights, info, reorder, new_comm);
     struct neighbours in = {in_count, sources, source_weights};
     struct neighbours out = {out_count, targets, target_weights};
     int *in_memory = pass_on(&in, rank, ordered);
     int *out_memory = pass_on(&out, rank, ordered);
-    int error = next_tool.Dist_graph_create_adjacent(ordered, in.count, in.ranks, in.weights, out.count, out.ranks,
-                                                     out.weights, info, false, new_comm);
+    int error = next->Dist_graph_create_adjacent(ordered, in.count, in.ranks, in.weights, out.count, out.ranks,
+                                                 out.weights, info, false, new_comm);
     free(in_memory);
     free(out_memory);
     pmpi.Comm_free(&ordered);

@@ -12,6 +12,7 @@
 void tracer_prepare(void);
 void tracer_world_opened(void);
 void tracer_world_closing(void);
+void tracer_session_opening(void);
 void tracer_session_opened(const void *session);
 void tracer_session_closing(const void *session);
 void tracer_aborting(void);
@@ -57,7 +58,7 @@ static inline void record_completions(int count, const int *indices) {
 /* Another thread may free a call's type or communicator as soon as the library has begun on it. So among threads,
  * traffic is noted before the call. If this returns true that is to be done, and the lock is held. */
 HOT bool noting_begins(void) {
-    if (LIKELY(!recorder.threaded) || !recorder.on)
+    if (LIKELY(!tracer_lock.is_shared) || !recorder.on)
         return false;
     notes.count = 0;
     recorder_lock();

@@ -1,4 +1,5 @@
 /* When the tracer is on: from the first MPI_Init or session until the last of them ends. */
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -80,7 +81,7 @@ static void open_instance(mpi_handle session, mpi_handle world_group) {
 }
 
 static void close_instance(mpi_handle session) {
-    pthread_mutex_lock(&recorder.lock);
+    recorder_lock();
     struct instance **link = &instances;
     while (*link && (*link)->session != session)
         link = &(*link)->next;
@@ -93,7 +94,7 @@ static void close_instance(mpi_handle session) {
         if (!instances && !aborted)
             recorder_finish();
     }
-    pthread_mutex_unlock(&recorder.lock);
+    recorder_unlock();
 }
 
 void tracer_world_opened(void) {
@@ -104,22 +105,27 @@ void tracer_world_opened(void) {
     mpi_handle world_group = 0;
     pmpi.Query_thread(&thread_level);
     pmpi.Comm_group(mpi_abi.comm_world, &world_group);
-    pthread_mutex_lock(&recorder.lock);
     if (thread_level == mpi_abi.thread_multiple)
-        recorder.threaded = true;
+        recorder_share();
+    recorder_lock();
     open_instance(WORLD_MODEL, world_group);
-    pthread_mutex_unlock(&recorder.lock);
+    recorder_unlock();
+}
+
+/* Different sessions may be used by different threads, whatever level each has. */
+void tracer_session_opening(void) {
+    tracer_prepare();
+    if (settings.folder)
+        recorder_share();
 }
 
 void tracer_session_opened(const void *session) {
     mpi_handle world_group = 0;
     if (!settings.folder || pmpi.Group_from_session_pset(mpi_handle_at(session, 0), "mpi://WORLD", &world_group) != 0)
         return;
-    pthread_mutex_lock(&recorder.lock);
-    /* Different sessions may be used by different threads, whatever level each has. */
-    recorder.threaded = true;
+    recorder_lock();
     open_instance(mpi_handle_at(session, 0), world_group);
-    pthread_mutex_unlock(&recorder.lock);
+    recorder_unlock();
 }
 
 void tracer_world_closing(void) {

@@ -15,7 +15,7 @@
 
 enum { MAX_CPUS = 8192, FIRST_PHASE = 1, SURVEY_PERIOD_NS = 500000000 };
 
-struct recorder recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
+struct recorder recorder;
 
 static const char *trace_folder;
 static struct map phases;

@@ -1,15 +1,13 @@
 /* The tracer's state, and the booking of time. Everything in tracer/ runs between recorder_lock and recorder_unlock. */
 #pragma once
 
-#include <pthread.h>
 #include <stddef.h>
 
 #include "mpi/interposer/map.h"
 #include "mpi/tracer/clock.h"
 #include "mpi/tracer/layout.h"
+#include "mpi/tracer/lock.h"
 
-#define LIKELY(condition) __builtin_expect(!!(condition), true)
-#define UNLIKELY(condition) __builtin_expect(!!(condition), false)
 #define HOT static inline __attribute__((always_inline))
 
 struct phase {
@@ -20,13 +18,12 @@ struct phase {
 };
 
 struct recorder {
-    /* These three are read without the lock. */
-    _Atomic bool on, timing, threaded;
+    /* These two are read without the lock. */
+    _Atomic bool on, timing;
     int rank;
     struct phase *phase;
     uint64_t call_ns; /* when the latest call began; it never runs backwards */
     uint64_t next_survey_ns;
-    pthread_mutex_t lock;
 };
 
 extern struct recorder recorder __attribute__((visibility("hidden")));
@@ -53,16 +50,6 @@ struct map_entry *recorder_entry(struct map *map, uint64_t first, uint64_t secon
 
 /* The object that `map` holds under a key. A new one is zeroed. */
 void *recorder_object(struct map *map, uint64_t first, uint64_t second, size_t bytes);
-
-static inline void recorder_lock(void) {
-    if (UNLIKELY(recorder.threaded))
-        pthread_mutex_lock(&recorder.lock);
-}
-
-static inline void recorder_unlock(void) {
-    if (UNLIKELY(recorder.threaded))
-        pthread_mutex_unlock(&recorder.lock);
-}
 
 /* For values below 2^63. */
 static inline int bucket_of(uint64_t value) {

@@ -1,0 +1,160 @@
+#include "mpi/interposer/exports.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "mpi/interposer/objects.h"
+
+/* See load_hook/load_hook.c. */
+#define LOAD_HOOK "__gmon_start__"
+
+/* The loader's lock guards this, since all is done inside dl_iterate_phdr. */
+static struct {
+    unsigned long long loads, unloads;
+    const Elf64_Sym *landmark; /* of the MPI library, or NULL if there is none */
+    int hooks;
+    bool was_refused;
+} seen;
+
+static atomic_bool is_settled;
+
+static int visit_object(struct dl_phdr_info *image, size_t size, void *visit) {
+    (void)size;
+    struct object object = object_of(image);
+    ((void (*)(struct object *))visit)(&object);
+    object_lock(&object);
+    return 0;
+}
+
+static void for_each_object(void (*visit)(struct object *)) {
+    dl_iterate_phdr(visit_object, (void *)visit);
+}
+
+static bool is_interposer(const struct object *object) {
+    return object_holds(object, &seen);
+}
+
+static void store(struct object *object, uintptr_t *word, uintptr_t value) {
+    if (!object_store(object, word, value))
+        seen.was_refused = true;
+}
+
+/* The loader passes over a symbol whose value is 0. */
+static void point_symbol(struct object *object, Elf64_Sym *symbol, const void *function) {
+    store(object, &symbol->st_value, function ? (uintptr_t)function - object->image->dlpi_addr : 0);
+}
+
+static void find_library(struct object *object) {
+    if (!seen.landmark)
+        seen.landmark = object_symbol(object, MPI_LANDMARK);
+}
+
+static void find_definitions(struct object *object) {
+    if (is_interposer(object))
+        return;
+    seen.hooks += object_symbol(object, LOAD_HOOK) != NULL;
+    bool is_library = object_holds(object, seen.landmark);
+    for (struct exported *entry = exports; entry < exports + export_count; entry++) {
+        Elf64_Sym *symbol = object_symbol(object, entry->name);
+        entry->is_defined_elsewhere = entry->is_defined_elsewhere || symbol;
+        if (!is_library)
+            continue;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        void *function = symbol ? (void *)(object->image->dlpi_addr + symbol->st_value) : NULL;
+        if (function != entry->direct)
+            entry->original = symbol && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC ? function : NULL;
+        if (entry->original)
+            point_symbol(object, symbol, entry->direct);
+    }
+}
+
+/* Where the hook is another's, the library's arrival may go unnoticed until a wrapper is called, so they all wait for
+ * it. */
+static bool is_offered(const struct exported *entry) {
+    return entry->is_defined_elsewhere || (!seen.landmark && seen.hooks != 1);
+}
+
+static int by_name(const void *name, const void *entry) {
+    return strcmp(name, ((const struct exported *)entry)->name);
+}
+
+static void rebind(struct object *object, const Elf64_Sym *symbol, uintptr_t *word) {
+    const char *name = object->names + symbol->st_name;
+    if (strncmp(name + (name[0] == 'P'), "MPI", strlen("MPI")) != 0)
+        return;
+    const struct exported *entry = bsearch(name, exports, export_count, sizeof *exports, by_name);
+    if (!entry)
+        return;
+    if (entry->original && *word == (uintptr_t)entry->original)
+        store(object, word, (uintptr_t)entry->direct);
+    else if (!is_offered(entry) && *word == (uintptr_t)entry->wrapper && ELF64_ST_BIND(symbol->st_info) == STB_WEAK)
+        store(object, word, 0);
+}
+
+static void apply(struct object *object) {
+    if (!is_interposer(object)) {
+        object_references(object, rebind);
+        return;
+    }
+    for (const struct exported *entry = exports; entry < exports + export_count; entry++)
+        point_symbol(object, object_symbol(object, entry->name), is_offered(entry) ? entry->wrapper : NULL);
+}
+
+static int update(struct dl_phdr_info *first, size_t size, void *unused) {
+    (void)size, (void)unused;
+    if (first->dlpi_adds == seen.loads)
+        return 1;
+    const Elf64_Sym *before = seen.landmark;
+    seen.landmark = NULL;
+    for_each_object(find_library);
+    /* A library that was unloaded may have come back at the same address. */
+    if (!seen.loads || seen.landmark != before || (before && first->dlpi_subs != seen.unloads)) {
+        for (struct exported *entry = exports; entry < exports + export_count; entry++) {
+            entry->is_defined_elsewhere = false;
+            entry->original = seen.landmark ? entry->original : NULL;
+        }
+        seen.hooks = 0;
+        for_each_object(find_definitions);
+        for_each_object(apply);
+    }
+    seen.loads = first->dlpi_adds;
+    seen.unloads = first->dlpi_subs;
+    return 1;
+}
+
+bool exports_update(void) {
+    int error = errno;
+    if (!is_settled)
+        dl_iterate_phdr(update, NULL);
+    errno = error;
+    return !seen.was_refused;
+}
+
+__attribute__((constructor, visibility("default"))) void topomap_objects_loaded(void) {
+    exports_update();
+}
+
+static void **field_of(struct mpi_functions *table, const struct exported *entry) {
+    return (void **)((char *)table + entry->field);
+}
+
+void exports_settle(struct mpi_functions *library, struct mpi_functions *tool) {
+    is_settled = true;
+    /* The PMPI_ names come last, and so are the ones that stay in `library`. */
+    for (const struct exported *entry = exports; entry < exports + export_count; entry++) {
+        if (!entry->original)
+            continue;
+        void **next = field_of(entry->name[0] == 'P' ? &pmpi : tool, entry);
+        if (*next == entry->direct)
+            *next = entry->original;
+        *field_of(library, entry) = entry->original;
+    }
+}
+
+bool exports_is_original(const void *function) {
+    for (const struct exported *entry = exports; entry < exports + export_count; entry++)
+        if (entry->original == function)
+            return true;
+    return false;
+}

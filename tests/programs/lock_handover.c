@@ -1,0 +1,44 @@
+/* A second thread starts to share the tracer's lock while the first holds it, as MPI_Session_init on a thread does.
+ * Prints what the second thread finds, and then the total that both count up. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "mpi/tracer/lock.c"
+
+enum { ROUNDS = 100000 };
+
+static int total;
+
+static void count(void) {
+    for (int round = 0; round < ROUNDS; round++) {
+        recorder_lock();
+        total++;
+        recorder_unlock();
+    }
+}
+
+static bool first_has_finished;
+
+static void *share(void *unused) {
+    recorder_share();
+    recorder_lock();
+    printf("%s\n", first_has_finished ? "waited" : "broke in");
+    recorder_unlock();
+    count();
+    return unused;
+}
+
+int main(void) {
+    pthread_t second;
+    recorder_lock();
+    pthread_create(&second, NULL, share, NULL);
+    while (!tracer_lock.is_shared)
+        usleep(1000);
+    usleep(50000);
+    first_has_finished = true;
+    recorder_unlock();
+    count();
+    pthread_join(second, NULL);
+    printf("%d\n", total);
+    return 0;
+}
