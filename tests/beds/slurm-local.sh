@@ -7,15 +7,17 @@
 #   slurm-local.sh down        stop both
 #
 # NODE_CPUS: CPUs that each node claims (default: as many as this machine has).
+# GPUS: set it to give each node the four GPUs of mock-gpus.sh, as gres of the type "mock".
 set -euo pipefail
 
 export BED=${BED:-tmbed}
-CLUSTER=$(dirname "$(readlink -f "$0")")/netns-cluster.sh
+BEDS=$(dirname "$(readlink -f "$0")")
+CLUSTER=$BEDS/netns-cluster.sh
 DIR=/run/$BED/slurm
 export SLURM_CONF=$DIR/slurm.conf
 
 up() {
-    local n=${HOSTS:-4} i
+    local n=${HOSTS:-4} i devices=()
     "$CLUSTER" up
     trap 'tail -n 15 "$DIR"/*.log >&2 || true; "$CLUSTER" down' EXIT
     mkdir -p "$DIR/state"
@@ -41,9 +43,14 @@ SelectTypeParameters=CR_CPU
 TopologyPlugin=topology/tree
 MpiDefault=none
 ReturnToService=2
-NodeName=n[0-$((n - 1))] CPUs=${NODE_CPUS:-$(nproc)}
+NodeName=n[0-$((n - 1))] CPUs=${NODE_CPUS:-$(nproc)} ${GPUS:+Gres=gpu:mock:4}
 PartitionName=all Nodes=ALL Default=YES MaxTime=10 State=UP
 CONF
+    if [ -n "${GPUS:-}" ]; then
+        echo GresTypes=gpu >>"$SLURM_CONF"
+        echo "Name=gpu Type=mock File=/dev/nvidia[0-3]" >"$DIR/gres.conf"
+        devices=("$BEDS/mock-gpus.sh" "0 1 2 3")
+    fi
     cp "/run/$BED/topology.conf" "$DIR"
     # "ip netns exec" hides /sys/fs/cgroup, which makes slurmd's autodetection fail.
     # Naming a plugin skips it; nothing configured above uses cgroups.
@@ -55,7 +62,7 @@ CONF
     "$CLUSTER" exec n0 slurmctld
     for ((i = 0; i < n; i++)); do
         mkdir "$DIR/spool-n$i" "$DIR/tmp-n$i" # PMIx fails if the hosts share a TmpFS
-        "$CLUSTER" exec "n$i" slurmd -N "n$i"
+        "$CLUSTER" exec "n$i" "${devices[@]}" slurmd -N "n$i"
     done
     for ((i = 0; i < 30; i++)); do
         if [ "$("$CLUSTER" exec n0 sinfo -h -t idle -o '%t %D')" = "idle $n" ]; then
