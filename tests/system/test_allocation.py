@@ -45,3 +45,26 @@ def test_a_garbled_variable_is_named(monkeypatch, name, value):
         monkeypatch.setenv(variable, text)
     with pytest.raises(TopomapError, match=name):
         current_allocation()
+
+
+@pytest.mark.parametrize(
+    ("variables", "each", "by_host", "binding"),
+    [
+        ({"GPUS_PER_NODE": "4"}, None, None, "none"),
+        ({"GPUS_PER_TASK": "a100:1,v100:1"}, 2, (4, 2), "per_task"),
+        ({"GPUS_PER_TASK": "1", "GPU_BIND": "none"}, 1, (2, 1), "none"),
+        ({"NTASKS_PER_GPU": "2"}, 1, (1, 1), "single"),
+        ({"GPU_BIND": "verbose,map_gpu:1,0"}, 1, None, "map"),
+        ({"GPU_BIND": "per_task:2"}, 2, None, "per_task"),
+        ({"TRES_PER_TASK": "cpu=4,gres/gpu:mock=1", "TRES_BIND": "gres/gpu:per_task:1"}, 1, (2, 1), "per_task"),
+        ({"TRES_PER_TASK": "gres/gpu:2g.10gb:2"}, 2, (4, 2), "per_task"),
+        ({"TRES_PER_TASK": "cpu:4,gres:gpu:3"}, 3, (6, 3), "per_task"),
+        ({"TRES_PER_TASK": "gres/gpu", "TRES_BIND": "gres/nic:closest+gres/gpu:closest"}, 1, (2, 1), "closest"),
+        ({"TRES_PER_TASK": "cpu=4,gres/gpumem=8"}, None, None, "none"),
+    ],
+)
+def test_slurms_requests_for_gpus_are_read_in_old_and_new_spellings(monkeypatch, variables, each, by_host, binding):
+    for name, value in {"JOB_NODELIST": "n[0-1]", "NTASKS": "3", "TASKS_PER_NODE": "2,1", **variables}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    found = current_allocation()
+    assert (found.gpus_per_rank, found.gpus, found.gpu_binding) == (each, by_host, binding)

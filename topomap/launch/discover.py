@@ -4,6 +4,7 @@ The tasks answer on standard output, so no shared folder is needed.
 """
 
 import base64
+import dataclasses
 import os
 import re
 import socket
@@ -20,10 +21,11 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
+from topomap.system.allocation import Allocation, current_allocation
 from topomap.system.hostlist import match_hosts, same_host
 from topomap.system.launcher import Launcher, pass_variables
 from topomap.system.process import Command, capture, excerpt
-from topomap.system.spawn import one_task_a_host
+from topomap.system.spawn import one_task_a_host, whole_host_gpus
 
 _MARK = "topomap-host"
 _LINE = re.compile(rf"{_MARK} ([0-9a-f]+) ([0-9]{{1,9}}) (\S+)")
@@ -50,9 +52,48 @@ def discover(
     hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str] = ()
 ) -> list[tuple[Node, Allowance]]:
     """In the order of `hosts`. Hosts with equal hardware have the same Node object."""
+    allocation = current_allocation()
     if len(hosts) == 1 and launcher.name not in ("slurm", "flux") and is_this_host(hosts[0]):
-        return [read_node(LOCAL)]
+        described = [read_node(LOCAL)]
+    else:
+        steps = _by_gpu_count(hosts, allocation) if launcher.name == "slurm" else [hosts]
+        answers = {host: answer for step in steps for host, answer in _ask(step, launcher, launcher_args).items()}
+        described = _described(hosts, answers)
+    if allocation is None or allocation.cores is None:
+        return described
+    positions = match_hosts(hosts, allocation.hosts)
+    return [
+        (node, allowed if position is None else _within_cores(node, allowed, allocation.cores[position]))
+        for (node, allowed), position in zip(described, positions, strict=True)
+    ]
+
+
+def _by_gpu_count(hosts: Sequence[str], allocation: Allocation | None) -> list[Sequence[str]]:
+    """One step can ask srun for only one number of GPUs per node."""
+    counts = dict(zip(allocation.hosts, allocation.gpus or (), strict=False)) if allocation else {}
+    groups: dict[int | None, list[str]] = defaultdict(list)
+    for host in hosts:
+        groups[counts.get(host)].append(host)
+    return list(groups.values())
+
+
+def _within_cores(node: Node, allowed: Allowance, granted: Sequence[tuple[int, int]]) -> Allowance:
+    """`granted` are positions of a package and of a core within it, which the scheduler leaves the job to apply."""
+    packages = [set(domain.cpus) for domain in node.domains if domain.level == "package"] or [set(node.cpus)]
+    cpus = {
+        cpu
+        for package, within in enumerate(packages)
+        for position, core in enumerate(core for core in node.cores if core.cpus[0] in within)
+        if (package, position) in granted
+        for cpu in core.cpus
+        if allowed.cpus is None or cpu in allowed.cpus
+    }
+    return dataclasses.replace(allowed, cpus=tuple(sorted(cpus))) if cpus else allowed
+
+
+def _ask(hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str]) -> dict[str, _Answer]:
     start = one_task_a_host(launcher, hosts, launcher_args)
+    start = Command(start.words, {**start.variables, **whole_host_gpus(hosts)})
     package_root = Path(__file__).resolve().parents[2]
     # OpenBLAS would start a thread for each core of each host.
     command = pass_variables(
@@ -69,7 +110,7 @@ def discover(
             f"{launcher.title} could not read the hardware of {quoted(silent[0])}{excerpt(result.stderr)}",
             hint=f"check that `{start} hostname` works, and that every host has {sys.executable}",
         )
-    return _described(hosts, answers)
+    return answers
 
 
 def is_this_host(name: str) -> bool:

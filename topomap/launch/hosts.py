@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from topomap.launch.discover import discover
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions, load_cluster
-from topomap.system.allocation import current_allocation
+from topomap.system.allocation import check_only_this_host, current_allocation
 from topomap.system.launcher import require_launcher
 
 
 def find_cluster(options: MachineOptions, launcher: str | None = None, launcher_args: Sequence[str] = ()) -> Cluster:
-    return load_cluster(
-        options, current_allocation(), lambda hosts: discover(hosts, require_launcher(launcher), launcher_args)
-    )
+    allocation = current_allocation()
+    if allocation is None and options.uses_allocation:
+        check_only_this_host()
+    return load_cluster(options, allocation, lambda hosts: discover(hosts, require_launcher(launcher), launcher_args))

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from topomap.base.errors import notice
+from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import compress_hostlist, launchable
 from topomap.system.launcher import Launcher
 from topomap.system.process import Command
@@ -14,7 +16,6 @@ WITHOUT_SLURM_SHAPE: dict[str, None] = dict.fromkeys(
         "SLURM_CPUS_PER_TASK",
         "SRUN_CPUS_PER_TASK",
         "SLURM_TRES_PER_TASK",
-        "SLURM_GPUS_PER_TASK",
         "SLURM_NTASKS_PER_NODE",
         "SLURM_NNODES",
         "SLURM_JOB_NUM_NODES",
@@ -22,6 +23,33 @@ WITHOUT_SLURM_SHAPE: dict[str, None] = dict.fromkeys(
         "SLURM_HOSTFILE",
     )
 )
+# With any of these, srun gives a task only a part of its step's GPUs.
+_WITHOUT_GPU_BINDING: dict[str, None] = dict.fromkeys(
+    (
+        "SLURM_GPUS_PER_TASK",
+        "SLURM_TRES_PER_TASK",
+        "SLURM_NTASKS_PER_GPU",
+        "SLURM_NTASKS_PER_TRES",
+        "SLURM_GPU_BIND",
+        "SLURM_TRES_BIND",
+    )
+)
+
+
+def whole_host_gpus(hosts: Sequence[str]) -> dict[str, str | None]:
+    """Variables with which srun gives all of the job's GPUs on a host to a single task, such as a launcher's daemon.
+
+    A step inherits a count for each task from the controller unless it states its own. That is one number for all
+    hosts, so it is the least of theirs.
+    """
+    allocation = current_allocation()
+    if allocation is None or (allocation.gpu_binding == "none" and allocation.gpus is None):
+        return {}
+    if allocation.gpus is None:
+        return dict(_WITHOUT_GPU_BINDING)
+    counts = dict(zip(allocation.hosts, allocation.gpus, strict=True))
+    least = min(counts.get(host, min(allocation.gpus)) for host in hosts)
+    return {**_WITHOUT_GPU_BINDING, "SLURM_GPUS": None, "SLURM_GPUS_PER_NODE": None, "SLURM_GRES": f"gpu:{least}"}
 
 
 def flux_run(launcher: Launcher, hosts: Sequence[str], ranks: int) -> Command:
@@ -71,4 +99,17 @@ def default_launch(launcher: Launcher, ranks: int, slots: Sequence[tuple[str, in
             options = ["run"]
         case _:
             options = []
-    return Command((launcher.program, *options, "-n", str(ranks)))
+    return Command((launcher.program, *options, "-n", str(ranks)), _gpus_past_srun(launcher))
+
+
+def _gpus_past_srun(launcher: Launcher) -> dict[str, str | None]:
+    """Without these, all ranks of a host would share the GPUs that srun gives to their launcher's one daemon."""
+    allocation = current_allocation()
+    if allocation is None or launcher.name == "slurm":
+        return {}
+    if allocation.gpu_binding != "none":
+        notice(
+            f"the job asks for GPUs by task, which {launcher.title} does not hand out: without a plan each rank sees "
+            "all of its node's, and with --launcher slurm its own"
+        )
+    return whole_host_gpus(allocation.hosts)

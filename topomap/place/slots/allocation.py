@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.units import counted
 from topomap.machine.cluster import Cluster
 from topomap.place.options import Options
 from topomap.place.slots.resources import resources_by_host
@@ -11,7 +12,7 @@ from topomap.system.allocation import Allocation
 
 def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: Allocation) -> Options:
     """Fills in what the user left open. Raises TopomapError where the user or the traffic says otherwise."""
-    if allocation.ranks not in (None, ranks):
+    if allocation.ranks not in (None, ranks) and not _slots_count_cores(ranks, allocation):
         raise TopomapError(
             f"the job was allocated {allocation.ranks:,} ranks, and the plan is for {ranks:,}",
             hint="ask the scheduler for that many, or name the hosts to use with --hosts",
@@ -24,8 +25,31 @@ def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: 
         threads_per_rank=_agreed(
             "--threads-per-rank", options.threads_per_rank, _threads(options, ranks, cluster, allocation)
         ),
-        gpus_per_rank=_agreed("--gpus-per-rank", options.gpus_per_rank, [allocation.gpus_per_rank]),
+        gpus_per_rank=_gpus(options, cluster, allocation),
     )
+
+
+def _slots_count_cores(ranks: int, allocation: Allocation) -> bool:
+    """Whether fewer ranks can share out the slots in an obvious way. Slurm alone counts ranks and CPUs apart."""
+    slots = allocation.slots
+    if allocation.scheduler == "slurm" or not slots or ranks > sum(slots):
+        return False
+    return sum(slots) % ranks == 0 or len(set(slots)) == 1
+
+
+def _gpus(options: Options, cluster: Cluster, allocation: Allocation) -> int | None:
+    """Where a host shows no GPU that can be planned for, the scheduler's count is left to the scheduler."""
+    shown = [len(cluster.types[h.type].gpus if h.allowed.gpus is None else h.allowed.gpus) for h in cluster.hosts]
+    if options.gpus_per_rank == 0 or not all(shown):
+        return options.gpus_per_rank
+    for host, found, allocated in zip(cluster.hosts, shown, allocation.gpus or (), strict=False):
+        if found < allocated:
+            raise TopomapError(
+                f"the job was allocated {counted(allocated, 'GPU')} on {quoted(host.name)}, and a task there finds "
+                f"{found}, so ranks would share them",
+                hint="launch with --launcher slurm, or ask for the same number of GPUs on every node",
+            )
+    return _agreed("--gpus-per-rank", options.gpus_per_rank, [allocation.gpus_per_rank])
 
 
 def _agreed(flag: str, given: int | None, allocated: list[int | None]) -> int | None:

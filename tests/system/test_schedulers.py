@@ -1,0 +1,126 @@
+"""Jobs of schedulers other than Slurm, given as the variables and files that each documents. None of them is run."""
+
+import csv
+import io
+
+import pytest
+from support.mpis import get_mpi
+from support.plans import A, B
+
+from topomap.base.errors import TopomapError
+from topomap.system.allocation import current_allocation, expand_job_id
+
+NODE = ("--node", "core:8 pu:1", "--launcher", "openmpi5")
+GRID_ENGINE = {"JOB_ID": 1, "NSLOTS": 4, "PE_HOSTFILE": "nodes"}
+TWO_EACH = "c1\nc1\nc2\nc2\n"
+
+
+@pytest.fixture
+def hosts_of_plan(topomap_cli, tmp_path):
+    def place(variables, text, *options):
+        (tmp_path / "nodes").write_text(text)
+        topomap_cli("place", *NODE, *options, "-o", "plan", env=variables)
+        return " ".join(row["host"] for row in csv.DictReader(io.StringIO(topomap_cli("show", "plan", "--csv").stdout)))
+
+    return place
+
+
+@pytest.fixture
+def job(monkeypatch, tmp_path):
+    def enter(variables, text=""):
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "nodes").write_text(text)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+
+    return enter
+
+
+@pytest.mark.parametrize(
+    ("variables", "text"),
+    [
+        (GRID_ENGINE, "c1 2 all.q@c1 UNDEFINED\nc2 2 all.q@c2 UNDEFINED\n"),
+        (GRID_ENGINE, "c1 1 short.q@c1 <NULL>\nc2 2 all.q@c2 <NULL>\r\n\nc1 1 long.q@c1 <NULL>"),
+        (GRID_ENGINE, "login 0 all.q@login UNDEFINED\nc1 2 all.q@c1 0,0:0,1\nc2 2 all.q@c2 1,4:1,5\n"),
+        (GRID_ENGINE, "c1 2\nc2 2\n"),
+        ({"OAR_NODEFILE": "nodes"}, TWO_EACH),
+        ({"OAR_NODE_FILE": "nodes"}, TWO_EACH),
+        ({"PBS_NODEFILE": "nodes"}, "c1\nc2\nc1\nc2\n"),
+        ({"COBALT_NODEFILE": "nodes"}, TWO_EACH),
+        ({"LOADL_HOSTFILE": "nodes"}, TWO_EACH),
+        ({"LOADL_PROCESSOR_LIST": "c1 c1 c2 c2 "}, ""),
+        ({"LSB_HOSTS": "c1 c1 c2 c2"}, ""),
+        ({"LSB_DJOB_HOSTFILE": "nodes"}, TWO_EACH),
+    ],
+)
+def test_each_schedulers_hosts_and_slots_are_read(job, variables, text):
+    job(variables, text)
+    found = current_allocation()
+    assert (found.hosts, found.slots, found.ranks) == (("c1", "c2"), (2, 2), 4)
+
+
+@pytest.mark.parametrize(
+    ("variables", "text", "options", "hosts"),
+    [
+        (GRID_ENGINE, "c1 2 q@c1 UNDEFINED\nc2 2 q@c2 UNDEFINED\n", (), "c1 c1 c2 c2"),
+        (GRID_ENGINE, "c1 1 q@c1 UNDEFINED\nc2 1 q@c2 UNDEFINED\n", (), "c1 c2"),
+        (
+            GRID_ENGINE,
+            "c1 8 q@c1 UNDEFINED\nc2 4 q@c2 UNDEFINED\n",
+            ("--ranks", 3, "--threads-per-rank", 4),
+            "c1 c1 c2",
+        ),
+        ({"OAR_NODEFILE": "nodes"}, "c1\n" * 8 + "c2\n" * 8, ("--ranks", 2), "c1 c2"),
+        ({"PJM_O_NODEINF": "nodes", "PJM_MPI_PROC": 4}, "c1\nc2\n", (), "c1 c1 c2 c2"),
+    ],
+)
+def test_the_plan_is_for_the_jobs_hosts_even_where_slots_count_cores(hosts_of_plan, variables, text, options, hosts):
+    assert hosts_of_plan(variables, text, *options) == hosts
+
+
+def test_more_ranks_than_slots_are_refused(topomap_cli, tmp_path):
+    (tmp_path / "nodes").write_text("c1 2 q@c1 UNDEFINED\nc2 2 q@c2 UNDEFINED\n")
+    assert "allocated 4" in topomap_cli("place", *NODE, "--ranks", 8, "-o", "plan", env=GRID_ENGINE, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"), [("absent", "", "cannot read"), ("nodes", "\n", "no host"), ("nodes", "c1 x", "slots")]
+)
+def test_a_file_of_hosts_that_cannot_be_read_is_an_error_only_where_hosts_are_needed(job, path, text, message):
+    job(GRID_ENGINE | {"PE_HOSTFILE": path, "SGE_TASK_ID": 3}, text)
+    with pytest.raises(TopomapError, match=message):
+        current_allocation()
+    assert str(expand_job_id("trace-%j")) == "trace-1.3"
+
+
+@pytest.mark.parametrize("variables", [{"_CONDOR_NPROCS": 4}, {"PJM_NODE": "2x2"}, {"JOB_ID": 1, "NHOSTS": 2}])
+def test_a_job_of_several_hosts_that_lists_none_needs_them_named(topomap_cli, hosts_of_plan, variables):
+    assert "--hosts" in topomap_cli("place", *NODE, "--ranks", 2, "-o", "plan", env=variables, status=2).stderr
+    assert hosts_of_plan(variables, "", "--ranks", 2, "--hosts", "c1,c2") == "c1 c2"
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"JOB_ID": 1, "NSLOTS": 1, "NHOSTS": 1, "SGE_TASK_ID": "undefined"}, True),
+        ({"PBS_JOBID": "7.server"}, True),
+        ({"HYDRA_HOST_FILE": "nodes"}, True),
+        ({"JOB_ID": 1}, False),
+    ],
+)
+def test_a_job_that_lists_no_hosts_is_told_that_the_plan_is_for_this_machine(topomap_cli, variables, said):
+    assert ("this machine alone" in topomap_cli("place", *NODE, "--ranks", 1, "-o", "p", env=variables).stderr) == said
+
+
+def test_a_grid_engine_job_runs_on_its_hosts_and_on_the_cores_that_it_is_given(bed, tmp_path):
+    """The machine is described as two cores, so that their positions are known."""
+    (tmp_path / "nodes").write_text("n0 1 all.q@n0 0,1\nn1 1 all.q@n1 0,0\n")
+    where = ["sh", "-c", "echo $(hostname) $(grep Cpus_allowed_list /proc/self/status | cut -f2)"]
+    node = {"HWLOC_SYNTHETIC": f"pack:1 core:2 pu:1(indexes={A},{B})", "HWLOC_THISSYSTEM": 1}
+    ran = bed.topomap(
+        *("run", "--ranks", 2, *(f"--launcher-arg={word}" for name in node for word in ("-x", name)), "--", *where),
+        mpi=get_mpi("openmpi4"),
+        env=GRID_ENGINE | node,
+        cwd=tmp_path,
+    )
+    assert sorted(ran.stdout.splitlines()) == [f"n0 {B}", f"n1 {A}"]
