@@ -1,21 +1,52 @@
-"""How much memory a probe may take without the kernel ending it, or anything else in its job."""
+"""How much memory a probe may take without the kernel ending or throttling it, or anything else in its job."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-# For each version of cgroups: where it is mounted, the files with the limit and the usage, and the statistic that
-# counts page cache which the kernel would drop first.
-_CGROUP_2 = ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
-_CGROUP_1 = ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+
+@dataclass(frozen=True)
+class _Cgroups:
+    """`limits` has the file of each limit with that of the usage that it bounds.
+
+    `droppable` is the statistic of the page cache that the kernel would drop first.
+    """
+
+    usual_mount: str
+    mount_pattern: str
+    limits: dict[str, str]
+    droppable: str
+
+
+_VERSION_2 = _Cgroups(
+    "sys/fs/cgroup", r"cgroup2 ", {"memory.max": "memory.current", "memory.high": "memory.current"}, "inactive_file"
+)
+_VERSION_1 = _Cgroups(
+    "sys/fs/cgroup/memory",
+    r"cgroup \S+ \S*\bmemory\b",
+    {
+        "memory.limit_in_bytes": "memory.usage_in_bytes",
+        "memory.soft_limit_in_bytes": "memory.usage_in_bytes",
+        "memory.memsw.limit_in_bytes": "memory.memsw.usage_in_bytes",
+    },
+    "total_inactive_file",
+)
+# Version 1 also tells the limits of groups above those that a container can see.
+_INHERITED = {
+    "hierarchical_memory_limit": "memory.usage_in_bytes",
+    "hierarchical_memsw_limit": "memory.memsw.usage_in_bytes",
+}
+# Linux does not enforce the last, but batch systems set it to the size at which they end a job.
+_RLIMITS = {"Max address space": "VmSize:", "Max data size": "VmData:", "Max resident set": "VmRSS:"}
 _FIGURE = "[0-9]{1,20}"
 
 
 def room_bytes(memory_node: int, root: Path = Path("/")) -> int:
-    """The least of what this NUMA node has to give, and of what each cgroup around this process still allows."""
+    """The least of what this NUMA node has to give, and of what each cgroup and rlimit of this process still allows."""
     meminfo = _read(root / f"sys/devices/system/node/node{memory_node}/meminfo") or _read(root / "proc/meminfo")
-    node_kib = sum(_figure(meminfo, name) for name in ("MemFree:", "Inactive(file):", "Active(file):"))
-    return max(0, min([node_kib * 1024, *_cgroup_rooms(root)]))
+    node_kib = sum(_figure(meminfo, name) or 0 for name in ("MemFree:", "Inactive(file):", "Active(file):"))
+    return max(0, min([node_kib * 1024, *_cgroup_rooms(root), *_rlimit_rooms(root)]))
 
 
 def _cgroup_rooms(root: Path) -> Iterator[int]:
@@ -23,17 +54,35 @@ def _cgroup_rooms(root: Path) -> Iterator[int]:
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        mount, limit_file, usage_file, droppable = _CGROUP_1 if controllers else _CGROUP_2
-        own = Path(group.lstrip("/"))
-        for folder in (root / mount / level for level in (own, *own.parents)):
-            limit, usage = _read(folder / limit_file).strip(), _read(folder / usage_file).strip()
-            if re.fullmatch(_FIGURE, limit) and re.fullmatch(_FIGURE, usage):
-                yield int(limit) - int(usage) + _figure(_read(folder / "memory.stat"), droppable)
+        version = _VERSION_1 if controllers else _VERSION_2
+        for folder in _folders(root, version, Path(group)):
+            statistics = _read(folder / "memory.stat")
+            limits = [(_figure(_read(folder / limit)), usage) for limit, usage in version.limits.items()]
+            limits += [(_figure(statistics, name), usage) for name, usage in _INHERITED.items()]
+            for limit, usage_file in limits:
+                if limit is not None and (usage := _figure(_read(folder / usage_file))) is not None:
+                    yield limit - usage + (_figure(statistics, version.droppable) or 0)
 
 
-def _figure(text: str, name: str) -> int:
-    match = re.search(rf"(?:^|\s){re.escape(name)}\s+({_FIGURE})", text)
-    return int(match[1]) if match else 0
+def _folders(root: Path, version: _Cgroups, group: Path) -> list[Path]:
+    """Those of a group and of all above it. A container's mount shows only a part of the hierarchy."""
+    pattern = rf"^\S+ \S+ \S+ (\S+) /(\S*) .* - {version.mount_pattern}"
+    mounts = re.findall(pattern, _read(root / "proc/self/mountinfo"), re.M) or [("/", version.usual_mount)]
+    shown = [(mount, group.relative_to(top) if group.is_relative_to(top) else Path()) for top, mount in mounts]
+    return [root / mount / level for mount, own in shown for level in (own, *own.parents)]
+
+
+def _rlimit_rooms(root: Path) -> Iterator[int]:
+    limits, status = _read(root / "proc/self/limits"), _read(root / "proc/self/status")
+    for name, usage in _RLIMITS.items():
+        if (limit := _figure(limits, name)) is not None:
+            yield limit - (_figure(status, usage) or 0) * 1024
+
+
+def _figure(text: str, name: str = "") -> int | None:
+    """The number after `name`, or with which the text begins. None where there is a word, such as "max"."""
+    match = re.search(rf"(?:^|\s){re.escape(name)}\s+({_FIGURE})" if name else f"^({_FIGURE})", text)
+    return int(match[1]) if match else None
 
 
 def _read(path: Path) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import os
 import re
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from topomap.system.libraries import HWLOC, load_library
 _INCLUDE_DISALLOWED = 1
 _KEEP_IMPORTANT = 3
 _BLACKLIST = 1
+_COMPONENTS = "HWLOC_COMPONENTS"
 
 # hwloc's time and XML grow with the square of the CPUs: above this it works for minutes on XML too large to read.
 _MAX_SYNTHETIC_CPUS = 1 << 15
@@ -28,9 +30,8 @@ def discovered_xml() -> bytes:
     with _topology() as (hwloc, topology):
         hwloc.hwloc_topology_set_flags(topology, ctypes.c_ulong(_INCLUDE_DISALLOWED))
         hwloc.hwloc_topology_set_io_types_filter(topology, _KEEP_IMPORTANT)
-        for plugin in _UNWANTED_PLUGINS:
-            hwloc.hwloc_topology_set_components(topology, ctypes.c_ulong(_BLACKLIST), plugin)
-        return _export(hwloc, topology)
+        with _without_plugins(hwloc, topology):
+            return _export(hwloc, topology)
 
 
 def is_synthetic(text: str) -> bool:
@@ -62,6 +63,23 @@ def _topology() -> Iterator[tuple[ctypes.CDLL, ctypes.c_void_p]]:
         yield hwloc, topology
     finally:
         hwloc.hwloc_topology_destroy(topology)
+
+
+@contextlib.contextmanager
+def _without_plugins(hwloc: ctypes.CDLL, topology: ctypes.c_void_p) -> Iterator[None]:
+    """hwloc 2.0 has no call for this, and reads a variable when it loads a topology."""
+    if hasattr(hwloc, "hwloc_topology_set_components"):
+        for plugin in _UNWANTED_PLUGINS:
+            hwloc.hwloc_topology_set_components(topology, ctypes.c_ulong(_BLACKLIST), plugin)
+        yield
+        return
+    own = os.environ.get(_COMPONENTS)
+    os.environ[_COMPONENTS] = ",".join([*(f"-{plugin.decode()}" for plugin in _UNWANTED_PLUGINS), *filter(None, [own])])
+    try:
+        yield
+    finally:
+        del os.environ[_COMPONENTS]
+        os.environ.update({} if own is None else {_COMPONENTS: own})
 
 
 def _export(hwloc: ctypes.CDLL, topology: ctypes.c_void_p) -> bytes:
