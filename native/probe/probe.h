@@ -100,7 +100,21 @@ typedef struct {
     uint32_t lid;
     uint32_t mtu;
 } topomap_verbs_address;
-topomap_failure topomap_probe_open_verbs(const char *device, int port, int gid_index, topomap_buffer *buffer,
+typedef struct {
+    int port;
+    int partition; /* a P_Key without its bit of membership, or -1 for any */
+    int service_level;
+    int traffic_class;
+    int hop_limit;
+    int mtu;              /* an enum ibv_mtu, or 0 for the port's */
+    int is_global;        /* route by GID even where a LID would do */
+    int relaxed_ordering; /* used where the library and the NIC have it */
+    int gid_count;
+    uint8_t gid_indexes[256]; /* the first that works is taken */
+} topomap_verbs_route;
+/* The failure of a connection's first transfer, if the NIC sent it and was never acknowledged. */
+#define TOPOMAP_NO_ANSWER "RDMA: the far end does not answer"
+topomap_failure topomap_probe_open_verbs(const char *device, const topomap_verbs_route *route, topomap_buffer *buffer,
                                          topomap_verbs_address *address, topomap_channel **channel);
 topomap_failure topomap_probe_connect_verbs(topomap_channel *channel, const topomap_verbs_address *far);
 

@@ -22,6 +22,10 @@ SharedLibrary::SharedLibrary(const char *soname) : handle_(dlopen(soname, RTLD_N
         throw std::runtime_error(dlerror());
 }
 
+bool SharedLibrary::has(const char *name) const {
+    return dlsym(handle_, name) != nullptr;
+}
+
 void *SharedLibrary::symbol(const char *name) const {
     void *found = dlsym(handle_, name);
     if (!found)

@@ -51,6 +51,8 @@ public:
         return reinterpret_cast<Signature *>(symbol(name));
     }
 
+    bool has(const char *name) const;
+
 private:
     void *symbol(const char *name) const;
 

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <endian.h>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 
 using namespace topomap::probe;
@@ -20,20 +22,36 @@ constexpr int kQueueDepth = 32;
 constexpr uint8_t kMostReadsInFlight = 16;
 // The card retries a lost packet after 4.096 us x 2^kTimeoutExponent, and then fails the request by itself.
 constexpr uint8_t kTimeoutExponent = 18, kRetries = 7;
-constexpr uint8_t kHopLimit = 64;
+// RoCE has no LIDs, and some drivers take the UDP source port from that field.
+constexpr uint16_t kRoceSourcePort = 0xc000;
+constexpr int kFullMember = 0x8000;
+// The first eight, six and four bytes of a GID.
+constexpr uint64_t kLinkLocalPrefix = 0xfe80000000000000, kSiteLocalPrefix = 0xfec000000000,
+                   kFloatingLidPrefix = 0xfec00000;
 constexpr double kSilenceLimitSeconds = 30;
 constexpr unsigned kAccess = kLocalWrite | kRemoteWrite | kRemoteRead;
 
 template <class Object>
 using Owned = std::unique_ptr<Object, int (*)(Object *)>;
 
+uint64_t word_at(const uint8_t *gid, int first, int bytes) {
+    uint64_t word = 0;
+    for (int i = first; i < first + bytes; ++i)
+        word = word << 8U | gid[i];
+    return word;
+}
+
+// The LID by which other subnets reach a port through a router, or 0.
+uint16_t floating_lid(const uint8_t *gid) {
+    return word_at(gid, 0, 4) == kFloatingLidPrefix ? word_at(gid, 4, 2) : 0;
+}
+
 class VerbsChannel : public topomap_channel {
 public:
-    VerbsChannel(const std::string &device, int port, int gid_index, const topomap_buffer &buffer)
-        : buffer_(buffer), port_(port), gid_index_(gid_index), context_(open_device(device)),
-          domain_(create<ProtectionDomain>("ibv_alloc_pd", "ibv_dealloc_pd", context_.get())),
-          region_(
-              create<MemoryRegion>("ibv_reg_mr", "ibv_dereg_mr", domain_.get(), buffer.data, buffer.bytes, kAccess)),
+    VerbsChannel(const std::string &device, const topomap_verbs_route &route, const topomap_buffer &buffer)
+        : buffer_(buffer), route_(route), context_(open_device(device)), port_(query_port()),
+          domain_(create<ProtectionDomain>("ibv_alloc_pd", "ibv_dealloc_pd", context_.get())), gid_index_(find_gid()),
+          pkey_index_(find_pkey()), region_(register_buffer()),
           completions_(create<CompletionQueue>("ibv_create_cq", "ibv_destroy_cq", context_.get(), kQueueDepth, nullptr,
                                                nullptr, 0)),
           queue_pair_(create_queue_pair()), near_(find_address()) {}
@@ -43,7 +61,8 @@ public:
     void connect(const topomap_verbs_address &far) {
         far_ = far;
         QueuePairAttributes attributes{};
-        attributes.port_num = port_;
+        attributes.port_num = route_.port;
+        attributes.pkey_index = pkey_index_;
         attributes.qp_access_flags = kAccess;
         attributes.path_mtu = static_cast<int>(std::min(near_.mtu, far.mtu));
         attributes.dest_qp_num = far.queue_pair;
@@ -93,32 +112,109 @@ private:
         return create<QueuePair>("ibv_create_qp", "ibv_destroy_qp", domain_.get(), &request);
     }
 
+    PortAttributes query_port() const {
+        PortAttributes port{};
+        const auto query = library_.function<int(Context *, uint8_t, PortAttributes *)>("ibv_query_port");
+        if (query(context_.get(), route_.port, &port) != 0 || port.state != kPortActive)
+            throw std::runtime_error("port " + std::to_string(route_.port) + " is not active");
+        return port;
+    }
+
+    bool query_gid(uint8_t index, uint8_t *gid) const {
+        const auto query = library_.function<int(Context *, uint8_t, int, void *)>("ibv_query_gid");
+        return query(context_.get(), route_.port, index, gid) == 0 && word_at(gid, 8, 8) != 0;
+    }
+
+    // A RoCE port may list a GID that this process cannot use, and making an address of it is what tells.
+    uint8_t find_gid() const {
+        for (int i = 0; i < route_.gid_count; ++i) {
+            Path path = path_from(route_.gid_indexes[i]);
+            if (!query_gid(path.grh.sgid_index, path.grh.dgid))
+                continue;
+            if (i == route_.gid_count - 1)
+                return path.grh.sgid_index;
+            path.is_global = 1;
+            path.dlid = kRoceSourcePort;
+            const auto make = library_.function<AddressHandle *(ProtectionDomain *, Path *)>("ibv_create_ah");
+            if (AddressHandle *handle = make(domain_.get(), &path)) {
+                library_.function<int(AddressHandle *)>("ibv_destroy_ah")(handle);
+                return path.grh.sgid_index;
+            }
+        }
+        throw std::runtime_error("the port has no usable GID at index " + std::to_string(route_.gid_indexes[0]));
+    }
+
+    // Two limited members of a partition cannot reach each other, so the first full membership is best.
+    uint16_t find_pkey() const {
+        if (port_.link_layer == kEthernet)
+            return 0;
+        const auto query = library_.function<int(Context *, uint8_t, int, uint16_t *)>("ibv_query_pkey");
+        std::optional<uint16_t> limited;
+        for (uint16_t index = 0; index < port_.pkey_tbl_len; ++index) {
+            uint16_t key = 0;
+            if (query(context_.get(), route_.port, index, &key) != 0)
+                continue;
+            const int partition = be16toh(key) % kFullMember;
+            if (partition == 0 || (route_.partition >= 0 && partition != route_.partition))
+                continue;
+            if (be16toh(key) >= kFullMember)
+                return index;
+            limited = limited.value_or(index);
+        }
+        if (!limited && route_.partition >= 0)
+            throw std::runtime_error("the port is not in the partition that UCX_IB_PKEY names");
+        return limited.value_or(0);
+    }
+
+    // Strict ordering costs some processors much of the NIC's rate, and some firmware refuses it. Only the later call
+    // takes the flag.
+    Owned<MemoryRegion> register_buffer() const {
+        constexpr const char *kLaterCall = "ibv_reg_mr_iova2";
+        if (route_.relaxed_ordering && library_.has(kLaterCall)) {
+            const auto destroy = library_.function<int(MemoryRegion *)>("ibv_dereg_mr");
+            const auto make =
+                library_.function<MemoryRegion *(ProtectionDomain *, void *, size_t, uint64_t, unsigned)>(kLaterCall);
+            if (MemoryRegion *region = make(domain_.get(), buffer_.data, buffer_.bytes,
+                                            reinterpret_cast<uintptr_t>(buffer_.data), kAccess | kRelaxedOrdering))
+                return {region, destroy};
+        }
+        return create<MemoryRegion>("ibv_reg_mr", "ibv_dereg_mr", domain_.get(), buffer_.data, buffer_.bytes, kAccess);
+    }
+
     topomap_verbs_address find_address() const {
         topomap_verbs_address address{};
-        PortAttributes port{};
-        const auto query_port = library_.function<int(Context *, uint8_t, PortAttributes *)>("ibv_query_port");
-        const auto query_gid = library_.function<int(Context *, uint8_t, int, void *)>("ibv_query_gid");
-        if (query_port(context_.get(), port_, &port) != 0 || port.state != kPortActive ||
-            query_gid(context_.get(), port_, gid_index_, address.gid) != 0)
-            throw std::runtime_error("port " + std::to_string(port_) + " is not active");
+        query_gid(gid_index_, address.gid);
         address.buffer = reinterpret_cast<uintptr_t>(buffer_.data);
         address.buffer_bytes = buffer_.bytes;
         address.key = region_->rkey;
         address.queue_pair = queue_pair_->qp_num;
-        address.lid = port.lid;
-        address.mtu = port.active_mtu;
+        address.lid = port_.lid;
+        address.mtu = route_.mtu ? std::min(route_.mtu, port_.active_mtu) : port_.active_mtu;
         return address;
     }
 
-    // InfiniBand routes by LID; RoCE has none, and routes by GID.
-    Path path_to(const topomap_verbs_address &far) const {
+    Path path_from(uint8_t gid_index) const {
         Path path{};
-        path.dlid = far.lid;
-        path.port_num = port_;
-        path.is_global = far.lid == 0;
+        path.port_num = route_.port;
+        path.sl = route_.service_level;
+        path.grh.sgid_index = gid_index;
+        path.grh.hop_limit = route_.hop_limit;
+        path.grh.traffic_class = route_.traffic_class;
+        return path;
+    }
+
+    // A LID is enough only inside an InfiniBand subnet that is not routed, and between ports that are not virtual.
+    Path path_to(const topomap_verbs_address &far) const {
+        const bool roce = port_.link_layer == kEthernet;
+        const uint64_t prefix = word_at(near_.gid, 0, 8);
+        const bool routed = prefix != word_at(far.gid, 0, 8) ||
+                            (prefix != kLinkLocalPrefix && word_at(near_.gid, 0, 6) != kSiteLocalPrefix);
+        const bool by_flid =
+            floating_lid(near_.gid) && floating_lid(far.gid) && word_at(near_.gid, 6, 2) != word_at(far.gid, 6, 2);
+        Path path = path_from(gid_index_);
+        path.dlid = roce ? kRoceSourcePort : by_flid ? floating_lid(far.gid) : far.lid;
+        path.is_global = roce || routed || far.lid == 0 || route_.is_global || (port_.flags & kGlobalRouteRequired);
         std::memcpy(path.grh.dgid, far.gid, sizeof far.gid);
-        path.grh.sgid_index = gid_index_;
-        path.grh.hop_limit = kHopLimit;
         return path;
     }
 
@@ -168,6 +264,9 @@ private:
             if (count < 0 || (count == 0 && now_s() > deadline))
                 fail("ibv_poll_cq", count < 0 ? EIO : ETIMEDOUT);
         }
+        if (!answered_ && done[0].status == kRetriesExceeded)
+            throw std::runtime_error(TOPOMAP_NO_ANSWER);
+        answered_ = true;
         for (int i = 0; i < count; ++i)
             if (done[i].status != 0)
                 throw std::runtime_error(std::string("RDMA: ") +
@@ -177,23 +276,26 @@ private:
 
     const SharedLibrary library_{"libibverbs.so.1"};
     topomap_buffer buffer_;
-    uint8_t port_;
-    uint8_t gid_index_;
+    topomap_verbs_route route_;
     Owned<Context> context_;
+    PortAttributes port_;
     Owned<ProtectionDomain> domain_;
+    uint8_t gid_index_;
+    uint16_t pkey_index_;
     Owned<MemoryRegion> region_;
     Owned<CompletionQueue> completions_;
     Owned<QueuePair> queue_pair_;
     topomap_verbs_address near_;
     topomap_verbs_address far_{};
+    bool answered_ = false;
 };
 
 } // namespace
 
-topomap_failure topomap_probe_open_verbs(const char *device, int port, int gid_index, topomap_buffer *buffer,
+topomap_failure topomap_probe_open_verbs(const char *device, const topomap_verbs_route *route, topomap_buffer *buffer,
                                          topomap_verbs_address *address, topomap_channel **channel) {
     return guarded([&] {
-        auto *opened = new VerbsChannel(device, port, gid_index, *buffer);
+        auto *opened = new VerbsChannel(device, *route, *buffer);
         *address = opened->address();
         *channel = opened;
     });

@@ -8,11 +8,13 @@
 
 namespace topomap::probe::verbs {
 
-constexpr unsigned kLocalWrite = 1, kRemoteWrite = 2, kRemoteRead = 4;
+constexpr unsigned kLocalWrite = 1, kRemoteWrite = 2, kRemoteRead = 4, kRelaxedOrdering = 1U << 20U;
 constexpr int kReliableConnection = 2;
 constexpr int kStateInit = 1, kStateReadyToReceive = 2, kStateReadyToSend = 3;
 constexpr int kRdmaWrite = 0, kRdmaRead = 4;
 constexpr int kPortActive = 4;
+constexpr uint8_t kEthernet = 2, kGlobalRouteRequired = 1;
+constexpr int kRetriesExceeded = 12;
 
 // Which fields of QueuePairAttributes to apply.
 constexpr unsigned kSetState = 1U << 0U, kSetAccess = 1U << 3U, kSetPkeyIndex = 1U << 4U, kSetPort = 1U << 5U,
@@ -21,6 +23,7 @@ constexpr unsigned kSetState = 1U << 0U, kSetAccess = 1U << 3U, kSetPkeyIndex = 
                    kSetRnrTimer = 1U << 15U, kSetSendSequence = 1U << 16U, kSetReadsIn = 1U << 17U,
                    kSetFarQueuePair = 1U << 20U;
 
+struct AddressHandle;
 struct Device;
 struct ProtectionDomain;
 struct CompletionQueue;
@@ -59,9 +62,11 @@ struct Context {
 
 struct PortAttributes {
     int state, max_mtu, active_mtu;
-    char before_lid[22];
-    uint16_t lid;
-    char rest[92]; // later versions have added fields
+    char before_pkey_tbl_len[20];
+    uint16_t pkey_tbl_len, lid;
+    char before_link_layer[10];
+    uint8_t link_layer, flags;
+    char rest[80]; // later versions have added fields
 };
 
 struct MemoryRegion {

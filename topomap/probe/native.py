@@ -10,9 +10,15 @@ from dataclasses import dataclass
 
 from topomap.system.native import native_library
 
+_NO_ANSWER = b"RDMA: the far end does not answer"  # TOPOMAP_NO_ANSWER
+
 
 class Unmeasurable(Exception):
     """The system refused one measurement, or it would mean nothing. The probe says why and goes on with the rest."""
+
+
+class Unreachable(Unmeasurable):
+    """Both ends were ready, and nothing got from one to the other this way. Any other failure may be the probe's."""
 
 
 class Buffer(ctypes.Structure):
@@ -59,7 +65,7 @@ class _Windows(ctypes.Structure):
 def call(name: str, *arguments: object) -> None:
     """Calls a function of probe.h that can fail. A plain integer is passed as a C int."""
     if reason := _text_function(name)(*arguments):
-        raise Unmeasurable(reason.decode(errors="replace"))
+        raise (Unreachable if reason == _NO_ANSWER else Unmeasurable)(reason.decode(errors="replace"))
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from pathlib import Path
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.channel import Channel, opened
-from topomap.probe.native import Buffer, Unmeasurable
+from topomap.probe.native import Buffer, Unmeasurable, Unreachable
 
 BUFFER_BYTES = 1 << 20
 CONNECT_TIMEOUT_S = 5
@@ -34,7 +34,7 @@ def tcp_channel(connection: socket.socket, buffer: Buffer) -> contextlib.Abstrac
 
 @contextlib.contextmanager
 def checked_channel(connection: socket.socket, interface: str, buffer: Buffer) -> Iterator[Channel]:
-    """On leaving, raises Unmeasurable unless `interface` carried what was sent.
+    """On leaving, raises Unreachable unless `interface` carried what was sent.
 
     Routes, and not the address that a socket is bound to, decide where its packets leave.
     """
@@ -44,7 +44,7 @@ def checked_channel(connection: socket.socket, interface: str, buffer: Buffer) -
     deadline = time.monotonic() + _COUNTER_LAG_S
     while _sent_bytes(interface) - before < 0.9 * channel.sent_bytes:
         if time.monotonic() > deadline:
-            raise Unmeasurable(f"the traffic did not leave through {interface}")
+            raise Unreachable(f"the traffic did not leave through {interface}")
         time.sleep(0.05)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,12 +11,10 @@ from topomap.machine.node import Nic
 from topomap.probe import native
 from topomap.probe.channel import Channel, opened
 from topomap.probe.native import Buffer
+from topomap.probe.verbs_route import route_of
 
 _DEVICES = Path("/sys/class/infiniband")
 _ADDRESS_BYTES = 48  # topomap_verbs_address
-_IPV4_GID = "0000:0000:0000:0000:0000:ffff:"
-# The table has up to 1,024 entries, and is filled from its start with two for each address.
-_GIDS_CONSIDERED = 64
 _MIB = 1 << 20
 
 
@@ -48,7 +45,9 @@ def lockable_bytes(wanted_bytes: int) -> int:
 @contextlib.contextmanager
 def endpoint(nic: Nic, buffer: Buffer) -> Iterator[Endpoint]:
     address = ctypes.create_string_buffer(_ADDRESS_BYTES)
-    with opened("verbs", nic.name.encode(), nic.port, _gid_index(nic), ctypes.byref(buffer), address) as channel:
+    device = nic.name.removesuffix(f":{nic.port}")
+    route = route_of(_DEVICES / device, nic.port or 1)
+    with opened("verbs", device.encode(), ctypes.byref(route), ctypes.byref(buffer), address) as channel:
         yield Endpoint(channel, address.raw)
 
 
@@ -59,15 +58,3 @@ def loopback(nic: Nic, buffer: Buffer, other: Buffer) -> Iterator[Channel]:
         near.connect(far.address)
         far.connect(near.address)
         yield near.channel
-
-
-@functools.cache
-def _gid_index(nic: Nic) -> int:
-    """RoCE v2 with an IPv4 address, which can be routed, is best. InfiniBand has one entry, the first."""
-    port = _DEVICES / nic.name / "ports" / str(nic.port)
-    merits = {}
-    for index in range(_GIDS_CONSIDERED):
-        with contextlib.suppress(OSError):  # an empty entry has no type to read
-            version_2 = "v2" in (port / f"gid_attrs/types/{index}").read_text()
-            merits[index] = ((port / f"gids/{index}").read_text().startswith(_IPV4_GID), version_2)
-    return max(merits, key=merits.__getitem__, default=0)
