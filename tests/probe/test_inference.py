@@ -13,7 +13,7 @@ from topomap.probe.network.model import build_model
 from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
 
 
-def model_of(latency_ns, rate, noise=0.03, alone=True, busy=False, seed=0):
+def model_of(latency_ns, rate, noise=0.03, alone=True, busy=False, seed=0, cpu_share=1.0):
     """Probes these true matrices in the planned rounds, with noise that only ever slows a sample.
 
     Between `busy` hosts other work lasts through all of a pair's round trips, and is heavier for some pairs than for
@@ -27,7 +27,9 @@ def model_of(latency_ns, rate, noise=0.03, alone=True, busy=False, seed=0):
     waits_ns = np.tile(latency_ns.min() * load[:, None] * (1 + 2 * random.exponential(size=(len(pairs), 8))), (2, 1))
     rate = np.broadcast_to(rate, latency_ns.shape)
     samples = latency_ns[src, dst, None] * slowing[0] + waits_ns, rate[src, dst, None] / slowing[1]
-    figures = Figures.of(Route("mpi", "mpi", src, dst, np.full(len(src), alone), np.zeros(len(src)), *samples), hosts)
+    shares = [np.broadcast_to(cpu_share, latency_ns.shape)[src, dst]] * 2
+    route = Route("mpi", "mpi", src, dst, np.full(len(src), alone), np.zeros(len(src)), *samples, *shares)
+    figures = Figures.of(route, hosts)
     top = infer_switches(figures)
     uplinks = [Uplink(switch.name, 1, 1e9, 1e9) for switch in top.walk()]
     return build_model([f"n{host:04}" for host in range(hosts)], figures, top, uplinks)
@@ -85,6 +87,28 @@ def test_one_busy_host_does_not_hide_the_switches_of_the_others():
     model = model_of(fat_tree_ns(leaf), 12e9, busy=leaf == 3)
     assert switch_groups(model.fabric) == true_groups(leaf)
     assert len(model.fabric.switches) == 3 + 1
+
+
+@pytest.mark.parametrize("own", [[1, 1, 1, 0.5], [1, 1, 0.5, 0.5], [1, 1, 1, 1, 0.8], [0.9] * 5 + [0.3] * 3])
+def test_steady_other_work_makes_no_switch_and_no_slow_host(own):
+    """It slows every sample alike, by the time that each end waits for its CPU, and a round trip by a little more."""
+    share = np.outer(own, own)
+    latency_ns, rate = 16_000 / share**1.2, 1e9 * share
+    unnoticed = model_of(latency_ns, rate, noise=0.005)
+    assert len(unnoticed.fabric.switches) > 1 or unnoticed.slow
+    model = model_of(latency_ns, rate, noise=0.005, cpu_share=share)
+    assert (len(model.fabric.switches), model.slow, model.fabric.matrix) == (1, (), None)
+
+
+def test_a_gap_that_steady_other_work_explains_is_named_as_a_doubt():
+    share = np.outer(*[[1, 1, 1, 1, 0.8]] * 2)
+    (doubt,) = model_of(16_000 / share, 1e9, noise=0.005, cpu_share=share).doubts
+    assert "more switches among n[0000-0004]" in doubt
+
+
+def test_other_work_that_is_the_same_on_all_hosts_hides_no_switch():
+    leaf = np.arange(12) // 4
+    assert switch_groups(model_of(fat_tree_ns(leaf) * 4, 3e9, cpu_share=0.25).fabric) == true_groups(leaf)
 
 
 def test_leaf_switches_and_pods_are_found_from_latency_alone():

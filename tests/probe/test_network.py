@@ -7,7 +7,9 @@ import contextlib
 import csv
 import dataclasses
 import io
+import os
 import re
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -141,6 +143,26 @@ def test_a_rail_that_does_not_carry_its_traffic_is_left_out(open_mpi, tmp_path):
         probe = probe_network(bed, open_mpi, ["n0", "n1"], tmp_path, "--quick")
     assert list(probe.fabric.rails) == ["eth0"]
     assert "did not leave through eth1" in probe.part.notes[0]
+    assert not probe.fabric.assumed_bytes_per_s
+
+
+def through(command, *wrapper):
+    start = command.index(commands.TOPOMAP[0])
+    return [*command[:start], *wrapper, *command[start:]]
+
+
+def test_other_work_at_the_far_end_is_seen(bed, open_mpi, tmp_path):
+    near, far = sorted(os.sched_getaffinity(0))[:2]
+    pin = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {far} : {near})) "$@"'
+    command = network_command(open_mpi, ["n0", "n1"], tmp_path, "--quick", "--rail", "mpi")
+    with subprocess.Popen(["taskset", "-c", str(far), "sh", "-c", "while :; do :; done"]) as work:
+        try:
+            bed.run(through(command, "sh", "-c", pin, "-"), mpi=open_mpi)
+        finally:
+            work.kill()
+    probe = read_probes(tmp_path).network
+    assert (probe.routes[0].bandwidth_cpu_share < 0.8).all()
+    assert probe.part.doubtful
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ class Fabric(ArrayValue):
 
     `matrix` holds figures between hosts that a graph explains badly, such as those between sites. `rails` is the
     measured speed of each network interface, by name, and `overlap_ratio` is `NetworkProbe`'s. A host in a torus or
-    ring passes traffic on as a switch does.
+    ring passes traffic on as a switch does. `assumed_bytes_per_s` has the rate to plan with for each rail that the
+    probe set out to measure, and neither measured nor showed to be unreachable.
     """
 
     hosts: tuple[str, ...]
@@ -46,11 +47,14 @@ class Fabric(ArrayValue):
     measured: bool = False
     overlap_ratio: float | None = None
     source: str = field(default="", compare=False)
+    assumed_bytes_per_s: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         ends = (self.links.a, self.links.b)
         if len(self.links) and not all(0 <= end.min() <= end.max() < len(self.hosts + self.switches) for end in ends):
             raise ValueError("a link ends at neither a host nor a switch")
+        if not all(0 <= rate < math.inf for rate in self.assumed_bytes_per_s.values()):
+            raise ValueError("an assumed rate is negative or not finite")
         figures = (self.matrix.latency_ns, self.matrix.bandwidth_bytes_per_s) if self.matrix else ()
         if any(matrix.shape != (len(self.hosts),) * 2 for matrix in figures):
             raise ValueError("a matrix does not have a row and a column for each host")

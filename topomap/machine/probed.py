@@ -104,7 +104,8 @@ class Route(ArrayValue):
 
     Each array of samples has a row for each pair, padded with NaN where fewer streams were enough. Latency is one-way.
     `first_message_ns` is the first round trip, which includes making the connection. A pair that was not measured
-    `alone` may have shared a link with others.
+    `alone` may have shared a link with others. A CPU share is the fraction of a pair's round trips or streams for which
+    neither end was kept waiting for a CPU, and None where that was not recorded.
     """
 
     name: str
@@ -115,6 +116,14 @@ class Route(ArrayValue):
     first_message_ns: Floats
     latency_samples_ns: Floats
     bandwidth_samples_bytes_per_s: Floats
+    latency_cpu_share: Floats | None = None
+    bandwidth_cpu_share: Floats | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for shares in (self.latency_cpu_share, self.bandwidth_cpu_share):
+            if shares is not None and (shares.shape != self.src.shape or not ((shares >= 0) & (shares <= 1)).all()):
+                raise ValueError("a route does not have a share of the CPU for each pair")
 
     @property
     def latency_ns(self) -> Floats:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_double, c_size_t, c_void_p
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from topomap.probe import native
 from topomap.probe.native import Samples
 
+ResultT = TypeVar("ResultT")
 Direction = Literal["send", "receive"]
 DIRECTIONS: tuple[Direction, ...] = ("send", "receive")
 
@@ -44,8 +45,9 @@ class Channel:
         self.sent_bytes += size_bytes if direction == "send" else 0
         return self._timed(direction, size_bytes)
 
-    def serve(self) -> None:
-        native.call("serve", self.handle)
+    def serve(self) -> float:
+        """Until the near end dismisses it. Returns the share of that time in which it was not waiting for a CPU."""
+        return _watched(lambda: native.call("serve", self.handle))[1]
 
     def dismiss(self) -> None:
         native.call("dismiss", self.handle)
@@ -105,11 +107,11 @@ def _settled(rates: list[float]) -> bool:
     return len(rates) > 1 and sorted(rates)[-2] >= _AGREEMENT * max(rates)
 
 
-def _watched(action: Callable[[], float]) -> tuple[float, float]:
+def _watched(action: Callable[[], ResultT]) -> tuple[ResultT, float]:
     """Adds the share of the time in which this thread was not kept waiting for a CPU. It may sleep as it likes."""
     started_s, queued_s = time.monotonic(), _queued_s()
-    seconds = action()
-    return seconds, max(0.0, 1 - (_queued_s() - queued_s) / (time.monotonic() - started_s))
+    result = action()
+    return result, max(0.0, 1 - (_queued_s() - queued_s) / (time.monotonic() - started_s))
 
 
 def _queued_s() -> float:

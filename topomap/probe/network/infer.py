@@ -25,6 +25,8 @@ _STRAYS = 0.1
 # Other work that lasts through all of a pair's samples raises even the best of them. On hosts that share their CPUs
 # with a dozen busy processes, it does so by less than this many times their noise.
 _NOISE_MULTIPLE = 3
+# Ratios of shares must stay finite.
+_LEAST_SHARE = 1e-4
 
 Hosts = npt.NDArray[np.intp]
 
@@ -33,7 +35,8 @@ Hosts = npt.NDArray[np.intp]
 class Figures:
     """Full matrices from row to column, with NaN on the diagonal. `known` marks the pairs that were measured.
 
-    A pair's noise is by how much its median sample is dearer than its best, and NaN if it was not measured.
+    A pair's noise is by how much its median sample is dearer than its best, and NaN if it was not measured. Its
+    shares are those of `Route`. They tell of steady other work, which slows all samples alike and shows no noise.
     """
 
     latency_ns: Floats
@@ -41,6 +44,8 @@ class Figures:
     known: Bools
     latency_noise_ns: Floats
     noise_s_per_byte: Floats
+    latency_cpu_share: Floats
+    bandwidth_cpu_share: Floats
 
     @classmethod
     def of(cls, route: Route, hosts: int) -> "Figures":
@@ -52,23 +57,38 @@ class Figures:
             ~np.isnan(rates),
             route.matrix(_noise(route.latency_samples_ns), hosts),
             route.matrix(_noise(1 / route.bandwidth_samples_bytes_per_s), hosts),
+            *(
+                route.matrix(np.ones(len(route.src)) if shares is None else np.maximum(shares, _LEAST_SHARE), hosts)
+                for shares in (route.latency_cpu_share, route.bandwidth_cpu_share)
+            ),
         )
 
     @functools.cached_property
     def best_bytes_per_s(self) -> Floats:
-        """What each host reaches with its best partner, in its slower direction."""
-        rates = self.bandwidth_bytes_per_s
-        return np.asarray(np.minimum(np.nanmax(rates, axis=0), np.nanmax(rates, axis=1)))
+        """What each host reaches with its best partner, in its slower direction.
+
+        One that always had less of its CPU than most is credited with the time that it lost, up to the usual rate.
+        """
+        rates, shares = self.bandwidth_bytes_per_s, self.bandwidth_cpu_share
+        best, share = (np.minimum(np.nanmax(each, axis=0), np.nanmax(each, axis=1)) for each in (rates, shares))
+        return np.asarray(np.maximum(best, np.minimum(best * np.median(share) / share, np.median(best))))
 
     @functools.cached_property
     def lowest_latency_ns(self) -> Floats:
         """What each latency may be without other work, as `highest_bytes_per_s` is for rates."""
-        return _without_noise(self.latency_ns, self.latency_noise_ns)
+        return _without_noise(self.latency_ns, self.latency_noise_ns) * _undisturbed(self.latency_cpu_share)
 
     @functools.cached_property
     def highest_bytes_per_s(self) -> Floats:
         with np.errstate(divide="ignore"):
-            return 1 / _without_noise(1 / self.bandwidth_bytes_per_s, self.noise_s_per_byte)
+            least_s_per_byte = _without_noise(1 / self.bandwidth_bytes_per_s, self.noise_s_per_byte)
+            return 1 / (least_s_per_byte * _undisturbed(self.bandwidth_cpu_share))
+
+    @property
+    def usually_undisturbed(self) -> float:
+        """The least part of a median pair's time that is not due to other work, where that spared some pairs."""
+        shares = np.fmin(self.latency_cpu_share, self.bandwidth_cpu_share)
+        return float(_undisturbed(np.nanmedian(shares) / np.nanmax(shares)))
 
     @functools.cached_property
     def slow_hosts(self) -> Bools:
@@ -144,6 +164,11 @@ def _without_noise(costs: Floats, noise: Floats) -> Floats:
     return np.asarray(np.maximum(costs - _NOISE_MULTIPLE * np.fmax(noise, usual), 0))
 
 
+def _undisturbed(cpu_share: Floats) -> Floats:
+    """The least part of a time that is not due to other work. A wait also costs a task switch and cold caches."""
+    return np.asarray(np.nan_to_num(cpu_share, nan=1) ** 2)
+
+
 def _completed(costs: Floats) -> Floats:
     """Fills each gap as a tree would: with the dearest step on the cheapest chain of measured pairs."""
     from scipy.cluster.hierarchy import cophenet, linkage
@@ -161,8 +186,18 @@ def _switch_over(hosts: Hosts, figures: Figures, outside_ns: float = np.inf) -> 
     latency_ns = figures.latency_ns[among]
     # Of the two figures, the one that divides these hosts more surely and sharply goes first.
     split = max(
-        _split(np.minimum(latency_ns, outside_ns), figures.latency_noise_ns[among], _LATENCY_CONTRAST),
-        _split(1 / figures.bandwidth_bytes_per_s[among], figures.noise_s_per_byte[among], _BANDWIDTH_CONTRAST),
+        _split(
+            np.minimum(latency_ns, outside_ns),
+            figures.latency_noise_ns[among],
+            figures.latency_cpu_share[among],
+            _LATENCY_CONTRAST,
+        ),
+        _split(
+            1 / figures.bandwidth_bytes_per_s[among],
+            figures.noise_s_per_byte[among],
+            figures.bandwidth_cpu_share[among],
+            _BANDWIDTH_CONTRAST,
+        ),
         key=lambda split: (split.above_noise, split.contrast),
     )
     across_ns = _median_across(latency_ns, split.groups)
@@ -178,7 +213,7 @@ def _switch_over(hosts: Hosts, figures: Figures, outside_ns: float = np.inf) -> 
     return Switch(sorted(own), switches, _median_across(latency_ns, groups), unsure=True)
 
 
-def _split(costs: Floats, noise: Floats, least_contrast: float) -> _Split:
+def _split(costs: Floats, noise: Floats, cpu_share: Floats, least_contrast: float) -> _Split:
     """The top groups of the best-fitting tree or, if their contrast is too low, each host alone."""
     fit = fit_tree(np.nan_to_num(costs), tolerance=1 - 1 / least_contrast)
     members = fit.members()
@@ -188,9 +223,17 @@ def _split(costs: Floats, noise: Floats, least_contrast: float) -> _Split:
         within = np.nanquantile(costs[~apart], 1 - _STRAYS)
         contrast = float(np.quantile(costs[apart], _STRAYS) / within)
         if contrast >= least_contrast:
-            least_across = np.median(_without_noise(costs, noise)[apart])
+            least_across = np.median(_without_noise(costs, noise)[apart]) * _fairness(cpu_share, apart)
             return _Split(groups, contrast, bool(least_across > within))
     return _Split([[host] for host in range(len(costs))], 0, False)
+
+
+def _fairness(cpu_share: Floats, apart: Bools) -> float:
+    """Below 1 if pairs between the groups waited more for CPUs than those inside. Equal waits make no gap."""
+    across, within = (cpu_share[side & ~np.isnan(cpu_share)] for side in (apart, ~apart))
+    if not len(across) or not len(within):
+        return 1
+    return min(1, float(np.median(_undisturbed(across)) / np.median(_undisturbed(within))))
 
 
 def _median_across(costs: Floats, groups: Sequence[list[int]]) -> float:

@@ -41,8 +41,9 @@ def build_model(
     known = figures.known
     expected_ns = _message_ns(latency_ns, rate)[known]
     measured_ns = _message_ns(figures.latency_ns, figures.bandwidth_bytes_per_s)[known]
-    # What noise can explain is no fault of the tree, and no reason to plan with the noisy matrices.
+    # What other work can explain is no fault of the tree, and no reason to plan with the disturbed matrices.
     noise_ns = measured_ns - _message_ns(figures.lowest_latency_ns, figures.highest_bytes_per_s)[known]
+    expected_ns = np.clip(measured_ns, expected_ns * figures.usually_undisturbed, expected_ns)
     misfit = relative_error(np.clip(expected_ns, measured_ns - noise_ns, measured_ns + noise_ns), expected_ns)
     matrix = HostMatrix(np.nan_to_num(figures.latency_ns), figures.bandwidth_bytes_per_s)
     switches, links = _links(figures, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
@@ -65,7 +66,7 @@ def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
     if not unsure:
         return ()
     names = compress_hostlist(unsure)
-    return (f"there may be more switches among {names}: some pairs seem further apart, but not beyond their noise",)
+    return (f"there may be more switches among {names}: some pairs seem further apart, but other work can explain it",)
 
 
 def _message_ns(latency_ns: Floats, bytes_per_s: Floats) -> Floats:

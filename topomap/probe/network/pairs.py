@@ -1,20 +1,23 @@
 """Measures pairs of hosts over one rail."""
 
+import itertools
+import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from topomap.base.errors import Progress
 from topomap.machine.probed import Route
 from topomap.probe.channel import DIRECTIONS
-from topomap.probe.native import Samples, Unmeasurable
+from topomap.probe.native import Samples, Unmeasurable, Unreachable
 from topomap.probe.network.infer import held_back
 from topomap.probe.network.rails import Rail
 from topomap.probe.network.rounds import Round, partner_in
 from topomap.probe.network.world import World
 
 _MOST_RETESTS = 16
+_FAILED, _UNREACHABLE = 1, 2
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,26 @@ class Effort:
 
 @dataclass(frozen=True)
 class _Result:
-    """Taken by the lower rank."""
+    """Taken by the lower rank. The phases are round trips, sending, round trips, receiving and round trips."""
 
     low: int
     high: int
     alone: bool
     first_message_s: float
-    latency: Samples
-    send: Samples
-    receive: Samples
+    phases: list[Samples]
+
+    @property
+    def latency(self) -> Samples:
+        return Samples.joined(self.phases[::2])
+
+
+@dataclass(frozen=True)
+class _Service:
+    """The higher rank's share of its CPU in each phase."""
+
+    low: int
+    high: int
+    cpu_shares: list[float]
 
 
 def measure_route(
@@ -48,50 +62,71 @@ def measure_route(
 
     def run(chosen: list[Round], task: str) -> dict[tuple[int, int], _Result]:
         own = _run_rounds(world, rail, chosen, effort, hosts, lambda done: progress(task, done))
-        return {(result.low, result.high): result for results in world.gather(own, list[_Result]) for result in results}
+        taken = world.gather([each for each in own if isinstance(each, _Result)], list[_Result])
+        served = world.gather([each for each in own if isinstance(each, _Service)], list[_Service])
+        far = {(each.low, each.high): each.cpu_shares for each in itertools.chain(*served)}
+        return {
+            (each.low, each.high): _at_both_ends(each, far[each.low, each.high]) for each in itertools.chain(*taken)
+        }
 
     results = run(rounds, f"network, {rail.name}")
     retests = world.decide(lambda: _retests(_route(rail, results), world.size), list[Round])
     results |= run(retests, f"network, {rail.name}, pairs alone")
-    taken = [samples for result in results.values() for samples in (result.latency, result.send, result.receive)]
-    return _route(rail, results), [share for samples in taken for share in samples.cpu_share]
+    shares = [share for result in results.values() for phase in result.phases for share in phase.cpu_share]
+    return _route(rail, results), shares
+
+
+def _at_both_ends(result: _Result, far_shares: list[float]) -> _Result:
+    phases = [
+        Samples(phase.values, tuple(share * far for share in phase.cpu_share))
+        for phase, far in zip(result.phases, far_shares, strict=True)
+    ]
+    return replace(result, phases=phases)
 
 
 def _run_rounds(
     world: World, rail: Rail, rounds: list[Round], effort: Effort, hosts: list[str], tick: Callable[[float], None]
-) -> list[_Result]:
+) -> list[_Result | _Service]:
     results = []
     for number, pairs in enumerate(rounds):
         tick(number / len(rounds))
-        peer, failure = partner_in(pairs, world.rank), None
+        peer, failure, gravity = partner_in(pairs, world.rank), "", 0
         try:
-            if peer is not None and (result := _measure_pair(world.rank, peer, rail, effort, alone=len(pairs) == 1)):
-                results.append(result)
+            if peer is not None:
+                results.append(_measure_pair(world.rank, peer, rail, effort, alone=len(pairs) == 1))
         except Unmeasurable as reason:
             failure = str(reason) and f"between {hosts[world.rank]} and {hosts[peer or 0]}, {reason}"
-        if world.largest(failure is not None):
-            raise Unmeasurable(next(filter(None, world.gather(failure or "", str)), ""))
+            gravity = _UNREACHABLE if isinstance(reason, Unreachable) else _FAILED
+        if gravest := world.largest(gravity):
+            failure = next(filter(None, world.gather(failure * (gravity == gravest), str)), "")
+            raise (Unreachable if gravest == _UNREACHABLE else Unmeasurable)(failure)
     return results
 
 
-def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bool) -> _Result | None:
+def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bool) -> _Result | _Service:
     with rail.connect(peer) as (channel, connecting_s):
         if peer < rank:
-            channel.serve()
-            return None
+            shares = [channel.serve() for _ in range(2 * len(DIRECTIONS) + 1)]
+            # The far end of an RDMA transfer has no part in it.
+            return _Service(peer, rank, [1.0] * len(shares) if rail.transport == "verbs" else shares)
         first_message_s = connecting_s + (channel.round_trips(1) if rail.transport != "mpi" else 0)
+        phases: list[Samples] = []
+
+        def end_phase(samples: Samples) -> None:
+            phases.append(samples)
+            channel.dismiss()
+
         # Latency is sampled around the streams, so that one spell of other work cannot spoil all of it.
-        latencies, streams = [channel.latency_ns(effort.latency_samples)], []
+        end_phase(channel.latency_ns(effort.latency_samples))
         for direction in DIRECTIONS:
-            streams.append(channel.bandwidth(direction, min(Samples.joined(latencies).values), effort.most_streams))
-            latencies.append(channel.latency_ns(effort.latency_samples))
-        channel.dismiss()
-    return _Result(rank, peer, alone, first_message_s, Samples.joined(latencies), *streams)
+            end_phase(channel.bandwidth(direction, min(Samples.joined(phases[::2]).values), effort.most_streams))
+            end_phase(channel.latency_ns(effort.latency_samples))
+    return _Result(rank, peer, alone, first_message_s, phases)
 
 
 def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
     """Each pair gives a row for either direction."""
-    rows = [row for r in results.values() for row in ((r.low, r.high, r.send, r), (r.high, r.low, r.receive, r))]
+    rows = [row for r in results.values() for row in ((r.low, r.high, r.phases[1], r), (r.high, r.low, r.phases[3], r))]
     streams = np.full((len(rows), max((len(rate.values) for _, _, rate, _ in rows), default=0)), np.nan)
     for padded, (_, _, rate, _) in zip(streams, rows, strict=True):
         padded[: len(rate.values)] = rate.values
@@ -104,6 +139,8 @@ def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
         first_message_ns=np.array([result.first_message_s * 1e9 for *_, result in rows]),
         latency_samples_ns=np.array([result.latency.values for *_, result in rows]),
         bandwidth_samples_bytes_per_s=streams,
+        latency_cpu_share=np.array([statistics.fmean(result.latency.cpu_share) for *_, result in rows]),
+        bandwidth_cpu_share=np.array([statistics.fmean(rate.cpu_share) for _, _, rate, _ in rows]),
     )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ctypes import byref
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,9 +12,10 @@ from typing import Protocol
 from topomap.base.errors import TopomapError, quoted
 from topomap.machine.node import Nic, Node
 from topomap.machine.probed import MPI_ROUTE
+from topomap.machine.profile import Speed
 from topomap.probe import tcp, verbs
 from topomap.probe.channel import Channel, opened
-from topomap.probe.native import Buffer, Unmeasurable
+from topomap.probe.native import Buffer, Unmeasurable, Unreachable
 from topomap.probe.network.world import World
 
 _ENDPOINT = struct.Struct("!4sH")
@@ -69,7 +70,7 @@ class TcpRail:
             try:
                 connection = stack.enter_context(_accepted(own, far)) if listens else _connected(own, far)
             except OSError as error:
-                raise Unmeasurable(f"cannot connect: {error}") from error
+                raise Unreachable(f"cannot connect: {error}") from error
             seconds = time.perf_counter() - started_s
             yield stack.enter_context(tcp.checked_channel(connection, self.name, self.buffer)), seconds
 
@@ -134,6 +135,25 @@ def local_rails(world: World, node: Node, buffer: Buffer) -> dict[str, TcpRail |
                 world, buffer.head(tcp.BUFFER_BYTES), nic.interface, addresses[nic.interface]
             )
     return rails
+
+
+def assumed_rates(node: Node, unmeasured: Sequence[str], measured: Mapping[str, Speed]) -> dict[str, float]:
+    """For the NICs with these names, so that a failure of the probe itself costs a job none of them.
+
+    Each is taken to reach the same part of its declared rate as the best measured NIC of its kind. A NIC that jobs
+    use by TCP has its figure if TCP was measured.
+    """
+    rates = {}
+    for nic in node.nics:
+        if nic.name not in unmeasured or (nic.fabric == "ethernet" and nic.interface in measured):
+            continue
+        likes = [like for like in node.nics if like.fabric == nic.fabric and like.name in measured]
+        rates[nic.name] = nic.rate_bytes_per_s
+        like = max(likes, key=lambda like: measured[like.name].bandwidth_bytes_per_s, default=None)
+        if like and (like.rate_bytes_per_s or not nic.rate_bytes_per_s):
+            ratio = nic.rate_bytes_per_s / like.rate_bytes_per_s if like.rate_bytes_per_s else 1
+            rates[nic.name] = measured[like.name].bandwidth_bytes_per_s * ratio
+    return rates
 
 
 def beside_fastest_card(node: Node, cpus: set[int]) -> set[int]:
