@@ -119,7 +119,7 @@ def _run_node(kinds: tuple[str, ...], options: Options, folder: Path, force: boo
     # probe must not do this: it may be waiting inside MPI, where Python's handlers never run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
-        probe = probe_node(kinds, options, folder, progress)
+        probe = probe_node(kinds, options, folder, progress, force=force)
     for kind in kinds:
         for note in probe.parts[kind].notes:
             notice(f"{probe.host}, {kind}: {note}")

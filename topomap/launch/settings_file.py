@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.files import StrPath, atomic_file, writing
+from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.text.file import InputFile
 from topomap.launch.request import Request
 from topomap.launch.settings_names import MCA_PREFIX, check_settable, is_mca_parameter, mca_variable
@@ -43,7 +43,7 @@ def format_settings(library: str, groups: Mapping[str, Mapping[str, str]]) -> st
 
 
 def write_settings(text: str, path: StrPath, *, force: bool) -> None:
-    """The user may have edited an earlier file, so only `force` replaces it. Nothing replaces any other file."""
+    """Only `force` replaces an earlier file, and a copy is kept if it was edited. Nothing replaces any other file."""
     target = Path(path)
     with writing(target):
         if target.exists():
@@ -55,8 +55,7 @@ def write_settings(text: str, path: StrPath, *, force: bool) -> None:
                 )
             if not force:
                 raise TopomapError("there are already settings here", hint="pass --force to replace them", path=target)
-    with atomic_file(target) as draft:
-        draft.write_text(text, encoding="utf-8")
+    write_sealed(target, text.encode(), b"# %s")
 
 
 def with_settings(request: Request, path: StrPath | None) -> Request:

@@ -46,7 +46,9 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
     if isinstance(traffic, int):
         traffic = Traffic.from_pairs([], [], [], ranks=traffic)
     if traffic.partial:
-        notice("the trace is partial: its job ended early, so later phases of the program are not planned for")
+        notice(
+            "the trace is partial: it lacks the end of the job or some ranks, and what is missing is not planned for"
+        )
     graph = graph_of(traffic, options.collectives)
     if cluster.abstract:
         plan = _on_abstract_machine(graph, cluster, options, progress)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice
-from topomap.base.files import StrPath, atomic_file
+from topomap.base.files import StrPath
 from topomap.machine.hwloc import LOCAL, within_affinity, xml_of
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
 from topomap.probe import copies, cores, devices, memory, tcp
 from topomap.probe.annotate import annotated_xml
-from topomap.probe.folder import claim_folder, host_file
+from topomap.probe.folder import host_claimed, host_file, write_host_xml
 from topomap.probe.log import Log, warn_if_disturbed
 from topomap.probe.native import Unmeasurable
 from topomap.probe.setting import Options, Setting, Stage
@@ -39,8 +39,10 @@ def schedule_node(kinds: Sequence[str], options: Options, node: StrPath = LOCAL)
     return {name: [stage for stage in _KINDS[name].schedule(setting) if stage.seconds] for name in kinds}
 
 
-def probe_node(kinds: Sequence[str], options: Options, folder: Path, progress: Progress = no_progress) -> NodeProbe:
-    """Writes FOLDER/HOST.probe and FOLDER/HOST.xml. This host's earlier results of other kinds are kept."""
+def probe_node(
+    kinds: Sequence[str], options: Options, folder: Path, progress: Progress = no_progress, *, force: bool = False
+) -> NodeProbe:
+    """Writes FOLDER/HOST.probe and FOLDER/HOST.xml, and keeps earlier results of other kinds. See `host_claimed`."""
     for variable in ("HWLOC_XMLFILE", "HWLOC_SYNTHETIC"):
         if variable in os.environ:
             raise TopomapError(f"{variable} hides the real machine, which is the one measured", hint="unset it")
@@ -48,7 +50,11 @@ def probe_node(kinds: Sequence[str], options: Options, folder: Path, progress: P
         tcp.parse_address(peer)
     xml = xml_of(LOCAL)
     setting = _setting(xml, LOCAL, options)
-    claim_folder(folder)
+    with host_claimed(folder, kinds, force=force):
+        return _probed(kinds, setting, xml, folder, progress)
+
+
+def _probed(kinds: Sequence[str], setting: Setting, xml: bytes, folder: Path, progress: Progress) -> NodeProbe:
     probe = _resumed(folder, NodeProbe(socket.gethostname(), setting.node, setting.allowed))
     if len(setting.cores) < len(setting.node.cores):
         notice(
@@ -58,8 +64,7 @@ def probe_node(kinds: Sequence[str], options: Options, folder: Path, progress: P
     for name in kinds:
         probe = _with_part(name, setting, probe, progress)
         NODE_PROBE_FORMAT.write(probe, host_file(folder, NODE_SUFFIX))
-        with atomic_file(host_file(folder, ".xml")) as draft:
-            draft.write_bytes(annotated_xml(xml, probe.node.profile))
+        write_host_xml(folder, annotated_xml(xml, probe.node.profile))
     return probe
 
 
