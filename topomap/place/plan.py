@@ -123,6 +123,7 @@ class Plan(ArrayValue):
 
     On an abstract machine `host` and `binding` are empty. A host may hold no rank. `outcome` is None for a plan that
     was made without traffic. `origin` says in words where the inputs, settings and cost figures came from.
+    `traced_line` is the launch line of the traffic's trace.
     """
 
     cluster: Cluster
@@ -133,6 +134,7 @@ class Plan(ArrayValue):
     bindings: tuple[Binding, ...]
     outcome: Outcome | None = None
     origin: dict[str, str] = field(default_factory=dict)
+    traced_line: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

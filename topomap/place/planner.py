@@ -60,7 +60,9 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
         "costs": "given" if cluster.abstract else describe_sources(cluster.types, cluster.fabric),
         "options": options.as_flags(),
     }
-    return dataclasses.replace(plan, origin={name: text for name, text in origin.items() if text})
+    return dataclasses.replace(
+        plan, origin={name: text for name, text in origin.items() if text}, traced_line=traffic.launch_line
+    )
 
 
 def _silent(graph: Graph) -> bool:
