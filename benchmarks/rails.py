@@ -33,12 +33,12 @@ class Trial:
         self.folder = Path(tempfile.mkdtemp(dir=folder))
         self.program = [links.stream_program(mpi), *arguments]
 
-    def plan(self, *options: object) -> None:
+    def plan(self, *options: object, env: dict[str, str] | None = None) -> None:
         line = ["mpiexec", "--host", self.hosts, "-n", "2", *self.program]
         self.bed.topomap("trace", "--tcp", "-o", "trace", "--", *line, mpi=self.mpi, cwd=self.folder)
         hosts = ",".join(dict.fromkeys(self.hosts.split(",")))
         place = ["place", "trace", "--node", "local", "--hosts", hosts, "-o", "plan", *options]
-        self.bed.topomap(*place, mpi=self.mpi, cwd=self.folder)
+        self.bed.topomap(*place, mpi=self.mpi, env=env, cwd=self.folder)
 
     def advice(self, kind: str) -> dict:
         advisory = json.loads(topomap("advise", "trace", "--plan", "plan", "--json", cwd=self.folder).stdout)
@@ -62,10 +62,10 @@ def rails(mpi: Mpi, folder: Path) -> None:
         fabric = links.probe_network(bed, mpi, folder / "rails")
         for title, arguments in (("8 × 4 MiB", (4 * MIB, 8)), ("1,000 × 16 KiB", (16 * KIB, 1000))):
             trial = Trial(bed, mpi, folder, *arguments)
-            trial.plan("--fabric", fabric)
-            default_s = trial.seconds(links.plain_line(), {"OMPI_MCA_btl_tcp_if_include": ",".join(links.RAILS)})
+            trial.plan("--fabric", fabric, env=links.ANY_RAIL)
+            default_s = trial.seconds(links.plain_line(), links.ANY_RAIL)
             before = links.rail_bytes(bed)
-            planned_s = trial.planned_seconds()
+            planned_s = trial.planned_seconds(links.ANY_RAIL)
             fast, slow = (now - then for now, then in zip(links.rail_bytes(bed), before, strict=True))
             report(f"Rails, {title}", default_s, planned_s, f"{fast / (fast + slow):.1%} on the fast rail")
 

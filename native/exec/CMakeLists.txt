@@ -1,4 +1,4 @@
-add_library(topomap_rank STATIC bind.c environment.c gpus.c host.c problem.c rank.c)
+add_library(topomap_rank STATIC bind.c environment.c gpus.c host.c inherited.c problem.c rank.c)
 target_link_libraries(topomap_rank PUBLIC topomap_job_gpus topomap_plan_file)
 
 add_executable(topomap-exec main.c)

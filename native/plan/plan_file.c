@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -54,6 +55,7 @@ struct card_record {
 
 struct variable_record {
     uint32_t name, value, action;
+    struct span unless, files; /* of positions of text; version 1 ends before them */
 };
 
 struct plan_file {
@@ -188,11 +190,30 @@ static bool sound_cards(const struct plan_file *file, struct span cards) {
     return sound;
 }
 
+static bool sound_texts(const struct plan_file *file, struct span span) {
+    bool sound = holds(file, span, 1);
+    for (uint32_t i = 0; sound && i < span.count; i++)
+        sound = text(file, file->words[span.at + i]) != NULL;
+    return sound;
+}
+
+static size_t variable_words(const struct plan_file *file) {
+    size_t size = file->header.version == 1 ? offsetof(struct variable_record, unless) : sizeof(struct variable_record);
+    return size / sizeof(uint32_t);
+}
+
+static struct variable_record variable_at(const struct plan_file *file, const uint32_t *first, uint32_t position) {
+    struct variable_record variable = {0};
+    memcpy(&variable, first + position * variable_words(file), variable_words(file) * sizeof(uint32_t));
+    return variable;
+}
+
 static bool sound_variables(const struct plan_file *file, struct span variables) {
-    bool sound = holds(file, variables, WORDS(struct variable_record));
+    bool sound = holds(file, variables, variable_words(file));
     for (uint32_t i = 0; sound && i < variables.count; i++) {
-        const struct variable_record *variable = record(file, variables, i, WORDS(struct variable_record));
-        sound = text(file, variable->name) && text(file, variable->value) && variable->action <= PLAN_VARIABLE_DEFAULT;
+        struct variable_record variable = variable_at(file, file->words + variables.at, i);
+        sound = text(file, variable.name) && text(file, variable.value) && variable.action <= PLAN_VARIABLE_DEFAULT &&
+                sound_texts(file, variable.unless) && sound_texts(file, variable.files);
     }
     return sound;
 }
@@ -249,8 +270,17 @@ struct plan_card plan_rank_card(const struct plan_rank *entry, uint32_t position
                               indexes(file, card->near_cpus), indexes(file, card->near_mems)};
 }
 
+static struct plan_texts texts(const struct plan_file *file, struct span span) {
+    return (struct plan_texts){file, file->words + span.at, span.count};
+}
+
 struct plan_variable plan_rank_variable(const struct plan_rank *entry, uint32_t position) {
-    const struct variable_record *variable = (const struct variable_record *)entry->variables + position;
-    return (struct plan_variable){text(entry->file, variable->name), text(entry->file, variable->value),
-                                  variable->action};
+    const struct plan_file *file = entry->file;
+    struct variable_record variable = variable_at(file, entry->variables, position);
+    return (struct plan_variable){text(file, variable.name), text(file, variable.value), variable.action,
+                                  texts(file, variable.unless), texts(file, variable.files)};
+}
+
+const char *plan_text(struct plan_texts texts, uint32_t position) {
+    return text(texts.file, texts.positions[position]);
 }

@@ -35,12 +35,21 @@ struct plan_card {
     struct plan_indexes near_mems; /* likewise */
 };
 
+/* For plan_text. Equal lists have the same `positions`. */
+struct plan_texts {
+    const struct plan_file *file;
+    const uint32_t *positions;
+    uint32_t count;
+};
+
 /* PLAN_VARIABLE_PREPEND joins `value` to an inherited one with a colon. PLAN_VARIABLE_DEFAULT leaves an inherited
  * value alone, unless it is empty. */
 struct plan_variable {
     const char *name;
     const char *value;
     enum plan_variable_action action;
+    struct plan_texts unless; /* inherited settings that cancel the change: NAME, or NAME=VALUE for any other value */
+    struct plan_texts files;  /* where those may be, besides the environment */
 };
 
 /* GPUs are counted in PCI order over the whole node. */
@@ -94,5 +103,6 @@ bool plan_file_local_rank(const struct plan_file *file, uint32_t host, uint32_t 
 /* `position` must be below the entry's count. Cards come best first. */
 struct plan_card plan_rank_card(const struct plan_rank *entry, uint32_t position);
 struct plan_variable plan_rank_variable(const struct plan_rank *entry, uint32_t position);
+const char *plan_text(struct plan_texts texts, uint32_t position);
 
 #endif

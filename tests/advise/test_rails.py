@@ -45,12 +45,13 @@ def all_to_all(ranks):
 def variables(plan, mpi=None):
     job = Job(plan)
     by_share = card_variables(job, LaunchOptions(mpi=mpi))
-    return [{entry.name: entry.value for entry in by_share[share] if entry.action == "set"} for share in job.share]
+    return [{entry.name: entry.value for entry in by_share[share]} for share in job.share]
 
 
 def ethernet(measured_mbit, declared_mbit=(0, 0, 0), hosts=2):
     cards = tuple(
-        Nic(f"eth{i}", (0,), interface=f"eth{i}", rate_bytes_per_s=r * 125e3) for i, r in enumerate(declared_mbit)
+        Nic(f"eth{i}", (0,), interface=f"eth{i}", rate_bytes_per_s=r * 125e3, addressed=True)
+        for i, r in enumerate(declared_mbit)
     )
     rails = {f"eth{i}": Speed(20e3, rate * 125e3) for i, rate in enumerate(measured_mbit)}
     links = Links(*map(list, zip(*((host, hosts, 1e8, 1e4) for host in range(hosts)), strict=True)))
@@ -103,10 +104,13 @@ def test_hosts_with_different_networks_keep_the_slow_one_that_they_share():
     assert all(list(own) == ["TOPOMAP_NICS"] for own in variables(plan))
 
 
-@pytest.mark.parametrize("options", [{"hosts": 2, "one_card": True}, {"hosts": 1}], ids=["--one-card", "one host"])
-def test_one_card_each(options):
-    hosts, one_card = options["hosts"], options.get("one_card", False)
-    plan = plan_of(2 * hosts, cluster_of(node_of("pack:2 numa:1 core:1 pu:1", [1, 0]), hosts), one_card=one_card)
+def addressed(node):
+    return dataclasses.replace(node, nics=tuple(dataclasses.replace(nic, addressed=True) for nic in node.nics))
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_one_card_each(hosts):
+    plan = plan_of(2 * hosts, cluster_of(addressed(node_of("pack:2 numa:1 core:1 pu:1", [1, 0])), hosts), one_card=True)
     for binding, own in zip(bindings_of(plan), variables(plan), strict=True):
         card = f"mlx5_{1 - binding.mems[0]}"
         assert own == {
@@ -115,6 +119,13 @@ def test_one_card_each(options):
             "NCCL_IB_HCA": f"={card}:1",
             "FI_VERBS_DEVICE_NAME": card,
         }
+
+
+def test_on_one_host_a_rank_has_its_nearest_nic_and_its_libraries_keep_all():
+    """Two rails may be separate networks, and a library may use its NICs inside a host too."""
+    plan = plan_of(2, cluster_of(node_of("pack:2 numa:1 core:1 pu:1", [1, 0])))
+    for binding, own in zip(bindings_of(plan), variables(plan), strict=True):
+        assert (own["TOPOMAP_NICS"], own["UCX_NET_DEVICES"]) == (f"mlx5_{1 - binding.mems[0]}", "mlx5_0:1,mlx5_1:1")
 
 
 @pytest.mark.parametrize(
@@ -166,13 +177,40 @@ def test_cray_mpich_goes_by_numa_node_on_unequal_hosts_unless_a_rank_spans_two(r
 
 
 def test_mpich_does_not_stripe_in_only_the_ranks_that_are_far_from_both_cards():
-    plan = plan_of(all_to_all(8), cluster_of(node_of(FOUR_NODES, [0, 1]), 2))
-    assert not any("MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING" in own for own in variables(plan, "mpich"))
+    found = variables(plan_of(all_to_all(8), cluster_of(addressed(node_of(FOUR_NODES, [0, 1])), 2)), "mpich")
+    assert all("MPIR_CVAR_CH4_OFI_PREF_NIC" in own for own in found)
+    assert not any("MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING" in own for own in found)
 
 
-def test_mpich_and_ucx_stripe_under_point_to_point_traffic_only():
-    node = node_of("pack:2 numa:1 core:1 pu:1", [1, 0])
+def test_mpich_stripes_under_point_to_point_traffic_only():
+    node = addressed(node_of("pack:2 numa:1 core:1 pu:1", [1, 0]))
     for plan, rails in ((across(node), "2"), (plan_of(all_to_all(4), cluster_of(node, 2)), "1")):
         for binding, own in zip(bindings_of(plan), variables(plan, "mpich"), strict=True):
             assert own["MPIR_CVAR_CH4_OFI_PREF_NIC"] == str(1 - binding.mems[0])
-            assert own["UCX_MAX_RNDV_RAILS"] == own.get("MPIR_CVAR_CH4_OFI_MAX_NICS", "1") == rails
+            assert own.get("MPIR_CVAR_CH4_OFI_MAX_NICS", "1") == rails
+
+
+def test_ucx_gets_more_rails_than_its_default_but_never_fewer():
+    node = node_of(FOUR_NODES, [0, 1, 2, 3])
+    assert {own.get("UCX_MAX_RNDV_RAILS") for own in variables(across(node))} == {"4"}
+    assert {own.get("UCX_MAX_RNDV_RAILS") for own in variables(plan_of(all_to_all(8), cluster_of(node, 2)))} == {None}
+
+
+@pytest.mark.parametrize(
+    ("nics", "change"),
+    [(2, {"addressed": False}), (2, {"interface": "", "addressed": False}), (2, {"fabric": "iwarp"}), (9, {})],
+    ids=["perhaps no address", "no interface", "another verbs device", "more than MPICH counts"],
+)
+def test_mpich_gets_no_number_for_a_nic_unless_its_own_list_is_known(nics, change):
+    node = addressed(node_of("pack:2 numa:1 core:1 pu:1", [0, *[1] * nics][:nics]))
+    extra = dataclasses.replace(node.nics[0], **{"name": "a0", **change})
+    node = dataclasses.replace(node, nics=(extra, *node.nics) if change else node.nics)
+    assert not any(name.startswith("MPIR_") for own in variables(across(node), "mpich") for name in own)
+
+
+def test_libfabric_gets_no_name_that_is_the_prefix_of_another():
+    node = addressed(node_of("pack:2 numa:1 core:1 pu:1", [0, 1]))
+    nics = (dataclasses.replace(nic, name=name) for nic, name in zip(node.nics, ("mlx5_1", "mlx5_10"), strict=True))
+    found = variables(plan_of(4, cluster_of(dataclasses.replace(node, nics=tuple(nics)), 2), one_card=True))
+    assert "mlx5_1" not in {own.get("FI_VERBS_DEVICE_NAME") for own in found}
+    assert {own["UCX_NET_DEVICES"] for own in found} == {"mlx5_1:1", "mlx5_10:1"}

@@ -57,13 +57,25 @@ def advice_on(bed, mpi, folder, *arguments, plan="plan", env=None):
 @pytest.mark.parametrize("mpi", ["openmpi4", "openmpi5"], indirect=True)
 def test_large_messages_split_as_the_rails_rates_and_small_ones_take_the_fast_rail(mpi, railed):
     bed, _, plan = railed
-    assert fast_share(bed, ["run", plan], mpi, 4 * MIB, 4) == pytest.approx(0.75, abs=0.05)
-    assert fast_share(bed, ["run", plan], mpi, 16 << 10, 200) > 0.99
+    assert fast_share(bed, ["run", plan], mpi, 4 * MIB, 4, env=links.ANY_RAIL) == pytest.approx(0.75, abs=0.05)
+    assert fast_share(bed, ["run", plan], mpi, 16 << 10, 200, env=links.ANY_RAIL) > 0.99
 
 
-def test_mpich_which_has_no_weights_is_moved_to_the_fast_rail(railed):
+def test_mpich_which_has_no_weights_is_moved_to_the_rail_that_is_named(railed, open_mpi, tmp_path):
     bed, _, plan = railed
-    assert fast_share(bed, ["run", plan], get_mpi("mpich5"), 4 * MIB, 2, env={"FI_TCP_IFACE": "eth1"}) > 0.99
+    links.place(bed, open_mpi, plan.with_name("traffic.csv"), tmp_path / "slow", "--nics", "eth1")
+    assert fast_share(bed, ["run", plan], get_mpi("mpich5"), MIB, 2, env=links.ANY_RAIL) > 0.99
+    assert fast_share(bed, ["run", tmp_path / "slow"], get_mpi("mpich5"), MIB, 2, env=links.ANY_RAIL) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("mpi", "inherited"),
+    [("mpich5", {"FI_TCP_IFACE": "eth1"}), ("openmpi4", {"OMPI_MCA_btl_tcp_if_include": "eth1"})],
+    indirect=["mpi"],
+)
+def test_a_job_keeps_off_the_rail_that_its_user_shut_out_after_planning(mpi, inherited, railed):
+    bed, _, plan = railed
+    assert fast_share(bed, ["run", plan], mpi, MIB, 2, env=links.ANY_RAIL | inherited) < 0.01
 
 
 @pytest.mark.parametrize("pattern", ["ring", pytest.param("alltoall", marks=pytest.mark.slow)])
@@ -73,7 +85,7 @@ def test_the_count_of_sockets_is_what_a_real_job_opens(pattern, railed, open_mpi
     bed.topomap("trace", "-o", tmp_path / "trace", "--", *links.plain_line(4), *program, mpi=open_mpi)
     links.place(bed, open_mpi, tmp_path / "trace", tmp_path / "plan", "--fabric", fabric, "--oversubscribe")
     opened = collections.Counter()
-    for line in bed.run([tmp_path / "plan/launch.sh", *program], mpi=open_mpi).stdout.splitlines():
+    for line in bed.run([tmp_path / "plan/launch.sh", *program], mpi=open_mpi, env=links.ANY_RAIL).stdout.splitlines():
         _, host, count = line.split()
         opened[host] += int(count)
     advised = topomap_cli("advise", "trace", "--plan", "plan", "--json", cwd=tmp_path)

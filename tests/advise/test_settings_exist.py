@@ -11,7 +11,7 @@ import topomap
 
 PACKAGE = Path(topomap.__file__).parent
 SOURCES = [*PACKAGE.glob("advise/*.py"), PACKAGE / "launch/settings_cards.py"]
-NOT_SETTINGS = {"TOPOMAP_NICS", "OMPI_MCA_mca_base_param_files"}
+NOT_SETTINGS = {"TOPOMAP_NICS"}
 NAMES = {name for path in SOURCES for name in re.findall(r'"([A-Z]+_\w+)', path.read_text())} - NOT_SETTINGS
 
 NOT_INSTALLED = ("NCCL_", "MPICH_OFI_")

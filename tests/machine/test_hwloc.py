@@ -173,6 +173,32 @@ def test_link_rates_states_and_soft_roce_come_from_sysfs(tmp_path):
     ]
 
 
+def test_the_kernel_tells_each_ports_protocol_and_rate_and_which_interfaces_have_addresses(tmp_path):
+    files = {
+        "net/eth0": {"operstate": "up", "device": ""},
+        "net/eth1": {"operstate": "up", "device": ""},
+        "infiniband/irdma0": {"node_type": "4: RNIC"},
+        "infiniband/irdma0/ports/1": {"state": "4: ACTIVE", "link_layer": "Ethernet"},
+        "infiniband/mlx4_0": {"node_type": "1: CA"},
+        "infiniband/mlx4_0/ports/1": {"state": "4: ACTIVE", "link_layer": "Ethernet", "rate": "40 Gb/sec"},
+        "infiniband/mlx4_0/ports/2": {"state": "4: ACTIVE", "link_layer": "InfiniBand", "rate": "56 Gb/sec"},
+        "": {"route": "Iface\tDestination\neth1\t0000000A"},
+    }
+    for folder, contents in files.items():
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        for name, text in contents.items():
+            (tmp_path / folder / name).write_text(text + "\n")
+    listed = "".join(f'<object type="OSDev" name="{name}" osdev_type="3"/>' for name in ("irdma0", "mlx4_0"))
+    node, _ = parse_node(with_live_facts(with_device("core:2 pu:1", listed), tmp_path, tmp_path / "route"), "test")
+    assert [(nic.name, nic.port, nic.fabric, nic.rate_bytes_per_s, nic.addressed) for nic in node.nics] == [
+        ("eth0", 1, "ethernet", 0, False),
+        ("eth1", 1, "ethernet", 0, True),
+        ("irdma0", 1, "iwarp", 0, False),
+        ("mlx4_0", 2, "infiniband", 7e9, False),
+        ("mlx4_0:1", 1, "roce", 5e9, False),
+    ]
+
+
 @pytest.mark.parametrize(
     ("xml", "message"),
     [

@@ -13,6 +13,8 @@ from support.probes import network_command
 
 RAILS = ("eth0", "eth1")
 HOSTS = ("n0", "n1")
+ANY_RAIL = {"OMPI_MCA_btl_tcp_if_include": ",".join(RAILS), "FI_TCP_IFACE": ""}
+"""A bed confines libraries to its first rail, and a plan would keep to that."""
 
 
 def two_rails() -> contextlib.AbstractContextManager[beds.Bed]:
@@ -43,7 +45,8 @@ def probe_network(bed: beds.Bed, mpi: Mpi, folder: Path) -> Path:
 
 
 def place(bed: beds.Bed, mpi: Mpi, traffic: Path, plan: Path, *options: object) -> None:
-    bed.topomap("place", traffic, "--node", "local", "--hosts", ",".join(HOSTS), "-o", plan, *options, mpi=mpi)
+    machine = ["--node", "local", "--hosts", ",".join(HOSTS)]
+    bed.topomap("place", traffic, *machine, "-o", plan, *options, mpi=mpi, env=ANY_RAIL)
 
 
 def rail_bytes(bed: beds.Bed) -> list[int]:

@@ -69,6 +69,11 @@ _OPTIONS = [
     ),
     click.option("--reserve-cpus", default="", metavar="LIST", help="OS indexes to leave idle, like 0-1,64."),
     click.option("--progress-core", is_flag=True, help="Set a core aside near each card for progress threads."),
+    click.option(
+        "--nics",
+        metavar="LIST",
+        help="The NICs to use, like mlx5_0,mlx5_1. Default: those of the best fabric that inherited settings allow.",
+    ),
     click.option("--one-card", is_flag=True, help="Give each rank one card. Any card must be able to reach any other."),
     click.option(
         "--memory",

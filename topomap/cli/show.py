@@ -2,14 +2,19 @@
 
 import dataclasses
 import sys
+from pathlib import Path
 
 import click
 
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.launch.folder import read_record
+from topomap.launch.options import LaunchOptions
+from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
 from topomap.report.loading import load
+from topomap.report.settings_summary import planned_settings, summarise_settings
 from topomap.trace.collectives import MODELS
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic
@@ -53,6 +58,15 @@ def command(
     if csv:
         sys.stdout.writelines(as_csv(value, collectives))
     elif json:
-        print_json(as_data(value))
+        settings = {"variables": planned_settings(value, _options(thing))} if isinstance(value, Plan) else {}
+        print_json(as_data(value) | settings)
     else:
-        click.echo(as_text(summarise(value)))
+        more = summarise_settings(value, _options(thing)) if isinstance(value, Plan) else []
+        click.echo(as_text(summarise(value) + more))
+
+
+def _options(plan: str) -> LaunchOptions:
+    """Those that the plan's folder was written with."""
+    path = Path(plan)
+    record = read_record(path if path.is_dir() else path.parent) if path.is_dir() or path.name == PLAN_FILE else None
+    return record.options if record else LaunchOptions()

@@ -20,6 +20,7 @@ from topomap.launch.settings import share_variables
 from topomap.launch.settings_gpus import GpuList, gpu_list
 from topomap.launch.variables import Action, Variable
 from topomap.machine.node import Nic
+from topomap.system.network_settings import settings_files
 
 RANKS_FILE = "ranks.bin"
 
@@ -39,6 +40,7 @@ class _Words:
 
     def __init__(self) -> None:
         self.data = bytearray(_HEADER.size)
+        self.conditions: dict[tuple[str, ...], tuple[int, ...]] = {}
         self._positions: dict[bytes, int] = {}
 
     def _add(self, piece: bytes) -> int:
@@ -89,7 +91,7 @@ def _share(words: _Words, share: Share, gpus: GpuList, variables: list[Variable]
     binding = share.binding
     weights = binding.nic_weights or [1 / len(binding.nics) for _ in binding.nics]
     cards = [_card(words, share, card, weight) for card, weight in zip(share.cards, weights, strict=True)]
-    changes = [(words.text(entry.name), words.text(entry.value), _ACTIONS.index(entry.action)) for entry in variables]
+    changes = [_variable(words, variable) for variable in variables]
     record = (
         *words.span(binding.cpus),
         *words.span(binding.progress_cpus),
@@ -103,6 +105,15 @@ def _share(words: _Words, share: Share, gpus: GpuList, variables: list[Variable]
         *words.span(changes),
     )
     return words.span(record)[0]
+
+
+def _variable(words: _Words, variable: Variable) -> tuple[int, ...]:
+    if variable.unless not in words.conditions:
+        lists = variable.unless, settings_files(variable.yields_to)
+        spans = [words.span([words.text(entry) for entry in entries]) for entries in lists]
+        words.conditions[variable.unless] = (*spans[0], *spans[1])
+    change = words.text(variable.name), words.text(variable.value), _ACTIONS.index(variable.action)
+    return (*change, *words.conditions[variable.unless])
 
 
 def _card(words: _Words, share: Share, card: Nic, weight: float) -> tuple[int, ...]:

@@ -1,55 +1,82 @@
-"""Tells network libraries which cards a rank uses. docs/advice.md says where each variable was checked.
+"""Tells network libraries which NICs a rank uses. docs/advice.md says where each variable was checked.
 
-Only Open MPI's TCP transport takes weights. The others split evenly, so they are told how many cards are worth it.
+Only Open MPI's TCP transport takes weights. The others split evenly, so they are told how many NICs are worth it.
 """
 
-import contextlib
-import os
-import re
-import shutil
+import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
+from topomap.base.errors import notice
+from topomap.launch import nic_evidence as chosen
 from topomap.launch.job import Job, Share
+from topomap.launch.nic_evidence import Evidence
 from topomap.launch.options import LaunchOptions
 from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import Nic
-from topomap.place.devices import card_rate, measured_rail
-
-_VERBS = ("infiniband", "roce")
+from topomap.machine.nic_limits import LIMITS, has_own_provider, shuts_out, ucx_has_transport, within_settings
+from topomap.machine.node import TCP_KINDS, VERBS_KINDS, Nic
+from topomap.place.devices import card_rate, has_known_verbs, measured_rail
+from topomap.place.nic_choice import exclusions
+from topomap.system.network_settings import inherited_settings
 
 # Open MPI gives an interface that has no weight its speed in Mbit/s, and takes a weight of 0 as not set.
 _WEIGHT_SCALE = 100_000_000
 # Small messages take the interfaces of least latency. One that has no figure counts as 100.
 _FIRST_LATENCY, _OTHER_LATENCY = 10, 50
-_PARAMETER_FILES = "OMPI_MCA_mca_base_param_files"
-_EXCLUSION = re.compile(rb"^\s*btl_tcp_if_exclude\s*=", re.M)
+# UCX counts lanes, of which one fast port has several, so fewer than its default would not fill even one NIC.
+_UCX_LANES = 2
+# Released versions stop counting here, before they sort.
+_MPICH_MOST_NICS = 8
+_WATCHED = dict.fromkeys((*LIMITS, *chosen.CHOICES))
 
 
 def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     """For each of `job.shares`. Where the library is not known, each one's variables are set."""
-    fabric = job.plan.cluster.fabric
+    given = {entry.name: entry.value for entry in options.variables if entry.value and entry.name in _WATCHED}
+    settings = inherited_choices() | given
+    shares = _within(job.shares, settings)
+    found = [_own_list(share) for share in shares]
+    if shut_out := exclusions([nic for share in shares for nic in share.cards]):
+        if len(job.names) > 1:
+            notice(f"the plan counts on NICs that are now shut out: {shut_out}; libraries are left to choose")
+        return found
     # Hosts with different networks must be left to find the one that they share.
-    alike = len({tuple(sorted({card.fabric for card in share.cards})) for share in job.shares}) == 1
-    cray = _cray(job) if alike and options.mpi in (None, "cray") else []
-    confine = fabric is not None and not _site_excludes_interfaces()
-    # Sender and receiver each go by their own setting, so MPICH stripes in all ranks or in none.
-    stripe = all(_spreads_over_all_cards(share) for share in job.shares)
-    found = []
-    for share in job.shares:
-        variables = [Variable("TOPOMAP_NICS", ",".join(share.binding.nics))] if share.cards else []
-        if alike and len({card.fabric for card in share.cards}) == 1:
-            if share.cards[0].fabric in _VERBS:
-                variables += _verbs(share, fabric)
-            if len(job.names) > 1 and _has_choice_of_interface(share):
-                variables += _sockets(share, fabric)
-                if options.mpi in (None, "openmpi4", "openmpi5"):
-                    variables += _open_mpi_tcp(share, fabric, confine=confine)
-            if options.mpi in (None, "mpich"):
-                variables += _mpich(share, stripe=stripe)
-        found.append([*variables, *cray])
+    if len({nic.fabric for share in shares for nic in share.cards}) != 1 or not all(share.cards for share in shares):
+        return found
+    one_card = "--one-card" in job.plan.origin.get("options", "").split()
+    evidence = [Evidence(share, job.plan.cluster.fabric, one_card, settings) for share in shares]
+    tellers = [_ucx, _nccl, _libfabric]
+    if len(job.names) > 1 and options.mpi in (None, "openmpi4", "openmpi5"):
+        tellers += [_open_mpi_list, _open_mpi_weights]
+    by_library = [[tell(own) for own in evidence] for tell in tellers]
+    if options.mpi in (None, "mpich"):
+        by_library.append(_mpich(evidence))
+    if options.mpi in (None, "cray"):
+        by_library.append([_cray(job, evidence)] * len(shares))
+    # A rank that is confined might not reach one that is not, and so takes another NIC.
+    for by_share in filter(all, by_library):
+        found = [[*variables, *more] for variables, more in zip(found, by_share, strict=True)]
     return found
+
+
+def inherited_choices() -> dict[str, str]:
+    """The settings found here that bear on the choice of NICs."""
+    return inherited_settings(_WATCHED)
+
+
+def _within(shares: list[Share], settings: dict[str, str]) -> list[Share]:
+    """The plan may have been made without these settings. `--nics` outranks them."""
+    nodes = {id(share.node): share.node for share in shares}
+    limited = {
+        key: node if any(nic.named for nic in node.nics) else within_settings(node, settings)
+        for key, node in nodes.items()
+    }
+    return [dataclasses.replace(share, node=limited[id(share.node)]) for share in shares]
+
+
+def _own_list(share: Share) -> list[Variable]:
+    names = [nic.name for nic in share.cards if not nic.excluded_by]
+    return [Variable("TOPOMAP_NICS", ",".join(names), reason="the rank's NICs, best first")] if names else []
 
 
 def _weights(share: Share) -> tuple[float, ...]:
@@ -57,128 +84,179 @@ def _weights(share: Share) -> tuple[float, ...]:
 
 
 def _best_even_split(rates: Sequence[float]) -> int:
-    """Over how many of the fastest cards an even split is quickest, given that it waits for the slowest of them."""
+    """Over how many of the fastest NICs an even split is quickest, given that it waits for the slowest of them."""
     ordered = sorted(rates, reverse=True)
     return max(range(1, len(ordered) + 1), key=lambda count: (count * ordered[count - 1], count))
 
 
-def _even_cards(share: Share, fabric: Fabric | None) -> list[Nic]:
+def _even_cards(rails: list[Nic], fabric: Fabric | None) -> list[Nic]:
     """The choice goes by the rails' own rates and not by the rank's place, so that all ranks keep the same rails."""
-    cards = sorted(share.cards, key=lambda card: (-card_rate(card, fabric), card.name))
+    cards = sorted(rails, key=lambda card: (-card_rate(card, fabric), card.name))
+    if not cards or any(card.named or not measured_rail(card, fabric) for card in cards):
+        return cards
     return cards[: _best_even_split([card_rate(card, fabric) for card in cards])]
 
 
-def _ucx(share: Share, devices: list[str]) -> list[Variable]:
+def _ports(evidence: Evidence, choices: Sequence[str]) -> list[str]:
+    return [f"{nic.device}:{nic.port}" for nic in _even_cards(evidence.verbs_rails(choices), evidence.fabric)]
+
+
+def _socket_rails(evidence: Evidence, choices: Sequence[str]) -> list[Nic]:
+    """None where there is no choice of interface."""
+    several = sum(bool(nic.active and nic.interface) for nic in evidence.share.node.nics) > 1
+    return evidence.socket_rails(choices) if several else []
+
+
+def _interfaces(evidence: Evidence, choices: Sequence[str]) -> list[str]:
+    rails = _socket_rails(evidence, choices)
+    by_tcp = all(nic.fabric in TCP_KINDS for nic in rails)
+    return [nic.interface for nic in _even_cards(rails, evidence.fabric)] if by_tcp else []
+
+
+def _ucx(evidence: Evidence) -> list[Variable]:
     """UCX takes the nearest of its devices first."""
-    variables = [Variable("UCX_NET_DEVICES", ",".join(devices))]
-    if len(devices) > 1:
-        variables.append(Variable("UCX_MAX_RNDV_RAILS", str(min(len(devices), _best_even_split(_weights(share))))))
-    return variables
-
-
-def _verbs(share: Share, fabric: Fabric | None) -> list[Variable]:
-    ports = [f"{card.name}:{card.port}" for card in _even_cards(share, fabric)]
-    # Without the equals sign NCCL takes names as prefixes, and mlx5_1 selects mlx5_10 too.
-    variables = [*_ucx(share, ports), Variable("NCCL_IB_HCA", "=" + ",".join(ports))]
-    if len(share.cards) == 1:
-        variables.append(Variable("FI_VERBS_DEVICE_NAME", share.cards[0].name))
-    return variables
-
-
-def _has_choice_of_interface(share: Share) -> bool:
-    interfaces = [card for card in share.node.nics if card.active and card.interface]
-    return len(interfaces) > 1 and all(card in interfaces for card in share.cards)
-
-
-def _proven(share: Share, fabric: Fabric | None) -> bool:
-    """An Ethernet card that is up may lead nowhere, so a library is confined to it only once a probe has crossed it."""
-    return all(card.fabric == "ethernet" and measured_rail(card, fabric) for card in share.cards)
-
-
-def _sockets(share: Share, fabric: Fabric | None) -> list[Variable]:
-    if not _proven(share, fabric):
+    share, ports = evidence.share, _ports(evidence, chosen.UCX_CHOICES)
+    devices = ports or ([] if evidence.has_unknown_rdma else _interfaces(evidence, chosen.UCX_CHOICES))
+    if not devices:
         return []
-    interfaces = [card.interface for card in _even_cards(share, fabric)]
-    return [
-        *_ucx(share, interfaces),
-        Variable("FI_TCP_IFACE", interfaces[0]),
-        Variable("NCCL_SOCKET_IFNAME", "=" + ",".join(interfaces)),
-    ]
+
+    def harmless(name: str, value: str) -> bool:
+        return name == "UCX_TLS" and ucx_has_transport(value, verbs=bool(ports))
+
+    values = {"UCX_NET_DEVICES": ",".join(devices)}
+    variables = evidence.defaults(values, evidence.why(share.cards), chosen.UCX_CHOICES, harmless)
+    if (lanes := min(len(devices), _best_even_split(_weights(share)))) > _UCX_LANES:
+        reason = "more rails are worth using than UCX's default of 2"
+        variables += evidence.defaults({"UCX_MAX_RNDV_RAILS": str(lanes)}, reason, chosen.UCX_LANE_CHOICES, harmless)
+    return variables
 
 
-def _site_excludes_interfaces() -> bool:
-    """Open MPI refuses a list of interfaces to include where one of its files has a list to exclude."""
-    prefixes = [Path(path).resolve().parent.parent for path in map(shutil.which, ("mpirun", "ompi_info")) if path]
-    files = [
-        *map(Path, os.environ.get(_PARAMETER_FILES, "").split(",")),
-        Path(os.environ.get("HOME", "/"), ".openmpi/mca-params.conf"),
-        *(folder / "openmpi-mca-params.conf" for folder in [Path("/etc/openmpi"), *(p / "etc" for p in prefixes)]),
-    ]
-    for file in files:
-        with contextlib.suppress(OSError):
-            if _EXCLUSION.search(file.read_bytes()):
-                return True
-    return False
+def _nccl(evidence: Evidence) -> list[Variable]:
+    """Without the equals sign NCCL takes names as prefixes, and mlx5_1 selects mlx5_10 too."""
+    for name, choices, listed in (
+        ("NCCL_IB_HCA", chosen.NCCL_VERBS_CHOICES, _ports),
+        ("NCCL_SOCKET_IFNAME", chosen.NCCL_SOCKET_CHOICES, _interfaces),
+    ):
+        if devices := listed(evidence, choices):
+            return evidence.defaults({name: "=" + ",".join(devices)}, evidence.why(evidence.share.cards), choices)
+    return []
 
 
-def _open_mpi_tcp(share: Share, fabric: Fabric | None, *, confine: bool) -> list[Variable]:
-    if share.cards[0].fabric not in ("ethernet", "roce") or not all(card_rate(card, fabric) for card in share.cards):
+def _libfabric(evidence: Evidence) -> list[Variable]:
+    reason = evidence.why(evidence.share.cards)
+    if device := _libfabric_device(evidence):
+        return evidence.defaults({"FI_VERBS_DEVICE_NAME": device}, reason, chosen.LIBFABRIC_VERBS_CHOICES)
+    if interfaces := _interfaces(evidence, chosen.LIBFABRIC_TCP_CHOICES):
+        return evidence.defaults({"FI_TCP_IFACE": interfaces[0]}, reason, chosen.LIBFABRIC_TCP_CHOICES)
+    return []
+
+
+def _libfabric_device(evidence: Evidence) -> str:
+    """Before version 2 it takes one name, as a prefix, and it connects only through a device with an IP address."""
+    rails = evidence.verbs_rails(chosen.LIBFABRIC_VERBS_CHOICES)
+    if len(rails) != 1 or not rails[0].interface:
+        return ""
+    own = rails[0]
+    others = [nic for nic in evidence.share.node.nics if nic.active and nic != own and nic.name != nic.interface]
+    reachable = own.named or evidence.has_address(own) or not others
+    return own.device if reachable and not any(nic.device.startswith(own.device) for nic in others) else ""
+
+
+def _open_mpi_list(evidence: Evidence) -> list[Variable]:
+    """Open MPI refuses a list of interfaces to include beside one to exclude."""
+    rails = _socket_rails(evidence, chosen.OPEN_MPI_CHOICES)
+    if not rails or any(nic.fabric not in TCP_KINDS and not (nic.named and nic.fabric == "roce") for nic in rails):
+        return []
+    values = {"OMPI_MCA_btl_tcp_if_include": ",".join(sorted(nic.interface for nic in rails))}
+    return evidence.defaults(values, evidence.why(rails), chosen.OPEN_MPI_CHOICES)
+
+
+def _open_mpi_weights(evidence: Evidence) -> list[Variable]:
+    """Only a node that was described while it ran has its addresses, and rates that are its links' own."""
+    share = evidence.share
+    weighable = all(
+        nic.fabric in ("roce", *TCP_KINDS) and evidence.has_address(nic) and card_rate(nic, evidence.fabric)
+        for nic in share.cards
+    )
+    if not weighable or sum(bool(nic.active and nic.interface) for nic in share.node.nics) < 2:
+        return []
+    # Weights would starve an interface that only another library's settings shut out.
+    if not evidence.spares(chosen.OPEN_MPI_CHOICES):
         return []
     # Otherwise the interface that takes the small messages would take all of each large one too.
-    variables = [Variable("OMPI_MCA_pml_ob1_use_all_rdma", "1")] if len(share.cards) > 1 else []
-    if confine and _proven(share, fabric):
-        variables += [
-            Variable("OMPI_MCA_btl_tcp_if_include", ",".join(sorted(card.interface for card in share.cards))),
-            Variable("OMPI_MCA_btl_tcp_if_exclude", action="unset"),
-        ]
-    for position, (card, weight) in enumerate(zip(share.cards, _weights(share), strict=True)):
-        variables += [
-            Variable(f"OMPI_MCA_btl_tcp_bandwidth_{card.interface}", str(max(1, round(weight * _WEIGHT_SCALE)))),
-            Variable(f"OMPI_MCA_btl_tcp_latency_{card.interface}", str(_OTHER_LATENCY if position else _FIRST_LATENCY)),
-        ]
-    return variables
+    values = {"OMPI_MCA_pml_ob1_use_all_rdma": "1"} if len(share.cards) > 1 else {}
+    for position, (nic, weight) in enumerate(zip(share.cards, _weights(share), strict=True)):
+        values[f"OMPI_MCA_btl_tcp_bandwidth_{nic.interface}"] = str(max(1, round(weight * _WEIGHT_SCALE)))
+        values[f"OMPI_MCA_btl_tcp_latency_{nic.interface}"] = str(_OTHER_LATENCY if position else _FIRST_LATENCY)
+
+    def harmless(name: str, value: str) -> bool:
+        return name in chosen.OPEN_MPI_LISTS and not any(shuts_out(name, value, nic) for nic in share.cards)
+
+    reason = "small messages take the first NIC, and large ones are split by the weights"
+    return evidence.defaults(values, reason, chosen.OPEN_MPI_CHOICES, harmless)
 
 
-def _provider_cards(share: Share) -> list[str]:
-    """The cards that the libfabric provider of the rank's first card sees, in the order in which MPICH counts them."""
-    kind = share.cards[0].fabric
-    kinds = _VERBS if kind in _VERBS else (kind,)
-    return sorted(card.name for card in share.node.nics if card.active and card.fabric in kinds)
+def _provider_cards(evidence: Evidence) -> list[Nic]:
+    """What the libfabric provider of the rank's first NIC lists, in MPICH's order. Empty if that is not known.
+
+    MPICH counts PCI functions, and the verbs provider lists only the devices that have an IP address.
+    """
+    first, nics = evidence.share.cards[0], [nic for nic in evidence.share.node.nics if nic.active]
+    if first.fabric in VERBS_KINDS:
+        listed = [nic for nic in nics if nic.name != nic.interface]
+        known = all(has_known_verbs(nic) and evidence.has_address(nic) for nic in listed)
+    else:
+        listed = [nic for nic in nics if nic.fabric == first.fabric]
+        known = first.fabric in ("slingshot", "efa")
+    functions = {nic.pci or nic.device for nic in listed}
+    countable = known and first in listed and 1 < len(listed) == len(functions) <= _MPICH_MOST_NICS
+    return sorted(listed, key=lambda nic: nic.name) if countable else []
 
 
-def _spreads_over_all_cards(share: Share) -> bool:
-    """MPICH chooses the further cards itself, so it may stripe only where it cannot choose a wrong one."""
-    return bool(share.cards) and _best_even_split(_weights(share)) == len(_provider_cards(share))
+def _above_libfabric(evidence: Evidence, values: dict[str, str], reason: str) -> list[Variable]:
+    def harmless(name: str, value: str) -> bool:
+        return name in chosen.PROVIDER_CHOICES and has_own_provider(value, evidence.share.cards[0])
+
+    return evidence.defaults(values, reason, chosen.MPICH_CHOICES, harmless)
 
 
-def _mpich(share: Share, *, stripe: bool) -> list[Variable]:
-    first, visible = share.cards[0], _provider_cards(share)
-    chosen_by_name = first.fabric in _VERBS and len(share.cards) == 1
-    if first.fabric == "ethernet" or chosen_by_name or len(visible) < 2 or first.name not in visible:
+def _mpich(evidence: list[Evidence]) -> list[list[Variable]]:
+    listed = [_provider_cards(own) for own in evidence]
+    # Sender and receiver each go by their own setting, so MPICH stripes in all ranks or in none. It chooses the further
+    # NICs itself, so it may stripe only where it cannot choose a wrong one.
+    stripe = {_best_even_split(_weights(own.share)) for own in evidence} == set(map(len, listed)) == {len(listed[0])}
+    found = []
+    for own, nics in zip(evidence, listed, strict=True):
+        first = own.share.cards[0]
+        rails = own.verbs_rails if first.fabric in VERBS_KINDS else own.rails
+        if not nics or not rails(chosen.MPICH_CHOICES) or _libfabric_device(own):
+            return [[]]
+        values = {"MPIR_CVAR_CH4_OFI_PREF_NIC": str(nics.index(first))}
+        if stripe:
+            values["MPIR_CVAR_CH4_OFI_MAX_NICS"] = str(len(nics))
+            values["MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING"] = "1"
+        reason = "the rank's first NIC, as MPICH counts them" + "; every rank should use all of them" * stripe
+        found.append(_above_libfabric(own, values, reason))
+    return found
+
+
+def _cray(job: Job, evidence: list[Evidence]) -> list[Variable]:
+    """Cray MPICH takes one map from NICs to local ranks. Where hosts need different maps, it chooses by itself."""
+    listed = [_provider_cards(own) for own in evidence]
+    if evidence[0].share.cards[0].fabric != "slingshot" or not all(listed):
         return []
-    variables = [Variable("MPIR_CVAR_CH4_OFI_PREF_NIC", str(visible.index(first.name)))]
-    if stripe:
-        variables += [
-            Variable("MPIR_CVAR_CH4_OFI_MAX_NICS", str(len(visible))),
-            Variable("MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING", "1"),
-        ]
-    return variables
-
-
-def _cray(job: Job) -> list[Variable]:
-    """Cray MPICH takes one map from cards to local ranks. Where hosts need different maps, it chooses by itself."""
-    if not all(share.cards and share.cards[0].fabric == "slingshot" and share.cards[0].active for share in job.shares):
+    if not all(own.rails(chosen.MPICH_CHOICES) for own in evidence):
         return []
-    if all(len(_provider_cards(share)) == 1 for share in job.shares):
-        return []
-    card_of_share = [_provider_cards(share).index(share.cards[0].name) for share in job.shares]
+    card_of_share = [nics.index(own.share.cards[0]) for own, nics in zip(evidence, listed, strict=True)]
     maps = {tuple(card_of_share[share] for share in job.share[ranks].tolist()) for ranks in job.ranks_by_host}
     if len(maps) > 1:
-        # NUMA, which some sites set for everybody, ends a job in MPI_Init if any rank has CPUs on two NUMA nodes.
+        # NUMA ends a job in MPI_Init if any rank has CPUs on two NUMA nodes.
         confined = all(len(share.node.homes(share.binding.cpus)) == 1 for share in job.shares)
-        return [Variable("MPICH_OFI_NIC_POLICY", "NUMA" if confined else "BLOCK")]
+        values = {"MPICH_OFI_NIC_POLICY": "NUMA" if confined else "BLOCK"}
+        return _above_libfabric(evidence[0], values, "hosts need different maps from NICs to ranks")
     ranks_of: dict[int, list[str]] = {}
     for local_rank, card in enumerate(maps.pop()):
         ranks_of.setdefault(card, []).append(str(local_rank))
     mapping = ";".join(f"{card}:{','.join(ranks)}" for card, ranks in sorted(ranks_of.items()))
-    return [Variable("MPICH_OFI_NIC_POLICY", "USER"), Variable("MPICH_OFI_NIC_MAPPING", mapping)]
+    values = {"MPICH_OFI_NIC_POLICY": "USER", "MPICH_OFI_NIC_MAPPING": mapping}
+    return _above_libfabric(evidence[0], values, "each local rank's first NIC")

@@ -13,16 +13,26 @@ class Variable:
 
     `prepend` joins the value to an inherited one with a colon. `default` sets it only if the rank inherits no value,
     or an empty one. `reason` is a short sentence for `topomap show`.
+
+    A rank gets no change if it inherits any setting in `unless`, from its environment or from a library's file on its
+    host. An entry `NAME=VALUE` stands for every value but that one.
     """
 
     name: str
     value: str = ""
     action: Action = "set"
     reason: str = field(default="", compare=False)
+    unless: tuple[str, ...] = ()
+
+    @property
+    def yields_to(self) -> list[str]:
+        return [entry.partition("=")[0] for entry in self.unless]
 
 
 def is_as_planned(variable: Variable, found: str | None) -> bool:
     """Whether a rank can have `found` after the change, whatever it inherited. None is a variable that is not set."""
+    if variable.unless and not found:
+        return True
     if variable.action == "unset":
         return found is None
     if variable.action == "default":

@@ -9,7 +9,7 @@ from topomap.base.errors import TopomapError
 from topomap.base.indexes import Indexes
 from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import Gpu, Memory, Nic, Node
+from topomap.machine.node import BROADCOM, MELLANOX, TCP_KINDS, Gpu, Memory, Nic, Node
 from topomap.machine.profile import Speed
 from topomap.place.options import MemoryChoice
 from topomap.place.plan import MemoryPolicy
@@ -18,7 +18,7 @@ LOCAL_DISTANCE = 10
 """The distance of a device on the CPUs' own NUMA node, on the firmware's scale."""
 
 _REMOTE_DISTANCE = 20
-_FABRIC_PREFERENCE = ("slingshot", "infiniband", "omnipath", "efa", "roce", "ethernet")
+_FABRIC_PREFERENCE = ("slingshot", "infiniband", "omnipath", "efa", "bxi", "roce", *TCP_KINDS)
 _SAME_RATE = 0.9
 # A slower card adds little, and is usually the management network that everybody shares.
 _SLOWEST_RAIL = 0.15
@@ -35,17 +35,37 @@ def card_rate(card: Nic, fabric: Fabric | None) -> float:
     return card.rate_bytes_per_s if rail is None else rail.bandwidth_bytes_per_s
 
 
+def crossed_by_rdma(card: Nic, fabric: Fabric | None) -> bool:
+    return fabric is not None and card.name != card.interface and card.name in fabric.rails
+
+
+def has_known_verbs(card: Nic) -> bool:
+    """Whether UCX and NCCL are known to drive this very port."""
+    known_roce = card.fabric == "roce" and card.vendor in (MELLANOX, BROADCOM)
+    return card.port > 0 and card.name != card.interface and (card.fabric == "infiniband" or known_roce)
+
+
 def fabric_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
-    """The active cards of the fastest fabric. An MPI prefers RDMA to TCP whatever the two links' rates."""
-    active = [card for card in node.nics if card.active]
-    best = min(
-        active,
-        key=lambda card: (card.fabric == "ethernet", -card_rate(card, fabric), _FABRIC_PREFERENCE.index(card.fabric)),
-        default=None,
-    )
-    cards = [card for card in active if best is not None and card.fabric == best.fabric]
-    # A card that the probe could not cross, where it crossed others, may lead nowhere.
-    return tuple([card for card in cards if measured_rail(card, fabric)] or cards)
+    """The usable NICs of the best kind of network."""
+    usable = [card for card in node.nics if card.usable]
+    kind = _best(usable, fabric).fabric if usable else None
+    cards = [card for card in usable if card.fabric == kind]
+    # A NIC that the probe could not cross, where it crossed others, may lead nowhere.
+    return tuple([card for card in cards if card.named or measured_rail(card, fabric)] or cards)
+
+
+def _best(cards: Sequence[Nic], fabric: Fabric | None) -> Nic:
+    """An MPI prefers RDMA to TCP whatever the two links' rates.
+
+    Only a probe of both ranks one RDMA fabric above a preferred one: a fast Ethernet port often leads to storage.
+    """
+    ordered = sorted(cards, key=lambda card: _FABRIC_PREFERENCE.index(card.fabric))
+    rivals = [ordered[0]]
+    if ordered[0].fabric in TCP_KINDS:
+        rivals = [card for card in ordered if measured_rail(card, fabric)] or ordered
+    elif any(card.fabric == ordered[0].fabric and crossed_by_rdma(card, fabric) for card in ordered):
+        rivals = [card for card in ordered if card.fabric not in TCP_KINDS and crossed_by_rdma(card, fabric)]
+    return max(rivals, key=lambda card: card_rate(card, fabric))
 
 
 def fastest_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
@@ -56,13 +76,13 @@ def fastest_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
 
 
 def rail_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
-    """The cards worth a part of a large message: the fastest, and slower ones that the network probe has crossed."""
+    """The cards worth a part of a large message: the fastest, and slower ones that were named or probed."""
     fastest = fastest_cards(node, fabric)
     least_rate = max((card_rate(card, fabric) for card in fastest), default=0) * _SLOWEST_RAIL
     return tuple(
         card
         for card in fabric_cards(node, fabric)
-        if card in fastest or (measured_rail(card, fabric) and card_rate(card, fabric) >= least_rate)
+        if card in fastest or card.named or (measured_rail(card, fabric) and card_rate(card, fabric) >= least_rate)
     )
 
 

@@ -37,6 +37,7 @@ class Options:
     core_kind: CoreKind = "auto"
     reserve_cpus: str = ""
     progress_core: bool = False
+    nics: str | None = None
     one_card: bool = False
     memory: MemoryChoice = "local"
     device_node: Mapping[str, int] = field(default_factory=dict)
@@ -61,8 +62,16 @@ class Options:
                 )
         if not isinstance(self.reserve_cpus, str):
             raise TopomapError("the CPUs to reserve are given as text", hint='write reserve_cpus="0-1,64"')
+        if self.nics is not None and not (isinstance(self.nics, str) and all(self.nic_names)):
+            raise TopomapError(
+                f"--nics cannot be {quoted(self.nics)}", hint='give names with commas between, as in "mlx5_0,mlx5_1"'
+            )
         if self.time_limit is not None and not self.time_limit > 0:
             raise TopomapError(f"--time-limit cannot be {self.time_limit}", hint="give a positive number of seconds")
+
+    @property
+    def nic_names(self) -> list[str]:
+        return [] if self.nics is None else [name.strip() for name in self.nics.split(",")]
 
     def given(self) -> dict[str, object]:
         """Those that differ from their defaults."""

@@ -11,6 +11,7 @@ from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted
 from topomap.machine.cluster import Allowance, Cluster
 from topomap.machine.node import Gpu, Nic, Node
+from topomap.place.devices import has_known_verbs
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import match_hosts
 
@@ -129,7 +130,9 @@ def _missing_memory(planned: Node, actual: Node, allowed: Allowance, used: list[
 
 
 def _missing_device(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
-    present: dict[str, Nic | Gpu] = {card.name: card for card in actual.nics if card.active}
+    active = [card for card in actual.nics if card.active]
+    present: dict[str, Nic | Gpu] = {name: card for card in active for name in card.names}
+    present |= {card.name: card for card in active}
     present |= {gpu.name: gpu for gpu in actual.gpus if allowed.gpus is None or gpu.index in allowed.gpus}
     names = {name for binding in used for name in binding.nics + binding.gpus}
     for device in (device for device in planned.devices if device.name in names):
@@ -137,7 +140,18 @@ def _missing_device(planned: Node, actual: Node, allowed: Allowance, used: list[
             return f"it uses {device.name}, which is absent, down or not allocated there"
         if moved := _moved(device.name, device.near_cpus, present[device.name].near_cpus):
             return moved
+        if isinstance(device, Nic) and isinstance(found := present[device.name], Nic) and _other_port(device, found):
+            return f"it expects {device.name} to be {_port(device)}, not {_port(found)}"
     return ""
+
+
+def _other_port(planned: Nic, found: Nic) -> bool:
+    """Hosts may number their NICs differently, and libraries would then be confined to another network."""
+    return has_known_verbs(planned) and (planned.fabric, planned.port) != (found.fabric, found.port or planned.port)
+
+
+def _port(nic: Nic) -> str:
+    return f"{nic.fabric} on port {nic.port}"
 
 
 def _moved(name: str, expected: Indexes, found: Indexes) -> str:

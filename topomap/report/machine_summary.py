@@ -64,7 +64,7 @@ def _cards(node: Node, fabric: Fabric | None) -> Grid:
             card.name,
             card.interface or "-",
             card.fabric,
-            "for MPI" if card in used else "other" if card.active else "down",
+            "for MPI" if card in used else "other" if card.usable else "shut out" if card.active else "down",
             format_list(card.near_cpus) or "unknown",
             format_rate(card.rate_bytes_per_s) if card.rate_bytes_per_s else "unknown",
         )

@@ -54,6 +54,10 @@ static void read_rank(const struct plan_file *file, const struct plan_rank *entr
         struct plan_variable variable = plan_rank_variable(entry, i);
         sink += strlen(variable.name) + strlen(variable.value);
         assert(variable.action <= PLAN_VARIABLE_DEFAULT);
+        for (uint32_t j = 0; j < variable.unless.count; j++)
+            sink += strlen(plan_text(variable.unless, j));
+        for (uint32_t j = 0; j < variable.files.count; j++)
+            sink += strlen(plan_text(variable.files, j));
     }
 }
 

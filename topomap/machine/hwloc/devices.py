@@ -1,6 +1,7 @@
 """Network cards and GPUs. They are recognised from PCI identity where possible, so hwloc's plugins are optional."""
 
 import collections
+import dataclasses
 import math
 import re
 from typing import Literal
@@ -9,7 +10,7 @@ from xml.etree.ElementTree import Element
 from topomap.base.indexes import Indexes
 from topomap.machine.hwloc import sysfs
 from topomap.machine.hwloc.document import Document, bitmap, infos, object_type
-from topomap.machine.node import FabricKind, Gpu, Nic, Node
+from topomap.machine.node import MELLANOX, FabricKind, Gpu, Nic, Node
 
 # Version 3 turned `osdev_type` from a number into a set of bits.
 _NUMBERED_ROLES = {2: "network", 3: "rdma"}
@@ -25,18 +26,46 @@ _INFINIBAND_ADDRESS_BYTES = 20
 _PORT_STATE = re.compile(r"Port([0-9]{1,3})State")
 _PORT_ACTIVE = "4"
 
+# Each is matched against "CLASS VENDOR:DEVICE" of the PCI function.
+_FABRICS: dict[FabricKind, str] = {
+    "slingshot": r".* (17db:|1590:0371)",
+    "efa": r".* 1d0f:efa",
+    "omnipath": r"0208 |.* 434e:",
+    "bxi": r".* 119f:",
+}
+# Intel's E810 and Marvell's FastLinQ speak either protocol, so only the kernel or their name can tell.
+_OVER_ETHERNET: dict[FabricKind, str] = {
+    "usnic": r".* 1137:",
+    "iwarp": r".* (1425:|1ded:|8086:37[4cd])",
+    "roce": r".* (15b3|14e4|19e5|10df|1dd8):",
+}
+# Drivers' names for their devices, and udev's, which begin with the protocol.
+_NAMES: dict[FabricKind, str] = {
+    "bxi": r"bxi[0-9]",
+    "omnipath": r"hfi1_|opa",
+    "usnic": r"usnic",
+    "iwarp": r"iw|i40iw|cxgb|siw|nes[0-9]|erdma",
+    "roce": r"roce|rxe",
+    "unknown": r"smi",
+}
+_NODE_TYPES: dict[FabricKind, str] = {"iwarp": r"4:", "usnic": r"[56]:", "roce": r"1:"}
+
 
 def read_nics(document: Document, node: Node) -> tuple[Nic, ...]:
-    """One for each RDMA device, joined with its interface, and one for each other interface."""
+    """One for each port of an RDMA device, joined with its interface, and one for each other interface."""
     entries = collections.defaultdict(list)
     for element in document.objects("OSDev"):
         entries[_role(document, element)].append(element)
     nics, unpaired = [], entries["network"]
     for rdma in entries["rdma"]:
-        interface = max((e for e in unpaired if _same_port(document, rdma, e)), key=_is_ipoib, default=None)
-        unpaired = [entry for entry in unpaired if entry is not interface]
-        nics.append(_nic(document, node, rdma, interface))
-    nics += [_nic(document, node, None, interface) for interface in unpaired]
+        ports = []
+        for port, facts in _ports(rdma).items():
+            interface = _interface_of(document, rdma, port, facts, unpaired)
+            unpaired = [entry for entry in unpaired if entry is not interface]
+            ports.append(_port(document, node, rdma, port, facts, interface))
+        best, *others = sorted(ports, key=lambda nic: (not nic.active, nic.fabric != "infiniband", nic.port))
+        nics += [best, *(dataclasses.replace(nic, name=f"{nic.name}:{nic.port}") for nic in others)]
+    nics += [_nic(document, node, interface, infos(interface), interface) for interface in unpaired]
     return tuple(sorted(nics, key=lambda nic: (nic.pci, nic.name)))
 
 
@@ -68,59 +97,88 @@ def _pci_identity(function: Element) -> tuple[str, str, str]:
     return (match[1], match[2], match[3]) if match else ("", "", "")
 
 
-def _active_ports(rdma: Element) -> list[int]:
-    """An export that gives no port states is taken at its best."""
-    states = {int(match[1]): state for name, state in infos(rdma).items() if (match := _PORT_STATE.fullmatch(name))}
-    return [port for port, state in sorted(states.items()) if state == _PORT_ACTIVE] if states else [1]
+def _ports(rdma: Element) -> dict[int, dict[str, str]]:
+    """What is known of each port, active ones first. An export without port states is taken at its best, as port 0."""
+    facts = infos(rdma)
+    states = {int(match[1]): state for name, state in facts.items() if (match := _PORT_STATE.fullmatch(name))}
+    ports: dict[int, dict[str, str]] = {}
+    for port in sorted(states, key=lambda port: (states[port] != _PORT_ACTIVE, port)):
+        prefix = sysfs.of_port(port, "")
+        own = {name.removeprefix(prefix): value for name, value in facts.items() if name.startswith(prefix)}
+        # A rate or link layer that names no port is that of the first active one.
+        shared = {name: value for name, value in facts.items() if not ports or name not in sysfs.OF_A_PORT}
+        ports[port] = shared | own | {sysfs.STATE: "up" if states[port] == _PORT_ACTIVE else "down"}
+    return ports or {0: facts}
 
 
-def _same_port(document: Document, rdma: Element, interface: Element) -> bool:
-    if declared := infos(rdma).get(sysfs.INTERFACE):
-        return declared == interface.get("name")
+def _interface_of(
+    document: Document, rdma: Element, port: int, facts: dict[str, str], interfaces: list[Element]
+) -> Element | None:
+    if declared := facts.get(sysfs.INTERFACE):
+        return next((entry for entry in interfaces if entry.get("name") == declared), None)
     function = document.parent[rdma]
-    port = str(next(iter(_active_ports(rdma)), 1))
-    return (
-        function is document.parent[interface]
-        and object_type(function) == "PCIDev"
-        and infos(interface).get("Port", port) == port
-    )
+    beside = [entry for entry in interfaces if document.parent[entry] is function and object_type(function) == "PCIDev"]
+    own = [entry for entry in beside if not port or infos(entry).get("Port", str(port)) == str(port)]
+    return max(own, key=lambda entry: _is_ipoib(entry) == (facts.get("LID") != "0x0"), default=None)
 
 
 def _is_ipoib(interface: Element | None) -> bool:
     return interface is not None and infos(interface).get("Address", "").count(":") + 1 == _INFINIBAND_ADDRESS_BYTES
 
 
-def _nic(document: Document, node: Node, rdma: Element | None, interface: Element | None) -> Nic:
-    entries = [entry for entry in (rdma, interface) if entry is not None]
-    facts = {name: value for entry in reversed(entries) for name, value in infos(entry).items()}
-    function = document.parent[entries[-1]]
-    ports = [1] if rdma is None else _active_ports(rdma)
-    # Without a live link rate, the speed of the card's PCI slot still tells a fabric from a management port.
+def _port(
+    document: Document, node: Node, rdma: Element, port: int, facts: dict[str, str], interface: Element | None
+) -> Nic:
+    known = ({} if interface is None else infos(interface)) | facts
+    nic = _nic(document, node, rdma, known, interface)
+    kind = nic.fabric if nic.fabric != "ethernet" else _protocol(nic.name, document.parent[rdma], known, interface)
+    return dataclasses.replace(nic, fabric=kind, port=port)
+
+
+def _nic(document: Document, node: Node, device: Element, facts: dict[str, str], interface: Element | None) -> Nic:
+    function = document.parent[device if interface is None else interface]
+    # Without a live link rate, the speed of the NIC's PCI slot still tells a fast port from a management port.
     rate = float(facts.get(sysfs.RATE, 0)) or float(function.get("pci_link_speed", 0)) * 1e9
     return Nic(
-        name=entries[0].attrib["name"],
+        name=device.attrib["name"],
         near_cpus=_near_cpus(document, node, function),
-        fabric=_fabric(function, facts, rdma, interface),
+        fabric=_match(_FABRICS, _identity(function)) or "ethernet",
         interface="" if interface is None else interface.attrib["name"],
-        port=next(iter(ports), 1),
         pci=function.get("pci_busid", ""),
         rate_bytes_per_s=rate if math.isfinite(rate) and rate > 0 else 0,
-        active=bool(ports) and facts.get(sysfs.STATE) != "down",
+        active=facts.get(sysfs.STATE) != "down",
+        vendor=_pci_identity(function)[1],
+        addressed=sysfs.ADDRESSED in facts,
     )
 
 
-def _fabric(function: Element, facts: dict[str, str], rdma: Element | None, interface: Element | None) -> FabricKind:
-    pci_class, vendor, device = _pci_identity(function)
-    if vendor == "17db":
-        return "slingshot"
-    if vendor == "1d0f" and device.startswith("efa"):
-        return "efa"
-    if pci_class == "0208":
-        return "omnipath"
-    if rdma is None:
-        return "ethernet"
-    guess = "InfiniBand" if pci_class in _INFINIBAND_CLASSES or _is_ipoib(interface) else "Ethernet"
-    return "infiniband" if facts.get(sysfs.LINK_LAYER, guess) == "InfiniBand" else "roce"
+def _protocol(name: str, function: Element, facts: dict[str, str], interface: Element | None) -> FabricKind:
+    """Of an RDMA port whose PCI identity leaves it open. The kernel's word comes first."""
+    named, stated = _match(_NAMES, name), _match(_NODE_TYPES, facts.get(sysfs.NODE_TYPE, ""))
+    if named in ("bxi", "omnipath", "unknown"):
+        return named
+    if _is_infiniband(function, facts, interface):
+        return "infiniband"
+    # A device in software is not of the maker of the NIC that it runs over.
+    made = None if sysfs.INTERFACE in facts else _match(_OVER_ETHERNET, _identity(function))
+    return stated or named or made or "unknown"
+
+
+def _is_infiniband(function: Element, facts: dict[str, str], interface: Element | None) -> bool:
+    """A RoCE port has no LID. iWARP drivers make one up, and a PCI class holds for all the ports of a function."""
+    if sysfs.LINK_LAYER in facts:
+        return facts[sysfs.LINK_LAYER] == "InfiniBand"
+    pci_class, vendor, _ = _pci_identity(function)
+    may_be = pci_class in _INFINIBAND_CLASSES or (vendor == MELLANOX and "LID" in facts)
+    return _is_ipoib(interface) or (may_be and facts.get("LID") != "0x0")
+
+
+def _identity(function: Element) -> str:
+    return "{} {}:{}".format(*_pci_identity(function))
+
+
+def _match(patterns: dict[FabricKind, str], text: str) -> FabricKind | None:
+    return next((kind for kind, pattern in patterns.items() if re.match(pattern, text)), None)
 
 
 def _gpus_behind(function: Element) -> int:

@@ -14,19 +14,28 @@ RATE = "TopomapBytesPerSecond"
 STATE = "TopomapState"
 LINK_LAYER = "TopomapLinkLayer"
 INTERFACE = "TopomapInterface"
+ADDRESSED = "TopomapAddressed"
+NODE_TYPE = "TopomapNodeType"
+OF_A_PORT = (RATE, LINK_LAYER)
 
 _NETWORK_DEVICE, _RDMA_DEVICE = "2", "3"
 # An unknown speed reads as -1, or as its unsigned form of ten digits.
 _SPEED = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?")
 
 
-def with_live_facts(xml: bytes, classes: Path = Path("/sys/class")) -> bytes:
+def of_port(port: int | str, fact: str) -> str:
+    """The name of a fact about one port of an RDMA device, in hwloc's manner."""
+    return f"Port{port}{fact}"
+
+
+def with_live_facts(xml: bytes, classes: Path = Path("/sys/class"), routes: Path = Path("/proc/net/route")) -> bytes:
     if "HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ:
         return xml
     document = parse_document(xml, "this machine")
     listed = {element.get("name"): element for element in document.objects("OSDev")}
+    routed = {line.partition("\t")[0] for line in _read(routes).splitlines()}
     for folder in sorted(classes.glob("net/*/")):
-        facts = _interface_facts(folder)
+        facts = _interface_facts(folder) | ({ADDRESSED: "1"} if folder.name in routed else {})
         if folder.name not in listed and facts[STATE] == "up" and not (folder / "bridge").exists():
             lower = next((link.name.removeprefix("lower_") for link in sorted(folder.glob("lower_*"))), None)
             listed[folder.name] = _add_device(document, folder.name, _NETWORK_DEVICE, listed.get(lower))
@@ -64,13 +73,17 @@ def _rdma_facts(folder: Path) -> dict[str, str]:
     facts = {}
     if parent := _read(folder / "parent"):  # soft-RoCE names the interface that it runs over
         facts[INTERFACE] = parent
-    port = next((port for port in sorted(folder.glob("ports/*")) if _read(port / "state").startswith("4")), None)
-    facts[STATE] = "down" if port is None else "up"
-    if port is not None:
-        facts[LINK_LAYER] = _read(port / "link_layer")
+    if node_type := _read(folder / "node_type"):
+        facts[NODE_TYPE] = node_type
+    ports = sorted(folder.glob("ports/*"))
+    if not ports:
+        facts[STATE] = "down"
+    for port in ports:
+        facts[of_port(port.name, "State")] = _read(port / "state").partition(":")[0]
+        facts[of_port(port.name, LINK_LAYER)] = _read(port / "link_layer")
         gigabits = _read(port / "rate").partition(" ")[0]
         if _SPEED.fullmatch(gigabits):
-            facts[RATE] = str(round(float(gigabits) * 1e9 / 8))
+            facts[of_port(port.name, RATE)] = str(round(float(gigabits) * 1e9 / 8))
     return facts
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from topomap.base.values import Floats, Int32s
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import Nic, Node
+from topomap.machine.node import TCP_KINDS, Nic, Node
 from topomap.place.costs import SAME_COST, card_costs
 from topomap.place.devices import card_rate, fastest_cards, measured_rail, rail_cards
 from topomap.place.problem import Graph
@@ -38,7 +38,7 @@ class Rails:
             for layout in dict.fromkeys(layouts)
             if layout.resources.cards
         }
-        kinds = [{(card.name, card.fabric) for card in cards} for cards in self._cards.values()]
+        kinds = [set(map(_network, cards)) for cards in self._cards.values()]
         self._hosts_differ = not set.intersection(*kinds)
 
     def split(self, layout: Layout, position: int, first: Nic) -> Split:
@@ -48,10 +48,15 @@ class Rails:
         weights = dict(zip((card.name for card in cards), self._weights[layout][position].tolist(), strict=True))
         weights[first.name] = weights[first.name] or max(weights.values())
         if self._hosts_differ:  # such hosts may meet only on a slower network
-            weights |= {card.name: 0.0 for card in node.nics if card.active and card.name not in weights}
+            weights |= {card.name: 0.0 for card in node.nics if card.usable and card.name not in weights}
         names = sorted(weights, key=lambda name: (name != first.name, -weights[name]))
         total = sum(weights.values())
         return tuple(names), tuple(weights[name] / total for name in names)
+
+
+def _network(card: Nic) -> tuple[str, str]:
+    """A fabric is known by its kind, whatever each host calls its NICs. Ethernets are many, and go by their names."""
+    return card.fabric, card.name if card.fabric in TCP_KINDS and not card.named else ""
 
 
 def is_all_to_all(graph: Graph, host: Int32s) -> bool:

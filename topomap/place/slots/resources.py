@@ -11,6 +11,7 @@ from topomap.base.indexes import Indexes, parse_list
 from topomap.machine.cluster import Allowance, Cluster
 from topomap.machine.node import Gpu, Memory, Nic, Node
 from topomap.place.devices import fastest_cards
+from topomap.place.nic_choice import with_chosen_nics
 from topomap.place.options import Options
 
 DeviceT = TypeVar("DeviceT", Nic, Gpu)
@@ -35,7 +36,7 @@ class Resources:
 
 
 def with_device_nodes(cluster: Cluster, options: Options) -> Cluster:
-    """Applies `--device-node` to the node types, so that the plan records the locality that it assumed."""
+    """Applies `--device-node` and the choice of NICs to the node types, so that the plan records what it assumed."""
     names = {name for node in cluster.types for device in node.devices for name in _names(device)}
     for name in options.device_node.keys() - names:
         raise TopomapError(
@@ -50,7 +51,7 @@ def with_device_nodes(cluster: Cluster, options: Options) -> Cluster:
         )
         for node in cluster.types
     )
-    return dataclasses.replace(cluster, types=types)
+    return with_chosen_nics(dataclasses.replace(cluster, types=types), options)
 
 
 def resources_by_host(cluster: Cluster, options: Options) -> list[Resources]:

@@ -1,0 +1,83 @@
+"""Limits a plan to the NICs that `--nics` names, or else to those that the inherited settings allow."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+
+from topomap.base.errors import TopomapError, notice, quoted
+from topomap.machine.cluster import Cluster
+from topomap.machine.nic_limits import LIMITS, excluded, shuts_out, within_settings
+from topomap.machine.node import Nic, Node
+from topomap.place.devices import fabric_cards, rail_cards
+from topomap.place.options import Options
+from topomap.system.network_settings import inherited_settings
+
+NICS_OPTION = "--nics"
+
+
+def with_chosen_nics(cluster: Cluster, options: Options) -> Cluster:
+    """Marks the NICs of the node types, so that the plan records what limited it."""
+    settings = inherited_settings(LIMITS)
+    # The cluster may be that of an earlier plan.
+    types = [_with_nics(node, [_unmarked(nic) for nic in node.nics]) for node in cluster.types]
+    if names := options.nic_names:
+        _check_names(cluster, names)
+        chosen = [_with_nics(node, [_marked(nic, names) for nic in node.nics]) for node in types]
+        _notice_unmet_names(chosen, cluster, settings)
+    else:
+        chosen = [within_settings(node, settings) for node in types]
+        if len(cluster.hosts) > 1:
+            rails = [{nic.name for nic in rail_cards(node, cluster.fabric)} for node in types]
+            lost = [nic for node, own in zip(chosen, rails, strict=True) for nic in node.nics if nic.name in own]
+            if words := exclusions(lost):
+                notice(f"the plan leaves out {words}")
+    return dataclasses.replace(cluster, types=tuple(chosen))
+
+
+def exclusions(nics: Sequence[Nic]) -> str:
+    """Those that are shut out and why, in words; empty if none is."""
+    names = dict.fromkeys(nic.name for nic in nics if nic.excluded_by)
+    causes = dict.fromkeys(cause for nic in nics for cause in nic.excluded_by)
+    return f"{', '.join(names)}, because of {' and '.join(causes)}" if names else ""
+
+
+def _with_nics(node: Node, nics: list[Nic]) -> Node:
+    return node if tuple(nics) == node.nics else dataclasses.replace(node, nics=tuple(nics))
+
+
+def _unmarked(nic: Nic) -> Nic:
+    return dataclasses.replace(nic, named=False, excluded_by=())
+
+
+def _marked(nic: Nic, names: Collection[str]) -> Nic:
+    return excluded(nic, NICS_OPTION) if nic.names.isdisjoint(names) else dataclasses.replace(nic, named=True)
+
+
+def _check_names(cluster: Cluster, names: Collection[str]) -> None:
+    active = [[nic for nic in node.nics if nic.active] for node in cluster.types]
+    everywhere = [nic for nics in active for nic in nics]
+    for name in names:
+        if not any(name in nic.names for nic in everywhere):
+            raise TopomapError(
+                f"{NICS_OPTION} names {quoted(name)}, which is absent or down on every node", hint=_offer(everywhere)
+            )
+    for node_type, host in {host.type: host for host in reversed(cluster.hosts)}.items():
+        if all(nic.names.isdisjoint(names) for nic in active[node_type]):
+            raise TopomapError(
+                f"{NICS_OPTION} names no NIC that is up on {quoted(host.name)}", hint=_offer(active[node_type])
+            )
+
+
+def _offer(nics: list[Nic]) -> str:
+    return f"the NICs that are up: {', '.join(dict.fromkeys(nic.name for nic in nics)) or 'none'}"
+
+
+def _notice_unmet_names(nodes: list[Node], cluster: Cluster, settings: Mapping[str, str]) -> None:
+    used = [nic for node in nodes for nic in fabric_cards(node, cluster.fabric)]
+    if unused := dict.fromkeys(nic.name for node in nodes for nic in node.nics if nic.usable and nic not in used):
+        notice(f"a plan uses one kind of network, so it leaves out {', '.join(unused)}, which {NICS_OPTION} names")
+    # Another list than the option's is contradicted whether it is narrower or wider.
+    alike = [nic for node in nodes for nic in node.nics if nic.active and any(nic.fabric == u.fabric for u in used)]
+    for name, value in settings.items():
+        out = [nic for nic in alike if shuts_out(name, value, nic)]
+        if out and out != [nic for nic in alike if not nic.named]:
+            notice(f"{name} is {quoted(value)} and stays so; unset it if its library is to follow {NICS_OPTION}")

@@ -1,0 +1,86 @@
+"""What the wrapper will do to the ranks' environment under a plan, and why."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.indexes import format_list
+from topomap.base.summary import Grid, Summary
+from topomap.base.units import counted
+from topomap.launch.job import Job
+from topomap.launch.options import LaunchOptions
+from topomap.launch.settings import share_variables
+from topomap.launch.settings_cards import inherited_choices
+from topomap.launch.settings_gpus import gpu_list
+from topomap.launch.variables import Action, Variable
+from topomap.place.nic_choice import exclusions
+from topomap.place.plan import Plan
+
+_HOW = {"set": "set", "unset": "removed", "prepend": "put first", "default": "unless inherited"}
+_SHOWN_VALUES = 4
+_SHOWN_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A `Variable`, and the ranks that get it as a list such as `0-3,8`."""
+
+    name: str
+    value: str
+    action: Action
+    unless: tuple[str, ...]
+    reason: str
+    ranks: str
+
+
+def planned_settings(plan: Plan, options: LaunchOptions) -> list[Setting]:
+    """Those of one name stand together."""
+    if plan.cluster.abstract:
+        return []
+    job = Job(plan)
+    shares: dict[str, dict[Variable, list[int]]] = {}
+    for position, (share, variables) in enumerate(zip(job.shares, share_variables(job, options), strict=True)):
+        gpus = gpu_list(share, options.gpu_visibility)
+        reason = "the GPUs that the rank sees, which the wrapper names as the job does"
+        visible = [Variable(gpus.variable, ",".join(map(str, gpus.visible)), reason=reason)] if gpus.variable else []
+        for variable in dict.fromkeys((*variables, *visible)):
+            shares.setdefault(variable.name, {}).setdefault(variable, []).append(position)
+    return [
+        Setting(name, entry.value, entry.action, entry.unless, entry.reason, _ranks(job, positions))
+        for name, by_variable in shares.items()
+        for entry, positions in by_variable.items()
+    ]
+
+
+def summarise_settings(plan: Plan, options: LaunchOptions) -> Summary:
+    if plan.cluster.abstract:
+        return []
+    by_name: dict[str, list[Setting]] = {}
+    for setting in planned_settings(plan, options):
+        by_name.setdefault(setting.name, []).append(setting)
+    rows = tuple(row for settings in by_name.values() for row in _rows(settings))
+    header = ("variable", "value", "ranks", "how", "why")
+    summary: Summary = [Grid("Variables", header, rows, labels=len(header)) if rows else "No variables are set."]
+    if words := exclusions([nic for node in plan.cluster.types for nic in node.nics if nic.active]):
+        summary.append(f"The plan leaves out {words}.")
+    if inherited := inherited_choices():
+        summary.append(f"Inherited here, and left alone: {' '.join(map('='.join, inherited.items()))}")
+    return summary
+
+
+def _ranks(job: Job, shares: list[int]) -> str:
+    return format_list(np.flatnonzero(np.isin(job.share, shares)).tolist())
+
+
+def _rows(settings: list[Setting]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        (entry.name, _short(entry.value), _short(entry.ranks), _HOW[entry.action], entry.reason)
+        for entry in settings[:_SHOWN_VALUES]
+    ]
+    if more := len(settings) - len(rows):
+        rows.append((settings[0].name, f"{counted(more, 'more value')}, in --json", "", "", ""))
+    return rows
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
