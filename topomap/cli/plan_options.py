@@ -92,6 +92,7 @@ _OPTIONS = [
         "--pin", multiple=True, metavar="RANK=HOST", callback=_assignments(int, str), help="Keep a rank on a host."
     ),
     click.option("--within-nodes", is_flag=True, help="Keep ranks in blocks over the hosts; reorder only inside each."),
+    click.option("--baseline", metavar="FILE", help="Score the plan against this Open MPI rankfile."),
     click.option(
         "--collectives",
         type=click.Choice(list(MODELS)),

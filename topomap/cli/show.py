@@ -47,7 +47,7 @@ def command(
     ranks: int | None,
     reading: TrafficOptions,
 ) -> None:
-    """Summarise THING: traffic, a plan, a probe result, a network, or a node (hwloc XML, synthetic or 'local')."""
+    """Summarise THING: traffic, a plan, a probe result, a network, a rankfile, or a node (XML, synthetic, 'local')."""
     if csv and json:
         raise click.UsageError("give either --csv or --json")
     value = load(thing, ranks=ranks, **dataclasses.asdict(reading))

@@ -1,5 +1,6 @@
 """Everything that a user can ask of a plan."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from numbers import Integral
 from typing import Literal, get_args
 
 from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import StrPath
 from topomap.place.engines import ENGINES
 from topomap.place.engines.settings import Effort
 from topomap.trace.collectives import MODELS
@@ -43,6 +45,7 @@ class Options:
     device_node: Mapping[str, int] = field(default_factory=dict)
     pin: Mapping[int, str] = field(default_factory=dict)
     within_nodes: bool = False
+    baseline: StrPath | None = None
     collectives: str | None = None
     effort: Effort = "default"
     engine: str = "native"
@@ -66,6 +69,8 @@ class Options:
             raise TopomapError(
                 f"--nics cannot be {quoted(self.nics)}", hint='give names with commas between, as in "mlx5_0,mlx5_1"'
             )
+        if not isinstance(self.baseline, str | os.PathLike | None):
+            raise TopomapError("the baseline is given as the path of a rankfile", hint='write baseline="rankfile"')
         if self.time_limit is not None and not self.time_limit > 0:
             raise TopomapError(f"--time-limit cannot be {self.time_limit}", hint="give a positive number of seconds")
 
