@@ -63,16 +63,16 @@ static bool files_set(const char *pattern, struct plan_texts settings) {
     if (pattern[0] != '$')
         return file_sets(pattern, settings);
     const char *rest = pattern + strcspn(pattern, "/");
-    const char *entry = variable_named(pattern + 1, rest - pattern - 1);
-    while (entry && *entry) {
+    const char *list = variable_named(pattern + 1, rest - pattern - 1);
+    char *entries = list ? strdup(list) : NULL;
+    bool found = false;
+    for (char *left = entries; left && !found;) {
+        const char *entry = strsep(&left, ":,");
         char path[PATH_MAX];
-        size_t length = strcspn(entry, ":,");
-        if (length && snprintf(path, sizeof path, "%.*s%s", (int)length, entry, rest) < PATH_MAX &&
-            file_sets(path, settings))
-            return true;
-        entry += length + (entry[length] != '\0');
+        found = entry[0] && snprintf(path, sizeof path, "%s%s", entry, rest) < PATH_MAX && file_sets(path, settings);
     }
-    return false;
+    free(entries);
+    return found;
 }
 
 bool inherits_any(struct plan_texts settings, struct plan_texts files) {
