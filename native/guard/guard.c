@@ -1,0 +1,91 @@
+#include "guard/guard.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "mpi/interposer/node_socket.h"
+
+/* As the wrapper's. */
+enum { EXIT_NOT_PLACED = 125 };
+
+bool on_duty;
+struct guard_orders orders;
+
+static void say(const char *kind, const char *format, va_list arguments, const char *remedy) {
+    char host[256] = "", message[1024];
+    const char *rank = getenv(PLAN_RANK_VARIABLE);
+    gethostname(host, sizeof host - 1);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    dprintf(STDERR_FILENO, "topomap: %s: %s%s on %s: %s\n%s%s%s", kind, rank ? "rank " : "a rank", rank ? rank : "",
+            host, message, remedy ? "hint: " : "", remedy ? remedy : "",
+            remedy ? "; if separate jobs are what you want, pass --no-guard\n" : "");
+}
+
+void refuse(const char *remedy, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say("error", format, arguments, remedy);
+    va_end(arguments);
+    /* A script may go on after a failure, and end with 0. */
+    if (on_duty && orders.first_process != getpid())
+        kill(orders.first_process, SIGTERM);
+    _exit(EXIT_NOT_PLACED);
+}
+
+void notify(const char *topic, const char *format, ...) {
+    int error = errno;
+    char name[PATH_MAX];
+    const char *plan = getenv(PLAN_FILE_VARIABLE);
+    (void)snprintf(name, sizeof name, "%s %s", topic, plan ? plan : "");
+    /* The socket stays open, so that its name is taken for as long as this process lives. */
+    if (node_socket_claim(name) >= 0 || errno != EADDRINUSE) {
+        va_list arguments;
+        va_start(arguments, format);
+        say("notice", format, arguments, NULL);
+        va_end(arguments);
+    }
+    errno = error;
+}
+
+/* A container does not have this file, and its loader would complain at each start. The list is changed where it
+ * stands, since a program in Go reads the environment that it was started with. */
+static void leave_preload_list(void) {
+    char *list = getenv("LD_PRELOAD"), *name = list ? strstr(list, "/" GUARD_LIBRARY) : NULL;
+    if (!name)
+        return;
+    char *start = name, *rest = name + strlen("/" GUARD_LIBRARY);
+    while (start > list && start[-1] != ':' && start[-1] != ' ')
+        start--;
+    memset(start, ' ', rest - start);
+}
+
+__attribute__((constructor)) static void start(void) {
+    int error = errno;
+    /* For a script this is the script, and not its interpreter. */
+    const char *path = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
+    const char *program = path ? basename(path) : "";
+    if (starts_container(program))
+        leave_preload_list();
+    /* The orders also reach a batch job that a rank submits, which they are not for. */
+    on_duty = guard_orders_take(&orders) && getsid(orders.first_process) == getsid(0);
+    if (on_duty && orders.ranks > 1)
+        refuse_launcher(program);
+    check_binding_at_start();
+    errno = error;
+}
+
+__attribute__((destructor)) static void end(void) {
+    check_threads();
+}
+
+/* AddressSanitizer would otherwise refuse to run after a preloaded library. Its reason, that the library might take
+ * over malloc, does not hold here. */
+EXPORTED const char *__asan_default_options(void) {
+    return "verify_asan_link_order=0";
+}

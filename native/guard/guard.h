@@ -1,0 +1,31 @@
+/* libtopomap_guard.so. The wrapper checks a rank before the program starts, and this goes on checking afterwards: in
+ * the program, and in whatever a script starts on the way to it.
+ *
+ * It stops a launch that would run as several separate jobs, and gives notice of a thread that leaves the plan. It
+ * starts no thread, changes no binding, and is on no path that a program takes often. */
+#pragma once
+
+#include "guard/orders.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* `orders` are valid while `on_duty`. */
+extern bool on_duty;
+extern struct guard_orders orders;
+
+/* Prints the cause and the remedy, and ends this rank so that its launcher sees a failure. */
+__attribute__((noreturn, format(printf, 2, 3))) void refuse(const char *remedy, const char *format, ...);
+
+/* Prints a notice, unless another rank on this host has printed one on this topic. */
+__attribute__((format(printf, 2, 3))) void notify(const char *topic, const char *format, ...);
+
+/* launchers.c: `program` is a file's name without its folder. */
+void refuse_launcher(const char *program);
+bool starts_container(const char *program);
+
+/* binding.c: the first looks at this process's only thread, and the second at all of its threads. */
+void check_binding_at_start(void);
+void check_threads(void);
+
+/* Looks at the calling thread, which had the CPUs `before` when it called MPI_Init. */
+void check_binding_after_init(const struct index_set *before);

@@ -1,0 +1,88 @@
+/* Programs that the guard knows by name. */
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guard/guard.h"
+
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The process's arguments, each ended by a zero. A launcher's own options come early, so the start is enough. */
+struct arguments {
+    char text[4096];
+    ssize_t length;
+};
+
+static bool matches(const char *word, const char *const *patterns) {
+    for (; *patterns; patterns++)
+        if (fnmatch(*patterns, word, 0) == 0)
+            return true;
+    return false;
+}
+
+static void read_arguments(struct arguments *arguments) {
+    int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    arguments->length = file < 0 ? 0 : read(file, arguments->text, sizeof arguments->text - 1);
+    arguments->text[arguments->length < 0 ? 0 : arguments->length] = '\0';
+    if (file >= 0)
+        close(file);
+}
+
+/* The first argument that matches, or NULL. */
+static const char *find(const struct arguments *arguments, const char *const *patterns) {
+    for (const char *word = arguments->text; word < arguments->text + arguments->length; word += strlen(word) + 1)
+        if (matches(word, patterns))
+            return word;
+    return NULL;
+}
+
+static const char *after(const struct arguments *arguments, const char *word) {
+    const char *next = word + strlen(word) + 1;
+    return next < arguments->text + arguments->length ? next : "";
+}
+
+/* As in `mpirun --version`, which scripts write to their logs. */
+static bool only_asks(const struct arguments *arguments) {
+    const char *question =
+        find(arguments, WORDS("--version", "-version", "-V", "--help", "-help", "-h", "-info", "--info", "--mpi=list"));
+    return question && !find(arguments, WORDS("-n*", "--n*")) && !*after(arguments, question);
+}
+
+/* One torchrun on each node is how a job of several nodes starts. */
+static bool joins_other_nodes(const struct arguments *arguments) {
+    const char *option = find(arguments, WORDS("--nnodes", "--nnodes=*")), *nodes = getenv("PET_NNODES");
+    if (option)
+        nodes = strchr(option, '=') ? strchr(option, '=') + 1 : after(arguments, option);
+    return nodes && !matches(nodes, WORDS("1", "1:1"));
+}
+
+static bool starts_job(const char *program) {
+    bool is_mpi = matches(program, WORDS("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "mpirun.mpich",
+                                         "mpiexec.mpich", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun",
+                                         "prterun", "prun", "srun", "aprun", "jsrun"));
+    if (!is_mpi && !matches(program, WORDS("flux", "torchrun", "python*")))
+        return false;
+    struct arguments arguments;
+    read_arguments(&arguments);
+    if (is_mpi)
+        return !only_asks(&arguments);
+    if (strcmp(program, "flux") == 0)
+        return strcmp(after(&arguments, arguments.text), "run") == 0;
+    bool is_torch = strcmp(program, "torchrun") == 0 ||
+                    find(&arguments, WORDS("torch.distributed.run", "torch.distributed.launch", "*/torchrun"));
+    return is_torch && !only_asks(&arguments) && !joins_other_nodes(&arguments);
+}
+
+void refuse_launcher(const char *program) {
+    if (starts_job(program))
+        refuse("give topomap only the program, and the launcher's options with --launcher-arg",
+               "it starts a launcher (%s), so each of the %u ranks would run a whole job of its own",
+               strncmp(program, "python", strlen("python")) == 0 ? "torchrun" : program, orders.ranks);
+}
+
+bool starts_container(const char *program) {
+    return matches(program, WORDS("apptainer", "singularity", "shifter", "podman", "podman-hpc", "docker", "ch-run",
+                                  "enroot", "sarus", "bwrap", "chroot"));
+}

@@ -1,0 +1,76 @@
+/* Checks that MPI_Init made one job of all the ranks. Fortran's bindings call the PMPI names. */
+#include <dlfcn.h>
+
+#include "guard/guard.h"
+#include "mpi/abi/queries.h"
+
+/* A library that Python has loaded is not among the global ones, and is found through whoever calls it. */
+static void *next_function(const char *name, const void *caller) {
+    void *next = dlsym(RTLD_NEXT, name);
+    Dl_info calling;
+    void *scope = !next && dladdr(caller, &calling) ? dlopen(calling.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (scope) {
+        next = dlsym(scope, name);
+        dlclose(scope);
+        if (next == dlsym(RTLD_DEFAULT, name)) /* the caller is the program, or a tool that stands before this one */
+            next = NULL;
+    }
+    mpi_attach();
+    next = next ? next : mpi_next_symbol(name);
+    if (!next)
+        refuse("link the program with MPI", "it calls %s, and has loaded no MPI library", name);
+    return next;
+}
+
+static void refuse_separate_jobs(void) {
+    int size = mpi_abi.family == MPI_FAMILY_UNKNOWN || mpi_is_spawned() ? 0 : mpi_comm_size(mpi_abi.comm_world);
+    if (size <= 0 || (uint32_t)size >= orders.ranks)
+        return;
+    Dl_info library = {.dli_fname = "its MPI library"};
+    dladdr(mpi_next_symbol(MPI_LANDMARK), &library);
+    refuse(
+        "use that library's own launcher, or give srun the interface that it speaks, as in --launcher-arg=--mpi=pmix",
+        "MPI_COMM_WORLD has a size of %d and not %u: this launcher starts %s as separate jobs", size, orders.ranks,
+        library.dli_fname);
+}
+
+static int checked(int result, const struct index_set *cpus_before) {
+    if (result != 0 || !on_duty)
+        return result;
+    refuse_separate_jobs();
+    check_binding_after_init(cpus_before);
+    check_threads();
+    /* What a rank of a whole job starts, such as a serial tool, is its own affair. */
+    guard_orders_withdraw();
+    return result;
+}
+
+static int init(void *next, int *argc, char ***argv) {
+    struct index_set cpus;
+    placement_get_cpus(&cpus);
+    return checked(((int (*)(int *, char ***))next)(argc, argv), &cpus);
+}
+
+static int init_thread(void *next, int *argc, char ***argv, int required, int *provided) {
+    struct index_set cpus;
+    placement_get_cpus(&cpus);
+    return checked(((int (*)(int *, char ***, int, int *))next)(argc, argv, required, provided), &cpus);
+}
+
+#define NEXT next_function(__func__, __builtin_return_address(0))
+
+EXPORTED int MPI_Init(int *argc, char ***argv) {
+    return init(NEXT, argc, argv);
+}
+
+EXPORTED int PMPI_Init(int *argc, char ***argv) {
+    return init(NEXT, argc, argv);
+}
+
+EXPORTED int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+    return init_thread(NEXT, argc, argv, required, provided);
+}
+
+EXPORTED int PMPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+    return init_thread(NEXT, argc, argv, required, provided);
+}
