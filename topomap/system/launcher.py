@@ -38,6 +38,7 @@ _BANNERS = (
     ("intelmpi", re.compile(r"Intel\(R\) MPI Library.*?Version ([0-9.]+)")),
     ("mpich", re.compile(r"HYDRA build details:\s+Version:\s+([0-9.]+)")),
     ("openmpi4", re.compile(r"\((?:Open MPI|OpenRTE)\) ([1-4]\.[0-9.]+)")),
+    ("openmpi4", re.compile(r"\((?:IBM Spectrum MPI\)|Open MPI\)(?= 10\.)) ()")),  # its own number is not Open MPI's
     ("openmpi5", re.compile(r"\((?:Open MPI|PRRTE)\) ([0-9.]+)")),
     ("cray", re.compile(r"(?:mpiexec|mpirun) version ([0-9.]+) revision")),
 )

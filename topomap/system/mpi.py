@@ -13,19 +13,41 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.system.launcher import Launcher, find_launcher, version_numbers
 from topomap.system.process import Command, capture
 
-MPI_NAMES = ("openmpi4", "openmpi5", "mpich", "intelmpi", "cray")
+# Each library, and the kind of launcher that comes with it.
+_LAUNCHERS = {
+    "openmpi4": "openmpi4",
+    "openmpi5": "openmpi5",
+    "mpich": "mpich",
+    "intelmpi": "intelmpi",
+    "cray": "cray",
+    "mvapich": "mpich",
+    "spectrum": "openmpi4",
+}
+MPI_NAMES = tuple(_LAUNCHERS)
 
-_FILES = ("libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi_gnu.so.12", "libmpi.so")
+_FILES = (
+    "libmpi.so.40",
+    "libmpi.so.12",
+    "libmpich.so.12",
+    "libmpi_cray.so.12",
+    "libmpi_gnu.so.12",
+    "libmpi_ibm.so.3",
+    "libmpi.so",
+)
 _FOLDERS = ("lib", "lib64", "lib/release")
 _LINKED = re.compile(
-    r"^\s*lib(?:mpi|mpich|mpi_abi|mpi_(?:cray|gnu|intel|nvidia|aocc|amd)\w*)\.so\S* => (/.*) \(0x", re.M
+    r"^\s*lib(?:mpi|mpich|mpi_abi|mpi_(?:ibm|cray|gnu|intel|nvidia|aocc|amd)\w*)\.so\S* => (/.*) \(0x", re.M
 )
+# A library that derives from another may call itself by that one's name too, so it comes first.
 _BANNERS = (
+    ("spectrum", re.compile(r"Open MPI v([0-9.]+).*Spectrum MPI")),
+    ("spectrum", re.compile(r"(?:Open MPI v(?=10\.)|Spectrum MPI\D*)([0-9.]+)")),
+    ("mvapich", re.compile(r"MVAPICH[^\s:]*\s*(?:Version\s*)?:?\s*([0-9.]+)")),
     ("openmpi4", re.compile(r"Open MPI v([1-4]\.[0-9.]+)")),
-    ("openmpi5", re.compile(r"Open MPI v([0-9.]+)")),
+    ("openmpi5", re.compile(r"Open MPI v([5-9]\.[0-9.]+)")),
     ("intelmpi", re.compile(r"Intel\(R\) MPI Library ([0-9.]+)")),
     ("cray", re.compile(r"CRAY MPICH version ([0-9.]+)")),
-    ("mpich", re.compile(r"(?:MPICH|MVAPICH\S*) (?:Version\s*)?:?\s*([0-9.]+)")),
+    ("mpich", re.compile(r"MPICH (?:Version\s*)?:?\s*([0-9.]+)")),
 )
 
 # Runs in a process of its own, because a loaded MPI library installs signal handlers and memory hooks.
@@ -54,21 +76,27 @@ class MpiLibrary:
 
 
 def find_mpi(
-    choice: str | None = None, *, program: str | None = None, launcher: Launcher | None = None
+    choice: str | None = None,
+    *,
+    program: str | None = None,
+    launcher: Launcher | None = None,
+    likely: str | None = None,
 ) -> MpiLibrary | None:
     """Looks in what `program` links to, then beside the launcher and `mpicc`, then where the loader looks.
 
     `choice` is the user's `--mpi`: one of MPI_NAMES, or the path of a library or of its prefix. It is an error if that
-    is not found.
+    is not found. Under a launcher that starts any library, one named `likely` is taken if it is installed.
     """
     if choice is not None:
         return _chosen(choice, program)
     if program and (linked := _linked_by(program)):
         return linked
-    if launcher is None or launcher.name not in MPI_NAMES:  # srun starts any library, so mpirun says more
+    if launcher is None or launcher.name not in MPI_NAMES:
+        if likely in MPI_NAMES and (named := _installed_as(likely)):
+            return named
         launcher = find_launcher()
     wanted = launcher.name if launcher and launcher.name in MPI_NAMES else None
-    return next((found for found in _installed(launcher) if wanted in (None, found.name)), None)
+    return next((found for found in _installed(launcher) if wanted in (None, _LAUNCHERS.get(found.name))), None)
 
 
 def require_mpi(
@@ -89,11 +117,19 @@ def identify(banner: str) -> tuple[str, tuple[int, ...]]:
     return "other", ()
 
 
+def is_open_mpi(name: str | None) -> bool:
+    """Whether the library of this name is Open MPI, or derives from it."""
+    return _LAUNCHERS.get(name or "", "").startswith("openmpi")
+
+
+def _installed_as(name: str) -> MpiLibrary | None:
+    return next((library for library in _installed(find_launcher(_LAUNCHERS[name])) if library.name == name), None)
+
+
 def _chosen(choice: str, program: str | None) -> MpiLibrary:
     if choice in MPI_NAMES:
         linked = _linked_by(program) if program else None
-        found = (library for library in _installed(find_launcher(choice)) if library.name == choice)
-        library = linked if linked and linked.name == choice else next(found, None)
+        library = linked if linked and linked.name == choice else _installed_as(choice)
     elif Path(choice).is_dir():
         library = next(filter(None, map(_ask, _below(Path(choice).resolve(), ("", *_FOLDERS)))), None)
     else:
@@ -131,5 +167,8 @@ def _ask(file: str) -> MpiLibrary | None:
     path, _, banner = result.stdout.partition("\n")
     if result.returncode or not banner.strip():
         return None
+    name, version = identify(banner)
     title = " ".join(banner.strip().splitlines()[0].partition(",")[0].split())
-    return MpiLibrary(*identify(banner), Path(path), title)
+    return MpiLibrary(
+        name, version, Path(path), title.replace("Open MPI", "Spectrum MPI") if name == "spectrum" else title
+    )
