@@ -1,6 +1,7 @@
 #include "exec/bind.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "plan/placement.h"
@@ -22,6 +23,14 @@ bool settle_cpus(const struct plan_rank *entry, bool bind, struct problem *probl
         return fail(problem, "the plan has CPUs %s, but the launcher gave it %s", planned_list, actual_list);
     return fail(problem, "the plan has CPUs %s, but this host or its cgroup allows %s of them", planned_list,
                 refused ? "none" : actual_list);
+}
+
+bool check_thread_count(const struct plan_rank *entry, struct problem *problem) {
+    const char *exported = getenv("OMP_NUM_THREADS");
+    unsigned long threads = exported ? strtoul(exported, NULL, 10) : 0;
+    return threads <= entry->cpus.count ||
+           fail(problem, "OMP_NUM_THREADS is %lu, and the plan gives it %u CPU%s; place again with that value exported",
+                threads, entry->cpus.count, entry->cpus.count == 1 ? "" : "s");
 }
 
 static bool has_policy(enum plan_memory_policy planned, const struct index_set *planned_nodes) {

@@ -11,4 +11,7 @@ bool settle_cpus(const struct plan_rank *entry, bool bind, struct problem *probl
 
 bool settle_memory(const struct plan_rank *entry, struct problem *problem);
 
+/* The inherited OMP_NUM_THREADS stands, so the rank's CPUs must be enough for it. */
+bool check_thread_count(const struct plan_rank *entry, struct problem *problem);
+
 #endif

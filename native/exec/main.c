@@ -2,12 +2,14 @@
 #include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "exec/bind.h"
 #include "exec/environment.h"
 #include "exec/gpus.h"
+#include "exec/guarding.h"
 #include "exec/host.h"
 #include "exec/rank.h"
 
@@ -22,10 +24,13 @@ static const char USAGE[] =
     "Exits with 125 if the rank is not where the plan says. Without PROGRAM it only checks.\n"
     "  --bind           bind the CPUs too, because the launcher does not\n"
     "  --launcher NAME  whose rank variable to read: openmpi, hydra, slurm, cray, flux or torchrun\n"
-    "  --keep-going     run PROGRAM even if the rank is not in its place\n";
+    "  --keep-going     run PROGRAM even if the rank is not in its place\n"
+    "  --no-guard       preload nothing that watches for separate jobs and changed bindings\n"
+    "  --no-plan RANKS  in place of PLAN/ranks.bin: only guard a job of so many ranks\n";
 
 struct options {
-    bool bind, keep_going;
+    bool bind, keep_going, guard;
+    uint32_t ranks_without_plan;
     const char *launcher;
     const char *path;
 };
@@ -48,6 +53,7 @@ static bool settle(const struct plan_rank *entry, uint32_t rank, const struct op
     bool placed = check_host(entry, problem);
     placed &= settle_cpus(entry, options->bind, placed ? problem : &later);
     placed &= settle_memory(entry, placed ? problem : &later);
+    placed &= check_thread_count(entry, placed ? problem : &later);
     placed &= select_gpus(entry, placed ? problem : &later);
     placed &= set_variables(entry, rank, options->path, placed ? problem : &later);
     return placed;
@@ -60,10 +66,10 @@ static bool take_place(const struct options *options, uint32_t *rank, struct pro
         return fail(problem, "%s: %s (every host must be able to read the plan)", options->path, reason);
     struct plan_rank entry;
     bool placed = find_rank(file, options->launcher, rank, problem);
-    if (placed && plan_file_rank(file, *rank, &entry))
-        placed = settle(&entry, *rank, options, problem);
-    else if (placed)
+    if (placed && !plan_file_rank(file, *rank, &entry))
         placed = fail(problem, "%s is damaged; write it again with `topomap export`", options->path);
+    placed = placed && settle(&entry, *rank, options, problem) &&
+             (!options->guard || post_guard(plan_file_ranks(file), &entry, problem));
     plan_file_close(file);
     return placed;
 }
@@ -72,31 +78,42 @@ int main(int argc, char **argv) {
     static const struct option known[] = {{"bind", no_argument, NULL, 'b'},
                                           {"launcher", required_argument, NULL, 'l'},
                                           {"keep-going", no_argument, NULL, 'k'},
+                                          {"no-guard", no_argument, NULL, 'g'},
+                                          {"no-plan", required_argument, NULL, 'p'},
                                           {"help", no_argument, NULL, 'h'},
                                           {NULL, 0, NULL, 0}};
-    struct options options = {0};
+    /* Under torchrun the job is not MPI's, and the launcher is already outside. */
+    struct options options = {.guard = !getenv("TORCHELASTIC_RUN_ID")};
     int code;
     while ((code = getopt_long(argc, argv, "+h", known, NULL)) != -1 && code != 'h' && code != '?') {
         options.bind = options.bind || code == 'b';
         options.keep_going = options.keep_going || code == 'k';
+        options.guard = options.guard && code != 'g';
+        options.ranks_without_plan = code == 'p' ? strtoul(optarg, NULL, 10) : options.ranks_without_plan;
         options.launcher = code == 'l' ? optarg : options.launcher;
     }
-    if (code != -1 || optind >= argc) {
+    if (code != -1 || (optind >= argc && !options.ranks_without_plan)) {
         (void)fputs(USAGE, code == 'h' ? stdout : stderr);
         return code == 'h' ? 0 : EXIT_NOT_PLACED;
     }
-    options.path = argv[optind];
-    char **program = argv + optind + 1;
+    /* `topomap verify` wants every rank's report, and judges for itself. */
+    options.guard = options.guard && !options.keep_going;
+    options.path = options.ranks_without_plan ? NULL : argv[optind++];
+    char **program = argv + optind;
 
     uint32_t rank = NO_RANK;
     struct problem problem;
-    bool placed = take_place(&options, &rank, &problem);
+    bool placed =
+        options.path ? take_place(&options, &rank, &problem) : post_guard(options.ranks_without_plan, NULL, &problem);
     if (!placed)
         report(rank, &problem);
     if (!placed && !(options.keep_going && program[0]))
         return EXIT_NOT_PLACED;
     if (!program[0]) {
-        printf("rank %u is in its place on %s\n", rank, host_name());
+        if (options.path)
+            printf("rank %u is in its place on %s\n", rank, host_name());
+        else
+            printf("a rank is in its place on %s\n", host_name());
         return 0;
     }
     execvp(program[0], program); /* NOLINT(clang-analyzer-optin.taint.GenericTaint): the user names the program */

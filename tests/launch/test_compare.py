@@ -1,8 +1,13 @@
 import json
+import os
+import signal
+import subprocess
+import time
 
 import numpy as np
 import pytest
 import scipy.stats
+from support.commands import TOPOMAP
 
 from topomap.base.errors import TopomapError
 from topomap.launch.compare import Run, judge, own_baseline
@@ -45,7 +50,7 @@ def test_a_baseline_that_needs_a_shell_is_refused(line):
 
 @open_mpi
 def test_both_sides_take_turns_with_the_same_threads_and_input(mpi, topomap_cli, tmp_path):
-    topomap_cli("place", "--ranks", 1, "-o", "plan", env=mpi.env)
+    topomap_cli("place", "--ranks", 1, "--threads-per-rank", 2, "-o", "plan", env=mpi.env)
     (tmp_path / "in").write_text("words\n")
     script = "echo noise; echo ${TOPOMAP_RANK:+planned} $OMP_NUM_THREADS $(nproc) $(cat) >>log"
     result = topomap_cli(
@@ -67,3 +72,26 @@ def test_a_failed_run_or_another_size_gives_no_figure(mpi, topomap_cli):
     assert not failed.stdout
     other = topomap_cli("compare", "plan", "--baseline", "mpiexec -n 2", "--", "true", env=mpi.env, status=2)
     assert "--baseline starts 2 ranks, and the plan 1" in other.stderr
+
+
+@open_mpi
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_ends_the_comparison_although_the_program_stops_cleanly(number, mpi, topomap_cli, tmp_path):
+    topomap_cli("place", "--ranks", 1, "-o", "plan", env=mpi.env)
+    graceful = "trap 'exit 0' TERM INT USR1; echo >>started; while [ $(wc -l <started) = 2 ]; do sleep 0.1; done"
+    command = [*TOPOMAP, "compare", "plan", "--baseline", "env", "--", "sh", "-c", graceful]
+    options = {"cwd": tmp_path, "env": os.environ | mpi.env, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    (started := tmp_path / "started").touch()
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
+        while started.read_text() != "\n\n":
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 128 + number)
+    assert started.read_text() == "\n\n"
+
+
+@open_mpi
+def test_a_second_plan_is_not_launched_as_a_program(mpi, topomap_cli):
+    topomap_cli("place", "--ranks", 1, "-o", "plan", env=mpi.env)
+    assert "is a folder, not a program" in topomap_cli("compare", "plan", "plan", env=mpi.env, status=2).stderr

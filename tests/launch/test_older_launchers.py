@@ -14,6 +14,8 @@ from support.plans import A, B, expected, plan_of, reported
 from topomap.base.errors import TopomapError
 from topomap.launch import write_plan
 from topomap.launch.folder import prepare
+from topomap.launch.options import LaunchOptions
+from topomap.launch.request import Request
 from topomap.machine.cluster import Allowance
 from topomap.system.launcher import Launcher
 
@@ -58,7 +60,11 @@ def test_the_wrapper_binds_what_an_early_open_mpi_5_counts_wrongly(cpus, cgroup,
     node = node_of("core:2 pu:2"), Allowance(cgroup_cpus=cgroup)
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")
-        launch = prepare(plan_of([("n0", cpus)], node), Launcher("openmpi5", "mpirun", version), tmp_path)
+        launch = prepare(
+            plan_of([("n0", cpus)], node),
+            Request(Launcher("openmpi5", "mpirun", version), None, LaunchOptions()),
+            tmp_path,
+        )
     assert ("--bind" not in launch.command().words, not notices) == (binds, binds)
 
 

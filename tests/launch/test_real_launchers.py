@@ -49,9 +49,12 @@ def swap_cpus(path):
 
 def test_run_puts_each_thread_on_its_cpu_and_verify_agrees(mpi, bed, write, tmp_path):
     plan, _ = write(mpi, hardest(mpi))
-    ran = bed.topomap("run", "plan", "--", where_program(mpi), mpi=mpi, cwd=tmp_path)
-    assert reported(ran.stdout) == expected(plan)
-    assert bed.topomap("verify", "plan", mpi=mpi, cwd=tmp_path).stdout.startswith(f"Verified {plan.ranks} ranks")
+    ran = bed.topomap("run", "plan", "--pin-threads", "--", where_program(mpi), mpi=mpi, cwd=tmp_path)
+    assert reported(ran.stdout) == expected(plan, pinned=True)
+    checked = bed.topomap("verify", "plan", "--pin-threads", mpi=mpi, cwd=tmp_path)
+    assert checked.stdout.startswith(f"Verified {plan.ranks} ranks")
+    assert "topomap:" not in ran.stderr
+    assert "launch.sh has another" not in checked.stderr
     assert not list(tmp_path.rglob(".topomap-run-*"))
 
 

@@ -27,13 +27,8 @@ ODD_FOLDER = "a b'\"; $(touch ran) `touch ran` *"
 
 
 @pytest.fixture
-def open_mpi(monkeypatch, tmp_path):
-    """Open MPI 4 as the loaded module, and a plan for two ranks on this host."""
-    mpi = get_mpi("openmpi4")
-    for name, value in mpi.env.items():
-        monkeypatch.setenv(name, value)
-    write_plan(plan_of(SWAPPED), tmp_path / "plan")
-    return mpi
+def open_mpi(load_mpi):
+    return load_mpi("openmpi4")
 
 
 @contextlib.contextmanager

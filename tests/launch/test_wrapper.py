@@ -103,8 +103,11 @@ def test_a_memory_node_that_the_host_lacks_is_refused(table):
     assert "the plan has memory node 900" in wrapper("--bind", table(mems=(900,)), status=NOT_PLACED, PMI_RANK=0).stderr
 
 
-def test_openmp_gets_a_place_for_each_thread_and_no_variable_that_would_win_over_them(table):
-    found = environment(table([(HERE, (A, B))]), GOMP_CPU_AFFINITY="0", KMP_AFFINITY="compact", OMP_NUM_THREADS="9")
+def test_pinned_threads_get_a_place_each_and_no_variable_that_would_win_over_them(table):
+    inherited = {"GOMP_CPU_AFFINITY": str(A), "KMP_AFFINITY": "compact"}
+    found = environment(table([(HERE, (A, B))]), **inherited)
+    assert {name: value for name, value in found.items() if "MP_" in name} == inherited
+    found = environment(table([(HERE, (A, B))], options=LaunchOptions(pin_threads=True)), **inherited)
     assert (found["OMP_NUM_THREADS"], found["OMP_PLACES"]) == ("2", f"{{{A}}},{{{B}}}")
     assert not {"GOMP_CPU_AFFINITY", "KMP_AFFINITY"} & set(found)
 

@@ -54,12 +54,14 @@ def reported(output: str) -> list[str]:
     return sorted(line for line in output.splitlines() if line.startswith("where "))
 
 
-def expected(plan: Plan, names: Sequence[str] | None = None) -> list[str]:
-    """What `where_program` prints under the plan, perhaps on hosts with other names."""
+def expected(plan: Plan, names: Sequence[str] | None = None, *, pinned: bool = False) -> list[str]:
+    """What `where_program` prints under the plan, perhaps on hosts with other names, or with --pin-threads."""
     names = names or [host.name for host in plan.cluster.hosts]
     sharing = np.bincount(plan.host)
     return sorted(
-        f"where {rank} {thread} {names[host]} {sharing[host]} {format_list(place)}"
-        for rank, (host, binding) in enumerate(zip(plan.host, plan.binding, strict=True))
-        for thread, place in enumerate(plan.bindings[binding].places)
+        f"where {rank} {thread} {names[host]} {sharing[host]} " + format_list(place if pinned else bound.cpus)
+        for rank, (host, bound) in enumerate(
+            zip(plan.host, (plan.bindings[each] for each in plan.binding), strict=True)
+        )
+        for thread, place in enumerate(bound.places)
     )

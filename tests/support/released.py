@@ -17,7 +17,7 @@ import topomap
 from support.commands import ROOT, run
 from support.released_results import results
 from topomap.cli.main import cli
-from topomap.launch.folder import Record
+from topomap.launch.record import Record
 from topomap.machine.cluster import CLUSTER_FORMAT
 from topomap.machine.load import MachineOptions
 from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT

@@ -10,7 +10,7 @@ import click
 from topomap.base.errors import FailedCheck, TopomapError
 from topomap.base.summary import Grid, as_text
 from topomap.base.units import format_seconds
-from topomap.cli.launch_options import launch_options, launcher_arg_option
+from topomap.cli.launch_options import launch_options
 from topomap.cli.output import print_json
 from topomap.launch.compare import (
     CONFIDENCE,
@@ -22,8 +22,8 @@ from topomap.launch.compare import (
     stated_ranks,
     take_turns,
 )
-from topomap.launch.folder import read_record
-from topomap.launch.options import GpuVisibility
+from topomap.launch.options import Choices
+from topomap.launch.record import read_record
 from topomap.launch.request import make_request
 from topomap.launch.run import checked_command, refitted
 from topomap.place.plan import read_plan
@@ -47,7 +47,6 @@ Examples:
     help="Standard input for every run.",
 )
 @launch_options
-@launcher_arg_option
 @click.option("--json", "as_json", is_flag=True, help="Print the times and the verdict for a script.")
 def command(
     folder: Path,
@@ -55,10 +54,7 @@ def command(
     baseline: str | None,
     runs: int,
     input_file: Path | None,
-    launcher: str | None,
-    mpi: str | None,
-    gpu_visibility: GpuVisibility | None,
-    launcher_args: tuple[str, ...],
+    choices: Choices,
     as_json: bool,
 ) -> None:
     """Run a program under your usual launch line and under a plan in turn, and say which is faster.
@@ -72,17 +68,9 @@ def command(
         raise TopomapError(
             f"--baseline starts {ranks:,} ranks, and the plan {plan.ranks:,}", hint="compare jobs of the same size"
         )
-    request = make_request(
-        read_record(folder),
-        launcher=launcher,
-        mpi=mpi,
-        program=program[0],
-        gpu_visibility=gpu_visibility,
-        launcher_args=launcher_args,
-    )
-    with refitted(plan, request, folder) as launch:
-        planned = checked_command(launch, request).then(*program)
-        usual = usual or default_baseline(launch.job, request, program)
+    with refitted(plan, make_request(choices, read_record(folder), program), folder) as launch:
+        planned = checked_command(launch).then(*program)
+        usual = usual or default_baseline(launch, program)
         click.echo(as_text([f"baseline: {usual}"]), err=True)
         finished = _announced(take_turns(usual, planned, runs, input_file), 2 * runs)
     comparison = judge(finished)

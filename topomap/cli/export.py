@@ -7,9 +7,10 @@ import click
 from topomap.cli.launch_options import launch_options, options_for_files
 from topomap.cli.output import print_json
 from topomap.launch import write_plan
-from topomap.launch.folder import read_record
 from topomap.launch.job import require_hosts
-from topomap.launch.options import GpuVisibility
+from topomap.launch.options import Choices, LaunchOptions
+from topomap.launch.record import read_record
+from topomap.launch.request import stored_args
 from topomap.place.plan import read_plan
 from topomap.system.allocation import expand_job_id
 
@@ -28,9 +29,7 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Print the folder and the command as JSON.")
 def command(
     folder: Path,
-    launcher: str | None,
-    mpi: str | None,
-    gpu_visibility: GpuVisibility | None,
+    choices: Choices,
     output: str,
     force: bool,
     as_json: bool,
@@ -38,11 +37,12 @@ def command(
     """Write the same plan for another launcher, and print its command."""
     plan = read_plan(folder)
     require_hosts(plan)
-    if record := read_record(folder):
-        launcher = launcher or (record.launcher if record.chosen else None)
-        mpi, gpu_visibility = mpi or record.options.mpi, gpu_visibility or record.options.gpu_visibility
+    record = read_record(folder)
+    launcher = choices.launcher or (record.launcher if record and (record.chosen or record.launcher_args) else None)
+    options = options_for_files(choices, record.options if record else LaunchOptions())
+    words = choices.launcher_args or (stored_args(record, launcher) if launcher else ())
     target = expand_job_id(output)
-    line = write_plan(plan, target, launcher=launcher, force=force, options=options_for_files(mpi, gpu_visibility))
+    line = write_plan(plan, target, launcher=launcher, force=force, options=options, launcher_args=words)
     if as_json:
         print_json({"folder": str(target), "command": line})
     else:

@@ -1,19 +1,28 @@
-"""The options that `place`, `export`, `run` and `verify` share about launching."""
+"""The options that `place`, `export`, `run`, `verify` and `compare` share about launching."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
 import click
 
-from topomap.launch.options import GpuVisibility, LaunchOptions
+from topomap.launch.options import Choices, GpuVisibility, LaunchOptions
 from topomap.system.launcher import LAUNCHER_NAMES
 from topomap.system.mpi import MPI_NAMES, require_mpi
 
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+ResultT = TypeVar("ResultT")
 
 _OPTIONS = [
     click.option(
         "--launcher", type=click.Choice(LAUNCHER_NAMES), help="Default: a stored plan's, else the one on PATH."
+    ),
+    click.option(
+        "--launcher-arg",
+        "launcher_args",
+        multiple=True,
+        metavar="ARG",
+        help="One more word for the launcher. Repeatable.",
     ),
     click.option(
         "--mpi", metavar="NAME|PATH", help=f"The MPI library: {', '.join(MPI_NAMES)} or a path. Default: detected."
@@ -23,21 +32,37 @@ _OPTIONS = [
         type=click.Choice(get_args(GpuVisibility)),
         help="Show a rank its own GPUs (the default), all with its own first (for CUDA IPC and NCCL), or leave them.",
     ),
+    click.option(
+        "--pin-threads/--no-pin-threads",
+        default=None,
+        help="Pin each OpenMP thread to one core. Default: threads share all of their rank's CPUs.",
+    ),
+    click.option(
+        "--variables/--no-variables",
+        "set_variables",
+        default=None,
+        help="With --no-variables, bind CPUs and memory only, and export nothing for OpenMP, MPI, NICs or GPUs.",
+    ),
+    click.option(
+        "--guard/--no-guard",
+        default=None,
+        help="With --no-guard, let ranks run as separate jobs, and do not watch their binding.",
+    ),
 ]
 
-launcher_arg_option = click.option(
-    "--launcher-arg", "launcher_args", multiple=True, metavar="ARG", help="One more word for the launcher. Repeatable."
-)
+
+def launch_options(command: Callable[..., ResultT]) -> Callable[..., ResultT]:
+    """Adds the options to a command, which receives them as one argument, `choices: Choices`."""
+
+    @functools.wraps(command)
+    def with_options(*args: Any, **values: Any) -> ResultT:
+        choices = Choices(**{field.name: values.pop(field.name) for field in dataclasses.fields(Choices)})
+        return command(*args, choices=choices, **values)
+
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_options)
 
 
-def launch_options(function: FunctionT) -> FunctionT:
-    """Adds the keyword arguments `launcher`, `mpi` and `gpu_visibility`."""
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
-
-
-def options_for_files(mpi: str | None, gpu_visibility: GpuVisibility | None) -> LaunchOptions:
+def options_for_files(choices: Choices, stored: LaunchOptions) -> LaunchOptions:
     """For files that may be used elsewhere, so a library that is named need not be installed here."""
-    name = mpi if mpi is None or mpi in MPI_NAMES else require_mpi(mpi).name
-    return LaunchOptions(mpi=name, gpu_visibility=gpu_visibility or "own")
+    mpi = choices.mpi if choices.mpi is None or choices.mpi in MPI_NAMES else require_mpi(choices.mpi).name
+    return dataclasses.replace(choices.over(stored), mpi=mpi or stored.mpi)

@@ -13,7 +13,8 @@ from topomap.cli.output import print_json
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch import write_plan
-from topomap.launch.options import GpuVisibility
+from topomap.launch.options import Choices, LaunchOptions
+from topomap.place.slots.threads import exported_threads
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
@@ -47,9 +48,7 @@ def command(
     ranks: int | None,
     grid: str | None,
     phase: str | None,
-    launcher: str | None,
-    mpi: str | None,
-    gpu_visibility: GpuVisibility | None,
+    choices: Choices,
     json: bool,
     reading: TrafficOptions,
     **planning: Any,
@@ -65,9 +64,11 @@ def command(
         wanted: Traffic | int = reading.read(traffic, ranks).select(phase=phase)
     else:
         wanted = _grid_traffic(grid) if grid is not None else ranks or _allocated_ranks()
-    options = options_for_files(mpi, gpu_visibility)
-    plan = plan_from_options(wanted, planning, launcher)
-    line = write_plan(plan, folder, launcher=launcher, force=force, options=options)
+    options = options_for_files(choices, LaunchOptions(threads=planning["threads_per_rank"] or exported_threads() or 0))
+    plan = plan_from_options(wanted, planning, choices.launcher, choices.launcher_args)
+    line = write_plan(
+        plan, folder, launcher=choices.launcher, force=force, options=options, launcher_args=choices.launcher_args
+    )
     if json:
         print_json({**outcome_data(plan), "folder": str(folder), "command": line})
         return

@@ -12,16 +12,16 @@ from click.core import ParameterSource
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import check_replaceable, folder_kind
 from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options, launcher_arg_option
+from topomap.cli.launch_options import launch_options
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.runtime_options import runtime_options
 from topomap.cli.trace import finish_trace
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch import write_plan
 from topomap.launch.fitting import fit_to_hosts, fit_to_launcher
-from topomap.launch.folder import read_record
 from topomap.launch.launchers import moves_ranks_freely
-from topomap.launch.options import GpuVisibility
+from topomap.launch.options import Choices
+from topomap.launch.record import read_record
 from topomap.launch.request import Request, make_request
 from topomap.launch.run import checked_command, fallback_command, staged
 from topomap.launch.runtime import Runtime
@@ -57,7 +57,6 @@ class _Source:
 @click.command(epilog=_EXAMPLES)
 @click.argument("words", metavar="[PLAN] -- PROGRAM...", nargs=-1)
 @launch_options
-@launcher_arg_option
 @click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
 @click.option("--settings", metavar="FILE", help="Give every rank the settings from `topomap advise -o FILE`.")
 @click.option("--trace", metavar="DIR", help="Record this run's traffic, as `topomap trace -o DIR` would.")
@@ -70,10 +69,7 @@ class _Source:
 @plan_options
 def command(
     words: tuple[str, ...],
-    launcher: str | None,
-    mpi: str | None,
-    gpu_visibility: GpuVisibility | None,
-    launcher_args: tuple[str, ...],
+    choices: Choices,
     fallback: bool,
     settings: str | None,
     trace: str | None,
@@ -99,14 +95,10 @@ def command(
     _check_program(program, source)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)
-    request = make_request(
-        read_record(source.folder) if source.stored else None,
-        launcher=launcher,
-        mpi=mpi,
-        program=program[0],
-        gpu_visibility=gpu_visibility,
-        launcher_args=launcher_args,
-    )
+    request = make_request(choices, read_record(source.folder) if source.stored else None, program)
+    if not source.stored:
+        threads = request.options.threads or planning["threads_per_rank"] or 0
+        request = dataclasses.replace(request, options=dataclasses.replace(request.options, threads=threads))
     request = with_settings(request, settings and expand_job_id(settings))
     with contextlib.ExitStack() as stack:
         try:
@@ -116,7 +108,7 @@ def command(
             launch = stack.enter_context(
                 staged(plan, runtime.added_to(request, plan), source.folder, stored=plan is source.plan)
             )
-            start = checked_command(launch, request)
+            start = checked_command(launch)
         except TopomapError as error:
             start = _unplanned(error, source, request, fallback)
         job = start.then(*program)
@@ -177,7 +169,14 @@ def _new_plan(
     wanted = (source.ranks or 0) if traffic is None else traffic
     plan = plan_from_options(wanted, planning, request.launcher.name, request.launcher_args)
     source.plan = plan = fit_to_launcher(plan, request.launcher)
-    write_plan(plan, source.folder, launcher=request.launcher.name, force=force, options=request.options)
+    write_plan(
+        plan,
+        source.folder,
+        launcher=request.launcher.name,
+        force=force,
+        options=request.options,
+        launcher_args=request.own_args,
+    )
     # Standard output is the program's.
     click.echo(as_text([*summarise_outcome(plan), f"The plan is in {source.folder}."]), err=True)
     discovered = planning["node"] is None and planning["node_count"] is None and current_allocation() is not None

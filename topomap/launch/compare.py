@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Literal
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.launch.job import Job
-from topomap.launch.request import Request
+from topomap.launch.folder import Launch
 from topomap.launch.run import unplanned_command
+from topomap.launch.settings_threads import thread_count
 from topomap.system.launcher import pass_variables, recognise
 from topomap.system.process import Command, run_job
 
@@ -67,17 +67,18 @@ def own_baseline(line: str, program: Sequence[str]) -> Command:
     return Command(tuple(words), variables).then(*(() if program[0] in words else program))
 
 
-def default_baseline(job: Job, request: Request, program: Sequence[str]) -> Command:
+def default_baseline(launch: Launch, program: Sequence[str]) -> Command:
     """The launcher's own order, with the plan's threads and as many cores for them, so that the contest is fair."""
+    job, request = launch.job, launch.request
     start = unplanned_command(request, job.plan, job.ranks)
-    assert start is not None
     threads = min(len(share.binding.places) for share in job.shares)
     room: tuple[str, ...] = ()
     if request.launcher.name.startswith("openmpi") and (threads > 1 or job.oversubscribed):
         room = ("--bind-to", "none") if job.oversubscribed else ("--map-by", f"slot:PE={threads}")
     elif request.launcher.name == "slurm":
         room = ("--overcommit",) if job.oversubscribed else (f"--cpus-per-task={threads}",)
-    return pass_variables(start.then(*room, *program).words, {"OMP_NUM_THREADS": str(threads)})
+    count = thread_count(job, job.shares[0], request.options)
+    return pass_variables(start.then(*room, *program).words, {"OMP_NUM_THREADS": str(count)} if count else {})
 
 
 def stated_ranks(baseline: Command, program: Sequence[str]) -> int | None:
@@ -93,14 +94,14 @@ def stated_ranks(baseline: Command, program: Sequence[str]) -> int | None:
 def take_turns(baseline: Command, planned: Command, rounds: int, input_file: Path | None) -> Iterator[Run]:
     """Each round runs both, and who goes first alternates, so that warm caches and drift favour neither.
 
-    The programs' output goes to standard error.
+    The programs' output goes to standard error. A signal ends the comparison, even if the program stops cleanly.
     """
     commands: dict[Side, Command] = {"baseline": baseline, "plan": planned}
     for number in range(rounds):
         for side in reversed(commands) if number % 2 == 0 else commands:
             with Path(input_file or "/dev/null").open("rb") as stdin:
                 start = time.perf_counter()
-                status = run_job(commands[side], stdin=stdin, stdout=sys.stderr)
+                status = run_job(commands[side], stop_too=True, stdin=stdin, stdout=sys.stderr)
                 yield Run(side, time.perf_counter() - start, status)
 
 

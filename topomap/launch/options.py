@@ -1,5 +1,6 @@
 """What a user can choose about a launch, apart from the plan and the launcher."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,8 +15,35 @@ class LaunchOptions:
     """`mpi` is the library that the program uses, one of MPI_NAMES, where it is known.
 
     `variables` go to every rank, after the plan's own. The wrapper sets them, so the launcher never sees them.
+    `threads` is the thread count that the user stated, 0 for none, or None to go by the plan's `--threads-per-rank`.
     """
 
     mpi: str | None = None
     gpu_visibility: GpuVisibility = "own"
     variables: tuple[Variable, ...] = ()
+    threads: int | None = None
+    pin_threads: bool = False
+    set_variables: bool = True
+    guard: bool = True
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What one command line says about the launch. None leaves the matter to the plan's folder or to the default."""
+
+    launcher: str | None = None
+    launcher_args: tuple[str, ...] = ()
+    mpi: str | None = None
+    gpu_visibility: GpuVisibility | None = None
+    pin_threads: bool | None = None
+    set_variables: bool | None = None
+    guard: bool | None = None
+
+    def over(self, options: LaunchOptions) -> LaunchOptions:
+        """Apart from `mpi`, which may be a path and has to be looked up."""
+        if self.set_variables is False:
+            options = dataclasses.replace(options, gpu_visibility="untouched", pin_threads=False)
+        names = ("gpu_visibility", "pin_threads", "set_variables", "guard")
+        return dataclasses.replace(
+            options, **{name: value for name in names if (value := getattr(self, name)) is not None}
+        )

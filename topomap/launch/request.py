@@ -1,67 +1,111 @@
-"""`Request`: the launcher, library and options with which a plan is to be launched here and now."""
+"""`Request`: the launcher, library and options with which a plan is to be launched."""
 
 import dataclasses
-import os
-import re
+import functools
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
-from topomap.launch.folder import Record
-from topomap.launch.options import GpuVisibility, LaunchOptions
+from topomap.launch.options import Choices, LaunchOptions
+from topomap.launch.record import Record
+from topomap.launch.slurm_pmi import interface_options
+from topomap.place.slots.threads import exported_threads
 from topomap.system.allocation import current_allocation
-from topomap.system.launcher import LAUNCHER_TITLES, Launcher, find_launcher, recognise, require_launcher
+from topomap.system.launcher import (
+    LAUNCHER_TITLES,
+    Launcher,
+    assumed_launcher,
+    find_launcher,
+    recognise,
+    require_launcher,
+)
 from topomap.system.mpi import MpiLibrary, find_mpi
-from topomap.system.process import Command, capture
 
-_SLURM_DEFAULT_PMI = re.compile(r"^MpiDefault\s*=\s*(?!none|\(null\))(\S+)", re.M)
-_SLURM_TIMEOUT_S = 60
+_FALLBACK_LAUNCHER = "openmpi5"
+# These run the command that follows their own options.
+_PREFIXES = {"time", "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "taskset", "numactl", "ionice", "chrt"}
 
 
 @dataclass(frozen=True)
 class Request:
-    """`launcher_args` are words for the launcher's command line. `library` is None if none was found."""
+    """`own_args` are the user's words for the launcher's command line. `library` is None if none was found."""
 
     launcher: Launcher
     library: MpiLibrary | None
     options: LaunchOptions
-    launcher_args: tuple[str, ...] = ()
+    own_args: tuple[str, ...] = ()
+
+    @property
+    def mpi(self) -> str | None:
+        return self.options.mpi or (self.library.name if self.library else None)
+
+    @functools.cached_property
+    def launcher_args(self) -> tuple[str, ...]:
+        """For every line of this launch: the one that is printed and stored, and those that are run."""
+        if self.launcher.name != "slurm":
+            return self.own_args
+        return (*interface_options(self.launcher, self.mpi, self.own_args), *self.own_args)
 
     @property
     def needs_blocks(self) -> bool:
         """Under any other distribution, Slurm's PMI-2 tells MPICH that each rank has a host of its own."""
         pmi2 = not {"--mpi=pmi2", "pmi2"}.isdisjoint(self.launcher_args)
-        return self.launcher.name == "slurm" and self.options.mpi == "mpich" and pmi2
+        return self.launcher.name == "slurm" and self.mpi in ("mpich", "mvapich") and pmi2
 
 
-def make_request(
-    record: Record | None = None,
-    *,
-    launcher: str | None = None,
-    mpi: str | None = None,
-    program: str | None = None,
-    gpu_visibility: GpuVisibility | None = None,
-    launcher_args: Sequence[str] = (),
-) -> Request:
-    """What the user leaves open comes from the plan folder's `record`, and then from this system."""
-    if program is not None and recognise([program]):
-        raise TopomapError(
-            f"{quoted(program)} is a launcher, and every rank of the plan would start a job with it",
-            hint="give only the program after --, and the launcher's options with --launcher-arg",
-        )
-    found = _launcher(launcher, record)
-    library = find_mpi(mpi, program=program, launcher=found)
-    options = record.options if record else LaunchOptions()
-    options = dataclasses.replace(
-        options, mpi=library.name if library else None, gpu_visibility=gpu_visibility or options.gpu_visibility
-    )
-    words = tuple(launcher_args)
-    if found.name == "slurm":
+def make_request(choices: Choices, record: Record | None = None, program: Sequence[str] = ()) -> Request:
+    """For a launch here and now. What the user leaves open comes from the folder's `record`, then from this system."""
+    _check_program(program)
+    launcher = _launcher(choices.launcher, record)
+    if launcher.name == "slurm":
         _require_slurm_job()
-        words = (*_slurm_pmi(found, library, words), *words)
-    elif library and _family(library.name) != _family(found.name) and found.name != "flux":
-        notice(f"the program uses {library.title}, which {found.title}'s launcher may start as separate one-rank jobs")
-    return Request(found, library, options, words)
+    options = choices.over(record.options if record else LaunchOptions())
+    library = find_mpi(choices.mpi, program=program[0] if program else None, launcher=launcher, likely=options.mpi)
+    options = dataclasses.replace(
+        options, mpi=library.name if library else None, threads=exported_threads() or options.threads
+    )
+    return Request(launcher, library, options, (*stored_args(record, launcher.name), *choices.launcher_args))
+
+
+def request_for_files(name: str | None, options: LaunchOptions, own_args: Sequence[str]) -> Request:
+    """For files that may be used elsewhere, so neither the launcher nor the library need be installed here."""
+    launcher = find_launcher(name)
+    if launcher is None and name is None:
+        notice(
+            f"no launcher is on PATH, so the files are for {LAUNCHER_TITLES[_FALLBACK_LAUNCHER]}; "
+            "--launcher chooses another"
+        )
+    # Only srun's line depends on the library.
+    library = find_mpi(launcher=launcher) if launcher and launcher.name == "slurm" and options.mpi is None else None
+    return Request(launcher or assumed_launcher(name or _FALLBACK_LAUNCHER), library, options, tuple(own_args))
+
+
+def stored_args(record: Record | None, launcher: str) -> tuple[str, ...]:
+    """One launcher's options mean nothing to another."""
+    if record is None or record.launcher == launcher or not record.launcher_args:
+        return record.launcher_args if record else ()
+    notice(
+        f"the plan's own --launcher-arg {quoted(' '.join(record.launcher_args))} is for another launcher, and left out"
+    )
+    return ()
+
+
+def _check_program(program: Sequence[str]) -> None:
+    """Refuses what is plain from the words. The guard finds a launcher that a script starts."""
+    if program and Path(program[0]).is_dir() and not shutil.which(program[0]):
+        raise TopomapError(
+            f"{quoted(program[0])} is a folder, not a program", hint="give one plan, --, and the program"
+        )
+    for position, word in enumerate(program):
+        if recognise([word]):
+            raise TopomapError(
+                f"{quoted(word)} is a launcher, and every rank of the plan would start a job with it",
+                hint="give only the program after --, and the launcher's options with --launcher-arg",
+            )
+        if Path(word).name not in _PREFIXES and (position == 0 or shutil.which(word)):
+            return
 
 
 def _launcher(name: str | None, record: Record | None) -> Launcher:
@@ -76,10 +120,6 @@ def _launcher(name: str | None, record: Record | None) -> Launcher:
     return require_launcher(name)
 
 
-def _family(name: str) -> str:
-    return "openmpi" if name.startswith("openmpi") else "mpich"
-
-
 def _require_slurm_job() -> None:
     """Otherwise every srun would queue for a job of its own."""
     if current_allocation() is None:
@@ -87,21 +127,3 @@ def _require_slurm_job() -> None:
             "srun is the launcher, and this is not inside a Slurm job",
             hint="put this line in a batch script, or after `salloc -N NODES --exclusive`",
         )
-
-
-def _slurm_pmi(srun: Launcher, library: MpiLibrary | None, launcher_args: tuple[str, ...]) -> tuple[str, ...]:
-    """Where neither user nor site chose a start-up interface, srun would start each rank as a job of one."""
-    if library is None or library.name == "cray" or any(word.partition("=")[0] == "--mpi" for word in launcher_args):
-        return ()
-    if chosen := os.environ.get("SLURM_MPI_TYPE") or _slurm_default_pmi():
-        return (f"--mpi={chosen}",)
-    listing = capture(Command((srun.program, "--mpi=list")), timeout_s=_SLURM_TIMEOUT_S)
-    offered = (listing.stdout + listing.stderr).split()
-    wanted = ("pmix", "pmi2") if _family(library.name) == "openmpi" else ("pmi2",)
-    return next(((f"--mpi={name}",) for name in wanted if name in offered), ())
-
-
-def _slurm_default_pmi() -> str:
-    configuration = capture(Command(("scontrol", "show", "config")), timeout_s=_SLURM_TIMEOUT_S).stdout
-    match = _SLURM_DEFAULT_PMI.search(configuration)
-    return match[1] if match else ""

@@ -3,21 +3,25 @@
 import contextlib
 import dataclasses
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from topomap.base.errors import FailedCheck, notice
+from topomap.base.errors import FailedCheck
 from topomap.base.files import writing
 from topomap.launch.fitting import fit_to_hosts
-from topomap.launch.folder import Launch, prepare, read_record
+from topomap.launch.folder import SCRIPT, WRAPPER, Launch, prepare
 from topomap.launch.job import Job
-from topomap.launch.launchers import slurm
+from topomap.launch.launchers import express
 from topomap.launch.launchers.expression import Inexpressible
 from topomap.launch.rank_table import RANKS_FILE, rank_table
+from topomap.launch.record import read_record
 from topomap.launch.request import Request
+from topomap.launch.settings_threads import check_exported_threads
 from topomap.place.plan import Plan
 from topomap.system.allocation import current_allocation
+from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt, unwinding_on_signals
 from topomap.system.spawn import default_launch
 
@@ -43,11 +47,11 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
             private = Path(stack.enter_context(temporary)).resolve()
             launch = _from_own_files(plan, request, folder) if stored else None
             if launch is None:
-                launch = prepare(plan, request.launcher, private)
+                launch = prepare(plan, request, private)
                 launch.write_launcher_files(private)
             launch = dataclasses.replace(launch, table=private / RANKS_FILE)
             launch.table.write_bytes(rank_table(launch.job, request.options))
-        yield _keeping_hosts_whole(launch) if request.needs_blocks else launch
+        yield launch
 
 
 def refitted(plan: Plan, request: Request, folder: Path) -> contextlib.AbstractContextManager[Launch]:
@@ -56,21 +60,16 @@ def refitted(plan: Plan, request: Request, folder: Path) -> contextlib.AbstractC
     return staged(fitted, request, folder, stored=fitted is plan)
 
 
-def checked_command(launch: Launch, request: Request) -> Command:
+def checked_command(launch: Launch) -> Command:
     """Launches the wrapper alone first, so that no rank of the program starts unless all can. Raises FailedCheck."""
-    _notice_other_threads(launch.job)
-    command = launch.command(request.launcher_args)
-
-    def all_reported(output: str) -> bool:
-        return output.count(_IN_PLACE) + output.count(_WRAPPER_SAYS) >= launch.job.ranks
-
-    complete = all_reported if request.launcher.misses_quick_exits else None
-    trial = capture(command, timeout_s=LAUNCH_TIMEOUT_S, complete=complete)
+    check_exported_threads(launch.job)
+    command, request = launch.command(), launch.request
+    trial = _trial(command, request, launch.job.ranks)
     output = trial.stdout + trial.stderr
-    complaints = [line.partition(_WRAPPER_SAYS)[2] for line in output.splitlines() if _WRAPPER_SAYS in line]
+    complaints = wrapper_complaints(output)
     if complaints:
         raise FailedCheck(
-            "the ranks are not where the plan says" + excerpt("\n".join(sorted(complaints)[:_SHOWN_RANKS])),
+            f"the ranks are not where the plan says{complaints}",
             hint="`topomap verify` lists every difference; --fallback launches without the plan in such a case",
         )
     if trial.returncode:
@@ -81,57 +80,70 @@ def checked_command(launch: Launch, request: Request) -> Command:
     return command
 
 
-def unplanned_command(request: Request, plan: Plan | None, ranks: int | None) -> Command | None:
-    """The launcher's default placement, or None if neither the allocation nor `ranks` gives the job's size."""
-    allocation = current_allocation()
+def wrapper_complaints(output: str) -> str:
+    """The first few, indented to stand in a message."""
+    complaints = [line.partition(_WRAPPER_SAYS)[2] for line in output.splitlines() if _WRAPPER_SAYS in line]
+    return excerpt("\n".join(sorted(complaints)[:_SHOWN_RANKS]))
+
+
+def differs_from_script(launch: Launch, folder: Path) -> bool:
+    """Whether the folder has a `launch.sh` that starts the job in another way than this launch does."""
+    script = folder / SCRIPT
+    stored = dataclasses.replace(launch, table=folder.resolve() / RANKS_FILE)
+    return script.is_file() and script.read_text(errors="surrogateescape") != stored.script()
+
+
+def unplanned_command(request: Request, plan: Plan | None, ranks: int) -> Command:
+    """The launcher's default placement."""
     slots: list[tuple[str, int]] = []
-    if allocation is not None:
-        ranks = (allocation.ranks or ranks) if allocation.scheduler == "slurm" else (ranks or allocation.ranks)
-    elif plan is not None and plan.cluster.named and not plan.cluster.abstract:
+    if current_allocation() is None and plan is not None and plan.cluster.named and not plan.cluster.abstract:
         job = Job(plan)
         slots = list(zip(job.names, map(len, job.ranks_by_host), strict=True))
-    return None if ranks is None else default_launch(request.launcher, ranks, slots).then(*request.launcher_args)
+    return default_launch(request.launcher, ranks, slots).then(*request.launcher_args)
 
 
 def fallback_command(request: Request, plan: Plan | None, ranks: int | None) -> Command | None:
-    """As `unplanned_command`, with room for threads, which these launchers would confine to one core."""
-    start, allocation = unplanned_command(request, plan, ranks), current_allocation()
+    """The launch without a plan, or None if neither the allocation nor `ranks` gives the job's size."""
+    allocation = current_allocation()
+    if allocation is not None:
+        ranks = (allocation.ranks or ranks) if allocation.scheduler == "slurm" else (ranks or allocation.ranks)
+    if ranks is None:
+        return None
+    start = unplanned_command(request, plan, ranks).then(*_room_for_threads(request, plan))
+    guarded = start.then(native_path(WRAPPER), f"--no-plan={ranks}")
+    # Hosts that cannot see topomap's installation are one reason to fall back.
+    return guarded if request.options.guard and not _trial(guarded, request, ranks).returncode else start
+
+
+def _room_for_threads(request: Request, plan: Plan | None) -> tuple[str, ...]:
+    """These launchers would confine a rank's threads to one core."""
+    allocation = current_allocation()
     cpus = allocation.cpus_per_rank if allocation else None
-    threads = cpus or max((len(binding.places) for binding in (plan.bindings if plan else ())), default=1)
-    if start is None or threads == 1:
-        return start
+    planned = max((len(binding.places) for binding in (plan.bindings if plan else ())), default=1)
+    if (cpus or max(planned, request.options.threads or 1)) == 1:
+        return ()
     if request.launcher.name == "slurm":
-        return start.then(f"--cpus-per-task={cpus}" if cpus else "--cpu-bind=none")
-    return start.then("--bind-to", "none") if request.launcher.name.startswith("openmpi") else start
+        return (f"--cpus-per-task={cpus}" if cpus else "--cpu-bind=none",)
+    return ("--bind-to", "none") if request.launcher.name.startswith("openmpi") else ()
+
+
+def _trial(wrapper_alone: Command, request: Request, ranks: int) -> subprocess.CompletedProcess[str]:
+    def all_reported(output: str) -> bool:
+        return output.count(_IN_PLACE) + output.count(_WRAPPER_SAYS) >= ranks
+
+    complete = all_reported if request.launcher.misses_quick_exits else None
+    return capture(wrapper_alone, timeout_s=LAUNCH_TIMEOUT_S, complete=complete)
 
 
 def _from_own_files(plan: Plan, request: Request, folder: Path) -> Launch | None:
     record = read_record(folder)
     if record is None or record.launcher != request.launcher.name:
         return None
-    launch = prepare(plan, request.launcher, folder)
+    launch = prepare(plan, request, folder)
     files = launch.expression.files
     # Another version of the launcher may need other files of the same names.
     writer = dataclasses.replace(request.launcher, version=record.launcher_version)
     with contextlib.suppress(Inexpressible):
-        if writer == request.launcher or prepare(plan, writer, folder).expression.files == files:
+        if writer == request.launcher or express(launch.job, writer, launch.folder).files == files:
             return launch if all((folder / name).is_file() for name in files) else None
     return None
-
-
-def _keeping_hosts_whole(launch: Launch) -> Launch:
-    if options := slurm.block_options(launch.job):
-        command = launch.expression.command.then(*options)
-        return dataclasses.replace(launch, expression=dataclasses.replace(launch.expression, command=command))
-    if launch.job.ranks > len(launch.job.names):
-        notice(
-            "in this order, Slurm's PMI-2 tells MPICH that no two ranks share a host, so it will use no shared memory; "
-            "launch with --launcher mpich, or place with --within-nodes"
-        )
-    return launch
-
-
-def _notice_other_threads(job: Job) -> None:
-    given, planned = os.environ.get("OMP_NUM_THREADS"), sorted({len(share.binding.places) for share in job.shares})
-    if given and [given] != list(map(str, planned)):
-        notice(f"the plan sets OMP_NUM_THREADS to {planned[0]} in place of {given}; --threads-per-rank changes that")

@@ -12,11 +12,10 @@ from topomap.base.units import counted
 from topomap.launch.folder import WRAPPER, Launch
 from topomap.launch.job import Job, Share
 from topomap.launch.options import LaunchOptions
-from topomap.launch.request import Request
-from topomap.launch.run import LAUNCH_TIMEOUT_S
+from topomap.launch.run import LAUNCH_TIMEOUT_S, wrapper_complaints
 from topomap.launch.settings import share_variables
 from topomap.launch.settings_gpus import GpuList, gpu_list
-from topomap.launch.variables import Variable
+from topomap.launch.variables import Variable, is_as_planned
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
 
@@ -61,7 +60,7 @@ class Verdict:
         if self.passed and not self.wrapped:
             return [
                 f"Verified {job}: every host, CPU mask and memory policy is as planned.",
-                f"This line does not start {WRAPPER}, so the ranks lack the plan's OpenMP, card and GPU variables.",
+                f"This line does not start {WRAPPER}, so the ranks lack the plan's thread, NIC and GPU variables.",
             ]
         if self.passed:
             return [f"Verified {job}: every host, CPU mask, memory policy and device is as planned."]
@@ -71,14 +70,15 @@ class Verdict:
         return [*([table] if rows else []), *([self.failure] if self.failure else [])]
 
 
-def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Verdict:
+def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verdict:
     """Runs the checker under the plan's command, or under the user's `own_line`, which ends where a program goes."""
+    request = launch.request
     if request.library is None:
         raise TopomapError(
             "no MPI library was found for the checker to load",
             hint="load your MPI module, or pass --mpi with the path of libmpi.so",
         )
-    start = Command(tuple(own_line)) if own_line else launch.command(request.launcher_args, keep_going=True)
+    start = Command(tuple(own_line)) if own_line else launch.command(keep_going=True)
     command = start.then(native_path("topomap-checker"), request.library.path, launch.table)
     result = capture(command, timeout_s=LAUNCH_TIMEOUT_S)
     facts: dict[int, _Facts] = defaultdict(dict)
@@ -90,6 +90,8 @@ def verify(launch: Launch, request: Request, own_line: Sequence[str] = ()) -> Ve
     differences = tuple(_differences(job, facts, request.options, wrapped)) if facts and not failure else ()
     if result.returncode or not facts:
         failure += f"The checker's job ended with status {result.returncode}.{excerpt(result.stderr)}"
+    elif not differences and (complaints := wrapper_complaints(result.stderr + result.stdout)):
+        failure += f"The wrapper would not start the program:{complaints}"
     titles = (request.launcher.title, request.library.title)
     return Verdict(job.ranks, len(job.names), *titles, differences, failure, wrapped)
 
@@ -140,7 +142,5 @@ def _gpus(gpus: GpuList, found: _Facts) -> Iterator[tuple[str, str, str | None]]
 
 
 def _variable(variable: Variable, found: _Facts) -> tuple[str, str, str]:
-    seen = found.get(f"${variable.name}", _UNSET)
-    if variable.action == "prepend" and seen.startswith(f"{variable.value}:"):
-        seen = variable.value
-    return variable.name, _UNSET if variable.action == "unset" else variable.value, seen
+    seen, planned = found.get(f"${variable.name}"), _UNSET if variable.action == "unset" else variable.value
+    return variable.name, planned, planned if is_as_planned(variable, seen) else _UNSET if seen is None else seen

@@ -42,13 +42,16 @@ class Command:
         return shlex.join([*(["env", *removed, *assigned] if self.variables else []), *self.words])
 
 
-def run_job(command: Command, **streams: IO[Any]) -> int:
+def run_job(command: Command, *, stop_too: bool = False, **streams: IO[Any]) -> int:
     """Runs with this process's signals, and its streams unless `stdin` or `stdout` is given.
 
-    Returns the status as a shell would: 128 + N after signal N.
+    Returns the status as a shell would: 128 + N after signal N. With `stop_too`, a signal that was passed on also
+    takes effect in this process, once the job has ended.
     """
-    with _start(command, close_fds=False, **streams) as process, _forwarding_signals(process):
+    with _start(command, close_fds=False, **streams) as process, _forwarding_signals(process) as received:
         status = process.wait()
+    for number in received if stop_too else ():
+        signal.raise_signal(number)
     return status if status >= 0 else 128 - status
 
 

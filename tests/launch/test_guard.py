@@ -1,0 +1,128 @@
+"""What goes wrong after the wrapper's checks: a launch that falls apart into separate jobs, or a changed binding."""
+
+import re
+import socket
+import sys
+
+import pytest
+from support.commands import ROOT, run
+from support.mpis import get_mpi
+from support.plans import A, B, plan_of, reported, where_program
+
+from topomap.launch import write_plan
+from topomap.system.native import native_path
+
+HERE = socket.gethostname()
+GUARD = native_path("libtopomap_guard.so")
+SEPARATE = "MPI_COMM_WORLD has a size of 1 and not 2"
+
+
+def script(folder, text, name="job.sh"):
+    (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+    (folder / name).chmod(0o755)
+    return folder / name
+
+
+def notices(result):
+    return [line for line in result.stderr.splitlines() if line.startswith("topomap: notice")]
+
+
+@pytest.mark.parametrize("prefix", [["time"], ["env", "-i", "A=b"], ["timeout", "60", "nice", "-n", "1"]])
+def test_a_launcher_behind_a_prefix_is_refused_before_any_launch(prefix, load_mpi, topomap_cli, tmp_path):
+    load_mpi("mpich4")
+    refused = topomap_cli("run", "plan", "--fallback", "--", *prefix, "mpiexec", "-n", 2, "touch", "ran", status=2)
+    assert "'mpiexec' is a launcher" in refused.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["openmpi4", "mpich5"])
+@pytest.mark.parametrize("line", ["mpiexec -n 2 touch ran", "./torchrun --nproc-per-node 2 ran", "srun touch ran"])
+def test_a_launcher_in_a_script_fails_the_job_although_the_script_goes_on(name, line, load_mpi, tmp_path):
+    load_mpi(name)
+    script(tmp_path, "touch ran", "torchrun")
+    failed = run([tmp_path / "plan/launch.sh", script(tmp_path, f"{line}\nexit 0")], cwd=tmp_path, status=None)
+    assert failed.returncode
+    assert re.search(
+        r"rank \d on \S+: it starts a launcher .* each of the 2 ranks would run a whole job", failed.stderr
+    )
+    assert not (tmp_path / "ran").exists()
+
+
+def test_what_only_looks_like_a_second_launch_runs(load_mpi, topomap_cli, tmp_path):
+    load_mpi("mpich4")
+    script(tmp_path, "echo joined", "torchrun")
+    lines = ["mpiexec --version", "./torchrun --nnodes=2 x", "setsid mpiexec -n 1 echo another job", "echo srun"]
+    ran = topomap_cli("run", "plan", "--", script(tmp_path, "set -e\n" + "\n".join(lines)))
+    assert [ran.stdout.count(text) for text in ("HYDRA build", "joined", "another job", "srun\n")] == [2] * 4
+    assert topomap_cli("run", "plan", "--", "echo", "mpiexec").stdout == "mpiexec\n" * 2
+
+
+@pytest.mark.parametrize(("launcher", "library"), [("mpich4", "openmpi4"), ("openmpi4", "mpich4")])
+@pytest.mark.parametrize("source", ["ring.cpp", "ring.f90"])
+def test_a_library_that_the_launcher_cannot_start_fails_the_job(launcher, library, source, load_mpi, tmp_path):
+    program = get_mpi(library).compile(ROOT / "tests/programs" / source, *(["-cpp"] if source.endswith("f90") else []))
+    load_mpi(launcher)
+    job = script(tmp_path, f"{program} && touch ran\nexit 0")
+    failed = run(
+        [tmp_path / "plan/launch.sh", job], env=get_mpi(library).env | get_mpi(launcher).env, cwd=tmp_path, status=None
+    )
+    assert failed.returncode
+    assert re.search(f"{SEPARATE}: this launcher starts /\\S*libmpi\\S* as separate jobs", failed.stderr)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_library_that_python_loads_is_checked_too(load_mpi, topomap_cli):
+    own = {"MPI4PY_LIBMPI": load_mpi("mpich5").prefix / "lib/libmpi.so.12"}
+    program = ["--", sys.executable, "-c", "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"]
+    assert topomap_cli("run", "plan", *program, env=own).stdout.count("2") == 2
+    assert "Trace of 2 ranks" in topomap_cli("run", "plan", "--trace", "trace", *program, env=own).stderr
+    other = {"MPI4PY_LIBMPI": "libmpi.so.40", **get_mpi("openmpi4").env, **get_mpi("mpich5").env}
+    failed = topomap_cli("run", "plan", *program, env=other, status=None)
+    assert (bool(failed.returncode), SEPARATE in failed.stderr) == (True, True)
+    assert topomap_cli("run", "plan", "--no-guard", *program, env=other).stdout.count("1") == 2
+
+
+def test_the_launch_that_falls_back_is_guarded_too(load_mpi, topomap_cli, tmp_path):
+    load_mpi("openmpi4")
+    write_plan(plan_of([(HERE, (A,)), (HERE, (B,))], mems=(900,)), tmp_path / "plan", force=True)
+    failed = topomap_cli("run", "plan", "--fallback", "--", where_program(get_mpi("mpich4")), status=None)
+    assert "launching WITHOUT the plan" in failed.stderr
+    assert (bool(failed.returncode), SEPARATE in failed.stderr, reported(failed.stdout)) == (True, True, [])
+
+
+def test_taskset_and_numactl_are_noticed_and_the_job_goes_on(load_mpi, topomap_cli):
+    load_mpi("mpich4")
+    moved = topomap_cli("run", "plan", "--", "taskset", "-c", A, "env", "echo", "ran")
+    (notice,) = notices(moved)
+    assert re.search(rf"rank 0 on \S+: thread \d+ \(env\) has CPUs {A}, and the plan has CPUs {B}; ", notice)
+    interleaved = topomap_cli("run", "plan", "--", "numactl", "--interleave=all", "echo", "ran")
+    assert re.search(r"has memory interleaved over NUMA nodes \S+, and the plan has local", notices(interleaved)[0])
+    assert moved.stdout == interleaved.stdout == "ran\nran\n"
+    assert not notices(topomap_cli("run", "plan", "--", "numactl", "--localalloc", "true"))
+
+
+def test_a_thread_that_binds_itself_is_noticed_only_outside_its_ranks_cpus(mpi, load_mpi, topomap_cli, tmp_path):
+    load_mpi(mpi.name)
+    program = mpi.compile(ROOT / "tests/programs/threads.c", "-fopenmp")
+    (notice,) = notices(topomap_cli("run", "plan", "--", program, B))
+    assert re.search(rf"rank 1 on \S+: thread \d+ \(worker\) has CPUs {B}, and the plan has CPUs {A}; ", notice)
+    write_plan(plan_of([(HERE, (A, B))]), tmp_path / "plan", force=True)
+    assert not notices(run([tmp_path / "plan/launch.sh", program, B]))
+
+
+def test_the_guard_needs_no_version_of_the_c_library_and_all_of_its_symbols_are_there():
+    assert "libc.so" not in run(["readelf", "--dynamic", GUARD]).stdout
+    assert not run(["true"], env={"LD_PRELOAD": GUARD, "LD_BIND_NOW": 1}).stderr
+
+
+def test_a_program_with_the_address_sanitizer_runs(load_mpi, tmp_path):
+    load_mpi("mpich4")
+    run(["cc", "-fsanitize=address", "-xc", "-", "-o", tmp_path / "app"], input="int main(void) { return 0; }")
+    assert not run([tmp_path / "plan/launch.sh", tmp_path / "app"], env={"ASAN_OPTIONS": "detect_leaks=0"}).stderr
+
+
+def test_a_container_inherits_the_users_preloads_and_not_the_guard(load_mpi, tmp_path):
+    load_mpi("mpich4")
+    runtime = script(tmp_path, "echo $LD_PRELOAD", "apptainer")
+    listed = run([tmp_path / "plan/launch.sh", runtime], env={"LD_PRELOAD": "libm.so.6"}).stdout
+    assert re.findall(r"[^\s:]+", listed) == ["libm.so.6"] * 2
