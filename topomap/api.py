@@ -45,7 +45,7 @@ def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
 def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, force: bool = False) -> str | None:
     """Writes the folder of `topomap place`, and returns the shell line that launches it, up to the program.
 
-    The default launcher is the one on PATH. A plan for an abstract machine has no line.
+    The default launcher is the traced one, or else the one on PATH. A plan for an abstract machine has no line.
     """
     return launch.write_plan(plan, folder, launcher=launcher, force=force)
 

@@ -68,7 +68,7 @@ def command(
         raise TopomapError(
             f"--baseline starts {ranks:,} ranks, and the plan {plan.ranks:,}", hint="compare jobs of the same size"
         )
-    with refitted(plan, make_request(choices, read_record(folder), program), folder) as launch:
+    with refitted(plan, make_request(choices, read_record(folder), program, plan.traced_line), folder) as launch:
         planned = checked_command(launch).then(*program)
         usual = usual or default_baseline(launch, program)
         click.echo(as_text([f"baseline: {usual}"]), err=True)

@@ -15,7 +15,9 @@ ResultT = TypeVar("ResultT")
 
 _OPTIONS = [
     click.option(
-        "--launcher", type=click.Choice(LAUNCHER_NAMES), help="Default: a stored plan's, else the one on PATH."
+        "--launcher",
+        type=click.Choice(LAUNCHER_NAMES),
+        help="Default: a stored plan's, else the traced one, else the one on PATH.",
     ),
     click.option(
         "--launcher-arg",

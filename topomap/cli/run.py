@@ -31,6 +31,7 @@ from topomap.report.plan_summary import summarise_outcome
 from topomap.system.allocation import current_allocation, expand_job_id
 from topomap.system.process import Command, run_job
 from topomap.trace.recorder import Recording
+from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b
 Examples:
@@ -45,13 +46,29 @@ Examples:
 
 @dataclasses.dataclass
 class _Source:
-    """Where the plan comes from. `plan` and `ranks` hold what is known so far, for --fallback."""
+    """Where the plan comes from. The other fields hold what is known so far, for --fallback."""
 
     folder: Path
     stored: bool
-    traffic: str | None = None
     ranks: int | None = None
+    traffic: Traffic | None = None
     plan: Plan | None = None
+    unreadable: TopomapError | None = None
+
+    def read(self, traffic: str | None, reading: TrafficOptions) -> tuple[str, ...]:
+        """Returns the traced launch line. An error is kept, because a fallback first needs to know the launcher."""
+        try:
+            if self.stored:
+                self.plan = read_plan(self.folder)
+                self.ranks = self.plan.ranks
+                return self.plan.traced_line
+            if traffic is not None:
+                self.traffic = reading.read(traffic, self.ranks)
+                self.ranks = self.traffic.ranks
+                return self.traffic.launch_line
+        except TopomapError as error:
+            self.unreadable = error
+        return ()
 
 
 @click.command(epilog=_EXAMPLES)
@@ -91,20 +108,21 @@ def command(
     elif traffic is None and reading.given:
         raise click.UsageError("the options for reading traffic need --traffic")
     else:
-        source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, traffic, ranks), words
+        source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, ranks), words
     _check_program(program, source)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)
-    request = make_request(choices, read_record(source.folder) if source.stored else None, program)
+    record = read_record(source.folder) if source.stored else None
+    request = make_request(choices, record, program, source.read(traffic, reading))
     if not source.stored:
         threads = request.options.threads or planning["threads_per_rank"] or 0
         request = dataclasses.replace(request, options=dataclasses.replace(request.options, threads=threads))
     request = with_settings(request, settings and expand_job_id(settings))
     with contextlib.ExitStack() as stack:
         try:
-            plan = (
-                _stored_plan(source, request) if source.stored else _new_plan(source, request, reading, planning, force)
-            )
+            if source.unreadable:
+                raise source.unreadable
+            plan = fit_to_hosts(source.plan, request) if source.plan else _new_plan(source, request, planning, force)
             launch = stack.enter_context(
                 staged(plan, runtime.added_to(request, plan), source.folder, stored=plan is source.plan)
             )
@@ -150,17 +168,8 @@ def _check_program(program: tuple[str, ...], source: _Source) -> None:
         raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")
 
 
-def _stored_plan(source: _Source, request: Request) -> Plan:
-    source.plan = read_plan(source.folder)
-    source.ranks = source.plan.ranks
-    return fit_to_hosts(source.plan, request)
-
-
-def _new_plan(
-    source: _Source, request: Request, reading: TrafficOptions, planning: dict[str, Any], force: bool
-) -> Plan:
-    traffic = None if source.traffic is None else reading.read(source.traffic, source.ranks)
-    source.ranks = source.ranks if traffic is None else traffic.ranks
+def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force: bool) -> Plan:
+    traffic = source.traffic
     check_replaceable(source.folder, "plan", force=force)
     free = moves_ranks_freely(request.launcher) and not request.needs_blocks
     if traffic is not None and not planning["within_nodes"] and not free:

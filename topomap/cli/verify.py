@@ -44,7 +44,7 @@ def command(
     plan = read_plan(folder)
     if choices.launcher is None and (found := recognise(own_line)):
         choices = dataclasses.replace(choices, launcher=found[1].name)
-    with refitted(plan, make_request(choices, read_record(folder)), folder) as launch:
+    with refitted(plan, make_request(choices, read_record(folder), (), plan.traced_line), folder) as launch:
         if not own_line and differs_from_script(launch, folder):
             notice(
                 f"this checks the line that `topomap run` uses here, and {folder / SCRIPT} has another; "

@@ -82,13 +82,14 @@ def write_plan(
 ) -> str | None:
     """Writes the folder whole or not at all, and returns the shell line that launches it, up to the program.
 
-    `launcher` is one of LAUNCHER_NAMES; the default is the one on PATH. A plan for an abstract machine has no line.
+    `launcher` is one of LAUNCHER_NAMES; the default is the traced one, or else the one on PATH.
+    A plan for an abstract machine has no line.
     """
     with atomic_folder(folder, "plan", force=force) as draft:
         PLAN_FORMAT.write(plan, draft / PLAN_FILE)
         if plan.cluster.abstract:
             return None
-        request = request_for_files(launcher, options or LaunchOptions(), launcher_args)
+        request = request_for_files(launcher, options or LaunchOptions(), launcher_args, plan.traced_line)
         found, chosen = request.launcher, launcher is not None
         write_record(Record(found.name, chosen, request.options, found.version, launcher_args=request.own_args), draft)
         if plan.cluster.named:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.options import Choices, LaunchOptions
 from topomap.launch.record import Record
 from topomap.launch.slurm_pmi import interface_options
+from topomap.launch.traced_line import TracedLine
 from topomap.place.slots.threads import exported_threads
 from topomap.system.allocation import current_allocation
 from topomap.system.launcher import (
@@ -30,12 +32,16 @@ _PREFIXES = {"time", "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "tas
 
 @dataclass(frozen=True)
 class Request:
-    """`own_args` are the user's words for the launcher's command line. `library` is None if none was found."""
+    """`own_args` are the user's words for the launcher's command line, and `carried_args` those of the traced line.
+
+    `library` is None if none was found.
+    """
 
     launcher: Launcher
     library: MpiLibrary | None
     options: LaunchOptions
     own_args: tuple[str, ...] = ()
+    carried_args: tuple[str, ...] = ()
 
     @property
     def mpi(self) -> str | None:
@@ -44,9 +50,8 @@ class Request:
     @functools.cached_property
     def launcher_args(self) -> tuple[str, ...]:
         """For every line of this launch: the one that is printed and stored, and those that are run."""
-        if self.launcher.name != "slurm":
-            return self.own_args
-        return (*interface_options(self.launcher, self.mpi, self.own_args), *self.own_args)
+        words = (*self.carried_args, *self.own_args)
+        return (*interface_options(self.launcher, self.mpi, words), *words) if self.launcher.name == "slurm" else words
 
     @property
     def needs_blocks(self) -> bool:
@@ -55,10 +60,16 @@ class Request:
         return self.launcher.name == "slurm" and self.mpi in ("mpich", "mvapich") and pmi2
 
 
-def make_request(choices: Choices, record: Record | None = None, program: Sequence[str] = ()) -> Request:
-    """For a launch here and now. What the user leaves open comes from the folder's `record`, then from this system."""
+def make_request(
+    choices: Choices, record: Record | None = None, program: Sequence[str] = (), traced_line: Sequence[str] = ()
+) -> Request:
+    """For a launch here and now.
+
+    What the user leaves open comes from the folder's `record`, then from the traced line, then from this system.
+    """
     _check_program(program)
-    launcher = _launcher(choices.launcher, record)
+    traced = TracedLine.of(traced_line, program)
+    launcher = _launcher(choices.launcher, record, traced)
     if launcher.name == "slurm":
         _require_slurm_job()
     options = choices.over(record.options if record else LaunchOptions())
@@ -66,12 +77,19 @@ def make_request(choices: Choices, record: Record | None = None, program: Sequen
     options = dataclasses.replace(
         options, mpi=library.name if library else None, threads=exported_threads() or options.threads
     )
-    return Request(launcher, library, options, (*stored_args(record, launcher.name), *choices.launcher_args))
+    own_args = (*stored_args(record, launcher.name), *choices.launcher_args)
+    request = Request(launcher, library, options, own_args, traced.carried(launcher, own_args))
+    if program:
+        _notice_differences(traced, request, program)
+    return request
 
 
-def request_for_files(name: str | None, options: LaunchOptions, own_args: Sequence[str]) -> Request:
+def request_for_files(
+    name: str | None, options: LaunchOptions, own_args: Sequence[str], traced_line: Sequence[str]
+) -> Request:
     """For files that may be used elsewhere, so neither the launcher nor the library need be installed here."""
-    launcher = find_launcher(name)
+    traced = TracedLine.of(traced_line)
+    launcher = traced.launcher if name is None and traced.launcher else find_launcher(name)
     if launcher is None and name is None:
         notice(
             f"no launcher is on PATH, so the files are for {LAUNCHER_TITLES[_FALLBACK_LAUNCHER]}; "
@@ -79,7 +97,8 @@ def request_for_files(name: str | None, options: LaunchOptions, own_args: Sequen
         )
     # Only srun's line depends on the library.
     library = find_mpi(launcher=launcher) if launcher and launcher.name == "slurm" and options.mpi is None else None
-    return Request(launcher or assumed_launcher(name or _FALLBACK_LAUNCHER), library, options, tuple(own_args))
+    launcher = launcher or assumed_launcher(name or _FALLBACK_LAUNCHER)
+    return Request(launcher, library, options, tuple(own_args), traced.carried(launcher, own_args))
 
 
 def stored_args(record: Record | None, launcher: str) -> tuple[str, ...]:
@@ -108,7 +127,12 @@ def _check_program(program: Sequence[str]) -> None:
             return
 
 
-def _launcher(name: str | None, record: Record | None) -> Launcher:
+def _notice_differences(traced: TracedLine, request: Request, program: Sequence[str]) -> None:
+    if differences := traced.differences(request.launcher, request.launcher_args, program):
+        notice(f"this launch differs from the traced one, `{shlex.join(traced.words)}`: {'; '.join(differences)}")
+
+
+def _launcher(name: str | None, record: Record | None, traced: TracedLine) -> Launcher:
     if name is None and record and record.chosen and record.launcher in LAUNCHER_TITLES:
         if chosen := find_launcher(record.launcher):
             return chosen
@@ -117,6 +141,9 @@ def _launcher(name: str | None, record: Record | None) -> Launcher:
             f"the plan was written for {LAUNCHER_TITLES[record.launcher]}, which is not on PATH; using {found.title}"
         )
         return found
+    # A scheduler's launcher would queue a job of its own outside an allocation.
+    if name is None and traced.launcher and (traced.launcher.name not in ("slurm", "flux") or current_allocation()):
+        return traced.launcher
     return require_launcher(name)
 
 
