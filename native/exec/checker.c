@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -65,9 +66,10 @@ static void say_variable(int rank, const char *name) {
         say(rank, fact, "%s", value);
 }
 
+/* The name of a further port adds its number to the device's, after a colon. */
 static bool has_device(const char *class, const char *name) {
     char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "/sys/class/%s/%s", class, name);
+    (void)snprintf(path, sizeof path, "/sys/class/%s/%.*s", class, (int)strcspn(name, ":"), name);
     return access(path, F_OK) == 0;
 }
 
@@ -90,7 +92,8 @@ static void say_planned(int rank, const struct plan_rank *entry) {
         const char *name = plan_rank_card(entry, i).name;
         char fact[256];
         (void)snprintf(fact, sizeof fact, "card:%s", name);
-        say(rank, fact, "%s", has_device("net", name) || has_device("infiniband", name) ? "present" : "absent");
+        bool present = has_device("net", name) || has_device("infiniband", name) || has_device("bxi", name);
+        say(rank, fact, "%s", present ? "present" : "absent");
     }
     for (uint32_t i = 0; i < entry->variable_count; i++)
         say_variable(rank, plan_rank_variable(entry, i).name);
