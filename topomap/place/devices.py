@@ -26,13 +26,16 @@ _SLOWEST_RAIL = 0.15
 
 def measured_rail(card: Nic, fabric: Fabric | None) -> Speed | None:
     """What the network probe got through the card: by RDMA if it could, else by TCP."""
-    return None if fabric is None else fabric.rails.get(card.name) or fabric.rails.get(card.interface)
+    if fabric is None or card.name in fabric.assumed_bytes_per_s:
+        return None
+    return fabric.rails.get(card.name) or fabric.rails.get(card.interface)
 
 
 def card_rate(card: Nic, fabric: Fabric | None) -> float:
-    """Bytes a second: measured if the network was probed, else as the system declares, else 0."""
-    rail = measured_rail(card, fabric)
-    return card.rate_bytes_per_s if rail is None else rail.bandwidth_bytes_per_s
+    """Bytes a second: measured if the network was probed, else as the probe assumes or the system declares, else 0."""
+    if rail := measured_rail(card, fabric):
+        return rail.bandwidth_bytes_per_s
+    return (fabric.assumed_bytes_per_s if fabric else {}).get(card.name, card.rate_bytes_per_s)
 
 
 def crossed_by_rdma(card: Nic, fabric: Fabric | None) -> bool:
@@ -50,8 +53,9 @@ def fabric_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
     usable = [card for card in node.nics if card.usable]
     kind = _best(usable, fabric).fabric if usable else None
     cards = [card for card in usable if card.fabric == kind]
-    # A NIC that the probe could not cross, where it crossed others, may lead nowhere.
-    return tuple([card for card in cards if card.named or measured_rail(card, fabric)] or cards)
+    # A NIC that the probe could not cross, where it crossed others, may lead nowhere, unless the fault was the probe's.
+    excused = fabric.assumed_bytes_per_s if fabric else {}
+    return tuple([card for card in cards if card.named or card.name in excused or measured_rail(card, fabric)] or cards)
 
 
 def _best(cards: Sequence[Nic], fabric: Fabric | None) -> Nic:
