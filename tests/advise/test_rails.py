@@ -115,7 +115,7 @@ def test_one_card_each(hosts):
         card = f"mlx5_{1 - binding.mems[0]}"
         assert own == {
             "TOPOMAP_NICS": card,
-            "UCX_NET_DEVICES": f"{card}:1",
+            "UCX_NET_DEVICES": f"{card}:1,ib0,ib1",
             "NCCL_IB_HCA": f"={card}:1",
             "FI_VERBS_DEVICE_NAME": card,
         }
@@ -213,4 +213,4 @@ def test_libfabric_gets_no_name_that_is_the_prefix_of_another():
     nics = (dataclasses.replace(nic, name=name) for nic, name in zip(node.nics, ("mlx5_1", "mlx5_10"), strict=True))
     found = variables(plan_of(4, cluster_of(dataclasses.replace(node, nics=tuple(nics)), 2), one_card=True))
     assert "mlx5_1" not in {own.get("FI_VERBS_DEVICE_NAME") for own in found}
-    assert {own["UCX_NET_DEVICES"] for own in found} == {"mlx5_1:1", "mlx5_10:1"}
+    assert {own["NCCL_IB_HCA"] for own in found} == {"=mlx5_1:1", "=mlx5_10:1"}

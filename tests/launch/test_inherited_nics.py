@@ -197,6 +197,13 @@ def test_a_harmless_setting_is_accepted_with_just_its_value(cluster, written, mo
     assert "UCX_NET_DEVICES" not in rank_environment(folder, inherited={"UCX_TLS": "tcp"})
 
 
+def test_ucx_keeps_tcp_on_the_interfaces_that_are_known_to_have_addresses(cluster, written, monkeypatch):
+    plan = with_nics(topomap.make_plan(4, cluster(NODES["infiniband"])), addressed=True)
+    assert rank_environment(written(plan))["UCX_NET_DEVICES"] == "mlx5_0:1,ib0,eth0"
+    monkeypatch.setenv("UCX_TLS", "rc,sm")
+    assert rank_environment(written(plan))["UCX_NET_DEVICES"] == "mlx5_0:1"
+
+
 def test_a_file_of_settings_is_not_contradicted(cluster, written):
     options = LaunchOptions(variables=(Variable("OMPI_MCA_btl_tcp_if_exclude", "lo"),))
     found = rank_environment(written(topomap.make_plan(4, cluster(ETHERNETS, PROBED)), options))

@@ -16,7 +16,7 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.nic_limits import LIMITS, has_own_provider, shuts_out, ucx_has_transport, within_settings
 from topomap.machine.node import TCP_KINDS, VERBS_KINDS, Nic
 from topomap.place.devices import card_rate, has_known_verbs, measured_rail
-from topomap.place.nic_choice import exclusions
+from topomap.place.nic_choice import NICS_OPTION, exclusions
 from topomap.system.network_settings import inherited_settings
 
 # Open MPI gives an interface that has no weight its speed in Mbit/s, and takes a weight of 0 as not set.
@@ -123,12 +123,24 @@ def _ucx(evidence: Evidence) -> list[Variable]:
     def harmless(name: str, value: str) -> bool:
         return name == "UCX_TLS" and ucx_has_transport(value, verbs=bool(ports))
 
-    values = {"UCX_NET_DEVICES": ",".join(devices)}
-    variables = evidence.defaults(values, evidence.why(share.cards), chosen.UCX_CHOICES, harmless)
+    spare = _ucx_spare_interfaces(evidence) if ports else []
+    reason = evidence.why(share.cards) + ", and the interfaces for TCP" * bool(spare)
+    variables = evidence.defaults({"UCX_NET_DEVICES": ",".join(devices + spare)}, reason, chosen.UCX_CHOICES, harmless)
     if (lanes := min(len(devices), _best_even_split(_weights(share)))) > _UCX_LANES:
         reason = "more rails are worth using than UCX's default of 2"
         variables += evidence.defaults({"UCX_MAX_RNDV_RAILS": str(lanes)}, reason, chosen.UCX_LANE_CHOICES, harmless)
     return variables
+
+
+def _ucx_spare_interfaces(evidence: Evidence) -> list[str]:
+    """The list holds for TCP too, which a UCX without verbs needs, as does a peer that was told to use nothing else.
+
+    UCX warns of a listed interface that it cannot use.
+    """
+    if not ucx_has_transport(evidence.settings.get("UCX_TLS", "all"), verbs=False):
+        return []
+    own = {NICS_OPTION, *chosen.UCX_CHOICES}
+    return [nic.interface for nic in evidence.share.node.nics if nic.addressed and own.isdisjoint(nic.excluded_by)]
 
 
 def _nccl(evidence: Evidence) -> list[Variable]:
