@@ -15,6 +15,7 @@ from topomap.place.options import CoreKind, MemoryChoice, Options
 from topomap.place.plan import Plan
 from topomap.place.planner import place
 from topomap.place.slots.allocation import with_allocation
+from topomap.place.slots.threads import with_exported_threads
 from topomap.system.allocation import current_allocation
 from topomap.trace.collectives import MODELS
 from topomap.trace.traffic import Traffic
@@ -120,7 +121,9 @@ def plan_from_options(
     machine = MachineOptions(**{field.name: values[field.name] for field in dataclasses.fields(MachineOptions)})
     options = Options(**{field.name: values[field.name] for field in dataclasses.fields(Options)})
     cluster = find_cluster(machine, launcher, launcher_args)
+    ranks = traffic if isinstance(traffic, int) else traffic.ranks
     if machine.uses_allocation and (allocation := current_allocation()):
-        options = with_allocation(options, traffic if isinstance(traffic, int) else traffic.ranks, cluster, allocation)
+        options = with_allocation(options, ranks, cluster, allocation)
+    options = with_exported_threads(options, ranks, cluster)
     with progress_bar() as progress:
         return place(traffic, cluster, options, progress)
