@@ -15,7 +15,7 @@ from support.planning import flows
 import topomap
 from topomap.base.indexes import to_mask
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.ci, pytest.mark.timeout(1800)]
 
 CPUS_A_NODE = 4
 CARD_OF_NODE = ("eth0", "eth0", "eth1", "eth1")

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.commands import ROOT, require, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.ci, pytest.mark.timeout(1800)]
 
 # Python itself is not instrumented, so the sanitizer's runtime is preloaded, and libstdc++ for its exceptions.
 BUILDS = {"address,undefined": "libasan.so", "thread": "libtsan.so"}

@@ -50,6 +50,7 @@ def write_guest_plan(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.timeout(1100)
 def test_only_the_rank_on_the_cards_node_uses_the_network(tmp_path):
     mpi = get_mpi("openmpi4")
