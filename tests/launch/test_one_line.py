@@ -62,3 +62,12 @@ def test_export_keeps_the_launch_options_and_says_what_another_launcher_cannot_t
     assert {"--label", "--no-guard"} <= set(topomap_cli("export", "plan", "-o", "same").stdout.split())
     other = topomap_cli("export", "plan", "--launcher", "openmpi4", "-o", "other")
     assert ("--label" in other.stdout, "'--label' is for another launcher" in other.stderr) == (False, True)
+
+
+def test_a_plan_for_mpich_under_srun_keeps_its_shared_memory(slurm_bed, tmp_path):
+    mpi = get_mpi("mpich5")
+    (tmp_path / "traffic.csv").write_text("src,dst,bytes\n0,3,1000000\n1,2,1000000\n")
+    placed = slurm_bed.topomap("place", "traffic.csv", *PLACE[3:], mpi=mpi, cwd=tmp_path)
+    assert "ranks move only within their hosts" in placed.stderr
+    ran = slurm_bed.run([*SALLOC, "plan/launch.sh", where_program(mpi)], mpi=mpi, cwd=tmp_path)
+    assert [line.split()[3:5] for line in reported(ran.stdout)] == [["n1", "2"]] * 2 + [["n2", "2"]] * 2

@@ -8,7 +8,7 @@ from support.commands import TOPOMAP
 from support.mpis import get_mpi
 from support.plans import A, B, expected, plan_of, reported, where_program
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import Notice, TopomapError
 from topomap.launch import write_plan
 from topomap.launch.launchers import mpich, openmpi4, openmpi5
 
@@ -121,7 +121,8 @@ def test_a_librarys_own_launcher_obeys_the_plan_inside_a_slurm_job(mpi, slurm_be
 
 
 @pytest.mark.parametrize(
-    ("library", "layout"), [("openmpi4", FREE), ("openmpi5", ALIKE), ("mpich5", BLOCKS), ("intelmpi", CYCLIC)]
+    ("library", "layout"),
+    [("openmpi4", FREE), ("openmpi5", ALIKE), ("mpich5", BLOCKS), ("mpich5", BLOCKS[:3]), ("intelmpi", CYCLIC)],
 )
 def test_srun_obeys_the_plan(library, layout, slurm_bed, write, tmp_path):
     mpi = get_mpi(library)
@@ -142,11 +143,14 @@ def test_long_names_in_a_plan_are_spelled_as_slurm_spells_them(slurm_bed, write,
     assert sorted(ran.stdout.split()) == ["0@n2", "1@n1"]
 
 
-def test_mpich_losing_shared_memory_under_srun_is_announced_and_fails_verify(slurm_bed, write, tmp_path):
+def test_an_order_in_which_mpich_would_lose_shared_memory_under_srun_is_refused(slurm_bed, write, tmp_path):
     mpi = get_mpi("mpich5")
-    write(mpi, CYCLIC, "slurm")
-    checked = slurm_bed.run([*SALLOC, *TOPOMAP, "verify", "plan", "--json"], mpi=mpi, cwd=tmp_path, status=1)
-    assert "it will use no shared memory" in checked.stderr
+    with pytest.warns(Notice, match="before Slurm 24.05, .* no shared memory"):
+        write(mpi, CYCLIC, "slurm")
+    refused = slurm_bed.run([*SALLOC, *TOPOMAP, "run", "plan", "--", "true"], mpi=mpi, cwd=tmp_path, status=2)
+    assert "it would use no shared memory" in refused.stderr
+    own_line = [*SALLOC, *TOPOMAP, "verify", "plan", "--json", "--", "plan/launch.sh"]
+    checked = slurm_bed.run(own_line, mpi=mpi, cwd=tmp_path, status=1)
     alone = {"what": "ranks that share memory", "planned": "2", "found": "1"}
     assert json.loads(checked.stdout)["differences"] == [{"rank": rank, **alone} for rank in (0, 3)]
 

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import check_replaceable, folder_kind
 from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options
+from topomap.cli.launch_options import launch_options, within_hosts
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.runtime_options import runtime_options
 from topomap.cli.trace import finish_trace
@@ -171,10 +171,8 @@ def _check_program(program: tuple[str, ...], source: _Source) -> None:
 def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force: bool) -> Plan:
     traffic = source.traffic
     check_replaceable(source.folder, "plan", force=force)
-    free = moves_ranks_freely(request.launcher) and not request.needs_blocks
-    if traffic is not None and not planning["within_nodes"] and not free:
-        notice(f"{request.launcher.title} cannot give MPICH any order of hosts, so ranks move only within their hosts")
-        planning = {**planning, "within_nodes": True}
+    if traffic is not None and (request.needs_blocks or not moves_ranks_freely(request.launcher)):
+        planning = within_hosts(planning, request)
     wanted = (source.ranks or 0) if traffic is None else traffic
     plan = plan_from_options(wanted, planning, request.launcher.name, request.launcher_args)
     source.plan = plan = fit_to_launcher(plan, request.launcher)

@@ -1,12 +1,11 @@
 """A plan's folder: the plan, one launcher's files, the wrapper's table and the command that uses them."""
 
-import dataclasses
+import functools
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from topomap.base.errors import notice
 from topomap.base.files import StrPath, atomic_folder
 from topomap.launch.job import Job
 from topomap.launch.launchers import express
@@ -17,7 +16,7 @@ from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.record import Record, write_record
 from topomap.launch.record import read_record as read_record
 from topomap.launch.request import Request, request_for_files
-from topomap.launch.slurm_pmi import block_options
+from topomap.launch.slurm_pmi import sharing_options
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan
 from topomap.system.native import native_path
 from topomap.system.process import Command
@@ -41,10 +40,10 @@ class Launch:
     def command(self, *, keep_going: bool = False) -> Command:
         """The one line that is printed, stored, verified and run, up to the program.
 
-        With no program after it, it only checks each rank's place.
+        With no program after it, it only checks each rank's place. Raises Inexpressible as `prepare` does.
         """
         return self.expression.command.then(
-            *self.request.launcher_args,
+            *self._launcher_args,
             native_path(WRAPPER),
             f"--launcher={self.expression.rank_source}",
             *([] if self.expression.binds else ["--bind"]),
@@ -52,6 +51,10 @@ class Launch:
             *(["--keep-going"] if keep_going else []),
             self.table,
         )
+
+    @functools.cached_property
+    def _launcher_args(self) -> tuple[str, ...]:
+        return (*(sharing_options(self.job) if self.request.needs_blocks else ()), *self.request.launcher_args)
 
     def script(self) -> str:
         return f'#!/bin/sh\n# Usage: {SCRIPT} PROGRAM [ARGUMENT...]\nexec {self.command()} "$@"\n'
@@ -65,10 +68,7 @@ class Launch:
 def prepare(plan: Plan, request: Request, folder: Path) -> Launch:
     """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
     job, absolute = Job(plan), folder.resolve()
-    expression = express(job, request.launcher, absolute)
-    if request.needs_blocks:
-        expression = dataclasses.replace(expression, command=expression.command.then(*_keeping_hosts_whole(job)))
-    return Launch(job, request, expression, absolute, absolute / RANKS_FILE)
+    return Launch(job, request, express(job, request.launcher, absolute), absolute, absolute / RANKS_FILE)
 
 
 def write_plan(
@@ -100,16 +100,6 @@ def write_plan(
         ):
             (draft / RANKFILE).write_text(text)
         return shlex.join(["topomap", "run", str(folder), "--"])
-
-
-def _keeping_hosts_whole(job: Job) -> tuple[str, ...]:
-    options = block_options(job)
-    if not options and job.ranks > len(job.names):
-        notice(
-            "in this order, Slurm's PMI-2 tells MPICH that no two ranks share a host, so it will use no shared memory; "
-            "launch with --launcher mpich, or place with --within-nodes"
-        )
-    return options
 
 
 def _write_launch(launch: Launch, draft: Path) -> str:

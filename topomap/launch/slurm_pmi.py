@@ -5,15 +5,17 @@ import os
 import re
 from collections.abc import Sequence
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import TopomapError, notice
 from topomap.launch.job import Job
+from topomap.launch.launchers.expression import Inexpressible
 from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import compress_hostlist
-from topomap.system.launcher import Launcher
+from topomap.system.launcher import Launcher, version_numbers
 from topomap.system.mpi import is_open_mpi
 from topomap.system.process import Command, capture
 
 _SITE_DEFAULT = re.compile(r"^MpiDefault\s*=\s*(?!none|\(null\))(\S+)", re.M)
+_VERSION = re.compile(r"^SLURM_VERSION\s*=\s*([0-9.]+)", re.M)
 _TIMEOUT_S = 60
 
 
@@ -30,17 +32,40 @@ def interface_options(srun: Launcher, library: str | None, launcher_args: Sequen
     return next(((f"--mpi={name}",) for name in wanted if name in offered), ())
 
 
-def block_options(job: Job) -> tuple[str, ...]:
-    """Options that replace the host file, if the job fills its hosts in equal blocks and in Slurm's order."""
+def sharing_options(job: Job) -> tuple[str, ...]:
+    """Options in place of the host file, under which PMI-2 tells MPICH truly which ranks share a host.
+
+    Before 24.05 it does so only for Slurm's own distributions, and MPICH would otherwise use no shared memory.
+    """
+    if (options := _block_options(job)) or job.ranks == len(job.names):
+        return options
+    problem = (
+        "in this order, Slurm's PMI-2 tells MPICH that no two ranks share a host, so it would use no shared memory"
+    )
+    remedy = "launch with --launcher mpich, or place with --within-nodes and --ranks-per-node"
+    version = _VERSION.search(_ask("scontrol", "show", "config"))
+    if version is None:
+        notice(f"before Slurm 24.05, {problem}; {remedy}")
+    elif version_numbers(version[1]) < (24, 5):
+        raise Inexpressible(problem, hint=remedy)
+    return ()
+
+
+def _block_options(job: Job) -> tuple[str, ...]:
+    """For a job that fills its hosts in Slurm's order: as allocated, or with as many ranks on all but the last."""
     allocation, used = current_allocation(), set(job.names)
     in_order = sorted(used, key=_by_number)
     if allocation and used <= set(allocation.hosts):
         in_order = [host for host in allocation.hosts if host in used]
-    each = job.ranks // len(used)
-    if [(job.names[host], count) for host, count in job.runs] != [(host, each) for host in in_order]:
+    if [job.names[host] for host, _ in job.runs] != in_order:
         return ()
     hosts = (f"--nodelist={compress_hostlist(in_order)}", f"--nodes={len(used)}")
-    return (*hosts, f"--ntasks-per-node={each}", "--distribution=block")
+    counts = tuple(count for _, count in job.runs)
+    if len(set(counts)) == 1:
+        return (*hosts, f"--ntasks-per-node={counts[0]}", "--distribution=block")
+    if len(set(counts[:-1])) == 1 and counts[-1] < counts[0]:
+        return (*hosts, f"--distribution=plane={counts[0]}")
+    return (*hosts, "--distribution=block") if allocation and allocation.slots == counts else ()
 
 
 def _by_number(host: str) -> str:
