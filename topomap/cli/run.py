@@ -122,10 +122,10 @@ def command(
         try:
             if source.unreadable:
                 raise source.unreadable
-            plan = fit_to_hosts(source.plan, request) if source.plan else _new_plan(source, request, planning, force)
-            launch = stack.enter_context(
-                staged(plan, runtime.added_to(request, plan), source.folder, stored=plan is source.plan)
+            plan, stored = (
+                fit_to_hosts(source.plan, request) if source.plan else _new_plan(source, request, planning, force)
             )
+            launch = stack.enter_context(staged(plan, runtime.added_to(request, plan), source.folder, stored=stored))
             start = checked_command(launch)
         except TopomapError as error:
             start = _unplanned(error, source, request, fallback)
@@ -168,7 +168,8 @@ def _check_program(program: tuple[str, ...], source: _Source) -> None:
         raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")
 
 
-def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force: bool) -> Plan:
+def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force: bool) -> tuple[Plan, bool]:
+    """As `fit_to_hosts`."""
     traffic = source.traffic
     check_replaceable(source.folder, "plan", force=force)
     if traffic is not None and (request.needs_blocks or not moves_ranks_freely(request.launcher)):
@@ -187,7 +188,7 @@ def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force
     # Standard output is the program's.
     click.echo(as_text([*summarise_outcome(plan), f"The plan is in {source.folder}."]), err=True)
     discovered = planning["node"] is None and planning["node_count"] is None and current_allocation() is not None
-    return plan if discovered else fit_to_hosts(plan, request)
+    return (plan, True) if discovered else fit_to_hosts(plan, request)
 
 
 def _unplanned(error: TopomapError, source: _Source, request: Request, fallback: bool) -> Command:

@@ -12,6 +12,7 @@ from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.launchers.expression import Inexpressible
 from topomap.launch.request import Request
 from topomap.machine.cluster import Cluster, Host
+from topomap.machine.node import Nic, Node
 from topomap.place.plan import Plan
 from topomap.place.refit import refit
 from topomap.system.allocation import current_allocation
@@ -20,10 +21,10 @@ from topomap.system.launcher import Launcher
 _HYDRA_REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
 
 
-def fit_to_hosts(plan: Plan, request: Request) -> Plan:
+def fit_to_hosts(plan: Plan, request: Request) -> tuple[Plan, bool]:
     """Asks the allocated hosts, or outside a job the plan's own, what they are, and refits the plan to them.
 
-    Returns `plan` itself if its files serve as they are. Raises TopomapError, saying what differs, if it does not fit.
+    Also returns whether its stored files serve as they are. If it does not fit, a TopomapError says what differs.
     """
     job = Job(plan)
     names = _hosts_at_hand(job)
@@ -33,7 +34,7 @@ def fit_to_hosts(plan: Plan, request: Request) -> Plan:
     hosts = (Host(name, position[id(node)], allowed) for name, (node, allowed) in zip(names, described, strict=True))
     fitted = _with_planned_devices(refit(plan, Cluster(tuple(nodes.values()), tuple(hosts))), plan)
     fitted = fit_to_launcher(fitted, request.launcher)
-    return plan if plan.cluster.named and _launch_facts(job) == _launch_facts(Job(fitted)) else fitted
+    return fitted, plan.cluster.named and _launch_facts(job) == _launch_facts(Job(fitted))
 
 
 def fit_to_launcher(plan: Plan, launcher: Launcher) -> Plan:
@@ -100,7 +101,25 @@ def _with_planned_devices(fitted: Plan, plan: Plan) -> Plan:
     pairs = [(host.type, planned) for host, planned in zip(fitted.cluster.hosts, planned_type.tolist(), strict=True)]
     new_type = {pair: position for position, pair in enumerate(dict.fromkeys(pairs))}
     found, known = fitted.cluster.types, plan.cluster.types
-    types = (dataclasses.replace(found[a], nics=known[b].nics, profile=known[b].profile) for a, b in new_type)
+    used = {name for binding in plan.bindings for name in binding.nics}
+    types = (
+        dataclasses.replace(found[a], nics=_with_addresses(known[b], found[a], used), profile=known[b].profile)
+        for a, b in new_type
+    )
     hosts = (dataclasses.replace(h, type=new_type[pair]) for h, pair in zip(fitted.cluster.hosts, pairs, strict=True))
     cluster = Cluster(tuple(types), tuple(hosts), plan.cluster.fabric, source=plan.cluster.source)
     return dataclasses.replace(fitted, cluster=cluster)
+
+
+def _with_addresses(planned: Node, found: Node, used: set[str]) -> tuple[Nic, ...]:
+    """`lstopo` exports no addresses, and without them a list for UCX would shut TCP out.
+
+    The plan's Ethernet rails stay as they are, since an address would vouch for weights that came from PCI slots.
+    """
+    addressed = {nic.interface for nic in found.nics if nic.addressed}
+    return tuple(
+        dataclasses.replace(nic, addressed=nic.interface in addressed)
+        if nic.name not in used or nic.fabric == "infiniband"
+        else nic
+        for nic in planned.nics
+    )

@@ -56,8 +56,8 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
 
 def refitted(plan: Plan, request: Request, folder: Path) -> contextlib.AbstractContextManager[Launch]:
     """As `staged`, for the plan that `folder` holds, on the hosts at hand."""
-    fitted = fit_to_hosts(plan, request)
-    return staged(fitted, request, folder, stored=fitted is plan)
+    fitted, stored = fit_to_hosts(plan, request)
+    return staged(fitted, request, folder, stored=stored)
 
 
 def checked_command(launch: Launch) -> Command:
