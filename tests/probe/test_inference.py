@@ -1,6 +1,10 @@
 """From measurements to switches, on made-up networks that are larger than the namespace cluster can be."""
 
+import contextlib
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +12,10 @@ from support.probes import switch_groups
 
 from topomap.machine.fit import POOR_MISFIT
 from topomap.machine.probed import Route, Uplink
+from topomap.probe.native import Samples
 from topomap.probe.network.infer import Figures, infer_switches
 from topomap.probe.network.model import build_model
+from topomap.probe.network.pairs import Effort, measure_route
 from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
 
 
@@ -129,6 +135,53 @@ def test_a_switch_hop_is_still_seen_through_a_few_percent_of_noise():
 def test_a_sample_of_pairs_is_enough_for_many_hosts(hosts, per_switch):
     leaf = np.arange(hosts) // per_switch
     assert switch_groups(model_of(fat_tree_ns(leaf), 12e9).fabric) == true_groups(leaf)
+
+
+def route_of_threads(latency_ns):
+    """Runs the probe's own schedule, with a thread for each rank and made-up timings."""
+    hosts, shared = len(latency_ns), {}
+    barrier = threading.Barrier(hosts, timeout=60)
+
+    def rank_probe(rank):
+        def everyones(value):
+            shared[rank] = value
+            barrier.wait()
+            values = [shared[other] for other in range(hosts)]
+            barrier.wait()
+            return values
+
+        def connect(peer):
+            channel = SimpleNamespace(
+                serve=lambda: 1.0,
+                dismiss=lambda: None,
+                latency_ns=lambda count: Samples((latency_ns[rank, peer],), (1.0,)),
+                bandwidth=lambda *_: Samples((12e9,), (1.0,)),
+            )
+            return contextlib.nullcontext((channel, 1e-3))
+
+        world = SimpleNamespace(
+            rank=rank,
+            size=hosts,
+            largest=lambda value: max(everyones(value)),
+            gather=lambda value, kind: everyones(value) * (rank == 0),
+            decide=lambda decision, kind: everyones(None if rank else decision())[0],
+        )
+        rail = SimpleNamespace(name="mpi", transport="mpi", connect=connect)
+        return measure_route(world, rail, rounds, Effort(1, 1), [], lambda *_: None)[0]
+
+    rounds = plan_rounds(hosts)
+    with ThreadPoolExecutor(hosts) as pool:
+        route, *_ = pool.map(rank_probe, range(hosts))
+    return route
+
+
+def test_many_hosts_need_not_come_in_the_order_of_their_racks():
+    leaf = np.random.default_rng(0).permutation(np.arange(96) // 6)
+    sampled = model_of(fat_tree_ns(leaf), 12e9)
+    assert len(switch_groups(sampled.fabric)) > 16
+    assert "no pair between them was measured" in sampled.doubts[0]
+    groups = infer_switches(Figures.of(route_of_threads(fat_tree_ns(leaf)), 96)).groups()
+    assert sorted(map(sorted, groups)) == sorted(np.flatnonzero(leaf == switch).tolist() for switch in range(16))
 
 
 def test_a_slow_host_and_a_slow_link_are_named_and_make_no_switch():

@@ -63,6 +63,11 @@ class Figures:
             ),
         )
 
+    @property
+    def measured(self) -> Bools:
+        """Unlike `known`, this includes the pairs of which only the latency counts."""
+        return np.asarray(~np.isnan(self.latency_noise_ns))
+
     @functools.cached_property
     def best_bytes_per_s(self) -> Floats:
         """What each host reaches with its best partner, in its slower direction.
@@ -110,6 +115,14 @@ class Switch:
         for switch in self.switches:
             yield from switch.walk()
         yield self
+
+    def groups(self) -> list[list[int]]:
+        """The hosts of each leaf switch, and alone each host that hangs from a higher one."""
+        return [
+            group
+            for switch in self.walk()
+            for group in ([[host] for host in switch.hosts] if switch.switches else [switch.hosts])
+        ]
 
     def below(self) -> list[int]:
         return sorted(host for switch in self.walk() for host in switch.hosts)

@@ -13,6 +13,7 @@ from topomap.machine.fit import POOR_MISFIT, relative_error
 from topomap.machine.probed import Uplink
 from topomap.machine.profile import Speed
 from topomap.probe.network.infer import SLOW, Figures, Switch
+from topomap.probe.network.rounds import unmet_groups
 from topomap.system.hostlist import compress_hostlist
 
 # The misfit is that of the time of a message of this size, in which both latency and rate can show.
@@ -53,7 +54,7 @@ def build_model(
     if len(slow) > _MOST_FINDINGS:
         slow[_MOST_FINDINGS:] = [f"{len(slow) - _MOST_FINDINGS:,} more are slow"]
     fabric = Fabric(tuple(hosts), switches, links, matrix if misfit > POOR_MISFIT else None, measured=True)
-    return Model(fabric, misfit, tuple(slow), _doubts(hosts, top))
+    return Model(fabric, misfit, tuple(slow), (*_doubts(hosts, top), *_gaps(figures, top)))
 
 
 def rail_speed(figures: Figures) -> Speed:
@@ -67,6 +68,12 @@ def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
         return ()
     names = compress_hostlist(unsure)
     return (f"there may be more switches among {names}: some pairs seem further apart, but other work can explain it",)
+
+
+def _gaps(figures: Figures, top: Switch) -> tuple[str, ...]:
+    if not unmet_groups(top.groups(), figures.measured).any():
+        return ()
+    return ("some switches may be one, as no pair between them was measured; start ranks in the order of the racks",)
 
 
 def _message_ns(latency_ns: Floats, bytes_per_s: Floats) -> Floats:

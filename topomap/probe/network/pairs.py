@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from topomap.base.errors import Progress
-from topomap.machine.probed import Route
+from topomap.machine.probed import MPI_ROUTE, Route
 from topomap.probe.channel import DIRECTIONS
 from topomap.probe.native import Samples, Unmeasurable, Unreachable
-from topomap.probe.network.infer import held_back
+from topomap.probe.network.infer import Figures, held_back, infer_switches
 from topomap.probe.network.rails import Rail
-from topomap.probe.network.rounds import Round, partner_in
+from topomap.probe.network.rounds import MOST_ROUNDS, Round, further_rounds, partner_in
 from topomap.probe.network.world import World
 
 _MOST_RETESTS = 16
+# Each batch of further rounds joins parts of switches, which spares the next many pairs.
+_FURTHER_BATCHES, _ROUNDS_A_BATCH = 8, 12
 _FAILED, _UNREACHABLE = 1, 2
 
 
@@ -70,6 +72,10 @@ def measure_route(
         }
 
     results = run(rounds, f"network, {rail.name}")
+    for _ in range(_FURTHER_BATCHES if rail.name == MPI_ROUTE and world.size > MOST_ROUNDS else 0):
+        if not (further := world.decide(lambda: _further(_route(rail, results), world.size), list[Round])):
+            break
+        results.update(run(further, f"network, {rail.name}, further pairs"))
     retests = world.decide(lambda: _retests(_route(rail, results), world.size), list[Round])
     results |= run(retests, f"network, {rail.name}, pairs alone")
     shares = [share for result in results.values() for phase in result.phases for share in phase.cpu_share]
@@ -109,7 +115,7 @@ def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bo
             shares = [channel.serve() for _ in range(2 * len(DIRECTIONS) + 1)]
             # The far end of an RDMA transfer has no part in it.
             return _Service(peer, rank, [1.0] * len(shares) if rail.transport == "verbs" else shares)
-        first_message_s = connecting_s + (channel.round_trips(1) if rail.transport != "mpi" else 0)
+        first_message_s = connecting_s + (0 if rail.transport == "mpi" and connecting_s else channel.round_trips(1))
         phases: list[Samples] = []
 
         def end_phase(samples: Samples) -> None:
@@ -142,6 +148,11 @@ def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
         latency_cpu_share=np.array([statistics.fmean(result.latency.cpu_share) for *_, result in rows]),
         bandwidth_cpu_share=np.array([statistics.fmean(rate.cpu_share) for _, _, rate, _ in rows]),
     )
+
+
+def _further(route: Route, hosts: int) -> list[Round]:
+    figures = Figures.of(route, hosts)
+    return further_rounds(infer_switches(figures).groups(), figures.measured, _ROUNDS_A_BATCH)
 
 
 def _retests(route: Route, hosts: int) -> list[Round]:

@@ -3,6 +3,10 @@
 import itertools
 import random
 
+import numpy as np
+
+from topomap.base.values import Bools
+
 Round = list[tuple[int, int]]
 """Pairs of ranks, the lower first, with no rank in two."""
 
@@ -17,6 +21,32 @@ def plan_rounds(hosts: int) -> list[Round]:
     if hosts <= _FEW_HOSTS:
         return [[pair] for pair in itertools.combinations(range(hosts), 2)]
     return _all_pairs(hosts) if hosts <= MOST_ROUNDS else _sample(hosts)
+
+
+def further_rounds(groups: list[list[int]], measured: Bools, most: int) -> list[Round]:
+    """Joins the groups of hosts between which no pair is `measured`: they may be parts of one switch."""
+    label, unmet = np.empty(len(measured), np.intp), unmet_groups(groups, measured)
+    for number, group in enumerate(groups):
+        label[group] = number
+    shuffler, rounds = np.random.default_rng(len(groups)), list[Round]()
+    while unmet.any() and len(rounds) < most:
+        order, pairs = shuffler.permutation(len(label)), []
+        free, labels = np.ones(len(order), bool), label[order]
+        for at in range(len(order)):
+            if free[at] and (partners := free & unmet[labels[at], labels]).any():
+                other = partners.argmax()
+                free[[at, other]] = unmet[labels[[at, other]], labels[[other, at]]] = False
+                pairs.append((int(min(order[[at, other]])), int(max(order[[at, other]]))))
+        rounds.append(sorted(pairs))
+    return rounds
+
+
+def unmet_groups(groups: list[list[int]], measured: Bools) -> Bools:
+    """For each two groups, whether no pair of their hosts is `measured`."""
+    rows = np.array([measured[group].any(axis=0) for group in groups])
+    unmet = ~np.array([rows[:, group].any(axis=1) for group in groups])
+    np.fill_diagonal(unmet, False)
+    return unmet
 
 
 def partner_in(pairs: Round, rank: int) -> int | None:
