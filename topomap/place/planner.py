@@ -11,6 +11,7 @@ from topomap.base.errors import Progress, TopomapError, no_progress, notice, quo
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.place.background import side_by_side
+from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
 from topomap.place.cards import bindings_with_cards
 from topomap.place.cards.nuioa import settle_cards
 from topomap.place.cards.rails import Rails
@@ -21,11 +22,12 @@ from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
 from topomap.place.options import Options, flag_of
-from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
+from topomap.place.plan import WORTHWHILE_GAIN, Baseline, Outcome, Plan
 from topomap.place.prediction import predict_graph
 from topomap.place.prediction.duration import duration_of, rounds_of
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Graph, Problem
+from topomap.place.rankfile import Rankfile, read_rankfile
 from topomap.place.slots import Slots, abstract, in_order, make_slots
 from topomap.place.slots.pins import pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
@@ -85,9 +87,11 @@ def _solve(problem: Problem, options: Options, progress: Progress, slots: Slots 
 
 def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
     pins = pinned_hosts(cluster, graph.ranks, options)
+    given = _rankfile(graph, cluster, options)
     slots = make_slots(cluster, graph.ranks, options, set(pins.values()))
     problem = Problem(graph, slots.tree, vertex_limits(cluster, slots, pins, options.within_nodes))
     rated = functools.partial(rate, problem, network=slots.network, host_of_slot=slots.host_of_slot)
+    own = on_own_cpus(*given, graph, cluster, slots, options) if given else None
 
     default_slot = in_order(slots.host_of_slot)
     default = rated(default_slot)
@@ -102,8 +106,11 @@ def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options
         slot = default_slot
     elif problem.within is None:
         slot = Symmetry(slots.tree).bring(slot, rank=0, vertex=int(slots.vertex[0]))
+    kept = _order_to_keep(traffic, problem, slots, own, slot) if own else None
+    if kept is not None:
+        slot, keep_order = kept, True
     fixed_route_gain = 0.0
-    if options.engine == "native":
+    if options.engine == "native" and kept is None:
         slot, fixed_route_gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)
     slot, card = settle_cards(problem, slots, slot, reluctant=keep_order)
 
@@ -114,9 +121,38 @@ def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options
     plan = Plan(cluster, slots.tree, slot, slots.hosts[host], binding_of_slot[slot], bindings)
     if _silent(graph):
         return plan
-    prediction = predict_graph(traffic, graph, Placements(plan, slots.network))
+    prediction = predict_graph(traffic, graph, Placements(plan, slots.network), own)
     scores = rated(slot).score, default.score, rated(slots.round_robin()).score
-    return dataclasses.replace(plan, outcome=Outcome(*scores, lower_bound(problem), prediction, fixed_route_gain))
+    baseline = Baseline(own.source, own.score, len(own.network.names), kept is not None) if own else None
+    outcome = Outcome(*scores, lower_bound(problem), prediction, fixed_route_gain, baseline)
+    return dataclasses.replace(plan, outcome=outcome)
+
+
+def _rankfile(graph: Graph, cluster: Cluster, options: Options) -> tuple[Rankfile, Int32s] | None:
+    """With the host of each rank. It is read first, since hosts that are missing also leave too few slots."""
+    if options.baseline is None:
+        return None
+    if _silent(graph):
+        raise TopomapError(
+            "there is no traffic to score the rankfile by", hint="give TRAFFIC or --grid, or leave out --baseline"
+        )
+    rankfile = read_rankfile(options.baseline)
+    return rankfile, host_of_rank(rankfile, graph.ranks, cluster)
+
+
+def _order_to_keep(traffic: Traffic, problem: Problem, slots: Slots, own: Placed, slot: Int32s) -> Int32s | None:
+    """The rankfile's order on the plan's slots, unless it does not fit them or `slot` is cheaper and no slower."""
+    order = own.order_on(slots)
+    if order is None:
+        return None
+    if problem.within is not None:
+        limited = problem.within != 0
+        if not np.array_equal(slots.vertex[slots.host_of_slot[order]][limited], problem.within[limited]):
+            return None
+    network, host_of_slot, rounds = slots.network, slots.host_of_slot, rounds_of(traffic)
+    found, given = (score(problem, each, network=network, host_of_slot=host_of_slot).cost for each in (slot, order))
+    found_s, given_s = (duration_of(problem, each, network, host_of_slot, rounds).expected_s for each in (slot, order))
+    return None if found < given * (1 - WORTHWHILE_GAIN) and found_s <= given_s * (1 + _ROUNDING) else order
 
 
 def _improves(found: Rating, default: Rating) -> bool:
