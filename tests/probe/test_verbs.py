@@ -1,16 +1,21 @@
 """RDMA connections on fabrics with rules. The library here is a mock: this path has never run on a real NIC."""
 
 import ctypes
+import dataclasses
 import ipaddress
 import os
 
 import pytest
 from support import commands
+from support.planning import cluster_of, node_of, plan_of
 
+from topomap.machine.fabric import Fabric, Links
 from topomap.machine.node import Nic
+from topomap.machine.profile import Speed
 from topomap.probe import verbs, verbs_route
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.native import Unmeasurable, Unreachable
+from topomap.probe.network.rails import assumed_rates
 
 V1, V2 = "IB/RoCE v1", "RoCE v2"
 LINK_LOCAL = [("fe80::1", V1), ("fe80::1", V2)]
@@ -27,7 +32,7 @@ RULES = {
 }
 
 
-class Fabric(ctypes.Structure):
+class Rules(ctypes.Structure):
     _fields_ = (*((name, ctypes.c_int) for name in RULES), ("pkeys", ctypes.c_int * 8), ("gids", ctypes.c_ubyte * 128))
 
 
@@ -54,8 +59,8 @@ def transfer(library, tmp_path, monkeypatch):
         for name in [name for name in given if name.startswith("UCX_")]:
             monkeypatch.setenv(name, given.pop(name))
         table = b"".join(ipaddress.IPv6Address(gid).packed for gid, _ in gids)
-        fabric = Fabric(**RULES | given, pkeys=tuple(pkeys), gids=tuple(table))
-        ctypes.pointer(Fabric.in_dll(library, "mock_fabric"))[0] = fabric
+        fabric = Rules(**RULES | given, pkeys=tuple(pkeys), gids=tuple(table))
+        ctypes.pointer(Rules.in_dll(library, "mock_fabric"))[0] = fabric
         files = {"mock0/ports/1/link_layer": "Ethernet" if fabric.roce else "InfiniBand", **dict(files)}
         for index, (gid, kind) in enumerate(gids):
             files |= {f"mock0/ports/1/gids/{index}": gid, f"mock0/ports/1/gid_attrs/types/{index}": kind}
@@ -127,3 +132,17 @@ def test_only_a_transfer_that_is_never_answered_shows_a_nic_to_be_unreachable(fa
     with pytest.raises(Unmeasurable, match=reason) as raised:
         transfer(**fabric)
     assert raised.type is kind
+
+
+@pytest.mark.parametrize(("unmeasured", "used"), [(["mlx5_1"], {"mlx5_0", "mlx5_1"}), ([], {"mlx5_0"})])
+def test_a_nic_that_only_the_probe_failed_on_stays_in_plans(unmeasured, used):
+    """Its slow IP interface was measured, and its twin reaches only half of the rate that both declare."""
+    node = node_of("numa:2 core:2 pu:1", cards=[0, 1])
+    node = dataclasses.replace(node, nics=tuple(dataclasses.replace(nic, rate_bytes_per_s=25e9) for nic in node.nics))
+    rails = {"mlx5_0": Speed(1500, 12e9), "ib0": Speed(20_000, 1e9), "ib1": Speed(20_000, 1e9)}
+    links = Links([0, 1], [2, 2], [12e9] * 2, [750] * 2)
+    assumed = assumed_rates(node, unmeasured, rails)
+    assert assumed == dict.fromkeys(unmeasured, 12e9)
+    fabric = Fabric(("n0", "n1"), ("switch0",), links, rails=rails, measured=True, assumed_bytes_per_s=assumed)
+    plan = plan_of(8, cluster_of(node, 2, fabric=fabric))
+    assert {binding.nics[0] for binding in plan.bindings} == used

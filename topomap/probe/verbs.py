@@ -28,12 +28,12 @@ class Endpoint:
 
 
 def speaks_verbs(nic: Nic) -> bool:
-    return nic.name != nic.interface
+    return nic.name != nic.interface and nic.fabric != "bxi"
 
 
 def loops_back_in_software(nic: Nic) -> bool:
     """Omni-Path's driver copies between local queue pairs itself. Soft-RoCE and soft-iWARP have a parent interface."""
-    return nic.fabric == "omnipath" or (_DEVICES / nic.name / "parent").exists()
+    return nic.fabric == "omnipath" or (_DEVICES / nic.device / "parent").exists()
 
 
 def lockable_bytes(wanted_bytes: int) -> int:
@@ -45,9 +45,8 @@ def lockable_bytes(wanted_bytes: int) -> int:
 @contextlib.contextmanager
 def endpoint(nic: Nic, buffer: Buffer) -> Iterator[Endpoint]:
     address = ctypes.create_string_buffer(_ADDRESS_BYTES)
-    device = nic.name.removesuffix(f":{nic.port}")
-    route = route_of(_DEVICES / device, nic.port or 1)
-    with opened("verbs", device.encode(), ctypes.byref(route), ctypes.byref(buffer), address) as channel:
+    route = route_of(_DEVICES / nic.device, nic.port or 1)
+    with opened("verbs", nic.device.encode(), ctypes.byref(route), ctypes.byref(buffer), address) as channel:
         yield Endpoint(channel, address.raw)
 
 

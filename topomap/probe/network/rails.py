@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.machine.node import Nic, Node
+from topomap.machine.node import TCP_KINDS, Nic, Node
 from topomap.machine.probed import MPI_ROUTE
 from topomap.machine.profile import Speed
 from topomap.probe import tcp, verbs
@@ -145,7 +145,7 @@ def assumed_rates(node: Node, unmeasured: Sequence[str], measured: Mapping[str, 
     """
     rates = {}
     for nic in node.nics:
-        if nic.name not in unmeasured or (nic.fabric == "ethernet" and nic.interface in measured):
+        if nic.name not in unmeasured or (nic.fabric in TCP_KINDS and nic.interface in measured):
             continue
         likes = [like for like in node.nics if like.fabric == nic.fabric and like.name in measured]
         rates[nic.name] = nic.rate_bytes_per_s
@@ -162,7 +162,7 @@ def beside_fastest_card(node: Node, cpus: set[int]) -> set[int]:
     A rank on the other socket sees as much extra latency as a switch adds, and would seem to be behind one.
     """
     active = [nic for nic in node.nics if nic.active]
-    card = max(active, key=lambda nic: (nic.fabric != "ethernet", nic.rate_bytes_per_s), default=None)
+    card = max(active, key=lambda nic: (nic.fabric not in TCP_KINDS, nic.rate_bytes_per_s), default=None)
     return cpus.intersection(card.near_cpus if card else ()) or cpus
 
 
