@@ -8,7 +8,7 @@ from support import commands
 from support.mpis import get_mpi
 from support.plans import A, plan_of
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import Notice, TopomapError
 from topomap.launch import write_plan
 from topomap.launch.options import LaunchOptions
 from topomap.launch.request import Request
@@ -75,10 +75,11 @@ def test_a_script_means_what_it_means_to_bash(read, ending):
         ),
         ("--mca pml ucx -x UCX_TLS=rc \\\n  -x HOME", {"OMPI_MCA_pml": "ucx", "UCX_TLS": "rc", "HOME": "/home/u"}),
         ("-genv FI_PROVIDER verbs -env A=1", {"FI_PROVIDER": "verbs", "A": "1"}),
-        ("; ucx.conf\nUCX_NET_DEVICES = mlx5_*:1", {"UCX_NET_DEVICES": "mlx5_*:1"}),
+        ("; ucx.conf\nUCX_NET_DEVICES\xa0= mlx5_*:1", {"UCX_NET_DEVICES": "mlx5_*:1"}),
         ('setenv A "$HOME/a b"\nsetenv B\nunsetenv A_GONE', {"A": "/home/u/a b", "B": "", "A_GONE": None}),
         ("#%Module1.0\nprepend-path A_PATH /a\nappend-path A_TAIL /b", {"A_PATH": "/a:/old", "A_TAIL": "/t:/b"}),
         ("A_NEW=/a:$A_NEW\nB_NEW=$B_NEW:/b", {"A_NEW": "/a", "B_NEW": "/b"}),
+        ("A_1= A_2=x\nA_3 = k=v\nA_4 = # none", {"A_1": "", "A_2": "x", "A_3": "k=v", "A_4": ""}),
         ("MPICH_OFI_NIC_MAPPING=0:0,2;1:1,3", {"MPICH_OFI_NIC_MAPPING": "0:0,2;1:1,3"}),
         ("threads=4\nexport pml=x\nOMP_PLACES=cores", {"threads": "4", "pml": "x", "OMP_PLACES": "cores"}),
     ],
@@ -112,6 +113,7 @@ def test_a_path_is_put_before_each_ranks_own(read):
         ("[Grace]", "begins a section"),
         ("rmaps_base_mapping_policy = node", "which the plan does"),
         ("export I_MPI_PIN_DOMAIN=omp", "which the plan does"),
+        ("MV2_ENABLE_AFFINITY=1", "bind the ranks again"),
         ("CUDA_VISIBLE_DEVICES=0", "the same GPUs"),
         ("unset CUDA_VISIBLE_DEVICES", "the same GPUs"),
         ("OMP_PLACES='{0},{1}'", "names CPUs"),
@@ -124,6 +126,11 @@ def test_what_cannot_be_honoured_is_refused_with_its_line_and_a_remedy(read, lin
     with pytest.raises(TopomapError, match=rf"(?s)settings, line 3: .*{message}") as raised:
         read(f"# mine\n\n{line}\n")
     assert raised.value.hint
+
+
+def test_threads_that_the_plan_does_not_know_of_get_a_notice(read):
+    with pytest.warns(Notice, match="sets OMP_NUM_THREADS=8"):
+        assert applied(read("export OMP_NUM_THREADS=8")) == {"OMP_NUM_THREADS": "8"}
 
 
 def test_open_mpis_parameters_are_refused_for_another_library(read):

@@ -21,7 +21,9 @@ MB = 10**6
 CROSSED = flows(4, (0, 2, 9 * MB), (1, 3, 9 * MB), (0, 1, 10))
 BLOCKS = ("n0 slot=0", "n0 slot=1", "n1 slot=0", "n1 slot=1")
 DEALT = ("n1 slot=1", "n0 slot=1", "n1 slot=0", "n0 slot=0")
-UNTIDY = "# mine\r\n\r\nrank 1 = +n1  slot = 1:0-1, 3 # far\r\nrank 0=me@n01.site slot=0,2-3\r\nrank 2=+n1 slots=S1:C3"
+UNTIDY = (
+    "# mine\r\n\r\nrank\xa01 = +n1  slot = 1:0-1, 3 # far\r\nrank 0=me@n01.site slot=0,2-3\r\nrank 2=+n1 slots=S1:C3"
+)
 
 
 @pytest.fixture
@@ -133,6 +135,16 @@ def test_a_plans_own_rankfile_scores_what_the_plan_does(options, named, tmp_path
     second = plan_of(traffic, cluster, baseline=tmp_path / "plan/rankfile", seed=1, **options)
     assert second.outcome.baseline.score.cost == pytest.approx(first.outcome.plan.cost)
     assert gain(second.outcome) > -1e-9
+
+
+def test_the_whole_run_is_predicted_only_if_the_trace_ran_as_the_rankfile_says(rankfile):
+    traffic = topomap.load(commands.ROOT / "notebooks/data/lammps-16.npz")
+    traced = [traffic.binding.hosts[host] for host in traffic.binding.host]
+    cluster = Cluster((node_of("core:16 pu:1"),), tuple(map(Host, traffic.binding.hosts)))
+    for hosts, whole in ((traced, True), (traced[1:] + traced[:1], False)):
+        path = rankfile(*(f"{host} slot={rank}" for rank, host in enumerate(hosts)))
+        prediction = plan_of(traffic, cluster, baseline=path).outcome.prediction
+        assert (prediction.baseline, prediction.speedup is not None) == ("rankfile", whole)
 
 
 def test_hosts_without_names_stand_for_the_rankfiles(rankfile):

@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.text.file import InputFile
 from topomap.launch.request import Request
@@ -23,7 +23,7 @@ from topomap.system.mpi import MPI_NAMES
 _HEADER = "# topomap settings for "
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 # Only the libraries' own files have spaces around the sign.
-_SPACED = re.compile(r"([A-Za-z_][\w.]*)\s*=\s*(?!#)", re.ASCII)
+_SPACED = re.compile(r"([A-Za-z_][\w.]*)(?:\s+=\s*|=\s+(?!\w+=))(?!#)")
 _LIBRARY_VARIABLE = re.compile(r"[A-Z0-9]+_\w+")
 _SECTION = re.compile(r"\[[^\[\]]*\]")
 _SHELL_OPTIONS = re.compile(r"set( +[-+][a-z]+| +pipefail)+")
@@ -73,6 +73,12 @@ def with_settings(request: Request, path: StrPath | None) -> Request:
             )
         with file.located(number):
             variables += [_variable(name, word, known) for name, word in _changes(line, mpi)]
+    threads = next((entry.value for entry in reversed(variables) if entry.name == "OMP_NUM_THREADS"), "")
+    if threads not in ("", "1", str(request.options.threads)):
+        notice(
+            f"{file} sets OMP_NUM_THREADS={threads}, which is not checked against the plan, so threads may share cores; "
+            "export it before `topomap place` and `topomap run` instead"
+        )
     options = dataclasses.replace(request.options, variables=(*request.options.variables, *variables))
     return dataclasses.replace(request, options=options)
 

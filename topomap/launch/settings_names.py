@@ -33,7 +33,8 @@ _REFUSED = (
     (
         r"OMPI_(COMM_WORLD_\w+|UNIVERSE_SIZE)|PMI_(RANK|SIZE|FD|PORT|ID|JOBID|LOCAL_\w+)|(LOCAL_)?(RANK|WORLD_SIZE)"
         r"|PMIX_(RANK|ID|NAMESPACE|HOSTNAME|SERVER_\w+)|MPI_LOCAL(RANKID|NRANKS)|PALS_\w*(RANKID|NODEID|APID)"
-        r"|FLUX_(TASK|JOB)_\w+|SLURM_((PROC|LOCAL|NODE|JOB|STEP)ID|(JOB|STEP)_\w+)|TOPOMAP_(RANK|PLAN_FILE)",
+        r"|FLUX_(TASK|JOB)_\w+|SLURM_((PROC|LOCAL|NODE|JOB|STEP)ID|(JOB|STEP)_\w+)"
+        r"|TOPOMAP_(RANK|PLAN_FILE|GUARD|NICS|GPUS|GPU_ADDRESSES|INHERITED_GPUS)",
         "tells each rank its place in the job, so the launcher or topomap must set it",
         "take this line out",
     ),
@@ -51,7 +52,7 @@ def is_mca_parameter(name: str) -> bool:
 
 
 def mca_variable(parameter: str, mpi: str | None) -> str:
-    if mpi is not None and not mpi.startswith("openmpi"):
+    if mpi not in (None, "openmpi4", "openmpi5", "spectrum", "other"):
         raise TopomapError(
             f"{quoted(parameter)} is a parameter of Open MPI, and the program uses {mpi}",
             hint=f"take this line out, or write `export {parameter}=VALUE` if it is a variable of your own",
@@ -64,6 +65,8 @@ def check_settable(name: str, value: str) -> None:
     for pattern, problem, remedy in _REFUSED:
         if re.fullmatch(pattern, name):
             raise TopomapError(f"{name} {problem}", hint=remedy)
+    if name in ("MV2_ENABLE_AFFINITY", "MVP_ENABLE_AFFINITY") and value != "0":
+        raise TopomapError(f"{name} lets MVAPICH bind the ranks again, against the plan", hint="take this line out")
     if (name == "OMP_PLACES" and re.match(r"\s*[{!0-9]", value)) or (name == "KMP_AFFINITY" and "proclist" in value):
         raise TopomapError(
             f"{name} names CPUs, so the threads of all ranks would crowd onto the same ones",

@@ -72,7 +72,7 @@ def read_rankfile(path: StrPath) -> Rankfile:
     entries: dict[int, tuple[str, str, int]] = {}
     checked: set[str] = set()
     for number, line in file.lines():
-        if not (text := _COMMENT.sub("", line)):
+        if not (text := " ".join(_COMMENT.sub("", line).split())):
             continue
         if not (match := _ENTRY.fullmatch(text)):
             hint = "write it like `rank 0=n01 slot=0-3`, and begin a comment with #"
