@@ -76,7 +76,7 @@ def with_settings(request: Request, path: StrPath | None) -> Request:
     threads = next((entry.value for entry in reversed(variables) if entry.name == "OMP_NUM_THREADS"), "")
     if threads not in ("", "1", str(request.options.threads)):
         notice(
-            f"{file} sets OMP_NUM_THREADS={threads}, which is not checked against the plan, so threads may share cores; "
+            f"{file} sets OMP_NUM_THREADS={threads}, which the plan does not check, so threads may share cores; "
             "export it before `topomap place` and `topomap run` instead"
         )
     options = dataclasses.replace(request.options, variables=(*request.options.variables, *variables))
