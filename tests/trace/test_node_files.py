@@ -4,11 +4,13 @@ It is known_traffic.c's ring, graphs, rma, allreduce, inter_collectives, paused 
 """
 
 import random
+import shlex
 import shutil
 
 import pytest
 from support import commands
-from support.tracing import KNOWN_RING, matrix
+from support.mpis import get_mpi
+from support.tracing import KNOWN_RING, known_traffic, matrix
 
 from topomap.base.errors import TopomapError
 from topomap.trace.readers import read_traffic
@@ -65,8 +67,53 @@ def test_a_missing_node_makes_the_trace_partial_and_merging_keeps_the_rest(folde
     traffic = merge(folder)
     assert traffic.partial
     assert "no record of 2 ranks, from rank 2" in traffic.notes[0]
+    assert "ranks 2-3 sent is missing" in traffic.notes[0]
+    assert "their node file was lost" in traffic.notes[0]
     assert matrix(traffic.select(phase="main").pairs) == {pair: KNOWN_RING[pair] for pair in [(0, 1), (1, 2)]}
     assert node_file(folder, "n0")
+
+
+@pytest.mark.parametrize(("start", "size", "lost"), [(1024, 8192, "ranks 2-3"), (-75, 64, None)])
+def test_zeros_in_a_file_make_the_trace_partial_and_the_files_stay(folder, start, size, lost):
+    path = node_file(folder, "n1")
+    data = bytearray(path.read_bytes())
+    last_rank = data[32 + 256 + 24]
+    data[start : start + size] = bytes(size)
+    path.write_bytes(data)
+    traffic = merge(folder)
+    assert traffic.partial
+    assert f"What {lost or f'rank {last_rank}'} sent is missing" in traffic.notes[0]
+    assert path.name in traffic.notes[0]
+    senders = {0, 1} if lost else {0, 1, 2, 3} - {last_rank}
+    assert matrix(traffic.select(phase="main").pairs) == {p: KNOWN_RING[p] for p in KNOWN_RING if p[0] in senders}
+    assert path.exists()
+
+
+def test_a_sound_copy_stands_in_for_a_damaged_file(folder):
+    path = node_file(folder, "n1")
+    shutil.copy(path, folder / "nodes/0.node")
+    path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+    assert read_traffic(folder) == read_traffic(FROZEN)
+
+
+def test_no_change_to_the_cells_of_a_new_file_passes_unnoticed(topomap_cli, tmp_path):
+    mpi, generator = get_mpi("openmpi4"), random.Random(2)
+    printed = topomap_cli("trace", "--print-env", "-o", "trace").stdout
+    job = shlex.join([*mpi.command(4), str(known_traffic(mpi)), "ring"])
+    commands.run(["sh", "-ec", f"{printed}\n{job}"], env=mpi.env)
+    (path,) = (tmp_path / "trace/nodes").glob("*.node")
+    sound, first_cell = path.read_bytes(), 32 + 4 * 256
+    assert not read_traffic(tmp_path / "trace").partial
+    for size in [1, 1, 1, 8, 100, 1000] * 5:
+        start = generator.randrange(first_cell, len(sound) - size)
+        changed = bytes(byte ^ generator.randrange(1, 256) for byte in sound[start : start + size])
+        path.write_bytes(sound[:start] + changed + sound[start + size :])
+        traffic = read_traffic(tmp_path / "trace")
+        assert traffic.partial
+        assert matrix(traffic.pairs).items() < KNOWN_RING.items()
+    path.write_bytes(sound[:first_cell].ljust(len(sound), b"\0"))
+    shown = topomap_cli("show", "trace")
+    assert "ranks 0-3 sent is missing" in shown.stdout + shown.stderr
 
 
 def test_a_first_run_does_not_hide_a_node_that_the_second_lacks(folder):
