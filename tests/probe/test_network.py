@@ -151,6 +151,17 @@ def through(command, *wrapper):
     return [*command[:start], *wrapper, *command[start:]]
 
 
+def test_a_rail_that_the_probe_itself_fails_on_keeps_a_rate(open_mpi, tmp_path):
+    """The probe cannot read the counters of eth1, which says nothing of the rail."""
+    hide = 'mount -t tmpfs none /sys/class/net/eth1/statistics; exec "$@"'
+    command = network_command(open_mpi, ["n0", "n1"], tmp_path, "--quick")
+    with beds.cluster(HOSTS=2, RAIL1_RATE="100mbit") as bed:
+        bed.run(through(command, "unshare", "--mount", "sh", "-ec", hide, "-"), mpi=open_mpi)
+    probe = read_probes(tmp_path).network
+    assert probe.fabric.assumed_bytes_per_s == {"eth1": probe.fabric.rails["eth0"].bandwidth_bytes_per_s}
+    assert any("eth1 was not measured" in note and "counters" in note for note in probe.part.notes)
+
+
 def test_other_work_at_the_far_end_is_seen(bed, open_mpi, tmp_path):
     near, far = sorted(os.sched_getaffinity(0))[:2]
     pin = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {far} : {near})) "$@"'

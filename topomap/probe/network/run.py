@@ -20,11 +20,19 @@ from topomap.probe import native
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.folder import claim_network
 from topomap.probe.log import Log, disturbed_fraction, warn_if_disturbed
-from topomap.probe.native import Buffer, Unmeasurable
+from topomap.probe.native import Buffer, Unmeasurable, Unreachable
 from topomap.probe.network.infer import Figures, Switch, infer_switches
 from topomap.probe.network.model import build_model, rail_speed, slow_hosts
 from topomap.probe.network.pairs import Effort, measure_route
-from topomap.probe.network.rails import MpiRail, Rail, TcpRail, beside_fastest_card, common_rails, local_rails
+from topomap.probe.network.rails import (
+    MpiRail,
+    Rail,
+    TcpRail,
+    assumed_rates,
+    beside_fastest_card,
+    common_rails,
+    local_rails,
+)
 from topomap.probe.network.rounds import partner_in, plan_rounds
 from topomap.probe.network.sharing import UplinkTest, measure_overlap, measure_uplink, overlap_bytes
 from topomap.probe.network.world import Dismissed, World
@@ -66,10 +74,10 @@ def probe_network(
             chosen = survey.introduce(node, rails)
             world.decide(lambda: survey.claim(folder, claim, force=force), type(None))
             survey.measure_mpi(library.title)
-            world.decide(lambda: survey.store(folder), type(None))
+            world.decide(lambda: survey.store(folder, node), type(None))
             for rail in chosen:
                 survey.measure_rail(rail)
-                world.decide(lambda: survey.store(folder), type(None))
+                world.decide(lambda: survey.store(folder, node), type(None))
         except Dismissed:
             return None
         world.finish()
@@ -89,6 +97,7 @@ class _Survey:
         self._rounds = plan_rounds(world.size)
         self._mpi = MpiRail(buffer, self._first_exchanges())
         self._hosts: list[str] = []
+        self._unsettled: list[str] = []
         self._log = Log("network")
         self._cpu_shares: list[float] = []
 
@@ -100,6 +109,7 @@ class _Survey:
         hosts, offers = world.gather(socket.gethostname(), str), world.gather(offer, dict[str, str])
         self._hosts = world.decide(lambda: _checked_hosts(hosts), list[str])
         names = world.decide(lambda: common_rails(offers, wanted), list[str])
+        self._unsettled = list(names)
         return [own[name] for name in names]
 
     def claim(self, folder: Path, until: contextlib.ExitStack, *, force: bool) -> None:
@@ -128,9 +138,14 @@ class _Survey:
     def measure_rail(self, rail: Rail) -> None:
         try:
             route = self._route(rail)
-        except Unmeasurable as reason:
+        except Unreachable as reason:
+            self._unsettled.remove(rail.name)
             self._log.note(f"the rail {rail.name} was left out: {reason}")
             return
+        except Unmeasurable as reason:
+            self._log.note(f"the rail {rail.name} was not measured, and plans still use it: {reason}")
+            return
+        self._unsettled.remove(rail.name)
         if result := self.result:
             figures = Figures.of(route, self._world.size)
             self.result = dataclasses.replace(
@@ -142,9 +157,11 @@ class _Survey:
                 slow=(*result.slow, *(f"on {rail.name}, {text}" for text in slow_hosts(self._hosts, figures))),
             )
 
-    def store(self, folder: Path) -> None:
+    def store(self, folder: Path, node: Node) -> None:
         if self.result:
-            self.result = dataclasses.replace(self.result, part=self._part())
+            assumed = assumed_rates(node, self._unsettled, self.result.fabric.rails)
+            fabric = dataclasses.replace(self.result.fabric, assumed_bytes_per_s=assumed)
+            self.result = dataclasses.replace(self.result, fabric=fabric, part=self._part())
             NETWORK_PROBE_FORMAT.write(self.result, folder / NETWORK_FILE)
 
     def _first_exchanges(self) -> dict[int, float]:
