@@ -34,7 +34,6 @@ class Scene:
     force: bool
     mine: dict[Path, object] = dataclasses.field(default_factory=dict)
     edits: list[bytes] = dataclasses.field(default_factory=list)
-    is_blocked: bool = False
 
     def add(self, path, content=None, link=None):
         if os.path.lexists(path) or path.parent.is_file() or path.parent.is_symlink():
@@ -95,9 +94,9 @@ class Trials:
         start = "earlier" if is_first else "foreign" if number == 1 and not writer.names else start
         if start == "earlier":
             assert self.run(writer.earlier[number % len(writer.earlier)])[0] == 0, self.output.read_text()
-            self._edit(writer, scene, generator)
             if writer.names:
                 self._scatter(writer, scene, generator, collide=not is_first and generator.random() < 0.5)
+            self._edit(writer, scene, generator)
         elif start == "foreign" and writer.names:
             scene.add(OUT / generator.choice(writer.names + FOREIGN[:4]))
         elif start == "foreign":
@@ -105,20 +104,19 @@ class Trials:
             scene.edits.append(OUT.read_bytes())
         elif start == "empty":
             OUT.mkdir() if writer.names else OUT.touch()
-        scene.is_blocked |= start == "foreign"
         shutil.rmtree(self.saved, ignore_errors=True)
         shutil.copytree(self.disk, self.saved, symlinks=True)
         return scene
 
     def _edit(self, writer, scene, generator):
         for file in (OUT / name for name in writer.editable):
-            if file.is_file() and generator.random() < 0.5:
+            if file.is_file() and file not in scene.mine and generator.random() < 0.5:
                 file.write_bytes(file.read_bytes() + b"# my own line\n")
                 scene.edits.append(file.read_bytes())
 
     def _scatter(self, writer, scene, generator, collide):
         if collide:
-            scene.is_blocked, path = True, OUT / generator.choice(writer.names)
+            path = OUT / generator.choice(writer.names)
             # A file of topomap's that the user has overwritten is an edit, so here it only gives way to a link.
             if path.is_file():
                 path.unlink()
