@@ -73,16 +73,23 @@ static bool has_device(const char *class, const char *name) {
     return access(path, F_OK) == 0;
 }
 
-/* What the runtime calls each GPU that the job has, and the list that it will read. */
+/* What the runtime calls each GPU that the job has, the list that it should read and will read, and what that shows. */
 static void say_gpus(int rank, const struct plan_rank *entry) {
     struct job_gpus gpus;
-    find_rank_gpus(entry, getenv(INHERITED_GPUS_VARIABLE), &gpus);
+    const char *given = getenv(INHERITED_GPUS_VARIABLE);
+    find_rank_gpus(entry, given, &gpus);
     for (uint32_t i = 0; i < gpus.count; i++) {
         char fact[16];
         (void)snprintf(fact, sizeof fact, "gpu:%u", gpus.indexes[i]);
         say(rank, fact, "%s", gpus.names[i]);
     }
+    struct gpu_list list;
+    struct problem problem;
+    if (make_gpu_list(entry, given, &list, &problem))
+        say(rank, "gpu-list", "%s", list.text);
     say_variable(rank, entry->gpus.variable);
+    find_rank_gpus(entry, given_gpus(entry->gpus.variable), &gpus);
+    say(rank, "gpus-seen", "%s", format_gpus(&gpus, list.text, sizeof list.text));
 }
 
 /* The plan only says what to look at. */

@@ -4,3 +4,5 @@ add_library(topomap_job_gpus STATIC driver.c job_gpus.c)
 add_library(topomap-gpus MODULE python.c)
 target_link_libraries(topomap-gpus PRIVATE topomap_job_gpus)
 install(TARGETS topomap-gpus DESTINATION ${TOPOMAP_NATIVE_DIR})
+
+install(PROGRAMS topomap-slurm-gpus DESTINATION ${TOPOMAP_NATIVE_DIR})

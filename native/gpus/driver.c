@@ -1,6 +1,7 @@
 #include "gpus/driver.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -48,4 +49,14 @@ struct gpu_device gpu_device_at(const char *address, bool nvidia) {
     if (device.present)
         (nvidia ? ask_nvidia : ask_drm)(address, &device);
     return device;
+}
+
+uint32_t usable_gpu_files(bool nvidia) {
+    glob_t files;
+    uint32_t count = 0;
+    if (glob(nvidia ? "/dev/nvidia[0-9]*" : "/dev/dri/renderD*", GLOB_NOSORT, NULL, &files) == 0)
+        for (size_t i = 0; i < files.gl_pathc; i++)
+            count += may_use("", files.gl_pathv[i]);
+    globfree(&files);
+    return count;
 }

@@ -3,6 +3,7 @@
 #define TOPOMAP_GPUS_DRIVER_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define GPU_UUID_SIZE 64
 
@@ -14,5 +15,8 @@ struct gpu_device {
 
 /* `address` is a PCI address such as 0000:3b:00.0. */
 struct gpu_device gpu_device_at(const char *address, bool nvidia);
+
+/* How many of the vendor's device files this process may use, whichever GPUs they stand for. */
+uint32_t usable_gpu_files(bool nvidia);
 
 #endif

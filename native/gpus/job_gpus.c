@@ -70,14 +70,17 @@ static void add_number(struct job_gpus *gpus, uint32_t index, uint32_t number) {
     add(gpus, index, name);
 }
 
+static bool is_nvidia(const struct gpu_question *question) {
+    return strcmp(question->variable, "CUDA_VISIBLE_DEVICES") == 0;
+}
+
 /* Fails without a driver, on a host with other addresses, and for an accelerator that is cut into several GPUs. */
 static bool ask_kernel(const struct gpu_question *question, struct usable_gpus *usable) {
     struct words addresses;
     split(question->addresses, &addresses);
-    bool nvidia = strcmp(question->variable, "CUDA_VISIBLE_DEVICES") == 0;
     usable->indexes.count = 0;
     for (uint32_t index = 0; index < addresses.count; index++) {
-        struct gpu_device device = gpu_device_at(addresses.at[index], nvidia);
+        struct gpu_device device = gpu_device_at(addresses.at[index], is_nvidia(question));
         if (!device.present || (index && strcmp(addresses.at[index], addresses.at[index - 1]) == 0))
             return false;
         if (device.usable) {
@@ -116,51 +119,74 @@ static void ask_slurm(struct numbers *granted) {
 }
 
 /* UUIDs, or the numbers from 0 that a device cgroup gives, can only be matched with the job's GPUs by position. */
-static bool are_renamed(const struct words *names, const struct numbers *believed) {
-    bool renamed = names->count == believed->count;
+static bool are_renamed(const struct words *names, const struct numbers *granted) {
+    bool renamed = names->count == granted->count;
     for (uint32_t i = 0; renamed && i < names->count; i++)
         renamed = number_in(names->at[i]) == NO_GPU || number_in(names->at[i]) == i;
     return renamed;
 }
 
-static void name_believed(const struct numbers *believed, const struct words *names, struct job_gpus *gpus) {
-    bool by_position = are_renamed(names, believed);
-    for (uint32_t i = 0; i < names->count; i++)
-        add(gpus, by_position ? believed->at[i] : number_in(names->at[i]), names->at[i]);
+/* Whether this process can open only a part of the node's GPUs, which its runtime then counts from 0. */
+static bool is_confined(const struct gpu_question *question) {
+    uint32_t files = usable_gpu_files(is_nvidia(question));
+    return files > 0 && files < question->node_gpus;
 }
 
-static void believe(const struct gpu_question *question, struct numbers *believed) {
-    ask_slurm(believed);
-    if (believed->count)
+static void name_granted(const struct gpu_question *question, const struct numbers *granted, const struct words *names,
+                         struct job_gpus *gpus) {
+    bool by_position = are_renamed(names, granted);
+    if (!by_position && is_confined(question))
         return;
-    for (; believed->count < question->assumed_count && believed->count < MAX_GPUS; believed->count++)
-        believed->at[believed->count] = question->assumed[believed->count];
+    for (uint32_t i = 0; i < names->count; i++)
+        add(gpus, by_position ? granted->at[i] : number_in(names->at[i]), names->at[i]);
+}
+
+static void number_granted(const struct gpu_question *question, const struct numbers *granted, struct job_gpus *gpus) {
+    bool confined = is_confined(question);
+    for (uint32_t i = 0; i < granted->count; i++)
+        add_number(gpus, granted->at[i], confined ? i : granted->at[i]);
+    for (uint32_t i = 0; !granted->count && !confined && i < question->node_gpus && i < MAX_GPUS; i++)
+        add_number(gpus, i, i);
 }
 
 void find_job_gpus(const struct gpu_question *question, struct job_gpus *gpus) {
     struct usable_gpus usable;
-    struct numbers believed;
+    struct numbers granted;
     bool known = ask_kernel(question, &usable);
-    believe(question, &believed);
+    ask_slurm(&granted);
     gpus->count = 0;
     if (!question->given) {
-        const struct numbers *all = known ? &usable.indexes : &believed;
-        for (uint32_t i = 0; i < all->count; i++)
-            add_number(gpus, all->at[i], known ? i : all->at[i]);
+        for (uint32_t i = 0; known && i < usable.indexes.count; i++)
+            add_number(gpus, usable.indexes.at[i], i);
+        if (!known)
+            number_granted(question, &granted, gpus);
         return;
     }
     struct words names;
     split_gpus(question->given, &names);
     if (!known || !name_usable(&usable, &names, gpus))
-        name_believed(known && usable.indexes.count == names.count ? &usable.indexes : &believed, &names, gpus);
+        name_granted(question, known ? &usable.indexes : &granted, &names, gpus);
+}
+
+/* HIP's numbers index what ROCr's list has left. Slurm sets both to the same, which means that list. */
+static const char *within_rocr(const char *rocr, const char *hip) {
+    static _Thread_local char list[MAX_GPUS * GPU_NAME_SIZE];
+    struct words left, picks;
+    split(rocr, &left);
+    split(hip, &picks);
+    list[0] = '\0';
+    for (size_t i = 0, length = 0; i < picks.count && number_in(picks.at[i]) < left.count; i++)
+        length += snprintf(list + length, sizeof list - length, "%s%s", i ? "," : "", left.at[number_in(picks.at[i])]);
+    return strcmp(rocr, hip) == 0 ? rocr : list;
 }
 
 const char *given_gpus(const char *variable) {
     const char *list = getenv(variable);
-    if (list || strcmp(variable, "ROCR_VISIBLE_DEVICES") != 0)
+    if (strcmp(variable, "ROCR_VISIBLE_DEVICES") != 0)
         return list;
-    list = getenv("HIP_VISIBLE_DEVICES");
-    return list ? list : getenv("CUDA_VISIBLE_DEVICES");
+    const char *hip = getenv("HIP_VISIBLE_DEVICES");
+    hip = hip ? hip : getenv("CUDA_VISIBLE_DEVICES");
+    return list && hip ? within_rocr(list, hip) : list ? list : hip;
 }
 
 const char *job_gpu_name(const struct job_gpus *gpus, uint32_t index) {

@@ -1,7 +1,8 @@
 /* Which of a node's GPUs this process has, and what its GPU runtime calls each.
  *
  * A runtime counts only the GPUs that it can open, so under a device cgroup or in a container "0" may be any GPU of
- * the node. The kernel is asked first. Where it cannot tell, Slurm's own list is believed, and then the caller's. */
+ * the node. The kernel is asked first, and then Slurm. Where neither can tell, a number is taken as it stands only if
+ * nothing keeps this process from a part of the GPUs. */
 #ifndef TOPOMAP_GPUS_JOB_GPUS_H
 #define TOPOMAP_GPUS_JOB_GPUS_H
 
@@ -11,11 +12,10 @@
 #define GPU_NAME_SIZE 96
 
 struct gpu_question {
-    const char *variable;    /* the vendor's list, such as CUDA_VISIBLE_DEVICES */
-    const char *given;       /* the value that the job gave it, or NULL */
-    const char *addresses;   /* the PCI address of each of the node's GPUs, with commas between; may be empty */
-    const uint32_t *assumed; /* the GPUs that the job is thought to have, ascending */
-    uint32_t assumed_count;
+    const char *variable;  /* the vendor's list, such as CUDA_VISIBLE_DEVICES */
+    const char *given;     /* the value that the job gave it, or NULL */
+    const char *addresses; /* the PCI address of each of the node's GPUs, with commas between; may be empty */
+    uint32_t node_gpus;    /* how many the node has, at least */
 };
 
 struct job_gpus {

@@ -7,11 +7,8 @@
 /* Sets `has[i]` to whether this process has GPU i of the node's `count`. */
 __attribute__((visibility("default"))) void topomap_job_gpus(const char *variable, const char *addresses,
                                                              uint32_t count, bool *has) {
-    uint32_t all[MAX_GPUS];
-    for (uint32_t index = 0; index < MAX_GPUS; index++)
-        all[index] = index;
     struct job_gpus gpus;
-    find_job_gpus(&(struct gpu_question){variable, given_gpus(variable), addresses, all, count}, &gpus);
+    find_job_gpus(&(struct gpu_question){variable, given_gpus(variable), addresses, count}, &gpus);
     for (uint32_t index = 0; index < count; index++)
         has[index] = job_gpu_name(&gpus, index) != NULL;
 }

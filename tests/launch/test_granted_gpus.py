@@ -8,7 +8,8 @@ import socket
 
 import pytest
 from support.beds import run_in_guest
-from support.commands import ROOT, TOPOMAP, require, run, unavailable
+from support.commands import TOPOMAP, run, unavailable
+from support.gpus import MOCK, finding_mock_gpus
 from support.mpis import get_mpi
 from support.plans import A, B, plan_of
 
@@ -19,7 +20,6 @@ from topomap.machine.job_gpus import VISIBLE_LISTS
 from topomap.machine.node import Gpu
 from topomap.system.native import native_path
 
-MOCK = ROOT / "tests/beds/mock-gpus.sh"
 REFUSED = "refused"
 
 
@@ -29,14 +29,14 @@ def _may_mock():
         unavailable("mock GPUs need root, with the right to make a mount namespace")
 
 
-def plan_for(gpu, allowed, vendor="nvidia", host=""):
-    gpus = tuple(Gpu(f"gpu{index}", (A, B), vendor, index, f"0000:c{index}:00.0") for index in range(4))
+def plan_for(gpu, allowed, vendor, host, address):
+    gpus = tuple(Gpu(f"gpu{index}", (A, B), vendor, index, address.format(index)) for index in range(4))
     node = dataclasses.replace(read_node("local")[0], gpus=gpus)
     return plan_of([(host or socket.gethostname(), (A,))], (node, Allowance(gpus=allowed)), gpus=(f"gpu{gpu}",))
 
 
-def printing_list(folder, gpu, allowed, vendor="nvidia", host=""):
-    write_plan(plan_for(gpu, allowed, vendor, host), folder, launcher="slurm")
+def printing_list(folder, gpu, allowed, vendor="nvidia", host="", address="0000:c{}:00.0"):
+    write_plan(plan_for(gpu, allowed, vendor, host, address), folder, launcher="slurm")
     return [native_path("topomap-exec"), "--bind", folder / "ranks.bin", "printenv", VISIBLE_LISTS[vendor]]
 
 
@@ -76,22 +76,42 @@ def test_a_uuid_is_traced_to_its_gpu(tmp_path, granted, given, listed):
     assert ran.stdout.strip() == listed
 
 
+@pytest.mark.parametrize(
+    ("granted", "variables", "listed"),
+    [
+        ("0 1 2 3", {"CUDA_VISIBLE_DEVICES": "2,3"}, "2"),
+        ("0 1 2 3", {"CUDA_VISIBLE_DEVICES": "0,1"}, ""),
+        ("0 1", {"CUDA_VISIBLE_DEVICES": "0,1"}, ""),
+        ("0 1", {"CUDA_VISIBLE_DEVICES": "GPU-aa,GPU-bb"}, ""),
+        ("0 1", {}, ""),
+        ("2 3", {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_STEP_GPUS": "2,3"}, "0"),
+        ("2 3", {"SLURM_STEP_GPUS": "2,3"}, "0"),
+    ],
+)
+@pytest.mark.parametrize("address", ["0000:c1:00.0", "0000:e{}:00.0"], ids=["partitions", "other addresses"])
+def test_a_list_that_the_kernel_cannot_trace_is_checked_or_refused(tmp_path, address, granted, variables, listed):
+    command = [MOCK, granted, *printing_list(tmp_path / "plan", 2, (2, 3), address=address)]
+    assert run(command, env={"PMI_RANK": 0, **variables}, status=0 if listed else 125).stdout.strip() == listed
+
+
 @pytest.fixture
 def with_gpus(tmp_path):
     """The variables under which hwloc finds the mock GPUs in this machine, and Open MPI is the launcher."""
-    require("lstopo-no-graphics")
-    machine, closing, rest = run(["lstopo-no-graphics", "--no-io", "--of", "xml"]).stdout.rpartition("</object>")
-    kind = 'type="PCIDev" pci_type="0302 [10de:2330] [10de:16c1] a1"'
-    gpus = "".join(f'<object {kind} gp_index="{9000 + n}" pci_busid="0000:c{n}:00.0"/>\n' for n in range(4))
-    (tmp_path / "node.xml").write_text(machine + gpus + closing + rest)
-    return get_mpi("openmpi4").env | {"HWLOC_XMLFILE": tmp_path / "node.xml", "HWLOC_THISSYSTEM": 1}
+    return get_mpi("openmpi4").env | finding_mock_gpus(tmp_path)
+
+
+@pytest.mark.parametrize(("given", "said"), [("", False), ("-1", False), ("MIG-a,MIG-b", True)])
+def test_a_job_whose_list_names_no_known_gpu_runs_and_keeps_its_list(with_gpus, tmp_path, given, said):
+    command = [MOCK, "0 1 2 3", *TOPOMAP, "run", "--ranks", 2, "--", "printenv", "CUDA_VISIBLE_DEVICES"]
+    ran = run(command, env=with_gpus | {"CUDA_VISIBLE_DEVICES": given}, cwd=tmp_path)
+    assert (ran.stdout.splitlines(), "cannot be told" in ran.stderr) == ([given] * 2, said)
 
 
 def test_a_plan_is_made_for_the_granted_gpus_and_fails_in_a_job_with_others(with_gpus, tmp_path):
     # Slurm may count device files, which are not in PCI order.
     job = {"env": with_gpus | {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_STEP_GPUS": "0,2"}, "cwd": tmp_path}
     told = ["sh", "-c", "echo $TOPOMAP_GPUS $CUDA_VISIBLE_DEVICES"]
-    ran = run([MOCK, "1 3", *TOPOMAP, "run", "--ranks", 2, "-o", "plan", "--", *told], **job)
+    ran = run([MOCK, "1 3", *TOPOMAP, "run", "--ranks", 2, "--gpu-visibility", "own", "-o", "plan", "--", *told], **job)
     assert sorted(ran.stdout.splitlines()) == ["1 0", "3 1"]
     assert "Verified" in run([MOCK, "1 3", *TOPOMAP, "verify", "plan"], **job).stdout
 
@@ -107,8 +127,12 @@ def test_a_plan_is_made_for_the_granted_gpus_and_fails_in_a_job_with_others(with
         "env",
         "CUDA_VISIBLE_DEVICES=0",
     ]
-    (difference,) = json.loads(run(spoiled, status=1, **job).stdout)["differences"]
-    assert (difference["what"], difference["planned"], difference["found"]) == ("CUDA_VISIBLE_DEVICES", "1", "0")
+    differences = json.loads(run(spoiled, status=1, **job).stdout)["differences"]
+    assert {(entry["what"], entry["planned"], entry["found"]) for entry in differences} == {
+        ("CUDA_VISIBLE_DEVICES", "1", "0"),
+        ("shared GPU", "1", "1 for ranks 0,1"),
+        ("shared GPU", "3", "1 for ranks 0,1"),
+    }
 
     assert "not allocated" in run([MOCK, "0 2", *TOPOMAP, "run", "plan", "--", *told], status=2, **job).stderr
     stale = run([MOCK, "0 2", "plan/launch.sh", *told], status=125, **job)

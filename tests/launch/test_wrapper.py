@@ -121,8 +121,8 @@ def test_gpus_are_hidden_or_only_reordered_and_cuda_counts_them_in_pci_order(tab
 
 @pytest.mark.parametrize(("given", "listed"), [("0,1", "1"), ("3,1", "3"), ("GPU-aa,GPU-bb", "GPU-bb"), ("3", "3")])
 def test_a_gpu_is_named_as_the_job_names_it_even_where_a_cgroup_renumbers_them(table, given, listed):
-    path = table(PAIR, with_gpus("nvidia", allowed=(1, 3)), gpus=("gpu3",))
-    assert environment(path, CUDA_VISIBLE_DEVICES=given)["CUDA_VISIBLE_DEVICES"] == listed
+    path = table(PAIR, with_gpus("nvidia", allowed=(1, 3)), LaunchOptions(gpu_visibility="own"), gpus=("gpu3",))
+    assert environment(path, CUDA_VISIBLE_DEVICES=given, SLURM_STEP_GPUS="1,3")["CUDA_VISIBLE_DEVICES"] == listed
 
 
 def test_a_gpu_that_the_job_does_not_give_the_rank_is_refused(table):
@@ -146,7 +146,7 @@ def test_gpus_that_a_cgroup_renumbers_are_not_taken_for_the_plans_where_slurm_sa
 def test_amd_gpus_get_one_list_although_the_scheduler_set_three(table):
     lists = dict.fromkeys(("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "0,1,2,3")
     found = environment(table(PAIR, with_gpus("amd"), gpus=("gpu1",)), **lists)
-    assert {name: found[name] for name in lists if name in found} == {"ROCR_VISIBLE_DEVICES": "1"}
+    assert {name: found[name] for name in lists if name in found} == {"ROCR_VISIBLE_DEVICES": "1,0,2,3"}
 
 
 def test_a_device_name_stays_text_and_is_in_no_script_or_launcher_file(table, tmp_path):

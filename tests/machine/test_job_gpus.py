@@ -19,11 +19,14 @@ from topomap.machine.node import Gpu
         ("nvidia", {"CUDA_VISIBLE_DEVICES": "GPU-aa", "SLURM_STEP_GPUS": "3"}, (3,)),
         ("nvidia", {"CUDA_VISIBLE_DEVICES": "2", "SLURM_JOB_GPUS": "0,1,2,3"}, (2,)),
         ("nvidia", {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
-        ("nvidia", {"CUDA_VISIBLE_DEVICES": "7"}, None),
+        ("nvidia", {"CUDA_VISIBLE_DEVICES": "7"}, ()),
         ("amd", {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "0,1"}, (2, 3)),
+        ("amd", {"ROCR_VISIBLE_DEVICES": "1,2,3", "HIP_VISIBLE_DEVICES": "0,2"}, (1, 3)),
+        ("amd", {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "2,3"}, (2, 3)),
         ("intel", {"ZE_AFFINITY_MASK": "1", "CUDA_VISIBLE_DEVICES": "0"}, (1,)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:it cannot be told")
 def test_a_job_may_use_only_the_gpus_that_it_was_given(monkeypatch, vendor, variables, usable):
     node, allowed = read_node("pack:1 core:2 pu:1")
     gpus = tuple(Gpu(f"gpu{index}", (0, 1), vendor, index, f"0000:c{index}:00.0") for index in range(4))

@@ -34,7 +34,8 @@ _OPTIONS = [
     click.option(
         "--gpu-visibility",
         type=click.Choice(get_args(GpuVisibility)),
-        help="Show a rank its own GPUs (the default), all with its own first (for CUDA IPC and NCCL), or leave them.",
+        help="Show a rank its own GPUs, all by local rank, all with its own first, or leave the list. Default: auto, "
+        "which shows as many as the rank would see without a plan.",
     ),
     click.option(
         "--pin-threads/--no-pin-threads",

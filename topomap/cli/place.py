@@ -13,6 +13,8 @@ from topomap.cli.output import print_json
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch import write_plan
+from topomap.launch.gpu_access import notice_shared_gpus
+from topomap.launch.job import Job
 from topomap.launch.options import Choices, LaunchOptions
 from topomap.launch.request import request_for_files
 from topomap.place.slots.threads import exported_threads
@@ -73,6 +75,8 @@ def command(
     line = write_plan(
         plan, folder, launcher=choices.launcher, force=force, options=options, launcher_args=choices.launcher_args
     )
+    if line:
+        notice_shared_gpus(Job(plan))
     if json:
         print_json({**outcome_data(plan), "folder": str(folder), "command": line})
         return

@@ -14,9 +14,11 @@ from topomap.launch.options import Choices
 from topomap.launch.record import read_record
 from topomap.launch.request import make_request
 from topomap.launch.run import differs_from_script, refitted
+from topomap.launch.traced_line import TracedLine
 from topomap.launch.verify import verify
 from topomap.place.plan import read_plan
 from topomap.system.launcher import recognise
+from topomap.system.slurm_gpus import divides_gpus
 
 _EXAMPLES = """\b
 Examples:
@@ -44,7 +46,11 @@ def command(
     plan = read_plan(folder)
     if choices.launcher is None and (found := recognise(own_line)):
         choices = dataclasses.replace(choices, launcher=found[1].name)
-    with refitted(plan, make_request(choices, read_record(folder), (), plan.traced_line), folder) as launch:
+    request = make_request(choices, read_record(folder), (), plan.traced_line)
+    if own_line:
+        # Such a line uses the folder's table, in which only the traced line can have changed the default.
+        request = dataclasses.replace(request, hides_gpus=divides_gpus(TracedLine.of(plan.traced_line).options))
+    with refitted(plan, request, folder) as launch:
         if not own_line and differs_from_script(launch, folder):
             notice(
                 f"this checks the line that `topomap run` uses here, and {folder / SCRIPT} has another; "

@@ -21,11 +21,11 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
-from topomap.system.allocation import Allocation, current_allocation
+from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import match_hosts, same_host
 from topomap.system.launcher import Launcher, pass_variables
 from topomap.system.process import Command, capture, excerpt
-from topomap.system.spawn import one_task_a_host, whole_host_gpus
+from topomap.system.spawn import one_task_a_host
 
 _MARK = "topomap-host"
 _LINE = re.compile(rf"{_MARK} ([0-9a-f]+) ([0-9]{{1,9}}) (\S+)")
@@ -56,9 +56,7 @@ def discover(
     if len(hosts) == 1 and launcher.name not in ("slurm", "flux") and is_this_host(hosts[0]):
         described = [read_node(LOCAL)]
     else:
-        steps = _by_gpu_count(hosts, allocation) if launcher.name == "slurm" else [hosts]
-        answers = {host: answer for step in steps for host, answer in _ask(step, launcher, launcher_args).items()}
-        described = _described(hosts, answers)
+        described = _described(hosts, _ask(hosts, launcher, launcher_args))
     if allocation is None or allocation.cores is None:
         return described
     positions = match_hosts(hosts, allocation.hosts)
@@ -66,15 +64,6 @@ def discover(
         (node, allowed if position is None else _within_cores(node, allowed, allocation.cores[position]))
         for (node, allowed), position in zip(described, positions, strict=True)
     ]
-
-
-def _by_gpu_count(hosts: Sequence[str], allocation: Allocation | None) -> list[Sequence[str]]:
-    """One step can ask srun for only one number of GPUs per node."""
-    counts = dict(zip(allocation.hosts, allocation.gpus or (), strict=False)) if allocation else {}
-    groups: dict[int | None, list[str]] = defaultdict(list)
-    for host in hosts:
-        groups[counts.get(host)].append(host)
-    return list(groups.values())
 
 
 def _within_cores(node: Node, allowed: Allowance, granted: Sequence[tuple[int, int]]) -> Allowance:
@@ -93,7 +82,6 @@ def _within_cores(node: Node, allowed: Allowance, granted: Sequence[tuple[int, i
 
 def _ask(hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str]) -> dict[str, _Answer]:
     start = one_task_a_host(launcher, hosts, launcher_args)
-    start = Command(start.words, {**start.variables, **whole_host_gpus(hosts)})
     package_root = Path(__file__).resolve().parents[2]
     # OpenBLAS would start a thread for each core of each host.
     command = pass_variables(

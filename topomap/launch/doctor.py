@@ -26,6 +26,7 @@ _NATIVE_PARTS = (
     "topomap-checker",
     "topomap-collector",
     "topomap-exec",
+    "topomap-slurm-gpus",
 )
 _MPI_REMEDY = (
     "load your site's MPI module, or install one: `apt-get install openmpi-bin`, `dnf install openmpi`, "

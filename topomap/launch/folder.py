@@ -1,5 +1,6 @@
 """A plan's folder: the plan, one launcher's files, the wrapper's table and the command that uses them."""
 
+import dataclasses
 import functools
 import shlex
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.files import StrPath, atomic_folder
+from topomap.launch.gpu_access import reaching_gpus, with_gpu_default
 from topomap.launch.job import Job
 from topomap.launch.launchers import express
 from topomap.launch.launchers.expression import Expression
@@ -68,7 +70,14 @@ class Launch:
 def prepare(plan: Plan, request: Request, folder: Path) -> Launch:
     """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
     job, absolute = Job(plan), folder.resolve()
-    return Launch(job, request, express(job, request.launcher, absolute), absolute, absolute / RANKS_FILE)
+    expression = express(job, request.launcher, absolute)
+    options = with_gpu_default(request.options, job, hide=request.hides_gpus)
+    command = reaching_gpus(expression.command, job, request.launcher, request.options, options)
+    request, expression = (
+        dataclasses.replace(request, options=options),
+        dataclasses.replace(expression, command=command),
+    )
+    return Launch(job, request, expression, absolute, absolute / RANKS_FILE)
 
 
 def write_plan(

@@ -6,8 +6,8 @@ from typing import Literal
 
 from topomap.launch.variables import Variable
 
-GpuVisibility = Literal["own", "all", "untouched"]
-"""`own` hides the other GPUs. `all` lists a rank's own first, which keeps CUDA IPC and NCCL working."""
+GpuVisibility = Literal["auto", "own", "by-rank", "all", "untouched"]
+"""`own` hides the other GPUs, `by-rank` lists all by local rank, and `all` lists the rank's own first."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class LaunchOptions:
     """
 
     mpi: str | None = None
-    gpu_visibility: GpuVisibility = "own"
+    gpu_visibility: GpuVisibility = "auto"
     variables: tuple[Variable, ...] = ()
     threads: int | None = None
     pin_threads: bool = False

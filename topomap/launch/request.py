@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
+from topomap.launch.gpu_access import hides_by_default
 from topomap.launch.options import Choices, LaunchOptions
 from topomap.launch.record import Record
 from topomap.launch.slurm_pmi import interface_options
@@ -24,6 +25,7 @@ from topomap.system.launcher import (
     require_launcher,
 )
 from topomap.system.mpi import MpiLibrary, find_mpi
+from topomap.system.slurm_gpus import divides_gpus
 
 _FALLBACK_LAUNCHER = "openmpi5"
 # These run the command that follows their own options.
@@ -34,7 +36,7 @@ _PREFIXES = {"time", "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "tas
 class Request:
     """`own_args` are the user's words for the launcher's command line, and `carried_args` those of the traced line.
 
-    `library` is None if none was found.
+    `library` is None if none was found. With `hides_gpus`, the default of `gpu_visibility` is `own`.
     """
 
     launcher: Launcher
@@ -42,6 +44,7 @@ class Request:
     options: LaunchOptions
     own_args: tuple[str, ...] = ()
     carried_args: tuple[str, ...] = ()
+    hides_gpus: bool = False
 
     @property
     def mpi(self) -> str | None:
@@ -78,7 +81,9 @@ def make_request(
         options, mpi=library.name if library else None, threads=exported_threads() or options.threads
     )
     own_args = (*stored_args(record, launcher.name), *choices.launcher_args)
-    request = Request(launcher, library, options, own_args, traced.carried(launcher, own_args))
+    named = bool(choices.launcher or (record and record.chosen) or traced.launcher)
+    hides = divides_gpus(traced.options) or hides_by_default(program, launcher, launcher_named=named)
+    request = Request(launcher, library, options, own_args, traced.carried(launcher, own_args), hides)
     if program:
         _notice_differences(traced, request, program)
     return request
@@ -98,7 +103,9 @@ def request_for_files(
     # Only srun's line depends on the library.
     library = find_mpi(launcher=launcher) if launcher and launcher.name == "slurm" and options.mpi is None else None
     launcher = launcher or assumed_launcher(name or _FALLBACK_LAUNCHER)
-    return Request(launcher, library, options, tuple(own_args), traced.carried(launcher, own_args))
+    return Request(
+        launcher, library, options, tuple(own_args), traced.carried(launcher, own_args), divides_gpus(traced.options)
+    )
 
 
 def stored_args(record: Record | None, launcher: str) -> tuple[str, ...]:

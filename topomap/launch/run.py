@@ -12,6 +12,7 @@ from topomap.base.errors import FailedCheck
 from topomap.base.files import writing
 from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import SCRIPT, WRAPPER, Launch, prepare
+from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
 from topomap.launch.launchers import express
 from topomap.launch.launchers.expression import Inexpressible
@@ -50,7 +51,7 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
                 launch = prepare(plan, request, private)
                 launch.write_launcher_files(private)
             launch = dataclasses.replace(launch, table=private / RANKS_FILE)
-            launch.table.write_bytes(rank_table(launch.job, request.options))
+            launch.table.write_bytes(rank_table(launch.job, launch.request.options))
         yield launch
 
 
@@ -63,6 +64,7 @@ def refitted(plan: Plan, request: Request, folder: Path) -> contextlib.AbstractC
 def checked_command(launch: Launch) -> Command:
     """Launches the wrapper alone first, so that no rank of the program starts unless all can. Raises FailedCheck."""
     check_exported_threads(launch.job)
+    notice_shared_gpus(launch.job)
     command, request = launch.command(), launch.request
     trial = _trial(command, request, launch.job.ranks)
     output = trial.stdout + trial.stderr

@@ -61,9 +61,10 @@ def _block_options(job: Job) -> tuple[str, ...]:
         return ()
     hosts = (f"--nodelist={compress_hostlist(in_order)}", f"--nodes={len(used)}")
     counts = tuple(count for _, count in job.runs)
-    if len(set(counts)) == 1:
+    # srun refuses a count per node in a job that has one per GPU.
+    if len(set(counts)) == 1 and "SLURM_NTASKS_PER_GPU" not in os.environ:
         return (*hosts, f"--ntasks-per-node={counts[0]}", "--distribution=block")
-    if len(set(counts[:-1])) == 1 and counts[-1] < counts[0]:
+    if set(counts[:-1]) <= {counts[0]} and counts[-1] <= counts[0]:
         return (*hosts, f"--distribution=plane={counts[0]}")
     return (*hosts, "--distribution=block") if allocation and allocation.slots == counts else ()
 

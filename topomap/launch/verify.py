@@ -14,8 +14,8 @@ from topomap.launch.job import Job, Share
 from topomap.launch.options import LaunchOptions
 from topomap.launch.run import LAUNCH_TIMEOUT_S, wrapper_complaints
 from topomap.launch.settings import share_variables
-from topomap.launch.settings_gpus import GpuList, gpu_list
 from topomap.launch.variables import Variable, is_as_planned
+from topomap.launch.verify_gpus import gpu_comparisons
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
 
@@ -118,11 +118,12 @@ def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wra
             *((f"card {name}", "present", found.get(f"card:{name}")) for name in share.binding.nics),
         ]
         if wrapped:
-            comparisons += _gpus(gpu_list(share, options.gpu_visibility), found)
             comparisons += (_variable(entry, found) for entry in variables[position].values())
         yield from (
             Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen
         )
+    of_gpus = gpu_comparisons(job, facts, options.gpu_visibility if wrapped else "untouched")
+    yield from (Difference(rank, what, planned, seen) for rank, what, planned, seen in of_gpus if planned != seen)
 
 
 def _placement(share: Share, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
@@ -133,12 +134,6 @@ def _placement(share: Share, found: _Facts) -> Iterator[tuple[str, str, str | No
     # A kernel without NUMA, or a container, may not tell.
     if mems and found.get("page", "-1") not in ("-1", *map(str, binding.mems)):
         yield "node of a new page", mems, found["page"]
-
-
-def _gpus(gpus: GpuList, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
-    if gpus.variable:
-        planned = ",".join(found.get(f"gpu:{index}", f"GPU {index} (not the job's)") for index in gpus.visible)
-        yield gpus.variable, planned, found.get(f"${gpus.variable}", _UNSET)
 
 
 def _variable(variable: Variable, found: _Facts) -> tuple[str, str, str]:

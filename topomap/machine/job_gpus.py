@@ -2,13 +2,18 @@
 
 import ctypes
 import dataclasses
+import os
 
+from topomap.base.errors import notice, quoted
 from topomap.machine.cluster import Allowance
 from topomap.machine.node import Node
 from topomap.system.native import native_library
 
 VISIBLE_LISTS = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
 """One variable a vendor: HIP and CUDA_VISIBLE_DEVICES index what ROCr has left, so two lists can leave no GPU."""
+
+# What users and schedulers write for a job that is to have none.
+_NO_GPUS = ("", "-1", "NoDevFiles")
 
 
 def within_job_gpus(node: Node, allowed: Allowance) -> Allowance:
@@ -19,7 +24,12 @@ def within_job_gpus(node: Node, allowed: Allowance) -> Allowance:
     variable = VISIBLE_LISTS[node.gpus[0].vendor]
     native_library("libtopomap-gpus.so").topomap_job_gpus(variable.encode(), addresses(node).encode(), len(has), has)
     usable = tuple(index for index, found in enumerate(has) if found)
-    return dataclasses.replace(allowed, gpus=usable) if 0 < len(usable) < len(has) else allowed
+    if not usable and (given := os.environ.get(variable)) not in _NO_GPUS:
+        listed = "is not set" if given is None else f"is {quoted(given)}"
+        notice(
+            f"it cannot be told which of the node's GPUs the job has ({variable} {listed}), so plans leave them alone"
+        )
+    return dataclasses.replace(allowed, gpus=usable) if len(usable) < len(has) else allowed
 
 
 def addresses(node: Node) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
+from topomap.launch.gpu_access import with_gpu_default
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.launch.settings import share_variables
@@ -38,11 +39,16 @@ def planned_settings(plan: Plan, options: LaunchOptions) -> list[Setting]:
     if plan.cluster.abstract:
         return []
     job = Job(plan)
+    options = with_gpu_default(options, job, hide=False)
     shares: dict[str, dict[Variable, list[int]]] = {}
     for position, (share, variables) in enumerate(zip(job.shares, share_variables(job, options), strict=True)):
-        gpus = gpu_list(share, options.gpu_visibility)
+        gpus, fixed = gpu_list(share, options.gpu_visibility), options.gpu_visibility in ("own", "all")
         reason = "the GPUs that the rank sees, which the wrapper names as the job does"
-        visible = [Variable(gpus.variable, ",".join(map(str, gpus.visible)), reason=reason)] if gpus.variable else []
+        visible = (
+            [Variable(gpus.variable, ",".join(map(str, gpus.visible)), reason=reason)]
+            if gpus.variable and fixed
+            else []
+        )
         for variable in dict.fromkeys((*variables, *visible)):
             shares.setdefault(variable.name, {}).setdefault(variable, []).append(position)
     return [

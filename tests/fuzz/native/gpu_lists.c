@@ -14,14 +14,16 @@ struct gpu_device gpu_device_at(const char *address, bool nvidia) {
     return device;
 }
 
+uint32_t usable_gpu_files(bool nvidia) {
+    return strlen(getenv("SLURM_STEP_GPUS")) % 5;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const uint32_t assumed[] = {1, 3};
     char *text = strndup((const char *)data, size), *rest = text;
     const char *given = strsep(&rest, "\n"), *addresses = strsep(&rest, "\n");
     setenv("SLURM_STEP_GPUS", rest ? rest : "", 1);
     struct job_gpus gpus;
-    find_job_gpus(
-        &(struct gpu_question){"LIST", given[0] == '!' ? NULL : given, addresses ? addresses : "", assumed, 2}, &gpus);
+    find_job_gpus(&(struct gpu_question){"LIST", given[0] == '!' ? NULL : given, addresses ? addresses : "", 4}, &gpus);
     assert(gpus.count <= MAX_GPUS);
     for (uint32_t i = 0; i < gpus.count; i++) {
         const char *name = job_gpu_name(&gpus, gpus.indexes[i]);

@@ -62,8 +62,10 @@ def within_affinity(node: Node, allowed: Allowance, affinity: set[int]) -> Allow
     """Narrows the usable CPUs to a process's affinity mask, which hwloc's allowed set knows nothing of."""
     usable = node.cpus if allowed.cpus is None else allowed.cpus
     narrowed = tuple(cpu for cpu in usable if cpu in affinity)
-    # Under HWLOC_XMLFILE or HWLOC_SYNTHETIC the mask describes another machine than the node does.
-    pretended = "HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ
+    # Under HWLOC_XMLFILE or HWLOC_SYNTHETIC the mask describes another machine than the node does, unless the file
+    # is this machine's own, as sites keep it to start jobs faster.
+    is_own = os.environ.get("HWLOC_THISSYSTEM") == "1" and len(node.cpus) == os.cpu_count()
+    pretended = ("HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ) and not is_own
     return allowed if pretended or narrowed == usable else dataclasses.replace(allowed, cpus=narrowed)
 
 

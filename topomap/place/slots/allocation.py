@@ -47,7 +47,7 @@ def _gpus(options: Options, cluster: Cluster, allocation: Allocation) -> int | N
             raise TopomapError(
                 f"the job was allocated {counted(allocated, 'GPU')} on {quoted(host.name)}, and a task there finds "
                 f"{found}, so ranks would share them",
-                hint="launch with --launcher slurm, or ask for the same number of GPUs on every node",
+                hint="launch with --launcher slurm, or ask Slurm for --ntasks-per-node",
             )
     return _agreed("--gpus-per-rank", options.gpus_per_rank, [allocation.gpus_per_rank])
 

@@ -1,0 +1,103 @@
+"""What a launch needs so that each rank can reach its planned GPUs, and the default of `--gpu-visibility`.
+
+The default shows a rank as many GPUs as it would see without a plan, because most programs choose among them by local
+rank. native/exec/gpus.c applies that rule. The exceptions here are those that only the program or the plan can show.
+"""
+
+import dataclasses
+import mmap
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from topomap.base.errors import notice, quoted
+from topomap.base.units import counted
+from topomap.launch.job import Job
+from topomap.launch.options import LaunchOptions
+from topomap.system.allocation import current_allocation
+from topomap.system.launcher import Launcher
+from topomap.system.process import Command, capture
+from topomap.system.slurm_gpus import daemon_gpus, undivided
+
+_NAMING_GPUS = ("map", "mask")
+_LOADED = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x|not found)", re.M)
+_RUNTIME = re.compile(r"lib(?:cudart|amdhip64)\.")
+# These need the other ranks' GPUs, or load code that may choose a device.
+_NEEDS_ALL = re.compile(r"lib(?:[nr]ccl|nvshmem|rocshmem|mpi_gtl|python|cuda\.|acc|omptarget)")
+_CHOOSERS = (b"SetDevice", b"setdevice", b"GetDeviceCount", b"ChooseDevice", b"cuDeviceGet", b"hipDeviceGet\0")
+
+
+def hides_by_default(program: Sequence[str], launcher: Launcher, *, launcher_named: bool) -> bool:
+    """Whether ranks would pile up on device 0 unless each is shown only its own GPUs."""
+    binding = _slurm_binding()
+    if launcher.name == "slurm" and binding in _NAMING_GPUS:
+        return False
+    # Such a job is written for srun, and it is only our default that starts it otherwise.
+    if launcher.name != "slurm" and not launcher_named and binding != "none":
+        return True
+    return bool(program) and _takes_device_zero(program[0])
+
+
+def with_gpu_default(options: LaunchOptions, job: Job, *, hide: bool) -> LaunchOptions:
+    """`hide` is the answer of `hides_by_default`."""
+    if options.gpu_visibility != "auto":
+        return options
+    if hide:
+        return dataclasses.replace(options, gpu_visibility="own")
+    # A plan counts Intel's GPUs whole, and a program that deals out their tiles would find half as many devices.
+    if job.ranks > len(job.names) and any(gpu.vendor == "intel" for share in job.shares for gpu in share.gpus):
+        notice("the list of Intel GPUs is left alone; if the program always takes device 0, pass --gpu-visibility own")
+        return dataclasses.replace(options, gpu_visibility="untouched")
+    return options
+
+
+def reaching_gpus(command: Command, job: Job, launcher: Launcher, given: LaunchOptions, used: LaunchOptions) -> Command:
+    """The launcher's command, changed so that Slurm leaves it to the wrapper to divide the job's GPUs.
+
+    `used` is what `with_gpu_default` made of `given`.
+    """
+    if not any(share.binding.gpus for share in job.shares):
+        return command
+    if launcher.name != "slurm":
+        if _slurm_binding() in _NAMING_GPUS:
+            notice(f"{launcher.title} does not apply the job's --gpu-bind; --launcher slurm keeps it")
+        return Command(command.words, {**command.variables, **daemon_gpus(launcher)})
+    if used.gpu_visibility == "untouched":
+        return command
+    return undivided(command, keep_map=given.gpu_visibility == "auto")
+
+
+def notice_shared_gpus(job: Job) -> None:
+    for name, ranks in zip(job.names, job.ranks_by_host, strict=True):
+        used = [gpu for share in job.share[ranks].tolist() for gpu in job.shares[share].binding.gpus]
+        if len(set(used)) < len(used):
+            where = quoted(name) if job.named else "a node"
+            gpus = counted(len(set(used)), "GPU")
+            notice(f"{len(ranks)} ranks share {gpus} on {where}; for a program that uses none, pass --gpus-per-rank 0")
+            return
+
+
+def _slurm_binding() -> str:
+    allocation = current_allocation()
+    return allocation.gpu_binding if allocation else "none"
+
+
+def _takes_device_zero(program: str) -> bool:
+    """Only for a program that links a GPU runtime, and in which nothing can choose a device.
+
+    A script, or a program that has the runtime built in or opens it later, shows nothing of the kind.
+    """
+    path, ldd = shutil.which(program), shutil.which("ldd")
+    if path is None or ldd is None:
+        return False
+    loaded = dict(_LOADED.findall(capture(Command((ldd, path)), timeout_s=60).stdout))
+    if not any(map(_RUNTIME.match, loaded)) or any(map(_NEEDS_ALL.match, loaded)) or not all(loaded.values()):
+        return False
+    libraries = [file for name, file in loaded.items() if not _RUNTIME.match(name)]
+    return not _mentions(path, (*_CHOOSERS, b"dlopen")) and not any(_mentions(file, _CHOOSERS) for file in libraries)
+
+
+def _mentions(file: str, names: tuple[bytes, ...]) -> bool:
+    with Path(file).open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(content.find(name) >= 0 for name in names)

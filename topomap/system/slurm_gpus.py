@@ -1,0 +1,100 @@
+"""How the tasks of a Slurm step come by all of the job's GPUs on their host.
+
+A step inherits the job's count of GPUs for each task from the controller, and its binding from the environment. So a
+step of one task per node, such as discovery or another launcher's daemons, would get the GPUs of one rank.
+"""
+
+import os
+import socket
+from collections.abc import Sequence
+
+from topomap.base.errors import notice
+from topomap.system.allocation import current_allocation
+from topomap.system.hostlist import same_host
+from topomap.system.launcher import Launcher
+from topomap.system.native import native_path
+from topomap.system.process import Command
+
+_BINDING_OPTIONS = ("--gpus-per-task", "--tres-per-task", "--ntasks-per-gpu", "--gpu-bind", "--tres-bind")
+_BINDING_VARIABLES = (
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_TRES",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_BIND",
+)
+_FIRST_TASK_ONLY = ("/bin/sh", "-c", '[ "$SLURM_LOCALID" != 0 ] || exec "$@"', "-")
+
+
+def divides_gpus(options: Sequence[Sequence[str]]) -> bool:
+    """Whether these options of srun, each with its value, give a task only a part of the GPUs."""
+    stated = ["=".join(option) for option in options if option[0].partition("=")[0] in _BINDING_OPTIONS]
+    return any("gpu" in text for text in stated) and not any(text.endswith("none") for text in stated)
+
+
+def undivided(srun: Command, *, keep_map: bool = False) -> Command:
+    """The same step, with no GPU binding. With `keep_map`, a job that names each task's GPUs keeps them.
+
+    A script does it, because a stored line must follow the job that runs it.
+    """
+    helper = (str(native_path("topomap-slurm-gpus")), *(["--keep-map"] if keep_map else []))
+    # The script reads this one before it removes it.
+    variables = {name: value for name, value in srun.variables.items() if name != "SLURM_TRES_PER_TASK"}
+    return Command((*helper, *srun.words), variables)
+
+
+def finding_gpus(srun: Command, hosts: Sequence[str]) -> Command:
+    """Completes a line that names `hosts`, so that what follows runs once on each, with the GPUs of all its ranks."""
+    words = srun.words
+    kept = (
+        word
+        for before, word in zip(("", *words), words, strict=False)
+        if word.partition("=")[0] not in _BINDING_OPTIONS and before not in _BINDING_OPTIONS
+    )
+    step, allocation = Command(tuple(kept), srun.variables), current_allocation()
+    if allocation and allocation.gpus and allocation.slots:
+        ranks = dict(zip(allocation.hosts, allocation.slots, strict=True))
+        tasks = [ranks.get(host, 1) for host in hosts]
+        per_node = [f"--ntasks-per-node={tasks[0]}"] if len(set(tasks)) == 1 else []
+        return undivided(step.then(f"--ntasks={sum(tasks)}", *per_node)).then(*_FIRST_TASK_ONLY)
+    step = step.then(f"--ntasks={len(hosts)}", "--ntasks-per-node=1")
+    return undivided(step) if any(name in os.environ for name in _BINDING_VARIABLES) else step
+
+
+def daemon_gpus(launcher: Launcher, hosts: Sequence[str] = ()) -> dict[str, str | None]:
+    """Variables for a launcher that starts its daemons through srun, on `hosts` or else on all of the job's."""
+    allocation = current_allocation()
+    if (
+        allocation is None
+        or allocation.scheduler != "slurm"
+        or not (allocation.gpus or allocation.gpu_binding != "none")
+    ):
+        return {}
+    variables: dict[str, str | None] = dict.fromkeys(_BINDING_VARIABLES)
+    # Open MPI needs no daemon on the host that it runs on.
+    here = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    counts = [
+        count
+        for host, count in zip(allocation.hosts, allocation.gpus or (), strict=False)
+        if (not hosts or host in hosts) and not (launcher.name.startswith("openmpi") and same_host(host, here))
+    ]
+    if not counts:
+        return variables
+    # Slurm 22.05 refuses a count per node unless the job has one for its tasks.
+    if allocation.ranks_per_node and len(set(counts)) == 1:
+        return variables | {"SLURM_GPUS": None, "SLURM_GPUS_PER_NODE": str(counts[0])}
+    return variables | {"SLURM_GPUS": str(sum(counts)), "SLURM_GPUS_PER_NODE": None}
+
+
+def unplanned_gpus(launcher: Launcher) -> dict[str, str | None]:
+    """Variables for a launch with no plan, which srun needs none of."""
+    allocation = current_allocation()
+    if allocation is None or launcher.name == "slurm":
+        return {}
+    if allocation.gpu_binding != "none":
+        notice(
+            f"the job asks for GPUs by task, which {launcher.title} does not hand out: without a plan each rank sees "
+            "all of its node's, and with --launcher slurm its own"
+        )
+    return daemon_gpus(launcher)
