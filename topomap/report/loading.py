@@ -11,7 +11,7 @@ from topomap.base.files import StrPath, folder_kind
 from topomap.base.text.file import InputFile
 from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics import is_fabric, read_fabric
+from topomap.machine.fabrics import is_fabric, is_plainly_fabric, read_fabric
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.probe_folder import Probes, is_probe_result, read_probes
@@ -48,6 +48,8 @@ def load(path: StrPath, **reading: Any) -> Loaded:
     if _is_node(file):
         node, allowed = read_node(file)
         return Cluster((node,), (Host("node0", 0, allowed),), named=False, source=os.fspath(file))
+    if is_plainly_fabric(file):
+        return read_fabric(file)
     if not file.has_content or is_traffic(file):
         return read_traffic(file)
     if is_fabric(file):

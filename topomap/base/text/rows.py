@@ -12,6 +12,9 @@ SPACES = " "
 
 BLANKS = ("", "-")
 
+ABSENT = (*BLANKS, "NA", "NaN", "nan", "<NA>")
+"""For tables that may lack a value anywhere: R and pandas write these in its place."""
+
 # In order of preference. A semicolon or tab comes before the comma, which beside them is a decimal mark.
 _SEPARATORS = (";", "\t", "|", ",", SPACES)
 _SAMPLE_LINES = 20
@@ -24,7 +27,21 @@ _BARE_SEPARATORS = re.compile(r'[\s,;|"]*')
 _RULE = re.compile(r"[-=+:|\s]*")
 _BESIDE_DECIMAL_COMMAS = re.compile(r"\w[;\t]\w")
 _LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
-_SPACED_CELL = re.compile(r'"([^"]*)"|(\S+)', re.ASCII)
+_SPACED_CELL = re.compile(r'"([^"]*)"(?!\S)|(\S+)', re.ASCII)
+_COMMA_OR_RANGES = re.compile(r"(?<=\w)\[[0-9][0-9,-]*\]|(,)")
+_PROMPT = re.compile(
+    r"""\s*(?:\([\w.-]+\)\ )?(?:
+        \[[\w.-]+@[^\]]+\]\ ?[$\#%>]                     # [me@n0 ~]$
+        | (?:[\w.-]+@)?[\w.-]+:\ ?[~/]\S*\ ?[$\#%>]      # me@n0:~/runs$
+        | [\w.-]+@[\w.-]+(?:\ [\w~/.-]+\ )?[$%>]         # me@n0 runs %
+        | (?:-?(?:ba)?sh-[0-9.]+)?\$
+    )(?:\s|$)""",
+    re.VERBOSE,
+)
+_FILE_BANNER = re.compile(r"==> .* <==")
+_UNIQ_COUNT = re.compile(r"(?=[ 0-9]{7} | [ 0-9]{3} ) *([1-9][0-9]*) (?!.*  )(\S.*)")
+_WITH_ATTRIBUTES = re.compile(r"\s*([^\s,;|{]+)[\s,;|]+([^\s,;|{]+)[\s,;|]+\{(.*)\}\s*")
+_ATTRIBUTE = re.compile(r"""'([^']*)': (?:np\.\w+\()?(?:'([^']*)'|([^,)]*))""")
 
 
 class Row(NamedTuple):
@@ -45,12 +62,31 @@ def is_comment(line: str) -> bool:
     return bool(_COMMENT.match(line))
 
 
+def is_prompt(line: str) -> bool:
+    """Whether this is a shell's prompt, with or without a command, as in text copied from a terminal."""
+    return ("$" in line or "@" in line or ":" in line) and bool(_PROMPT.match(line))
+
+
+def uniq_count(line: str) -> tuple[str, str] | None:
+    """The count and the rest of a line from `uniq -c`, which pads the count to seven places, or to four on BSD."""
+    match = _UNIQ_COUNT.fullmatch(line)
+    return (match[1], match[2]) if match else None
+
+
+def edge_with_attributes(line: str) -> tuple[str, str, dict[str, str]] | None:
+    """The parts of a line such as `0 1 {'weight': 5}`, which NetworkX writes."""
+    match = _WITH_ATTRIBUTES.fullmatch(line)
+    if not match:
+        return None
+    return match[1], match[2], {name: text or bare for name, text, bare in _ATTRIBUTE.findall(match[3])}
+
+
 def content(line: str) -> str:
-    """The line without its comment; empty if it is blank, a ruled line or bare separators."""
+    """The line without its comment; empty if it is blank, a ruled line, bare separators, a prompt or a banner."""
     if line[:1].isdigit() and "#" not in line:
         return line
     ruled = _RULE.fullmatch(line) and ("--" in line or "==" in line)
-    if ruled or is_comment(line) or _BARE_SEPARATORS.fullmatch(line):
+    if ruled or is_comment(line) or _BARE_SEPARATORS.fullmatch(line) or is_prompt(line) or _FILE_BANNER.match(line):
         return ""
     return line if '"' in line else _TRAILING_COMMENT.split(line, maxsplit=1)[0]
 
@@ -63,6 +99,9 @@ def split_cells(line: str, separator: str) -> list[str]:
         return [in_quotes or bare for in_quotes, bare in _SPACED_CELL.findall(line)]
     if separator == "|":
         line = line.strip().removeprefix("|")
+    if separator == "," and "[" in line and '"' not in line:
+        # The commas of a host list such as n[1,3] divide no cells.
+        line, separator = _COMMA_OR_RANGES.sub(lambda match: "\n" if match[1] else match[0], line), "\n"
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else None
     return [cell.strip() for cell in cells or line.split(separator)]
 

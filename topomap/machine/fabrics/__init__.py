@@ -4,17 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from topomap.base.archive import NPY_MAGIC, ZIP_MAGIC
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.base.text.file import InputFile
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics import ibnetdiscover, latencies, links, slurm_conf, slurm_yaml, stored
+from topomap.machine.fabrics import iblinkinfo, ibnetdiscover, latencies, links, slurm_conf, slurm_yaml, stored
 from topomap.machine.probed import NETWORK_FILE
 
 
 class FabricFormat(NamedTuple):
+    """A format that is no `table` has words of its own, which no other kind of file has."""
+
     recognises: Callable[[InputFile], bool]
     read: Callable[[InputFile], Fabric]
+    table: bool = False
 
 
 # The first to recognise a file reads it, so the formats without a signature come last.
@@ -23,23 +27,40 @@ FORMATS = {
     "Slurm's topology.conf": FabricFormat(slurm_conf.recognises, slurm_conf.read),
     "Slurm's topology.yaml": FabricFormat(slurm_yaml.recognises, slurm_yaml.read),
     "the output of ibnetdiscover": FabricFormat(ibnetdiscover.recognises, ibnetdiscover.read),
-    "a list of links a,b": FabricFormat(links.recognises, links.read),
-    "a matrix of latencies with the hosts' names": FabricFormat(latencies.recognises, latencies.read),
+    "the output of iblinkinfo": FabricFormat(iblinkinfo.recognises, iblinkinfo.read),
+    "a list of links a,b": FabricFormat(links.recognises, links.read, table=True),
+    "a matrix of latencies with the hosts' names": FabricFormat(latencies.recognises, latencies.read, table=True),
 }
 
 
 def read_fabric(path: StrPath) -> Fabric:
     """Reads a file of any of the `FORMATS`, or a probe's folder. `topology.yaml:NAME` picks one of its topologies."""
     file = InputFile.of(path)
-    stem, _, name = str(file).rpartition(":")
     if file.is_folder:
         file = InputFile(file.path / NETWORK_FILE)
-    elif not file.has_content and InputFile(stem).has_content:
-        return replace(slurm_yaml.read(InputFile(stem), name), source=str(file))
+    elif choice := _choice(file):
+        return replace(slurm_yaml.read(*choice), source=str(file))
     format = _detect(file)
     if format is None:
         raise file.error("this does not describe a network", "give one of: " + "; ".join(FORMATS))
     return replace(format.read(file), source=str(file))
+
+
+def _choice(file: InputFile) -> tuple[InputFile, str] | None:
+    stem, _, name = str(file).rpartition(":")
+    whole = InputFile(stem)
+    return (whole, name) if not file.has_content and not file.is_folder and whole.has_content else None
+
+
+def is_plainly_fabric(file: InputFile) -> bool:
+    """Whether this is a network by its own words or by its name, however much of it looks like a table of numbers."""
+    try:
+        if not file.has_content:
+            return _choice(file) is not None
+        is_text = not file.data.startswith((NPY_MAGIC, ZIP_MAGIC))
+        return is_text and any(format.recognises(file) for format in FORMATS.values() if not format.table)
+    except TopomapError:
+        return False
 
 
 def _detect(file: InputFile) -> FabricFormat | None:

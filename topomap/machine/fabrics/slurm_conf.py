@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from topomap.base.errors import quoted
 from topomap.base.text.file import InputFile
+from topomap.base.text.rows import is_prompt
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder
 from topomap.machine.fabrics.slurm_shapes import Unit, add_blocks, add_rings, add_tree
@@ -53,7 +54,7 @@ def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = 0
     for number, line in file.lines():
-        text = line.partition("#")[0].rstrip()
+        text = "" if is_prompt(line) else line.partition("#")[0].rstrip()
         first = first if parts else number
         parts.append(text.removesuffix("\\"))
         if not text.endswith("\\"):
