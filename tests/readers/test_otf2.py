@@ -1,5 +1,7 @@
 """OTF2 archives: EZTrace's own, and ones written here in Score-P's manner."""
 
+import contextlib
+
 import _otf2
 import otf2
 import pytest
@@ -87,3 +89,53 @@ def test_eztrace_s_record_of_known_traffic(shared_data):
     assert [(c.operation, c.calls, c.bytes.tolist()) for c in traffic.collectives] == [("allreduce", 3, [3072])]
     everything = matrix(read_traffic(shared_data / "traffic/otf2/known-all").pairs)
     assert (everything[0, 3], everything[1, 0]) == ((4900, 7), (80, 1))
+
+
+@contextlib.contextmanager
+def score_p_job(folder, ranks):
+    """Gives the definitions, the world and a writer for each rank."""
+    with otf2.writer.open(str(folder), timer_resolution=1) as archive:
+        _otf2.Archive_SetCreator(archive.handle, "Score-P 8.4")
+        define = archive.definitions
+        node = define.system_tree_node("node")
+        processes = [define.location_group(f"rank {rank}", system_tree_parent=node) for rank in range(ranks)]
+        threads = [define.location("main", group=process) for process in processes]
+        define.group("ranks", group_type=GroupType.COMM_LOCATIONS, paradigm=Paradigm.MPI, members=threads)
+        members = define.group("world", group_type=GroupType.COMM_GROUP, paradigm=Paradigm.MPI, members=threads)
+        yield define, define.comm("world", members), [archive.event_writer_from_location(one) for one in threads]
+
+
+@pytest.mark.parametrize("ranks", [2, 5, 8])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_scan_is_one_call_of_its_size_in_place_or_not(tmp_path, ranks, in_place):
+    with score_p_job(tmp_path / "job", ranks) as (_, world, writers):
+        for rank, writer in enumerate(writers):
+            sent, received = (ranks - rank - in_place) * 1024, (rank + 1 - in_place) * 1024
+            writer.mpi_collective_end(1, CollectiveOp.SCAN, world, NO_ROOT, sent, received)
+    collectives = read_traffic(tmp_path / "job").collectives
+    assert [(c.operation, c.calls, c.bytes.tolist()) for c in collectives] == [("scan", 1, [1024])]
+
+
+@pytest.mark.parametrize("operation", [CollectiveOp.ALLREDUCE, CollectiveOp.REDUCE_SCATTER_BLOCK], ids=str)
+@pytest.mark.parametrize(
+    ("ranks", "size", "in_place", "in_doubt"),
+    [(8, 8, True, False), (3, 1000, True, False), (8, 8, False, False), (8, 1024, True, True), (4, 24, False, True)],
+)
+def test_a_call_in_place_has_its_whole_size(tmp_path, operation, ranks, size, in_place, in_doubt):
+    with score_p_job(tmp_path / "job", ranks) as (_, world, writers):
+        for writer in writers:
+            writer.mpi_collective_end(1, operation, world, NO_ROOT, *[(ranks - in_place) * size] * 2)
+    traffic = read_traffic(tmp_path / "job")
+    assert [(c.calls, set(c.bytes.tolist())) for c in traffic.collectives] == [(1, {size})]
+    assert ("in place" in "".join(traffic.notes)) == in_doubt
+
+
+@pytest.mark.parametrize("called", [False, True])
+def test_neighbourhood_collectives_are_said_to_be_missing_if_they_ran(tmp_path, called):
+    with score_p_job(tmp_path / "job", 4) as (define, world, writers):
+        halo, other = (define.region(name, paradigm=Paradigm.MPI) for name in ("MPI_Ineighbor_alltoallv", "MPI_Send"))
+        writers[0].mpi_send(1, 1, world, 0, 8)
+        writers[3].enter(2, halo if called else other)
+        writers[3].leave(3, halo if called else other)
+    notes = read_traffic(tmp_path / "job").notes
+    assert ["MPI_Ineighbor_alltoallv is missing" in note for note in notes] == [True] * called

@@ -4,6 +4,7 @@ Its high-level reader is not used: it refuses EZTrace's archives, which define o
 """
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import _otf2
+
+_NEIGHBOURHOOD_CALL = re.compile(r"MPI_I?neighbor_\w+", re.IGNORECASE)
 
 
 class Transfer(NamedTuple):
@@ -38,6 +41,7 @@ class Events:
     messages: Counter[Transfer] = field(default_factory=Counter)
     bytes: Counter[Transfer] = field(default_factory=Counter)
     collectives: Counter[CollectiveCall] = field(default_factory=Counter)
+    regions_entered: set[int] = field(default_factory=set)
 
 
 class MpiGroup(NamedTuple):
@@ -57,6 +61,8 @@ class Definitions:
     groups: dict[int, MpiGroup] = field(default_factory=dict)
     groups_of_comm: dict[int, tuple[int, ...]] = field(default_factory=dict)
     comm_of_window: dict[int, int] = field(default_factory=dict)
+    neighbourhood_calls: dict[int, str] = field(default_factory=dict)
+    """The names of the regions that are neighbourhood collectives. Score-P defines them whether they ran or not."""
 
 
 class Archive:
@@ -85,7 +91,19 @@ class Archive:
             elif kind == _otf2.GROUP_TYPE_COMM_SELF:
                 found.groups[ref] = MpiGroup(None, has_world_peers)
 
+        names: dict[int, str] = {}
+
+        def string(_: None, ref: int, text: str) -> None:
+            if _NEIGHBOURHOOD_CALL.fullmatch(text):
+                names[ref] = text
+
+        def region(_: None, ref: int, name: int, *rest: Any) -> None:
+            if name in names:
+                found.neighbourhood_calls[ref] = names[name]
+
         handlers: dict[str, Callable[..., None]] = {
+            "String": string,
+            "Region": region,
             "Group": group,
             "Location": lambda _, ref, *rest: found.process_of_location.update({ref: rest[-1]}),
             "Comm": lambda _, ref, _name, own, *rest: found.groups_of_comm.update({ref: (own,)}),
@@ -98,8 +116,11 @@ class Archive:
             _otf2.Reader_ReadAllGlobalDefinitions(self._reader, reader)
         return found
 
-    def events(self, locations: list[int]) -> Iterator[tuple[int, Events]]:
-        """One location at a time, so that memory and open files do not grow with the job."""
+    def events(self, locations: list[int], watched: set[int]) -> Iterator[tuple[int, Events]]:
+        """One location at a time, so that memory and open files do not grow with the job.
+
+        Entries into regions far outnumber messages, so they are read only for the `watched` locations.
+        """
         for location in locations:
             _otf2.Reader_SelectLocation(self._reader, location)
         _otf2.Reader_OpenDefFiles(self._reader)
@@ -111,7 +132,7 @@ class Archive:
                 _otf2.Reader_ReadAllLocalDefinitions(self._reader, local)
                 _otf2.Reader_CloseDefReader(self._reader, local)
             events = Events()
-            with _callbacks("EvtReader", _event_handlers(events)) as callbacks:
+            with _callbacks("EvtReader", _event_handlers(events, location in watched)) as callbacks:
                 _otf2.Reader_RegisterEvtCallbacks(self._reader, reader, callbacks, None)
                 _otf2.Reader_ReadAllLocalEvents(self._reader, reader)
             _otf2.Reader_CloseEvtReader(self._reader, reader)
@@ -130,7 +151,7 @@ def _callbacks(reader: str, handlers: dict[str, Callable[..., None]]) -> Iterato
         getattr(_otf2, f"{reader}Callbacks_Delete")(callbacks)
 
 
-def _event_handlers(events: Events) -> dict[str, Callable[..., None]]:
+def _event_handlers(events: Events, with_regions: bool) -> dict[str, Callable[..., None]]:
     def count(is_one_sided: bool, is_fetch: bool, via: int, peer: int, size_bytes: int) -> None:
         transfer = Transfer(is_one_sided, is_fetch, via, peer, size_bytes.bit_length())
         events.messages[transfer] += 1
@@ -151,7 +172,7 @@ def _event_handlers(events: Events) -> dict[str, Callable[..., None]]:
     def own_fields(handler: Callable[..., None]) -> Callable[..., None]:
         return lambda _location, _time, _position, _data, _attributes, *fields: handler(*fields)
 
-    return {
+    return ({"Enter": own_fields(events.regions_entered.add)} if with_regions else {}) | {
         "MpiSend": own_fields(send),
         "MpiIsend": own_fields(send),
         "RmaPut": own_fields(lambda window, target, size_bytes, _: count(True, False, window, target, size_bytes)),

@@ -13,6 +13,7 @@ from topomap.trace.traffic import Traffic
 
 # MPI_PROC_NULL, MPI_ROOT and OTF2's own markers are small negative numbers, stored without a sign.
 _FIRST_MARKER = 1 << 31
+_WATCHED_RANKS = 16
 _NAMES = {"alltoallw": "alltoallv", "exscan": "scan", "reduce_scatter_block": "reduce_scatter"}
 _VARYING = frozenset({"gatherv", "scatterv", "allgatherv", "alltoallv", "alltoallw", "reduce_scatter"})
 
@@ -55,9 +56,17 @@ def read_archive(archive: Archive) -> Traffic:
     if not rank_of_process:
         raise ValueError("it defines no MPI ranks")
     tally = _Tally(definitions)
-    for location, events in archive.events([place for place in processes if processes[place] in rank_of_process]):
+    locations = [place for place in processes if processes[place] in rank_of_process]
+    sample = set(definitions.world[:: _watching_stride(definitions)] if definitions.neighbourhood_calls else ())
+    sampled = {processes[place] for place in sample}
+    watched = {place for place in locations if processes[place] in sampled}
+    for location, events in archive.events(locations, watched):
         tally.add(rank_of_process[processes[location]], events)
     return tally.traffic()
+
+
+def _watching_stride(definitions: Definitions) -> int:
+    return -(-len(definitions.world) // _WATCHED_RANKS)
 
 
 class _Tally:
@@ -70,8 +79,11 @@ class _Tally:
         self._messages: Counter[tuple[Kind, int, int, int]] = Counter()
         self._bytes: Counter[tuple[Kind, int, int, int]] = Counter()
         self._calls: dict[_CallKey, _Calls] = defaultdict(_Calls)
+        self._regions_entered: set[int] = set()
+        self._maybe_in_place: set[str] = set()
 
     def add(self, rank: int, events: Events) -> None:
+        self._regions_entered |= events.regions_entered
         for transfer, messages in events.messages.items():
             comm = self._definitions.comm_of_window[transfer.via] if transfer.is_one_sided else transfer.via
             if transfer.peer >= _FIRST_MARKER or (seen := self._communicator(comm, rank)) is None:
@@ -120,6 +132,9 @@ class _Tally:
         # Tools disagree on what a root's own sizes mean, and the other members' say it all.
         if root == seen.position or len(self._groups[seen.group][0].ranks) == 1:
             return
+        # Its sizes fit a Scan in place as well as a smaller one that is not, and the other members' say it all.
+        if self._is_score_p and call.operation == "scan" and 2 * seen.position + 1 == len(seen.peers):
+            return
         block_bytes = self._block_bytes(call, seen)
         # Members must file a call under one bucket, and with Score-P the last member of an Exscan shows no size.
         is_alike = call.operation not in _VARYING and not self._groups[seen.group][0].first_side
@@ -136,15 +151,32 @@ class _Tally:
                 return call.received_bytes
             case "reduce" | "gather" | "gatherv":
                 return call.sent_bytes
+            case "reduce_scatter" if self._is_score_p:
+                return self._share(call.operation, call.received_bytes, seen)
             case "reduce_scatter":
                 return call.received_bytes // peers
             case "alltoallv" | "alltoallw":
                 return call.sent_bytes // peers
             case "scan" if self._is_score_p:
-                return call.received_bytes // (seen.position + 1)
+                in_place = call.sent_bytes * seen.position == call.received_bytes * (peers - seen.position - 1)
+                return (call.sent_bytes + call.received_bytes) // (peers - 1 if in_place else peers + 1)
             case "exscan" if self._is_score_p:
                 return call.sent_bytes // max(peers - seen.position - 1, 1)
-        return call.sent_bytes // peers if self._is_score_p else call.sent_bytes
+        return self._share(call.operation, call.sent_bytes, seen) if self._is_score_p else call.sent_bytes
+
+    def _share(self, operation: str, total_bytes: int, seen: _Communicator) -> int:
+        """A total has a block for each member, or one fewer if the call was in place, which no record says.
+
+        Where both divide it, whole 4-byte elements decide, and then a power of two, unless so few members make that
+        a likely accident.
+        """
+        peers = len(seen.peers)
+        divisors = (peers,) if self._groups[seen.group][0].first_side else (peers, peers - 1)
+        blocks = [total_bytes // divisor for divisor in divisors if total_bytes % divisor == 0]
+        blocks = [block for block in blocks if block % 4 == 0] or blocks or [total_bytes // peers]
+        if len(set(blocks)) > 1:
+            self._maybe_in_place.add(operation)
+        return max(blocks, key=lambda block: peers > 4 and block.bit_count() == 1)
 
     def _pairs(self) -> tuple[Pairs, Sizes]:
         rows = sorted((*key, messages, self._bytes[key]) for key, messages in self._messages.items())
@@ -186,6 +218,19 @@ class _Tally:
         notes = []
         if any(key.operation in ("alltoallv", "alltoallw") for key in self._calls):
             notes.append("OTF2 holds only each rank's total for an Alltoallv, so it is spread evenly over all ranks.")
+        if self._maybe_in_place:
+            notes.append(
+                f"Score-P does not mark calls in place, so the sizes of {', '.join(sorted(self._maybe_in_place))} "
+                "may be off by one member's share."
+            )
+        defined = self._definitions.neighbourhood_calls
+        if called := sorted({defined[region] for region in self._regions_entered & defined.keys()}):
+            notes.append(
+                f"The traffic of {', '.join(called)} is missing: OTF2 holds no peers for neighbourhood collectives. "
+                "topomap trace records them."
+            )
+        elif defined and self._is_score_p and _watching_stride(self._definitions) > 1:
+            notes.append("OTF2 holds no peers for neighbourhood collectives. A sample of the ranks called none.")
         if not self._is_score_p:
             notes.append(
                 "EZTrace leaves out one-sided and neighbourhood traffic, and gives wrong peers on intercommunicators."
