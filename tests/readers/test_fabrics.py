@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support.commands import ROOT
 from support.readers import cables
 
+from topomap import load
 from topomap.base.errors import TopomapError
 from topomap.machine.fabrics import is_fabric, read_fabric
 from topomap.trace.readers import is_traffic
@@ -156,6 +157,7 @@ def test_latencies_between_sites_become_one_way_nanoseconds(saved, content, name
         ("# between US sites, in ms\nfrom,a,b\na,0,2\nb,2,0\n", "more than one unit of time"),
         ("# averaged over 10 s\n# in ms\nfrom,a,b\na,0,2\nb,2,0\n", "more than one unit of time"),
         ("# one-way (RTT/2)\nms,a,b\na,0,2\nb,2,0\n", "one-way times or round trips"),
+        ("leaf0,100G\nleaf1,100G\n", "line 1: '100G' is a rate"),
         ("n1 slots=4\n", "does not describe a network"),
     ],
 )
@@ -236,3 +238,64 @@ def test_the_names_under_the_heading_switch_are_switches(saved):
 def test_a_links_round_trip_is_twice_its_latency(saved, column, cell):
     fabric = read_fabric(saved(f"a,b,{column}\nn0,sw,{cell}\nn1,sw,{cell}\n", "input"))
     assert fabric.links.latency_ns.tolist() == [1500, 1500]
+
+
+def gigabits(path):
+    return {name: figures["bandwidth_bytes_per_s"] * 8 / 1e9 for name, figures in cables(load(path)).items()}
+
+
+HOST_LINKS = "n1,leaf0,100G\nn2,leaf1,100G\n"
+TRUNKS = {
+    "a column of cables": "a,b,bandwidth,cables\nn1,leaf0,100Gb/s,1\nn2,leaf1,100Gb/s,\nleaf0,leaf1,100Gb/s,8\n",
+    "a total beside the count": "a,b,total_gbps_bw,links\nn1,leaf0,100,1\nn2,leaf1,100,1\nleaf0,leaf1,800,8\n",
+    "a product": HOST_LINKS + "leaf0,leaf1,2 x 400GbE\n",
+    "InfiniBand's names": "a,b,speed\nn1,leaf0,EDR\nn2,leaf1,HDR100\nleaf0,leaf1,8xNDR\n",
+    "the unit as the heading": "local,remote,Gbps\nn1,leaf0,100\nn2,leaf1,100\nleaf0,leaf1,800\n",
+    "a short unit in the heading": "a,b,speed (G)\nn1,leaf0,100\nn2,leaf1,100\nleaf0,leaf1,800\n",
+    "every cable from both ends": HOST_LINKS
+    + "leaf0,n1,100G\nleaf1,n2,100G\n"
+    + "leaf0,leaf1,400G\nleaf1,leaf0,400G\n" * 2,
+    "as switches report them": HOST_LINKS + "leaf0,leaf1,800G\nleaf1,leaf0,800G\n",
+    "a slower direction": HOST_LINKS + "leaf0,leaf1,900G\nleaf1,leaf0,800G\n",
+    "a cable that is down": "a,b,rate,state\nn1,leaf0,100G,up\nn2,leaf1,100G,up\n"
+    "leaf0,leaf1,800G,up\nleaf0,leaf1,1G,down\n",
+    "files joined": f"a,b,speed\n{HOST_LINKS}a,b,speed\nleaf0,leaf1,800G\n",
+    "an unknown header": f"von,nach,Rate\n{HOST_LINKS}leaf0,leaf1,800G\n",
+    "uniq -c": "      1 n1,leaf0,100G\n      1 n2,leaf1,100G\n      8 leaf0,leaf1,100G\n",
+    "R": '"","a","b","rate","lat"\n"1","n1","leaf0","100G",NA\n"2","n2","leaf1","100G",NA\n'
+    '"3","leaf0","leaf1","800G",NA\n',
+    "NetworkX": "n1 leaf0 {'speed': '100G'}\nn2 leaf1 {'speed': '100G'}\nleaf0 leaf1 {'speed': '800G'}\n",
+}
+
+
+@pytest.mark.parametrize("content", TRUNKS.values(), ids=TRUNKS)
+def test_a_trunk_has_its_rate_however_its_cables_are_listed(saved, content):
+    assert gigabits(saved(content)) == {"leaf0-n1": 100, "leaf1-n2": 100, "leaf0-leaf1": 800}
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        (TRUNKS["as switches report them"], "line 3: 'leaf0' and 'leaf1' are listed in both directions, which is"),
+        (HOST_LINKS + "leaf0,n1,100G\n", "and most pairs are not, so their rates add up"),
+        ("a,b,speed,lanes\nn1,sw,25G,4\n", "ignoring the column 'lanes'"),
+    ],
+)
+def test_a_doubt_about_a_link_s_rate_is_named(saved, notices, content, told):
+    read_fabric(saved(content))
+    assert told in notices()
+
+
+def test_a_rate_that_could_be_bits_or_bytes_is_refused(saved):
+    with pytest.raises(TopomapError, match="line 2: '100GB' is not a bandwidth"):
+        read_fabric(saved("a,b,speed\nn1,sw,100GB\n"))
+
+
+def test_a_host_list_s_commas_need_no_quotes(saved):
+    assert gigabits(saved("a,b,speed\nn[1,3],sw,1G\n")) == {"n1-sw": 1, "n3-sw": 1}
+
+
+def test_a_topology_chosen_by_name_and_one_copied_from_a_terminal_are_loaded(saved):
+    flat_by_default = saved(YAML.replace("default: true", "default: false"))
+    assert load(f"{flat_by_default}:ours").hosts == ("n1", "n2", "n3")
+    assert load(saved(f"$ scontrol show topology\n{CONF}[me@n0 ~]$ ")).hosts == ("n1", "n2", "n3")

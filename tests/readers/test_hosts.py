@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import beds
 from support.commands import require, run
 
 from topomap.base.errors import TopomapError
@@ -52,6 +53,13 @@ HOST_FILES = {
     "Open MPI under a comment": "# host slots\nn1 slots=2\nn2 slots=1\n",
     "a spreadsheet with remarks": "host,slots,has\nn1,2,gpu=0\nn2,1,gpu=4\n",
     "two columns": "n1,2\nn2,1\n",
+    "uniq -c": "      2 n1\n      1 n2\n",
+    "counts before names": "2 n1\n1 n2\n",
+    "a host for each rank": "0 n1\n1 n1\n2 n2\n",
+    "R": '"host" "slots"\n"1" "n1" 2\n"2" "n2" 1\n',
+    "files joined": "host,slots\nn1,2\nhost,slots\nn2,1\n",
+    "slots and states": "n1,2,idle\nn2,1,mix\nn3,8,down*\n",
+    "a terminal": "[me@login ~]$ cat hosts\nn1 slots=2\nn2 slots=1\n[me@login ~]$ ",
 }
 
 
@@ -98,10 +106,10 @@ def test_titles_and_other_columns_of_an_inventory_are_not_hosts(saved, notices, 
     assert "host" in notices().lower()
 
 
-@pytest.mark.parametrize("content", ["PARTITION NODES STATE NODELIST\nall 2 idle n[1-2]\n", "nodes,kind\n2,thin\n"])
-def test_a_count_of_nodes_is_not_a_host(saved, content):
-    with pytest.raises(TopomapError, match=r"several columns|'2' is not a host"):
-        read_hosts(saved(content))
+def test_a_count_of_nodes_is_not_a_host(saved):
+    assert slots(saved("PARTITION NODES STATE NODELIST\nall 2 idle n[1-2]\n")) == [("n1", None), ("n2", None)]
+    with pytest.raises(TopomapError, match="'2' is not a host"):
+        read_hosts(saved("nodes,kind\n2,thin\n"))
 
 
 def test_a_folder_is_not_taken_for_a_host(tmp_path, monkeypatch):
@@ -119,3 +127,65 @@ def test_a_folder_is_not_taken_for_a_host(tmp_path, monkeypatch):
 def test_a_file_that_could_mean_two_things_is_refused(saved, content, message):
     with pytest.raises(TopomapError, match=message):
         read_hosts(saved(content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "n1,idle\nn2,alloc\n",
+        "n1 idle\nn2 mix\n",
+        "Our cluster,\nn1,idle\nn2,alloc\n",
+        "idle,n1\nalloc,n2\n",
+        "n1,rack1\nn2,rack1\n",
+        "n1;compute\nn2;gpu\n",
+        "n1,10.0.0.1\nn2,10.0.0.2\n",
+        '"","x"\n"1","n1"\n"2","n2"\n',
+        "NODELIST NODES PARTITION STATE\nn1 1 a* idle\nn1 1 b idle\nn2 1 a* idle\n",
+        "PARTITION AVAIL TIMELIMIT NODES STATE NODELIST\na* up infinite 2 idle n1,n2\nb up infinite 0 n/a \n",
+    ],
+)
+def test_facts_beside_a_host_are_neither_hosts_nor_slots(saved, content):
+    assert slots(saved(content)) == [("n1", None), ("n2", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [("n1,idle\n", "n1"), ("n1,n2\nn3,n4\n", "n1 n2 n3 n4"), ("n1,gpu1\n", "n1 gpu1"), ("login 1 c1 4\n", "login c1")],
+)
+def test_a_line_has_several_hosts_only_if_they_look_like_hosts(saved, content, names):
+    assert [name for name, _ in slots(saved(content))] == names.split()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("n1,rack1\nn2,rack2\n", "line 1: .* could be several hosts, or one host and facts"),
+        ("n1,idle\nn2\n", "line 1: 'idle' is a state"),
+        ("Our cluster,\nn1,2\n", "line 1: 'Our cluster,' does not name one host"),
+        ("1 n1\n2 n2\n", "line 1: the first column could number the rows or count slots"),
+        ("Rechner,Zustand\nn1,idle\nn2,idle\n", "line 1: .* could be a header"),
+        ("n1\n2001:db8::1 slots=2\n", "line 2: '2001:db8::1' is an IPv6 address"),
+        ("[fe80::1]:4\n", "line 1: 'fe80::1' is an IPv6 address"),
+        ("host,slots\n2001:db8:0:0:0:0:0:1,2\n", "line 2: .* is an IPv6 address"),
+    ],
+)
+def test_a_host_file_that_cannot_be_used_names_the_cause(saved, content, message):
+    with pytest.raises(TopomapError, match=message):
+        read_hosts(saved(content))
+
+
+def test_a_user_or_port_is_not_dropped_in_silence(saved, notices):
+    assert slots(saved("n1 slots=2\nn2 slots=2 port=2222\n")) == [("n1", 2), ("n2", 2)]
+    assert "line 2: only hosts and slots are read" in notices()
+
+
+@pytest.mark.slow
+def test_sinfo_s_usual_formats_give_the_nodes_in_service(saved, notices):
+    without_cpus = ("", "-h", "-l", "-N", "-Nh", "-N -h -o %N,%t")
+    with_cpus = ("-Nl", "-Nlh", "-o %n,%c,%T", "-N -O nodelist,cpus,statelong", "-o %all")
+    with beds.cluster(slurm=True, NODE_CPUS=2) as bed:
+        bed.run(["scontrol", "update", "nodename=n1,n3", "state=drain", "reason=bad memory, to be replaced"])
+        for options in (*without_cpus, *with_cpus):
+            cpus = 2 if options in with_cpus else None
+            assert sorted(slots(saved(bed.run(["sinfo", *options.split()]).stdout))) == [("n0", cpus), ("n2", cpus)]
+    assert "leaving out 'n1,n3'" in notices()

@@ -1,7 +1,6 @@
 """The hosts of a job, from a list such as `n[01-16]` or from any launcher's or scheduler's host file."""
 
 import contextlib
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_HOSTS, MAX_RANKS
 from topomap.base.text.file import InputFile
-from topomap.base.text.header import Header, find_header
-from topomap.base.text.rows import content, is_total
-from topomap.base.text.table import TextTable
+from topomap.base.text.rows import content
 from topomap.machine.cluster import Host
+from topomap.machine.host_tables import HostTable, find_host_table, is_heading, is_state
 from topomap.system.hostlist import expand_hostlist, match_hosts, same_host, short_name, split_hostlist
 
 # Names go into rankfiles and ssh command lines, which cannot quote them.
@@ -22,11 +20,10 @@ _ITEM = re.compile(r"(?:[\w.-]+@)?(?P<names>[^:*]+)(?:[:*](?P<slots>[0-9]+)(?::[
 _COUNT = re.compile(r"[0-9]+(?:\.0*)?")
 _LOOKS_LIKE_FILE = re.compile(r".*/.*|.*\.(txt|csv|tsv|gz|hosts|list)|hosts|(host|machine|node)file", re.IGNORECASE)
 _TITLE = re.compile(r"sep=|[^\s=]+ [^\W\d][^=]*$")
-_UNKNOWN_HEADER = re.compile(r"[^\d,;\n]+[,;][^\d,;\n]+\n[^,;]+[,;]\s*\d+")
+_LOGIN = re.compile(r"^[\w.-]+@|\s(?:user|username|port|ifhn)\s*=")
+_IPV6 = re.compile(r"(?<![\w:])(?:(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|[0-9a-f:]{0,39}::[0-9a-f:.]*)", re.IGNORECASE)
 _SLOT_KEYS = ("slots", "slot", "count", "cpu", "cpus", "np")
 _MAX_SLOT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
-_HEADINGS = "host hosts hostname hostnames node nodes nodename nodelist machine name"
-_VOCABULARY = {"host": _HEADINGS, "slots": "slot ranks tasks cores cpus count np"}
 _HINT = "give one host a line, as in n01, n01:4 or n01 slots=4"
 
 
@@ -50,39 +47,14 @@ def read_hosts(source: StrPath | Iterable[str]) -> tuple[Host, ...]:
         raise file.error("this is a folder", "give a host file, or a list such as n[01-04]" + as_name)
     if isinstance(source, str) and not file.has_content and not _LOOKS_LIKE_FILE.fullmatch(source):
         return _hosts(_list_mentions(source), None)
-    table = TextTable(file)
-    header = _header(table)
-    return _hosts(_table_mentions(table, header) if header else _file_mentions(file), file)
-
-
-def _header(table: TextTable) -> Header | None:
-    header = find_header(table, _VOCABULARY, tuple(_VOCABULARY))
-    if header is None:
-        return _header_without_slots(table)
-    # A launcher's lines, such as `n01 slots=4`, are no table, whatever a comment above them says.
-    is_comment = header.first_line <= table.head[0].line
-    return None if is_comment and any("=" in cell for cell in table.head[0].cells) else header
-
-
-def _header_without_slots(table: TextTable) -> Header | None:
-    """That of an inventory, whose other columns must not be taken for further hosts."""
-    # From the last row up, because a title may mention nodes too.
-    for row, below in reversed(list(itertools.pairwise(table.head))):
-        headings = [column for column, cell in enumerate(row.cells) if _is_heading(cell)]
-        if not headings or re.search("[0-9=]", "".join(row.cells)) or not 1 < row.width <= len(below.cells):
-            continue
-        if len(headings) > 1:
-            raise table.file.error("several columns could hold the hosts", "keep one of them", row.line)
-        notice(f"{table.file}: reading only the column {quoted(row.cells[headings[0]])}; none is called slots")
-        return Header(row.cells[: row.width], {"host": headings[0]}, below.line)
-    return None
-
-
-def _is_heading(text: str) -> bool:
-    return re.sub(r'[ _",;]', "", text.lower()) in _HEADINGS.split()
+    table = find_host_table(file)
+    if table is None:
+        return _hosts(_file_mentions(file), file)
+    return _hosts(_table_mentions(table), file, repeats_add_up=not table.is_inventory)
 
 
 def _list_mentions(text: str, line: int | None = None) -> list[_Mention]:
+    _refuse_ipv6(text)
     mentions = []
     for item in split_hostlist(text):
         match = _ITEM.fullmatch(item.strip("\"'"))
@@ -98,46 +70,49 @@ def _slots(text: str) -> int:
     return int(float(text))
 
 
-def _table_mentions(table: TextTable, header: Header) -> Iterator[_Mention]:
-    rows = []
-    for row in table.rows(header.first_line):
-        table.check_width(row, len(header.names))
-        slots = row.cells[header.columns["slots"]] if "slots" in header.columns else ""
-        rows.append((row.line, row.cells[header.columns["host"]], slots))
-    mark = table.decimal_mark((line, slots) for line, _, slots in rows)
-    for line, names, slots in rows:
-        if is_total(names) or _COUNT.fullmatch(names):
-            raise table.file.error(f"{quoted(names)} is not a host", "check the header, and remove any totals", line)
-        count = str(table.number(slots, line, mark)) if slots else ""
-        with table.file.located(line):
-            yield _Mention(names, _slots(count) if count else None, line)
+def _table_mentions(hosts: HostTable) -> Iterator[_Mention]:
+    for line, cell, slots in hosts.rows():
+        with hosts.table.file.located(line):
+            count = _slots(slots) if slots else None
+            _refuse_ipv6(cell)
+            yield from (_Mention(names, count, line) for names in (split_hostlist(cell) if "," in cell else [cell]))
 
 
 def _file_mentions(file: InputFile) -> Iterator[_Mention]:
-    lines = [(number, text) for number, line in file.lines() if (text := content(line.partition("#")[0]))]
+    lines = [(number, text) for number, line in file.lines() if (text := content(line).partition("#")[0].rstrip())]
     lines = _below_heading(file, lines)
-    if len(lines) > 1 and _UNKNOWN_HEADER.fullmatch(f"{lines[0][1]}\n{lines[1][1]}"):
-        hint = "call the columns host and slots, or give each of these hosts a line"
-        raise file.error(f"{quoted(lines[0][1])} could be a header or two hosts", hint, lines[0][0])
     for number, text in lines:
         with file.located(number):
             yield from _line_mentions(text, number, alone=len(lines) == 1)
+    has_login = any(sign in file.text for sign in ("@", "user", "port", "ifhn"))
+    for number, text in [line for line in lines if has_login and _LOGIN.search(line[1])][:1]:
+        told = f"only hosts and slots are read from {quoted(text)}"
+        notice(f"{file}, line {number}: {told}; a user, port or interface does not reach the launcher")
 
 
 def _below_heading(file: InputFile, lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
     """Leaves out the heading of a column of names, and the titles above it."""
     for position, (_, text) in enumerate(lines[:-1]):
-        if _is_heading(text):
+        if is_heading(text):
             notice(f"{file}: taking {quoted(text)} for a heading, and not for a host")
-            return lines[position + 1 :]
+            return [line for line in lines[position + 1 :] if line[1] != text]
         if not _TITLE.match(text):
             break
     return lines
 
 
+def _refuse_ipv6(text: str) -> None:
+    if address := text.count(":") > 1 and _IPV6.search(text.partition("=")[0]):
+        raise TopomapError(
+            f"{quoted(address[0])} is an IPv6 address, and in launchers' lists of hosts a colon begins the slots",
+            hint="give the host's name",
+        )
+
+
 def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
     if _NAME.fullmatch(text) and not _COUNT.fullmatch(text):
         return [_Mention(text, None, line)]
+    _refuse_ipv6(text)
     words = "=".join(part.strip() for part in text.split("=")).split()
     settings = {key.lower(): value for key, equals, value in (word.partition("=") for word in words) if equals}
     names = " ".join(word for word in words if "=" not in word)
@@ -147,15 +122,19 @@ def _line_mentions(text: str, line: int, *, alone: bool) -> list[_Mention]:
     if counted and len(counted) % 2 == 0 and all(map(_COUNT.fullmatch, counted[1::2])):
         pairs = zip(counted[::2], counted[1::2], strict=True)
         return [_Mention(m.names, _slots(count), line) for item, count in pairs for m in _list_mentions(item)]
-    if not items or (len(items) > 1 and not alone and not re.search("[,;]", names)):
+    if not items or (len(items) > 1 and not alone and not re.search("[,;]", names.strip(",; "))):
         raise TopomapError(f"{quoted(text)} does not name one host", hint=_HINT + "; begin a title with #")
+    for state in filter(is_state, items[1:]):
+        raise TopomapError(
+            f"{quoted(state)} is a state, and not a host", hint="put the header host,state above the rows"
+        )
     slots = next((_slots(settings[key]) for key in _SLOT_KEYS + _MAX_SLOT_KEYS if key in settings), None)
     for key in settings.keys() - {*_SLOT_KEYS, *_MAX_SLOT_KEYS, "binding", "user", "username", "port", "ifhn"}:
         raise TopomapError(f"{quoted(key)} is not a setting of a host", hint=_HINT)
     return [m if slots is None else _Mention(m.names, slots, line) for m in _list_mentions(names, line)]
 
 
-def _hosts(mentions: Iterable[_Mention], file: InputFile | None) -> tuple[Host, ...]:
+def _hosts(mentions: Iterable[_Mention], file: InputFile | None, *, repeats_add_up: bool = True) -> tuple[Host, ...]:
     counts: dict[str, list[int | None]] = {}
     spellings: dict[str, str] = {}
     expanded = _expanded(mentions, file)
@@ -164,6 +143,8 @@ def _hosts(mentions: Iterable[_Mention], file: InputFile | None) -> tuple[Host, 
             first = spellings.setdefault(short_name(name.lower()), name)
             counts.setdefault(first if first == name or same_host(first, name) else name, []).append(slots)
     _check_short_names({name for names, _ in expanded for name in names})
+    if not repeats_add_up:
+        counts = {name: said[:1] for name, said in counts.items()}
     # In a PBS file each line is a slot, so a host that is named once beside others named often has one.
     line_a_slot = any(said.count(None) > 1 for said in counts.values())
     hosts = tuple(

@@ -1,10 +1,10 @@
 """Finds a table's header among its titles and comments, and each wanted column under any of its usual names."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from topomap.base.errors import quoted
+from topomap.base.errors import notice, quoted
 from topomap.base.text.numbers import is_number
 from topomap.base.text.rows import BLANKS, Row
 from topomap.base.text.table import TextTable
@@ -12,6 +12,8 @@ from topomap.base.text.units import is_unit, without_units
 
 Vocabulary = Mapping[str, str]
 """For each role that a column may play, its other names, with blanks between: in lower case and without units."""
+
+Roles = list[str | None]
 
 _FILLERS = frozenset(["rank", "id", "process", "proc", "task", "mpi", "world", "total", "sum", "sent", "num", "number"])
 _FILLERS |= {"of", "in", "n", "no", "link", "name"}
@@ -28,7 +30,7 @@ class Header:
     first_line: int
 
 
-def find_header(table: TextTable, vocabulary: Vocabulary, required: Sequence[str]) -> Header | None:
+def find_header(table: TextTable, roles_of: Callable[[list[str]], Roles], required: Sequence[str]) -> Header | None:
     """The first row that names all the required columns, or else a comment that does, as `numpy.savetxt` writes."""
     width = table.head[-1].width
     commented = [table.split(number, text) for number, text in reversed(table.comments)]
@@ -36,10 +38,45 @@ def find_header(table: TextTable, vocabulary: Vocabulary, required: Sequence[str
     above = table.head[:start]
     end_line = table.head[start or 0].line
     for row in [*above, *(row for row in commented if row.width == width and row.line < end_line)]:
-        roles = [role_of(name, vocabulary) for name in row.cells[: row.width]]
-        if all(role in roles for role in required):
-            return _with_units(table, row, _columns(table, row, roles))
+        if set(required) <= set(roles_of(row.cells[: row.width])):
+            return header_at(table, row, roles_of)
     return None
+
+
+def header_at(table: TextTable, row: Row, roles_of: Callable[[list[str]], Roles]) -> Header:
+    row = _with_upper_level(table, row)
+    if _has_row_names(table, row):
+        row = Row(row.line, ["", *row.cells])
+    return _with_units(table, row, _columns(table, row, roles_of(row.cells[: row.width])))
+
+
+def _with_upper_level(table: TextTable, row: Row) -> Row:
+    """After grouping, pandas names the keys on one line and the figures on the line above."""
+    upper = next((other.cells for other in table.head if other.line == row.line - 1), [])
+    if len(upper) == len(row.cells) and not any(upper[: row.width]):
+        return Row(row.line, row.cells[: row.width] + upper[row.width :])
+    return row
+
+
+def _has_row_names(table: TextTable, header: Row) -> bool:
+    """Whether each row begins with a name that has no heading, as R writes a table, and as R and pandas print one."""
+    below = [row for row in table.head if row.line > header.line and row.cells != header.cells]
+    if not below or any(row.width != header.width + 1 for row in below) or len(header.cells) > header.width:
+        return False
+    written, first = table.text_of(header), table.text_of(below[0])
+    set_in = len(written) - len(written.lstrip()) > len(first) - len(first.lstrip()) + len(below[0].cells[0])
+    if set_in or (first.startswith('"') and not all(f'"{cell}"' in first for cell in below[0].cells)):
+        return True
+    counting = [row.cells[0] for row in below] == [str(number + 1) for number in range(len(below))]
+    if counting and (header.width > 2 or not is_number(below[0].cells[1])):
+        notice(f"{table.file}: taking the first column, which has no heading, for the numbers of the rows")
+        return True
+    return False
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case, from `Source Rank`, `source_rank` or `sourceRank` alike."""
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def role_of(name: str, vocabulary: Vocabulary) -> str | None:
@@ -47,7 +84,7 @@ def role_of(name: str, vocabulary: Vocabulary) -> str | None:
     if is_number(name):
         return None
     for text in (name, without_units(name)):
-        words = [word.lower() for word in _WORD.findall(text)]
+        words = words_of(text)
         for key in ("".join(words), "".join(word for word in words if word not in _FILLERS)):
             for role, names in vocabulary.items():
                 if key == role or key in names.split():
@@ -55,7 +92,7 @@ def role_of(name: str, vocabulary: Vocabulary) -> str | None:
     return None
 
 
-def _columns(table: TextTable, row: Row, roles: list[str | None]) -> dict[str, int]:
+def _columns(table: TextTable, row: Row, roles: Roles) -> dict[str, int]:
     columns = {}
     for role in dict.fromkeys(filter(None, roles)):
         fitting = [column for column, other in enumerate(roles) if other == role]

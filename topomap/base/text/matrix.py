@@ -9,7 +9,7 @@ import numpy.typing as npt
 from topomap.base.errors import notice, quoted
 from topomap.base.text.header import is_unit_cell
 from topomap.base.text.numbers import NumberArray, is_number, parse_number
-from topomap.base.text.rows import BLANKS, Row, is_total
+from topomap.base.text.rows import ABSENT, BLANKS, Row, is_total
 from topomap.base.text.table import Numbers, TextTable
 
 _NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a", "#n/a"])
@@ -46,7 +46,9 @@ class Layout:
     @property
     def labelled_both_ways(self) -> bool:
         """Whether the first row's label also heads a column, as it does in no other kind of table."""
-        return bool(self.header and self.labelled and self.rows[0].cells[0] in self.header.cells)
+        return bool(
+            self.header and self.labelled and self.rows[0].cells[0].lower() in map(str.lower, self.header.cells)
+        )
 
 
 def find_layout(table: TextTable) -> Layout | None:
@@ -76,7 +78,7 @@ def _is_whole(label: str) -> bool:
     return label.isdecimal()
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     """One spelling for a label that is a number, which a spreadsheet may format and numactl ends with a colon."""
     try:
         return str(parse_number(label.removesuffix(":").replace(",", ".")))
@@ -107,11 +109,11 @@ def _is_numbered_header(table: TextTable, rows: list[Row]) -> bool:
     if (
         len(rows) < 2
         or min(row.width for row in rows) < 1
-        or not all(is_number(_plain(row.cells[0])) for row in rows[1:])
+        or not all(is_number(plain_label(row.cells[0])) for row in rows[1:])
     ):
         return False
-    first, second = [_plain(cell) for cell in rows[0].cells[: rows[0].width]], rows[1].cells
-    labels = [_plain(row.cells[0]) for row in rows[1:]]
+    first, second = [plain_label(cell) for cell in rows[0].cells[: rows[0].width]], rows[1].cells
+    labels = [plain_label(row.cells[0]) for row in rows[1:]]
     if is_number(first[0]):
         one_short = all(row.width == len(first) + 1 for row in rows[1:]) and len(rows) > 2
         return one_short and first[:2] == labels
@@ -143,8 +145,12 @@ def read_matrix(table: TextTable) -> Matrix:
     if matrix.row_labels and all(map(_is_whole, matrix.row_labels)) and not {"0", "1"} & set(matrix.row_labels):
         notice(f"{table.file}: taking the first column for labels; if it holds values, put 0 in the first cell")
     corner = layout.header.cells[0] if layout.header and layout.labelled else ""
+    return replace(_aligned(table, matrix), corner=corner, titles=titles_of(table, layout))
+
+
+def titles_of(table: TextTable, layout: Layout) -> tuple[str, ...]:
     titles = [" ".join(row.cells) for row in table.head if row.line < layout.rows[0].line and row != layout.header]
-    return replace(_aligned(table, matrix), corner=corner, titles=(*titles, *(text for _, text in table.comments)))
+    return (*titles, *(text for _, text in table.comments))
 
 
 def _read_body(table: TextTable, layout: Layout) -> Matrix:
@@ -156,11 +162,29 @@ def _read_body(table: TextTable, layout: Layout) -> Matrix:
     width = max(widths) + skip if triangular else layout.rows[0].width if widths else lengths.pop()
     if width <= skip:
         raise table.file.error("this row has a label and no numbers", "give a square matrix", first_line)
-    numbers = table.numbers(first_line, width, range(skip, width), ragged=triangular)
+    blanks = ABSENT if layout.labelled_both_ways else BLANKS
+    numbers = table.numbers(first_line, width, range(skip, width), ragged=triangular, blanks=blanks)
+    if not layout.labelled and len(numbers.lines) < width:
+        numbers = _with_empty_rows(table, numbers)
     if triangular and steps == {-1}:
         numbers = _right_aligned(numbers)
-    labels = tuple(_plain(row.cells[0]) for row in table.rows(first_line)) if layout.labelled else ()
+    labels = tuple(plain_label(row.cells[0]) for row in table.rows(first_line)) if layout.labelled else ()
     return Matrix(numbers.values, numbers.blank, numbers.lines, labels)
+
+
+def _with_empty_rows(table: TextTable, numbers: Numbers) -> Numbers:
+    """Counts rows of bare separators, if that makes a square with an empty diagonal and nothing else does."""
+    rows, width = numbers.values.shape
+    if not numbers.values[:, rows:].any() and not np.diagonal(numbers.values).any():
+        return numbers
+    empty = [line for line, text in table.file.lines() if text.replace(" ", "") == table.separator * (width - 1)]
+    lines = np.sort(np.concatenate([numbers.lines, np.array(empty, np.int64)]))
+    if len(lines) != width:
+        return numbers
+    values, blank = np.zeros((width, width), numbers.values.dtype), np.ones((width, width), bool)
+    filled = np.searchsorted(lines, numbers.lines)
+    values[filled], blank[filled] = numbers.values, numbers.blank
+    return numbers if np.diagonal(values).any() else Numbers(values, blank, lines)
 
 
 def _right_aligned(numbers: Numbers) -> Numbers:
@@ -187,7 +211,7 @@ def _squared(table: TextTable, matrix: Matrix, layout: Layout) -> Matrix:
         )
     if rows > 2 and matrix.blank[:, 0].all() and not matrix.blank[:, 1:].any():
         raise table.file.error("the first column is empty", "remove it, or fill it with labels or with zeros")
-    names = [_plain(cell) for cell in layout.header.cells[: layout.header.width]] if layout.header else []
+    names = [plain_label(cell) for cell in layout.header.cells[: layout.header.width]] if layout.header else []
     if len(names) - rows in (0, 1):
         return replace(matrix, column_labels=tuple(names[-rows:]))
     if layout.labelled_both_ways:

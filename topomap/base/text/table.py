@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,11 +21,23 @@ from topomap.base.text.numbers import (
     parse_clean,
     parse_number,
 )
-from topomap.base.text.rows import BLANKS, SPACES, Row, content, find_separator, is_comment, split_cells
+from topomap.base.text.rows import (
+    BLANKS,
+    SPACES,
+    Row,
+    content,
+    edge_with_attributes,
+    find_separator,
+    is_comment,
+    split_cells,
+    uniq_count,
+)
 
 _HEAD_ROWS = 60
 _HEAD_CHARACTERS = 1 << 21
 _NOT_CLEAN = '#%/"|'
+_PADDING = re.compile(r'[\s"]')
+_DIGITS = re.compile("[0-9]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +47,23 @@ class Numbers:
     values: NumberArray
     blank: npt.NDArray[np.bool_]
     lines: npt.NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class _Repeats:
+    """The lines above the data. Those `like_data` must come again exactly; the others only in their `forms`."""
+
+    initials: set[str]
+    like_data: set[str]
+    forms: set[str]
+
+    def include(self, text: str) -> bool:
+        return text in self.like_data or _form(text) in self.forms
+
+
+def _form(line: str) -> str:
+    """What is left without letter case, blanks, quotes and the values of numbers."""
+    return _DIGITS.sub("0", _PADDING.sub("", line).lower())
 
 
 def _unquoted(block: str, separator: str) -> str:
@@ -47,10 +77,12 @@ def _unquoted(block: str, separator: str) -> str:
 class TextTable:
     """`head` holds the first rows, titles and header among them, and `comments` the comments found between those.
 
-    `decimal_mark` overrides what the file's own numbers show.
+    `decimal_mark` overrides what the file's own numbers show. With `counts`, the output of `uniq -c` is known as such:
+    `counted` is then set, and each row's count is its last cell. NetworkX's attributes become columns, under a header
+    that has the line number 0.
     """
 
-    def __init__(self, file: InputFile, decimal_mark: str | None = None) -> None:
+    def __init__(self, file: InputFile, decimal_mark: str | None = None, *, counts: bool = False) -> None:
         self.file = file
         self._decimal_mark = decimal_mark
         self.comments: list[tuple[int, str]] = []
@@ -59,8 +91,20 @@ class TextTable:
             del lines[0]
         if not lines:
             raise file.error("this file holds no data", "check that whatever wrote it ran to its end")
-        self.separator = find_separator([text for _, text in lines])
+        self._texts = dict(lines)
+        edges = [edge for _, text in lines if text.rstrip().endswith("}") and (edge := edge_with_attributes(text))]
+        self._attributes = list(dict.fromkeys(name for edge in edges for name in edge[2])) if edges else None
+        tallied = [found[1] for _, text in lines if counts and (found := uniq_count(text))]
+        self.counted = len(tallied) == len(lines)
+        self.separator = find_separator(tallied if self.counted else [text for _, text in lines])
         self.head = [self.split(number, text) for number, text in lines]
+        if self._attributes is not None:
+            self.separator = SPACES
+            self.head.insert(0, Row(0, ["from", "to", *self._attributes]))
+
+    def text_of(self, row: Row) -> str:
+        """A row of `head` as it was written."""
+        return self._texts.get(row.line, "")
 
     def _head_lines(self) -> Iterator[tuple[int, str]]:
         size = 0
@@ -81,18 +125,33 @@ class TextTable:
     def split(self, number: int, line: str) -> Row:
         if len(line) > MAX_ROW_LENGTH:
             raise self.file.error(f"this line is longer than {MAX_ROW_LENGTH:,} characters", "put a row a line", number)
+        if self._attributes is not None and (edge := edge_with_attributes(line)):
+            return Row(number, [*edge[:2], *(edge[2].get(name, "") for name in self._attributes)])
         try:
+            if self.counted and (found := uniq_count(line)):
+                return Row(number, [*split_cells(found[1], self.separator), found[0]])
             return Row(number, split_cells(line, self.separator))
         except csv.Error as error:
             raise self.file.error(f"cannot divide this line into cells ({error})", "check its quotes", number) from None
 
     def rows(self, first_line: int) -> Iterator[Row]:
+        """Without the titles and headers that come again in files joined by `cat`."""
+        repeats = self._repeats(first_line)
         for number, block in self.file.blocks(first_line):
-            yield from self._block_rows(number, block)
+            yield from self._block_rows(number, block, repeats)
 
-    def _block_rows(self, first: int, block: str) -> Iterator[Row]:
+    def _repeats(self, first_line: int) -> _Repeats:
+        above = [(row, self.text_of(row)) for row in self.head if 0 < row.line < first_line]
+        worded = [(row, text) for row, text in above if any(map(str.isalpha, text))]
+        width = self.head[-1].width
+        like_data = {text for row, text in worded if row.width >= width and _DIGITS.search(text)}
+        forms = {_form(text) for _, text in worded if text not in like_data}
+        initials = {initial for _, text in worded for initial in (text[0], text[0].swapcase(), text.lstrip()[0], " ")}
+        return _Repeats(initials, like_data, forms)
+
+    def _block_rows(self, first: int, block: str, repeats: _Repeats) -> Iterator[Row]:
         for number, line in enumerate(block.split("\n"), first):
-            if line and (text := content(line)):
+            if line and (text := content(line)) and not (text[0] in repeats.initials and repeats.include(text)):
                 yield self.split(number, text)
 
     def first_numeric_row(self) -> int | None:
@@ -122,7 +181,7 @@ class TextTable:
         if len(row.cells) > width and row.width > width:
             raise self.file.error(
                 f"this row has {row.width} columns, and the table has {width}",
-                "remove the extra cells, and write numbers without the separator in them",
+                "give every column a heading, even one of row numbers, and write numbers without the separator in them",
                 row.line,
             )
 
@@ -157,12 +216,25 @@ class TextTable:
         except ValueError as error:
             raise self.file.error(str(error), "correct the cell; remove rows of totals or remarks", line) from None
 
-    def numbers(self, first_line: int, width: int, columns: Sequence[int], *, ragged: bool = False) -> Numbers:
+    def numbers(
+        self,
+        first_line: int,
+        width: int,
+        columns: Sequence[int],
+        *,
+        ragged: bool = False,
+        blanks: Sequence[str] = BLANKS,
+    ) -> Numbers:
         """The given columns of every row from a line on. Rows are `width` cells long, or at most that if `ragged`."""
         mark = self._mark_of_columns(first_line, columns)
+        repeats = self._repeats(first_line)
         parts = [
-            self._clean_block(number, block, width, columns, mark)
-            or self._any_block(number, block, width, columns, mark, ragged)
+            (
+                None
+                if any(text in block for text in repeats.like_data)
+                else self._clean_block(number, block, width, columns, mark)
+            )
+            or self._any_block(self._block_rows(number, block, repeats), width, columns, mark, ragged, blanks)
             for number, block in self.file.blocks(first_line)
         ]
         if not any(len(part.lines) for part in parts):
@@ -174,11 +246,12 @@ class TextTable:
         )
 
     def _mark_of_columns(self, first_line: int, columns: Sequence[int]) -> str:
+        repeats = self._repeats(first_line)
         return self.decimal_mark(
             (row.line, row.cells[column])
             for number, block in self.file.blocks(first_line)
             if self._may_show_mark(block)
-            for row in self._block_rows(number, block)
+            for row in self._block_rows(number, block, repeats)
             for column in columns
             if column < len(row.cells)
         )
@@ -190,6 +263,8 @@ class TextTable:
 
     def _clean_block(self, first: int, block: str, width: int, columns: Sequence[int], mark: str) -> Numbers | None:
         """What `_any_block` gives, many times faster, or None if the block holds anything but plain rows."""
+        if self.counted or self._attributes is not None:
+            return None
         if '"' in block and self.separator != SPACES:
             block = _unquoted(block, self.separator)
         if not block.isascii() or any(sign in block for sign in _NOT_CLEAN) or len(block) > MAX_ROW_LENGTH:
@@ -212,19 +287,19 @@ class TextTable:
         return Numbers(values[:, columns], blank, np.arange(first, first + len(lines)))
 
     def _any_block(
-        self, first: int, block: str, width: int, columns: Sequence[int], mark: str, ragged: bool
+        self, rows: Iterator[Row], width: int, columns: Sequence[int], mark: str, ragged: bool, blanks: Sequence[str]
     ) -> Numbers:
         values: list[Number] = []
         blank: list[bool] = []
         lines = []
-        for row in self._block_rows(first, block):
+        for row in rows:
             if ragged:
                 row.cells.extend([""] * (width - len(row.cells)))
             self.check_width(row, width)
             lines.append(row.line)
             for column in columns:
                 cell = row.cells[column]
-                blank.append(cell in BLANKS)
+                blank.append(cell in blanks)
                 values.append(0 if blank[-1] else self.number(cell, row.line, mark))
         shape = (len(lines), len(columns))
         return Numbers(as_array(values).reshape(shape), np.array(blank, bool).reshape(shape), np.array(lines, np.int64))

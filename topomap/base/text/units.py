@@ -48,6 +48,10 @@ def time_in_ns(text: str) -> float | None:
     return min(times_in_ns(text), default=None)
 
 
+def is_rate_unit(text: str) -> bool:
+    return bool(_RATE.fullmatch(text))
+
+
 def is_unit(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in (_SIZE, _RATE, *(pattern for pattern, _ in _TIMES)))
 

@@ -2,53 +2,71 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.text.file import InputFile
-from topomap.base.text.header import Header, find_header
+from topomap.base.text.header import Header, Roles, find_header, role_of, words_of
 from topomap.base.text.matrix import find_layout
 from topomap.base.text.numbers import is_number
-from topomap.base.text.rows import BLANKS, Row
+from topomap.base.text.rows import BLANKS
 from topomap.base.text.table import TextTable
-from topomap.base.text.units import is_unit, rate_in_bytes_per_s, time_in_ns
+from topomap.base.text.units import is_rate_unit
+from topomap.base.units import counted
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder, Vertex
+from topomap.machine.fabrics.link_figures import FIGURES, LinkFigures, with_full_rate_unit
 
 _VOCABULARY = {
-    "a": "src source from end1 node1 host1 nodea hosta child host node u",
-    "b": "dst dest destination target to end2 node2 host2 nodeb hostb parent switch v",
+    "a": "src source from end1 node1 host1 nodea hosta child host hosts hostname node nodes local u",
+    "b": "dst dest destination target to end2 node2 host2 nodeb hostb parent switch remote neighbor neighbour peer v",
     "bandwidth": "bw rate speed capacity",
     "latency": "lat delay oneway onewaylatency",
     "round trip": "rtt ping roundtrip roundtriptime",
+    "cables": "cable links nlinks ncables cablecount count multiplicity quantity qty parallel trunks uplinks",
+    "state": "status",
 }
 _BY_POSITION = ("a", "b", "bandwidth", "latency")
-_UNITS: dict[str, tuple[Callable[[str], float | None], str]] = {
-    "bandwidth": (rate_in_bytes_per_s, "100Gb/s"),
-    "latency": (time_in_ns, "1.5us"),
-    "round trip": (time_in_ns, "3us"),
-}
-_QUANTITY = re.compile(r"(.*[0-9.])\s*([^0-9]*)")
+_DOWN = frozenset(["down", "disabled", "failed", "inactive", "offline"])
+_LABEL_WORDS = frozenset(["port", "id", "index", "lid", "rack"])
 _WITH_COUNT = re.compile(r"=|[:*][0-9]+(?::|$)")
 _BLANK_IN_NAME = re.compile(r"[^,\s]\s")
 _DECLARATION = re.compile(r"switches\s*[:=]\s*(.*)", re.IGNORECASE)
 _SWITCH_NAME = re.compile(r"(?:switch|sw|leaf|spine|core|router|root)(?![a-z])", re.IGNORECASE)
 
 
+class _Cable(NamedTuple):
+    a: str
+    b: str
+    bandwidth_bytes_per_s: float
+    latency_ns: float
+    line: int
+
+
 def _named_header(table: TextTable) -> Header | None:
-    return find_header(table, _VOCABULARY, ("a", "b"))
+    return find_header(table, _roles, ("a", "b"))
+
+
+def _roles(names: list[str]) -> Roles:
+    roles = [role_of(with_full_rate_unit(name), _VOCABULARY) for name in names]
+    # A rate is often called by its unit alone.
+    if "bandwidth" not in roles:
+        return [role or ("bandwidth" if is_rate_unit(name) else None) for name, role in zip(names, roles, strict=True)]
+    return roles
 
 
 def recognises(file: InputFile) -> bool:
     """A cable joins two names, where a host file has a name and a count, and traffic has two numbers."""
-    table = TextTable(file)
+    table = TextTable(file, counts=True)
     layout = find_layout(table)
     if layout and layout.labelled_both_ways:
         return False
     header = _named_header(table)
     a, b = (header.columns["a"], header.columns["b"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line][-3:]
-    if header and not header.columns.keys().isdisjoint(_UNITS):
+    if header and not header.columns.keys().isdisjoint(FIGURES):
         return True
     ends = [cells[end] if end < len(cells) else "" for cells in rows for end in (a, b)]
     # One row of names alone is more likely a list of hosts.
@@ -59,33 +77,74 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile) -> Fabric:
-    table = TextTable(file)
+    table = TextTable(file, counts=True)
     header = _named_header(table) or _by_position(table)
     builder = FabricBuilder()
     is_switch = _switch_test(table, header, builder)
-    figures = [column for role, column in header.columns.items() if role in _UNITS]
-    mark = table.decimal_mark(
-        (row.line, _split_quantity(row.cells[column])[0])
-        for row in table.rows(header.first_line)
-        for column in figures
-        if column < len(row.cells)
-    )
-    for row in table.rows(header.first_line):
-        table.check_width(row, len(header.names))
-        bandwidth, one_way, round_trip = (_figure(table, header, row, role, mark) for role in _UNITS)
-        latency = round_trip / 2 if math.isnan(one_way) else one_way
-        with file.located(row.line):
-            for a, b in _cables(builder, row.cells[header.columns["a"]], row.cells[header.columns["b"]]):
-                builder.link(Vertex(is_switch(a), a), Vertex(is_switch(b), b), bandwidth, latency)
+    cables = _each_once(file, list(_listed_cables(table, header, builder)), is_switch)
+    _announce_unread_figures(table, header)
+    for a, b, bandwidth_bytes_per_s, latency_ns, _ in cables:
+        builder.link(Vertex(is_switch(a), a), Vertex(is_switch(b), b), bandwidth_bytes_per_s, latency_ns)
     with file.located():
         return builder.fabric()
 
 
-def _cables(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:
+def _listed_cables(table: TextTable, header: Header, builder: FabricBuilder) -> Iterator[_Cable]:
+    figures, state = LinkFigures(table, header), header.columns.get("state")
+    down = []
+    for row in table.rows(header.first_line):
+        table.check_width(row, len(header.names))
+        if (state is not None and row.cells[state].lower() in _DOWN) or not figures.cables(row):
+            down.append(row.line)
+            continue
+        bandwidth, latency = figures.bandwidth_bytes_per_s(row), figures.latency_ns(row)
+        with table.file.located(row.line):
+            for a, b in _ends(builder, row.cells[header.columns["a"]], row.cells[header.columns["b"]]):
+                yield _Cable(a, b, bandwidth, latency, row.line)
+    if down:
+        notice(f"{table.file}, line {down[0]}: left out {counted(len(down), 'row')} with no working cable")
+
+
+def _each_once(file: InputFile, cables: list[_Cable], is_switch: Callable[[str], bool]) -> list[_Cable]:
+    """A list may give each cable from both its ends: all of them, or, as switches report them, those between switches.
+
+    A link carries its rate in each direction, so the slower direction stands for both.
+    """
+    totals: dict[tuple[str, str], float] = defaultdict(float)
+    for cable in cables:
+        totals[cable.a, cable.b] += cable.bandwidth_bytes_per_s
+    twice = {(a, b) for a, b in totals if a != b and (b, a) in totals}
+    if not twice:
+        return cables
+    first = next(cable for cable in cables if cable[:2] in twice)
+    place = f"{file}, line {first.line}: {quoted(first.a)} and {quoted(first.b)} are listed in both directions"
+    most_pairs = len(twice) > 2 * (len(totals) - len(twice))
+    if not most_pairs and twice != {pair for pair in totals if all(map(is_switch, pair))}:
+        notice(f"{place}, and most pairs are not, so their rates add up; if both rows are one cable, remove one")
+        return cables
+    notice(f"{place}, which is taken for one link seen from each end; give parallel cables one direction")
+    order = {pair: (math.inf if math.isnan(totals[pair]) else totals[pair], pair) for pair in twice}
+    return [cable for cable in cables if cable[:2] not in twice or order[cable.a, cable.b] < order[cable.b, cable.a]]
+
+
+def _announce_unread_figures(table: TextTable, header: Header) -> None:
+    """A column of numbers under an unknown name may well count cables or lanes."""
+    rows = [row.cells for row in table.head if row.line >= header.first_line and len(row.cells) >= len(header.names)]
+    for column, name in enumerate(header.names):
+        unread = name and column not in header.columns.values() and _LABEL_WORDS.isdisjoint(words_of(name))
+        if unread and any(is_number(cells[column]) for cells in rows):
+            notice(f"{table.file}: ignoring the column {quoted(name)}; those read are bandwidth, latency and cables")
+
+
+def _ends(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:
     """Each end is a name or a host list."""
     for end in ends:
         if _BLANK_IN_NAME.search(end):
             raise TopomapError(f"{quoted(end)} has a blank in it", hint="write a name, or a list such as n[01-04]")
+        if end[:1].isdigit() and is_rate_unit(with_full_rate_unit(end.lstrip("0123456789."))):
+            raise TopomapError(
+                f"{quoted(end)} is a rate, and not a name", hint="begin each row with the cable's two ends"
+            )
     a, b = map(builder.expand, ends)
     if not a or not b or (len(a) != len(b) and min(len(a), len(b)) > 1):
         hint = "join one name to a list, or two lists of the same length; remove rows of totals"
@@ -104,8 +163,22 @@ def _by_position(table: TextTable) -> Header:
         raise table.file.error(
             f"cannot tell what the columns of {quoted(','.join(first.cells))} hold", hint, first.line
         )
-    roles = list(_BY_POSITION[: first.width])
-    return Header(roles, {role: column for column, role in enumerate(roles)}, first.line)
+    roles = [*_BY_POSITION[: first.width - table.counted], *["cables"] * table.counted]
+    columns = {role: column for column, role in enumerate(roles)}
+    if _is_unknown_header(table):
+        notice(
+            f"{table.file}: taking {quoted(','.join(first.cells))} for a header, and its columns as {','.join(roles)}"
+        )
+        return Header(first.cells[: first.width], columns, first.line + 1)
+    return Header(roles, columns, first.line)
+
+
+def _is_unknown_header(table: TextTable) -> bool:
+    """Read as a cable, a header would join two things that nothing else is joined to, and that have no numbers."""
+    first, *others = (row.cells for row in table.head)
+    if not others or any(map(str.isdigit, "".join(first))) or not any(map(str.isdigit, "".join(others[0][:2]))):
+        return False
+    return all(set(first[:2]).isdisjoint(row.cells[:2]) for row in table.rows(table.head[0].line + 1))
 
 
 def _switch_test(table: TextTable, header: Header, builder: FabricBuilder) -> Callable[[str], bool]:
@@ -119,23 +192,3 @@ def _switch_test(table: TextTable, header: Header, builder: FabricBuilder) -> Ca
         with table.file.located(line):
             names.update(builder.expand(listed))
     return lambda name: name in names or (not declared and bool(_SWITCH_NAME.match(name)))
-
-
-def _split_quantity(cell: str) -> tuple[str, str]:
-    match = _QUANTITY.fullmatch(cell) if len(cell) < 100 else None
-    return (match[1], match[2]) if match and (not match[2] or is_unit(match[2])) else (cell, "")
-
-
-def _figure(table: TextTable, header: Header, row: Row, role: str, mark: str) -> float:
-    """In bytes a second or nanoseconds, by the unit in the cell or else in the header; NaN if not given."""
-    column = header.columns.get(role)
-    if column is None or row.cells[column] in BLANKS:
-        return math.nan
-    digits, unit = _split_quantity(row.cells[column])
-    value = table.number(digits, row.line, mark)
-    read_unit, example = _UNITS[role]
-    scale = read_unit(unit or header.names[column])
-    if scale is None or value < 0 or (value == 0 and role == "bandwidth"):
-        problem = f"{quoted(row.cells[column])} is not a {role} with a unit"
-        raise table.file.error(problem, f"write it like {example}, or put the unit in the header", row.line)
-    return value * scale

@@ -122,4 +122,4 @@ def is_traffic(path: StrPath) -> bool:
         return stored.holds_traffic(file)
     if format == "matrix":
         return not dense.has_foreign_labels(file)
-    return format != "edges" or edges.has_ranks(TextTable(file))
+    return format != "edges" or edges.has_ranks(TextTable(file, counts=True))

@@ -1,48 +1,65 @@
 """Dense matrices as text: a row for each sender and a column for each receiver."""
 
-import re
-from dataclasses import replace
-
 import numpy as np
 
-from topomap.base.errors import quoted
+from topomap.base.errors import TopomapError, quoted
 from topomap.base.text.file import InputFile
 from topomap.base.text.matrix import Layout, Matrix, find_layout, read_matrix
 from topomap.base.text.numbers import NumberArray, is_number
-from topomap.base.text.rows import BLANKS, Row
+from topomap.base.text.rows import ABSENT, BLANKS, Row
 from topomap.base.text.table import TextTable
 from topomap.base.text.units import size_in_bytes
-from topomap.trace.readers.arrays import dense_entries, matrix_traffic
-from topomap.trace.readers.edges import named_header
-from topomap.trace.readers.entries import announce
+from topomap.trace.readers import pivots
+from topomap.trace.readers.arrays import matrix_traffic
+from topomap.trace.readers.axes import RANK_LABEL, columns_send
+from topomap.trace.readers.edge_columns import named_header
+from topomap.trace.readers.entries import Entries, announce
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
-_RANK_LABEL = re.compile(r"(?:rank|r|p|proc|process|task|pe|v|x|src|dst|from|to)?[ _#-]?([0-9]{1,9})", re.IGNORECASE)
 _WIDEST_EDGE_LIST = 4
+_LIKELY_RANKS_PER_ROW = 16
 
 
 def recognises(file: InputFile) -> bool:
     """Tells a matrix from an edge list, and raises TopomapError for a small square that could be either."""
-    table = TextTable(file)
+    table = TextTable(file, counts=True)
+    if table.counted and table.head[0].width <= _WIDEST_EDGE_LIST:
+        return False
+    if pivots.find_pivot(table):
+        return True
     layout = find_layout(table)
     if layout is not None and (layout.labelled_both_ways or _is_numbered(layout)):
         return True
     if layout is None or named_header(table):
         return False
     rows = layout.rows
+    first, second = [*rows[0].cells, "", ""][:2]
+    # Numbered rows of names are a list of links or hosts.
+    if layout.labelled and is_number(first) and not (second in ABSENT or is_number(second)):
+        return False
     widths = [row.width for row in rows]
     width = max(widths)
     triangular = len(rows) > 1 and sorted(widths) == list(range(1, width + 1)) and 1 in (widths[0], widths[-1])
     if layout.labelled or triangular or widths[0] > _WIDEST_EDGE_LIST or widths[:3] == [1, 2, 3]:
         return True
-    return _has_empty_cells_for_zeros(rows) or _is_small_square(file, rows, width)
+    return _has_empty_cells_for_zeros(file, rows) or _is_small_square(file, rows, width)
 
 
-def _has_empty_cells_for_zeros(rows: list[Row]) -> bool:
-    """Such a matrix may begin with a row as short as an edge. Its cells and its diagonal tell it from an edge list."""
-    enough_cells = all(len(row.cells) >= len(rows) > _WIDEST_EDGE_LIST for row in rows)
-    return enough_cells and max(row.width for row in rows) > 2 and _is_hollow(rows)
+def _has_empty_cells_for_zeros(file: InputFile, rows: list[Row]) -> bool:
+    """Such a matrix may have rows as short as edges, with separators at their ends. What they hold tells them apart."""
+    cells, width = min(len(row.cells) for row in rows), max(row.width for row in rows)
+    if cells < max(3, len(rows)) or (width == cells <= _WIDEST_EDGE_LIST):
+        return False
+    ends = [cell for row in rows for cell in row.cells[:2]]
+    if any(cell in BLANKS for cell in ends) or (len(rows) > _WIDEST_EDGE_LIST and width > 2 and _is_hollow(rows)):
+        return True
+    if cells != len(rows):
+        return False
+    likely_ranks = all(cell.isdecimal() and float(cell) < _LIKELY_RANKS_PER_ROW * len(rows) for cell in ends)
+    if _is_hollow(rows) == likely_ranks:
+        raise _matrix_or_edges(file, rows, width)
+    return not likely_ranks
 
 
 def _is_hollow(rows: list[Row]) -> bool:
@@ -60,10 +77,12 @@ def _is_small_square(file: InputFile, rows: list[Row], width: int) -> bool:
         return hollow and len(rows) == 3
     if (hollow and width != 3) or any(cell in BLANKS for row in rows for cell in row.cells[:2]):
         return True
-    raise file.error(
-        f"these {width} rows of {width} numbers could be a matrix or an edge list",
-        "pass --format matrix or --format edges",
-    )
+    raise _matrix_or_edges(file, rows, width)
+
+
+def _matrix_or_edges(file: InputFile, rows: list[Row], width: int) -> TopomapError:
+    problem = f"these {len(rows)} rows of {width} numbers could be a matrix or an edge list"
+    return file.error(problem, "pass --format matrix or --format edges", rows[0].line)
 
 
 def _is_zero(cell: str) -> bool:
@@ -74,7 +93,7 @@ def _is_numbered(layout: Layout) -> bool:
     """Whether ranks head the columns of a small matrix, by name or as a row `0,1,2` above a zero diagonal."""
     if layout.header:
         names = layout.header.cells[: layout.header.width]
-        return len(names) > 2 and all(_RANK_LABEL.fullmatch(name) for name in names)
+        return len(names) > 2 and all(RANK_LABEL.fullmatch(name) for name in names)
     first, *rows = layout.rows
     if first.cells[: first.width] != [str(rank) for rank in range(len(rows))] or len(rows) < 3:
         return False
@@ -83,21 +102,28 @@ def _is_numbered(layout: Layout) -> bool:
 
 def has_foreign_labels(file: InputFile) -> bool:
     """Whether the rows are labelled with something other than ranks, such as hosts or sites."""
-    layout = find_layout(TextTable(file))
-    return layout is not None and layout.labelled and not _RANK_LABEL.fullmatch(layout.rows[0].cells[0])
+    table = TextTable(file)
+    layout = pivots.find_pivot(table) or find_layout(table)
+    return layout is not None and layout.labelled and not RANK_LABEL.fullmatch(layout.rows[0].cells[0])
 
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:
-    matrix = read_matrix(TextTable(file, options.decimal_mark))
+    table = TextTable(file, options.decimal_mark)
+    pivot = pivots.find_pivot(table)
+    matrix = pivots.read_pivot(table, pivot) if pivot else read_matrix(table)
     if matrix.blank.any():
         _announce_gaps(file, matrix)
     for text in [text for text in (matrix.corner, *matrix.titles) if (size_in_bytes(text) or 1) > 1][:1]:
         announce(file, f"{quoted(text)} names a larger unit, but a matrix is read as bytes")
-    entries = dense_entries(matrix.values, file)
-    senders = _ranks_of(file, matrix.labels, len(matrix.values))
-    receivers = _ranks_of(file, matrix.column_labels or matrix.labels, len(matrix.values))
-    entries = replace(entries, src=senders[entries.src], dst=receivers[entries.dst], lines=matrix.lines[entries.src])
-    return matrix_traffic(entries, len(matrix.values))
+    if pivot:
+        of_row, of_column, ranks = pivots.ranks_of(file, matrix, options)
+    else:
+        ranks = len(matrix.values)
+        of_row, of_column = (_ranks_of(file, labels or matrix.labels, ranks) for labels in ((), matrix.column_labels))
+    rows, columns = np.nonzero(matrix.values)
+    ends = (of_row[rows], of_column[columns])
+    src, dst = ends[::-1] if columns_send(file, matrix) else ends
+    return matrix_traffic(Entries(file, src, dst, matrix.values[rows, columns], lines=matrix.lines[rows]), ranks)
 
 
 def _announce_gaps(file: InputFile, matrix: Matrix) -> None:
@@ -111,7 +137,7 @@ def _announce_gaps(file: InputFile, matrix: Matrix) -> None:
 
 def _ranks_of(file: InputFile, labels: tuple[str, ...], size: int) -> NumberArray:
     """The rank of each row or column. Labels that number them, from 0 or from 1, count for more than their order."""
-    numbers = [int(match[1]) for label in labels if (match := _RANK_LABEL.fullmatch(label))]
+    numbers = [int(match["rank"]) for label in labels if (match := RANK_LABEL.fullmatch(label))]
     if len(numbers) < size:
         return np.arange(size)
     base = min(numbers)
