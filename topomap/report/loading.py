@@ -16,17 +16,18 @@ from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.probe_folder import Probes, is_probe_result, read_probes
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
+from topomap.place.rankfile import Rankfile, is_rankfile, read_rankfile
 from topomap.trace.readers import is_traffic, read_traffic
 from topomap.trace.traffic import Traffic
 
-Loaded = Traffic | Plan | Cluster | Fabric | Probes
+Loaded = Traffic | Plan | Cluster | Fabric | Probes | Rankfile
 
 _XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|topology|!)")
 
 
 @checked
 def load(path: StrPath, **reading: Any) -> Loaded:
-    """Traffic, a plan, a probe result, a network, or one node as a `Cluster`.
+    """Traffic, a plan, a probe result, a network, an Open MPI rankfile, or one node as a `Cluster`.
 
     Keyword arguments are those of `read_traffic`, and say that the file is traffic.
     """
@@ -50,6 +51,8 @@ def load(path: StrPath, **reading: Any) -> Loaded:
         return Cluster((node,), (Host("node0", 0, allowed),), named=False, source=os.fspath(file))
     if is_plainly_fabric(file):
         return read_fabric(file)
+    if file.has_content and is_rankfile(file):
+        return read_rankfile(file)
     if not file.has_content or is_traffic(file):
         return read_traffic(file)
     if is_fabric(file):
