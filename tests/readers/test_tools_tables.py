@@ -125,6 +125,8 @@ def test_a_matrix_s_captions_give_its_direction(saved, notices, content, columns
         ("src,dst,byte_count,msg_count\n0,1,1024,10\n", {(0, 1): (1024, 10)}, ""),
         ("src,dst,count,size\n0,1,10,1024\n1,0,1000,8\n", {(0, 1): (10240, 10), (1, 0): (8000, 1000)}, "size of each"),
         ("src,dst,count,size\n0,1,10,1024\n", {(0, 1): (1024, 10)}, "call it bytes_per_message"),
+        ("src,dst,count,bytes\n0,1,1000,8\n", {(0, 1): (8, 1000)}, "call it bytes_per_message"),
+        ("src,dst,bytes,messages\n0,1,8,1000\n", {(0, 1): (8, 1000)}, ""),
         ("src,dst,avg_size\n0,1,8\n", {(0, 1): (8, -1)}, "no column counts the messages"),
         ("time,src,dst,tag,count,bytes\n0.1,0,1,7,1000,8000\n0.2,0,1,7,9,36\n", {(0, 1): (8036, 2)}, "its elements"),
         ("time,src,dst,count,bytes\n0.1,0,1,1000,8001\n", {(0, 1): (8001, 1000)}, ""),

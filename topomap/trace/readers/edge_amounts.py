@@ -54,9 +54,10 @@ def read_entries(table: TextTable, header: Header, *, settled: bool) -> Entries:
     if (column := datatype_column(header)) is not None:
         sizes = np.array([_datatype_bytes(table, row, column) for row in table.rows(header.first_line)])
         entries = replace(_multiplied(entries, sizes), messages=np.ones(len(lines), np.int64))
-    if size_role == "bytes" and messages is not None:
+    counts_anything = is_bare_count(names.get("messages", ""))
+    if size_role == "bytes" and messages is not None and (counts_anything or is_bare_size(names["bytes"])):
         entries = _as_totals(entries, names["bytes"])
-    if size_role and is_bare_count(names.get("messages", "")):
+    if size_role and counts_anything:
         entries = _without_counts_of_elements(entries, header)
     if size_role == RECEIVED_BYTES:
         return _reversed(entries) if is_own_rank(names["src"]) else entries
@@ -113,7 +114,7 @@ def _as_totals(entries: Entries, name: str) -> Entries:
     """Beside a count, `size` may be that of one message. It must be, if a message would have less than a byte."""
     counts = entries.messages
     assert counts is not None
-    if counts.max() <= 1 or not name:
+    if counts.max() <= 1:
         return entries
     too_small = (entries.weights > 0) & (entries.weights < counts)
     if is_bare_size(name) and too_small.any() and entries.weights.dtype.kind == "i":
