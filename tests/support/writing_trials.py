@@ -96,7 +96,7 @@ class Trials:
             assert self.run(writer.earlier[number % len(writer.earlier)])[0] == 0, self.output.read_text()
             if writer.names:
                 self._scatter(writer, scene, generator, collide=not is_first and generator.random() < 0.5)
-            self._edit(writer, scene, generator)
+            self._edit(writer, scene, generator, 0.5 if number else 1)
         elif start == "foreign" and writer.names:
             scene.add(OUT / generator.choice(writer.names + FOREIGN[:4]))
         elif start == "foreign":
@@ -108,9 +108,9 @@ class Trials:
         shutil.copytree(self.disk, self.saved, symlinks=True)
         return scene
 
-    def _edit(self, writer, scene, generator):
+    def _edit(self, writer, scene, generator, chance):
         for file in (OUT / name for name in writer.editable):
-            if file.is_file() and file not in scene.mine and generator.random() < 0.5:
+            if file.is_file() and file not in scene.mine and generator.random() < chance:
                 file.write_bytes(file.read_bytes() + b"# my own line\n")
                 scene.edits.append(file.read_bytes())
 

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from support import commands
@@ -131,13 +131,22 @@ def test_a_merge_between_two_steps_of_a_job_loses_neither(job, topomap_cli, tmp_
     assert sent(tmp_path / "t") == ring_of(5)
 
 
-def test_merges_at_once_all_give_the_trace(tmp_path):
-    for attempt in range(5):
-        folder = shutil.copytree(FROZEN, tmp_path / str(attempt))
-        with ThreadPoolExecutor(4) as pool:
-            work = [pool.submit(action, folder) for action in (*[trace_folder.merge] * 3, read_traffic)]
-            assert all(each.result() == read_traffic(FROZEN) for each in work)
-        assert names_in(folder) == [".topomap", "traffic.npz"]
+@pytest.mark.parametrize("second", [trace_folder.merge, read_traffic])
+def test_a_merge_may_come_while_another_command_reads_the_node_files(second, monkeypatch, tmp_path):
+    folder, whole = shutil.copytree(FROZEN, tmp_path / "t"), read_traffic(FROZEN)
+    read_records, merges = trace_folder.read_records, []
+
+    def read_after_a_merge_has_had_its_chance(paths):
+        monkeypatch.undo()
+        merges.append(pool.submit(trace_folder.merge, folder))
+        wait(merges, timeout=1)
+        return read_records(paths)
+
+    monkeypatch.setattr(trace_folder, "read_records", read_after_a_merge_has_had_its_chance)
+    with ThreadPoolExecutor() as pool:
+        assert second(folder) == whole
+    assert merges[0].result() == whole
+    assert names_in(folder) == [".topomap", "traffic.npz"]
 
 
 def test_merging_a_folder_that_is_gone_says_so(tmp_path):

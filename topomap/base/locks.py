@@ -7,6 +7,7 @@ process makes an empty file that is named for it, and has the lock if it then fi
 import atexit
 import contextlib
 import hashlib
+import math
 import os
 import random
 import re
@@ -16,12 +17,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from topomap.base.errors import notice
+
 LOCK_NAME = re.compile(r"\.topomap-(?P<topic>.*)\.(?P<system>[0-9a-f]{16})-(?P<pid>\d+)-(?P<start>\d+)-\w+\.lock")
 
 _BEAT_S = 2
 _SILENCE_S = 30
 _POLL_S = 0.05
 _TRIES = 5
+_QUIET_WAIT_S = 10
 
 
 class Lock:
@@ -65,7 +69,11 @@ def try_lock(folder: Path, topic: str) -> Lock | None:
 @contextlib.contextmanager
 def locked(folder: Path, topic: str) -> Iterator[None]:
     """Waits for its turn."""
+    notice_at_s = time.monotonic() + _QUIET_WAIT_S
     while not (lock := try_lock(folder, topic)):
+        if time.monotonic() > notice_at_s:
+            notice(f"waiting for another topomap, which is writing to {folder}")
+            notice_at_s = math.inf
         time.sleep(random.uniform(_POLL_S, 10 * _POLL_S))
     try:
         yield

@@ -53,6 +53,7 @@ def host_claimed(folder: Path, kinds: Sequence[str], *, force: bool) -> Iterator
             stack.enter_context(locked(folder, result.name))
             for file in (result, xml):
                 _require_plain(file)
+            NODE_PROBE_FORMAT.check_replaceable(result)
             if xml.exists() and not result.exists() and not is_sealed(xml, _XML_COMMENT):
                 raise in_the_way(xml, "a probe result")
             if result.exists() and set(kinds) & set(NODE_PROBE_FORMAT.read(result).parts) and not force:
