@@ -84,7 +84,7 @@ def reorder(mpi: mpis.Mpi) -> None:
     with job_on(mpi, TRUNK_RATE="100mbit") as job:
         for order, hosts in (("round-robin", dealt), ("in blocks", sorted(dealt)), ("best tiling", tiled)):
             job.place(hosts)
-            row(order, *beside_library(job, "--reorder", rounds, "halo.c", "cart", *shape, 128 << 10, rounds))
+            row(order, *beside_library(job, "--reorder-halos", rounds, "halo.c", "cart", *shape, 128 << 10, rounds))
 
 
 def progress(mpi: mpis.Mpi) -> None:

@@ -1,5 +1,6 @@
 /* With -DLIBRARY, a solver in which rank 0 sends five messages of 1,000 bytes to rank 1. It starts MPI if nobody has.
- * Otherwise `plugin LIBRARY now|lazy deep|plain` loads and runs it, after starting MPI itself if built with -DSTARTS. */
+ * Otherwise `plugin LIBRARY now|lazy deep|plain` loads and runs it, after starting MPI itself if built with -DSTARTS.
+ */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>

@@ -68,7 +68,7 @@ def test_a_program_that_looks_for_a_newer_function_gets_its_data(mpi, tmp_path):
 
 
 @only("openmpi4")
-@pytest.mark.parametrize("binding", ["lazy", "now"])
+@pytest.mark.parametrize("binding", [pytest.param("lazy", marks=pytest.mark.slow), "now"])
 def test_a_call_of_a_function_that_mpi_lacks_ends_the_job_and_is_named(mpi, binding, tmp_path):
     flags = ["-DBLINDLY", f"-Wl,-z,{binding},--unresolved-symbols=ignore-all,--export-dynamic", *SHARED]
     library = mpi.compile(PROGRAMS / "newer_call.c", "-Dmain=solve", *flags)
@@ -78,7 +78,7 @@ def test_a_call_of_a_function_that_mpi_lacks_ends_the_job_and_is_named(mpi, bind
     assert "got" not in result.stdout
 
 
-@only("openmpi4", "mpich5")
+@only(pytest.param("openmpi4", marks=pytest.mark.slow), "mpich5")
 @pytest.mark.parametrize(
     ("host", "mode"), [("linked", "lazy deep"), ("linked", "now deep"), ("bare", "now deep"), ("bare", "now plain")]
 )

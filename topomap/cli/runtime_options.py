@@ -13,6 +13,7 @@ _FLAGS = {
     "--hierarchical-floats": "Also floating-point reductions, which then round differently, but repeatably.",
     "--hierarchical-always": "Use leaders without timing them against the library.",
     "--reorder": "Renumber ranks for Cartesian and graph topologies that are created with reorder set.",
+    "--reorder-halos": "Also where only exchanges between a grid's neighbours gain, and its rows or columns lose.",
     "--progress-thread": "Keep transfers moving while the program is outside MPI.",
 }
 
@@ -27,6 +28,7 @@ def runtime_options(function: Callable[..., int]) -> Callable[..., int]:
         hierarchical_floats: bool,
         hierarchical_always: bool,
         reorder: bool,
+        reorder_halos: bool,
         progress_thread: bool,
         **others: Any,
     ) -> int:
@@ -34,7 +36,8 @@ def runtime_options(function: Callable[..., int]) -> Callable[..., int]:
             hierarchical=hierarchical or hierarchical_floats or hierarchical_always,
             floats=hierarchical_floats,
             always=hierarchical_always,
-            reorder=reorder,
+            reorder=reorder or reorder_halos,
+            halos=reorder_halos,
             progress=progress_thread,
         )
         return function(runtime=runtime, **others)

@@ -21,13 +21,17 @@ _HIGHEST_COST = 10**12
 
 @dataclass(frozen=True)
 class Runtime:
-    """`floats` lets hierarchical reductions round differently. `always` keeps leaders even where they are slower."""
+    """`floats` lets hierarchical reductions round differently. `always` keeps leaders even where they are slower.
+
+    `halos` lets reordering assume that grids serve only exchanges between neighbours.
+    """
 
     hierarchical: bool = False
     floats: bool = False
     always: bool = False
     reorder: bool = False
     progress: bool = False
+    halos: bool = False
 
     def added_to(self, request: Request, plan: Plan) -> Request:
         """The request, with what its ranks need in their environment. Gives notice of parts that cannot help."""

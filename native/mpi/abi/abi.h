@@ -36,6 +36,21 @@ void *mpi_next_symbol(const char *symbol);
 /* Likewise, under either name: Open MPI 4 has persistent collectives only as MPIX_ functions. */
 void *mpi_next_function(const char *name, const char *extension_name);
 
+enum mpi_kind { MPI_KIND_COMM, MPI_KIND_TYPE, MPI_KIND_OP };
+
+/* False for a null handle, and for what cannot be of this kind. A question about those would go to the error handler of
+ * MPI_COMM_WORLD or MPI_COMM_SELF, and not to the one that the program's own call has. */
+static inline bool mpi_may_be(enum mpi_kind kind, mpi_handle handle) {
+    /* In MPICH's family a null handle is the bits of its kind, and each other one has a bit above them. */
+    enum { MPICH_KIND_BITS = 0x3c000000, MPICH_STORAGE_SHIFT = 30 };
+    mpi_handle null = kind == MPI_KIND_COMM   ? mpi_abi.comm_null
+                      : kind == MPI_KIND_TYPE ? mpi_abi.type_null
+                                              : mpi_abi.op_null;
+    if (mpi_abi.family == MPI_FAMILY_MPICH)
+        return (handle & MPICH_KIND_BITS) == null && (uint32_t)handle >> MPICH_STORAGE_SHIFT;
+    return handle && handle != null;
+}
+
 /* Element `index` of an array of handles that belongs to the program or to MPI. */
 static inline mpi_handle mpi_handle_at(const void *handles, int index) {
     if (mpi_abi.handle_bytes == sizeof(uint32_t))

@@ -35,6 +35,11 @@ class Form:
         return [f"{self._type_of(argument)} {argument}" for argument in self.arguments]
 
     @property
+    def is_frequent(self) -> bool:
+        """Such a call is inlined, and cannot be overridden."""
+        return self.function.call in _FREQUENT_CALLS
+
+    @property
     def exported_names(self) -> list[str]:
         prefixes = ("MPI", "PMPI", *(("MPIX", "PMPIX") if self.function.is_extension and not self.large else ()))
         return [f"{prefix}_{self.name}" for prefix in prefixes]
@@ -65,7 +70,8 @@ def _functions_header() -> Iterator[str]:
     yield f"{_BANNER}\n#pragma once\n#include <stdint.h>\n\ntypedef uintptr_t mpi_handle;\n\nstruct mpi_functions {{"
     yield from (f"    int (*{form.name})({_joined(form.parameters, 'void')});" for form in _forms())
     yield "};\n\nstruct mpi_overrides {"
-    yield from (f"    int (*{form.name})({_joined([_NEXT, *form.parameters])});" for form in _intercepted_forms())
+    overridable = [form for form in _intercepted_forms() if not form.is_frequent]
+    yield from (f"    int (*{form.name})({_joined([_NEXT, *form.parameters])});" for form in overridable)
     yield "};\n\n#define FOR_EACH_MPI_FUNCTION(X) \\"
     yield " \\\n".join(f"    X({form.name})" for form in _forms())
 
@@ -94,20 +100,23 @@ def _wrapper(form: Form) -> Iterator[str]:
     function, name, arguments = form.function, form.name, _joined(form.arguments)
     parameters = _joined([_NEXT, *form.parameters])
 
-    yield f"\n{'HOT' if function.call in _FREQUENT_CALLS else 'SHARED'} int wrap_{name}({parameters}) {{"
+    yield f"\n{'HOT' if form.is_frequent else 'SHARED'} int wrap_{name}({parameters}) {{"
     if function.name == "Irecv":
         # Posting a receive makes no other MPI call, so there is nothing to guard against and only time to record.
-        is_unwatched = f"next->{name} && !recorder.timing && !mpi_overrides.{name}"
-        yield f"    if ({is_unwatched}) return next->{name}({arguments});"
+        yield f"    if (next->{name} && !recorder.timing) return next->{name}({arguments});"
     yield f'    if (lacks(next->{name} != NULL) && !next->{name}) interposer_lacks("MPI_{name}");'
     if function.always:
         yield f"    {function.always};"
-    yield f"    if (!enter_mpi()) return next->{name}({arguments});"
+    passed_on = f"next->{name}({arguments})"
+    overridden = f"mpi_overrides.{name}({_joined(['next', *form.arguments])})"
+    call = passed_on if form.is_frequent else f"mpi_overrides.{name} ? {overridden} : {passed_on}"
+    yield f"    if (!enter_mpi()) return {call if function.is_overridden_inside else passed_on};"
     yield "    LEAVE_MPI_ON_EXIT;"
     if function.before:
         yield f"    {function.before};"
-    overridden = f"mpi_overrides.{name}({_joined(['next', *form.arguments])})"
-    yield from _recorded(function, f"UNLIKELY(mpi_overrides.{name}) ? {overridden} : next->{name}({arguments})")
+    yield from _recorded(function, call)
+    if function.accounting:
+        yield f"    if (result == 0) {function.accounting};"
     yield "    return result;\n}"
 
     ways_in = {f"EXPORTED int {way}": "&pmpi" if way.startswith("P") else "&next_tool" for way in form.exported_names}

@@ -1,6 +1,7 @@
 """Every MPI function that topomap calls or intercepts. generate.py turns this table into C.
 
-A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h declares what they call.
+A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h and runtime/parts.h
+declare what they call.
 """
 
 from dataclasses import dataclass, replace
@@ -44,7 +45,9 @@ class Function:
 
     `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls, and
     `after` only on success. `traffic` is the hook that records what the call sends. It lacks its first argument,
-    `issue`, which says when that happens. `is_extension` means that some library has it only as MPIX_name.
+    `issue`, which says when that happens. `accounting` runs after the program's own successful calls, traced or not.
+    `is_overridden_inside` means that an override also gets calls from callbacks.
+    `is_extension` means that some library has it only as MPIX_name.
     """
 
     name: str
@@ -55,7 +58,9 @@ class Function:
     after: str = ""
     before: str = ""
     always: str = ""
+    accounting: str = ""
     is_extension: bool = False
+    is_overridden_inside: bool = False
 
 
 def _send_forms(mode: str) -> list[Function]:
@@ -86,10 +91,11 @@ def _partitioned_forms(suffix: str, count: str) -> list[Function]:
 
 def _collective_forms(name: str, parameters: str, record: str) -> list[Function]:
     now = Function(name, parameters, "COLLECTIVE", record)
-    persistent = replace(now, call="SETUP", issue="PERSISTENT(request)", is_extension=True)
+    later = replace(now, before="runtime_reduces_later(op)" if "op" in parameters.split() else "")
+    persistent = replace(later, call="SETUP", issue="PERSISTENT(request)", is_extension=True)
     return [
         now,
-        replace(now, name=f"I{name.lower()}", parameters=f"{parameters} request"),
+        replace(later, name=f"I{name.lower()}", parameters=f"{parameters} request"),
         replace(persistent, name=f"{name}_init", parameters=f"{parameters} info request"),
     ]
 
@@ -146,10 +152,11 @@ _LIFETIME = [
     Function("Abort", "comm status_code", "UNTIMED", always="tracer_aborting()"),
     # It is variadic, and some tools read a name after the level.
     Function("Pcontrol", "level extra more_extra", "UNTIMED", before="tracer_control(level)"),
-    Function("Comm_free", "freed", "SETUP", always="forget_comm(freed)"),
+    Function("Comm_free", "freed", "SETUP", always="forget_comm(freed)", is_overridden_inside=True),
     Function("Comm_disconnect", "freed", "SETUP", always="forget_comm(freed)"),
     Function("Win_free", "freed", "SETUP", always="forget_window(freed)"),
-    Function("Type_free", "freed", "UNTIMED", always="forget_type(freed)"),
+    Function("Type_free", "freed", "UNTIMED", always="forget_type(freed)", is_overridden_inside=True),
+    Function("Op_free", "freed", "UNTIMED", is_overridden_inside=True),
     Function("Request_free", "freed", "UNTIMED", always="forget_request(freed)"),
 ]
 
@@ -389,6 +396,7 @@ _ONLY_CALLED = _plain(
     Comm_create_keyval="callback other_callback result extra",
     Comm_delete_attr="comm key",
     Comm_get_attr="comm key extra flag",
+    Comm_get_errhandler="comm new_handler",
     Comm_get_parent="new_comm",
     Comm_group="comm new_group",
     Comm_rank="comm result",
@@ -422,4 +430,20 @@ _ONLY_CALLED = _plain(
     Win_get_group="win new_group",
 )
 
-FUNCTIONS = [*_LIFETIME, *_POINT_TO_POINT, *_COLLECTIVES, *_ONE_SIDED, *_CONSTRUCTORS, *_FILES, *_ONLY_CALLED]
+
+def _with_accounting(function: Function) -> Function:
+    """The runtime keeps count of what takes one of the library's communicators."""
+    parameters = function.parameters.split()
+    if function.name in ("Comm_free", "Comm_disconnect", "Win_free", "File_close"):
+        return replace(function, accounting="runtime_uncounts_object()")
+    if not {"new_comm", "new_win", "new_file"} & set(parameters):
+        return function
+    all_members_wait = "comm" in parameters and "request" not in parameters and function.name != "Comm_create_group"
+    # A non-blocking call's result may not be read yet.
+    result = "new_comm" if "new_comm" in parameters and "request" not in parameters else "NULL"
+    before = "runtime_constructs_from(comm)" if all_members_wait else ""
+    return replace(function, before=before, accounting=f"runtime_counts_object({result})")
+
+
+_INTERCEPTED = [*_LIFETIME, *_POINT_TO_POINT, *_COLLECTIVES, *_ONE_SIDED, *_CONSTRUCTORS, *_FILES]
+FUNCTIONS = [*map(_with_accounting, _INTERCEPTED), *_ONLY_CALLED]

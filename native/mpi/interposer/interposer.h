@@ -5,6 +5,8 @@
  *
  *     __attribute__((constructor)) static void install(void) { mpi_overrides.Bcast = my_bcast; }
  *
+ * Sends, receives and waits have no such field, since every instruction shows in them.
+ *
  * An override sees only the program's own calls, from any language, and the tracer records them as the program made
  * them. Its first argument is the table in which the call would have gone on: a profiling tool that has seen the call
  * already is not in it. For calls of its own it has `pmpi`, which is filled by then. In MPICH's family the upper half

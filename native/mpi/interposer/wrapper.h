@@ -4,6 +4,7 @@
 #include "mpi/abi/queries.h"
 #include "mpi/interposer/exports.h"
 #include "mpi/interposer/interposer.h"
+#include "mpi/runtime/parts.h"
 #include "mpi/tracer/hooks.h"
 
 #define EXPORTED __attribute__((visibility("default")))

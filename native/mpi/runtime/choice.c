@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "mpi/runtime/errors.h"
 #include "mpi/runtime/exactness.h"
+#include "mpi/runtime/tiered.h"
 #include "mpi/tracer/clock.h"
 
 enum {
@@ -14,6 +16,8 @@ enum {
      * made as many, or a large one. */
     CALLS_BEFORE_TIERS = 16,
     LARGE_BYTES = 64 * 1024,
+    /* From here on a call takes so long that asking all members about their memory adds little. */
+    HUGE_BYTES = 4 * 1024 * 1024,
     /* A trial makes slow calls on purpose, which only calls that keep coming can repay. */
     CALLS_BEFORE_TRIAL = 16,
     /* Each way's best time counts, since its first call also opens connections. */
@@ -32,52 +36,13 @@ struct contest {
     int64_t trial_ns[TRIAL_CALLS]; /* leaders make the even calls */
 };
 
-/* Kept as an attribute of a communicator. */
-struct history {
-    int calls;
-    bool is_surveyed;
-    struct hierarchy *hierarchy;
-    struct contest *contests;
-};
-
 static struct {
     bool is_open, floats, always;
-    int keyval;
     atomic_llong calls, led_calls;
 } choices;
 
-static int copy_nothing(mpi_handle comm, int keyval, void *extra, void *value, void *copy, int *is_copied) {
-    (void)comm, (void)keyval, (void)extra, (void)value, (void)copy;
-    *is_copied = 0;
-    return 0;
-}
-
-static int forget(mpi_handle comm, int keyval, void *value, void *extra) {
-    (void)comm, (void)keyval, (void)extra;
-    struct history *history = value;
-    /* Inside MPI_Finalize the library may have freed the tiers already. */
-    if (choices.is_open)
-        hierarchy_free(history->hierarchy);
-    free(history->contests);
-    free(history);
-    return 0;
-}
-
-static struct history *history_of(mpi_handle comm) {
-    struct history *history = NULL;
-    int found = 0;
-    if (pmpi.Comm_get_attr(comm, choices.keyval, (void *)&history, &found) != 0)
-        return NULL;
-    if (!found) {
-        history = job_allocate(1, sizeof *history);
-        pmpi.Comm_set_attr(comm, choices.keyval, history);
-    }
-    return history;
-}
-
 void choices_open(bool floats, bool always) {
-    exactness_prepare();
-    pmpi.Comm_create_keyval((void *)copy_nothing, (void *)forget, &choices.keyval, NULL);
+    histories_open();
     choices.floats = floats;
     choices.always = always;
     choices.is_open = true;
@@ -86,12 +51,15 @@ void choices_open(bool floats, bool always) {
 void choices_close(void) {
     if (!choices.is_open)
         return;
-    if (history_of(mpi_abi.comm_world))
-        pmpi.Comm_delete_attr(mpi_abi.comm_world, choices.keyval);
+    histories_close();
     choices.is_open = false;
     if (job.rank == 0)
         dprintf(STDERR_FILENO, "topomap: %lld of rank 0's %lld collective calls went through leaders\n",
                 (long long)choices.led_calls, (long long)choices.calls);
+}
+
+static bool reduces(const struct collective_call *call) {
+    return call->kind == REDUCE || call->kind == ALLREDUCE;
 }
 
 /* What each rank ends up holding, and 1 for a barrier. 0 for a call that is empty, mistaken or too large. */
@@ -100,18 +68,33 @@ static int bytes_of(const struct collective_call *call) {
         return 1;
     int size = mpi_comm_size(call->comm);
     int64_t item_bytes = 0;
-    if (call->count <= 0 || call->root < 0 || call->root >= size || pmpi.Type_size_x(call->type, &item_bytes) != 0)
+    if (call->count <= 0 || call->root < 0 || call->root >= size || !mpi_may_be(MPI_KIND_TYPE, call->type) ||
+        (reduces(call) && !mpi_may_be(MPI_KIND_OP, call->op)) || pmpi.Type_size_x(call->type, &item_bytes) != 0)
         return 0;
     double bytes = (double)call->count * (double)item_bytes * (call->kind == ALLGATHER ? size : 1);
     return bytes > 0 && bytes <= INT_MAX ? (int)bytes : 0;
 }
 
-static const struct hierarchy *hierarchy_for(struct history *history, mpi_handle comm, bool is_urgent) {
-    if (!history->is_surveyed && (is_urgent || ++history->calls > CALLS_BEFORE_TIERS)) {
-        history->is_surveyed = true;
-        history->hierarchy = hierarchy_create(comm);
-    }
-    return history->hierarchy;
+/* Leaders would meet such a mistake on some ranks and leave the others waiting. The library meets it at once. */
+static bool has_faulty_buffers(const struct collective_call *call, const struct hierarchy *hierarchy) {
+    if (call->kind == BARRIER)
+        return false;
+    bool receives = call->kind != REDUCE || call->root == hierarchy->rank;
+    if (receives && !tiered_accepts(call->received, call->count, call->type, hierarchy))
+        return true;
+    if (call->kind == BCAST || (receives && call->sent == mpi_abi.in_place))
+        return false;
+    /* Open MPI lets one item be reduced onto itself. */
+    if (call->kind == ALLREDUCE && call->sent == call->received)
+        return call->count > 1 || mpi_abi.family != MPI_FAMILY_OPEN_MPI;
+    if (call->kind == ALLGATHER)
+        return !tiered_accepts(call->sent, call->send_count, call->send_type, hierarchy);
+    return !tiered_accepts(call->sent, call->count, call->type, hierarchy);
+}
+
+static bool all_have_memory(const struct collective_call *call, int bytes, const struct hierarchy *hierarchy) {
+    int count = (int)call->count * (call->kind == ALLGATHER ? hierarchy->size : 1);
+    return bytes < HUGE_BYTES || job_all_agree(call->comm, tiered_has_memory(count, call->type, reduces(call)));
 }
 
 static struct contest *contest_for(struct history *history, enum collective kind, int bytes) {
@@ -145,25 +128,37 @@ static void judge(struct contest *contest, mpi_handle comm) {
     contest->leaders_won = (double)best_ns[0] * NEEDED_SPEEDUP < (double)best_ns[1];
 }
 
-struct choice choose(struct collective_call call) {
-    struct choice choice = {.comm = call.comm};
-    if (!choices.is_open || (call.comm & mpi_abi.handle_mask) == mpi_abi.comm_null)
-        return choice;
-    atomic_fetch_add_explicit(&choices.calls, 1, memory_order_relaxed);
-    struct history *history = history_of(call.comm);
-    if (!history || (history->is_surveyed && !history->hierarchy))
-        return choice;
-
-    int bytes = bytes_of(&call);
-    bool reduces = call.kind == REDUCE || call.kind == ALLREDUCE;
-    enum exactness exactness = bytes && reduces ? exactness_of(call.type, call.op) : EXACT;
+static bool leaders_make(const struct collective_call *call, struct choice *choice) {
+    struct history *history = choice->history;
+    if (history->is_surveyed && !history->hierarchy)
+        return false;
+    int bytes = bytes_of(call);
+    enum exactness exactness = bytes && reduces(call) ? exactness_of(call->type, call->op) : EXACT;
     if (!bytes || exactness == LIBRARY_ONLY || (exactness == MAY_ROUND && !choices.floats))
-        return choice;
+        return false;
     /* Rounding must not depend on a clock, nor on how many calls came before. */
     bool is_fixed = choices.always || exactness == MAY_ROUND;
-    const struct hierarchy *hierarchy = hierarchy_for(history, call.comm, is_fixed || bytes >= LARGE_BYTES);
-    if (hierarchy && (is_fixed || leaders_are_next(contest_for(history, call.kind, bytes), hierarchy, &choice))) {
-        choice.hierarchy = hierarchy;
+    history->calls++;
+    if (!history->is_surveyed && (is_fixed || bytes >= LARGE_BYTES || history->calls > CALLS_BEFORE_TIERS))
+        history_survey(history);
+    const struct hierarchy *hierarchy = history->hierarchy;
+    return hierarchy && !has_faulty_buffers(call, hierarchy) &&
+           (is_fixed || leaders_are_next(contest_for(history, call->kind, bytes), hierarchy, choice)) &&
+           all_have_memory(call, bytes, hierarchy);
+}
+
+struct choice choose(struct collective_call call) {
+    struct choice choice = {.comm = call.comm};
+    if (!choices.is_open)
+        return choice;
+    atomic_fetch_add_explicit(&choices.calls, 1, memory_order_relaxed);
+    choice.hold = hold_handles((mpi_handle[HELD_HANDLES]){call.comm, call.type, call.send_type, call.op});
+    choice.history = history_of(call.comm);
+    if (!choice.history)
+        return choice;
+    history_enter(choice.history);
+    if (leaders_make(&call, &choice)) {
+        choice.hierarchy = choice.history->hierarchy;
         atomic_fetch_add_explicit(&choices.led_calls, 1, memory_order_relaxed);
     }
     return choice;
@@ -176,11 +171,11 @@ int conclude(const struct choice *choice, int result) {
         if (contest->calls == CALLS_BEFORE_TRIAL + TRIAL_CALLS)
             judge(contest, choice->comm);
     }
-    if (!choice->hierarchy)
-        return result;
-    int error = hierarchy_take_error();
-    result = error ? error : result;
-    if (result != 0)
-        pmpi.Comm_call_errhandler(choice->comm, result);
+    if (choice->history)
+        history_leave(choice->history);
+    if (choice->hierarchy)
+        result = errors_raise(choice->comm, result);
+    if (choice->hold)
+        hold_release(choice->hold);
     return result;
 }

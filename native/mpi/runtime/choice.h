@@ -4,7 +4,8 @@
  * bytes, root and operation), and on times that they have agreed on. */
 #pragma once
 
-#include "mpi/runtime/hierarchy.h"
+#include "mpi/runtime/history.h"
+#include "mpi/runtime/holds.h"
 
 enum collective { BARRIER, BCAST, REDUCE, ALLREDUCE, ALLGATHER, COLLECTIVE_KINDS };
 
@@ -15,11 +16,16 @@ struct collective_call {
     int64_t count;
     mpi_handle type, op;
     int root;
+    const void *sent, *received; /* a broadcast has only the second */
+    int64_t send_count;
+    mpi_handle send_type;
 };
 
 struct choice {
-    const struct hierarchy *hierarchy; /* NULL to hand over to the library; otherwise the call's counts fit an int */
+    struct hierarchy *hierarchy; /* NULL to hand over to the library; otherwise the call's counts fit an int */
     mpi_handle comm;
+    struct hold *hold;
+    struct history *history;
     struct contest *contest; /* NULL unless the call is being timed */
     uint64_t start_ns;
 };

@@ -13,14 +13,16 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
 #define DEFINE_FORMS(suffix, count_type)                                                                               \
     static int bcast##suffix(const struct mpi_functions *next, void *buffer, count_type count, mpi_handle type,        \
                              int root, mpi_handle comm) {                                                              \
-        struct choice choice = choose((struct collective_call){BCAST, comm, count, type, .root = root});               \
+        struct choice choice =                                                                                         \
+            choose((struct collective_call){BCAST, comm, count, type, .root = root, .received = buffer});              \
         return conclude(&choice, choice.hierarchy ? tiered_bcast(buffer, count, type, root, choice.hierarchy)          \
                                                   : next->Bcast##suffix(buffer, count, type, root, comm));             \
     }                                                                                                                  \
                                                                                                                        \
     static int reduce##suffix(const struct mpi_functions *next, const void *sent, void *received, count_type count,    \
                               mpi_handle type, mpi_handle op, int root, mpi_handle comm) {                             \
-        struct choice choice = choose((struct collective_call){REDUCE, comm, count, type, op, root});                  \
+        struct choice choice =                                                                                         \
+            choose((struct collective_call){REDUCE, comm, count, type, op, root, sent, .received = received});         \
         if (choice.hierarchy)                                                                                          \
             return conclude(&choice, tiered_reduce(sent, received, count, type, op, root, choice.hierarchy));          \
         return conclude(&choice, next->Reduce##suffix(sent, received, count, type, op, root, comm));                   \
@@ -28,7 +30,8 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
                                                                                                                        \
     static int allreduce##suffix(const struct mpi_functions *next, const void *sent, void *received, count_type count, \
                                  mpi_handle type, mpi_handle op, mpi_handle comm) {                                    \
-        struct choice choice = choose((struct collective_call){ALLREDUCE, comm, count, type, .op = op});               \
+        struct choice choice =                                                                                         \
+            choose((struct collective_call){ALLREDUCE, comm, count, type, op, .sent = sent, .received = received});    \
         if (choice.hierarchy)                                                                                          \
             return conclude(&choice, tiered_allreduce(sent, received, count, type, op, choice.hierarchy));             \
         return conclude(&choice, next->Allreduce##suffix(sent, received, count, type, op, comm));                      \
@@ -37,7 +40,9 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
     static int allgather##suffix(const struct mpi_functions *next, const void *sent, count_type send_count,            \
                                  mpi_handle send_type, void *received, count_type count, mpi_handle type,              \
                                  mpi_handle comm) {                                                                    \
-        struct choice choice = choose((struct collective_call){ALLGATHER, comm, count, .type = type});                 \
+        struct choice choice =                                                                                         \
+            choose((struct collective_call){ALLGATHER, comm, count, type, .sent = sent, .received = received,          \
+                                            .send_count = send_count, .send_type = send_type});                        \
         if (choice.hierarchy)                                                                                          \
             return conclude(&choice,                                                                                   \
                             tiered_allgather(sent, send_count, send_type, received, count, type, choice.hierarchy));   \
@@ -48,6 +53,7 @@ DEFINE_FORMS(, int)
 DEFINE_FORMS(_c, int64_t)
 
 void collectives_install(void) {
+    holds_install();
     mpi_overrides.Barrier = barrier;
     mpi_overrides.Bcast = bcast;
     mpi_overrides.Bcast_c = bcast_c;

@@ -11,8 +11,8 @@ enum { NAME_BYTES = 512 };
 /* MPICH's predefined operations differ only in their lowest byte, and those of MPI 5's interface are small numbers. */
 enum { MPICH_PREDEFINED_SPAN = 0x100, STANDARD_PREDEFINED_LIMIT = 0x400 };
 
-static const char *const OPEN_MPI_OPS[] = {"sum",  "max", "min",  "prod", "land",   "lor",
-                                           "lxor", "bor", "band", "bxor", "maxloc", "minloc"};
+static const char *const OPEN_MPI_OPS[] = {"sum", "max",  "min",  "prod",   "land",   "lor",     "lxor",
+                                           "bor", "band", "bxor", "maxloc", "minloc", "replace", "no_op"};
 static mpi_handle open_mpi_ops[LENGTH(OPEN_MPI_OPS)];
 
 /* How the names of integer types begin. Libraries agree on names, and on nothing else about a type. */
@@ -33,7 +33,7 @@ void exactness_prepare(void) {
     dlerror();
 }
 
-static bool is_predefined(mpi_handle op) {
+bool is_predefined_op(mpi_handle op) {
     if (mpi_abi.family == MPI_FAMILY_MPICH)
         return ((op ^ mpi_abi.op_sum) & mpi_abi.handle_mask) < MPICH_PREDEFINED_SPAN;
     if (mpi_abi.family == MPI_FAMILY_STANDARD)
@@ -67,9 +67,9 @@ static bool starts_at_origin(mpi_handle type) {
 }
 
 enum exactness exactness_of(mpi_handle type, mpi_handle op) {
-    if (is_predefined(op) && is_integer(type))
+    if (is_predefined_op(op) && is_integer(type))
         return EXACT;
-    int commutes = is_predefined(op);
+    int commutes = is_predefined_op(op);
     if (!commutes)
         pmpi.Op_commutative(op, &commutes);
     return commutes && starts_at_origin(type) ? MAY_ROUND : LIBRARY_ONLY;

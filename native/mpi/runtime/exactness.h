@@ -12,4 +12,6 @@ enum exactness {
 /* Call once, after MPI_Init. */
 void exactness_prepare(void);
 
+bool is_predefined_op(mpi_handle op);
+
 enum exactness exactness_of(mpi_handle type, mpi_handle op);

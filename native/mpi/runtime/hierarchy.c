@@ -1,12 +1,8 @@
 #include "mpi/runtime/hierarchy.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
-/* Each takes up to three communicators, and MPICH has only about 2,000 for the whole process. */
-enum { MAX_LIVE_HIERARCHIES = 32 };
-
-static atomic_int live_hierarchies;
+#include "mpi/runtime/errors.h"
 
 enum part { PART_RANK, PART_HOST, PART_SITE, PART_ALL };
 
@@ -70,35 +66,9 @@ static int count_parts(const struct seat *seats, int count, enum part part) {
     return parts;
 }
 
-static bool has_room(mpi_handle comm) {
-    int room = live_hierarchies < MAX_LIVE_HIERARCHIES;
-    pmpi.Allreduce(mpi_abi.in_place, &room, 1, mpi_abi.type_int, mpi_abi.op_min, comm);
-    return room;
-}
-
-/* MPI_ERRORS_RETURN has no one value even within an interface, and after a handler MPICH 5 returns success. */
-static _Thread_local int kept_error;
-
-static void keep_error(void *comm, int *code, ...) {
-    (void)comm;
-    kept_error = kept_error ? kept_error : *code;
-}
-
-int hierarchy_take_error(void) {
-    int error = kept_error;
-    kept_error = 0;
-    return error;
-}
-
-static void keep_errors(mpi_handle comm) {
-    mpi_handle handler = 0;
-    pmpi.Comm_create_errhandler((void *)keep_error, &handler);
-    pmpi.Comm_set_errhandler(comm, handler);
-    pmpi.Errhandler_free(&handler);
-}
-
-/* Joins the leaders of the `part`s that lie in this rank's own next larger part. */
-static void add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct seat *seats, enum part part) {
+/* Joins the leaders of the `part`s that lie in this rank's own next larger part. Returns false if the library
+ * cannot make one more communicator. */
+static bool add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct seat *seats, enum part part) {
     const struct seat *own = &seats[hierarchy->place];
     int colour = own->leader[part + 1];
     int first = hierarchy->place;
@@ -110,10 +80,11 @@ static void add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct 
 
     struct tier tier = {.size = count_parts(&seats[first], end - first, part)};
     bool joins = leads(own, part) && tier.size > 1;
-    pmpi.Comm_split(comm, joins ? colour : MPI_ABI_UNDEFINED, hierarchy->place, &tier.comm);
-    if (!joins)
-        return;
-    keep_errors(tier.comm);
+    bool is_split = errors_split(comm, joins ? colour : own->member->world_rank, hierarchy->place, &tier.comm);
+    if (is_split)
+        hierarchy->comms[hierarchy->comm_count++] = tier.comm;
+    if (!is_split || !joins)
+        return is_split;
     tier.position = mpi_comm_rank(tier.comm);
     tier.spans = job_allocate(tier.size, sizeof *tier.spans);
     for (int i = first, position = -1; i < end; i++) {
@@ -124,6 +95,7 @@ static void add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct 
     }
     hierarchy->reaches_top = end - first == hierarchy->size;
     hierarchy->tiers[hierarchy->tier_count++] = tier;
+    return true;
 }
 
 static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int size, bool has_sites) {
@@ -135,24 +107,30 @@ static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int si
         .has_sites = has_sites,
         .sources = job_allocate(size, sizeof *hierarchy->sources),
         .order = job_allocate(size, sizeof *hierarchy->order),
+        .world_ranks = job_allocate(size, sizeof *hierarchy->world_ranks),
     };
     for (int i = 0; i < size; i++) {
         hierarchy->order[i] = seats[i].member->rank;
+        hierarchy->world_ranks[seats[i].member->rank] = seats[i].member->world_rank;
         hierarchy->sources[i].tier = NO_TIER;
         if (hierarchy->order[i] == hierarchy->rank)
             hierarchy->place = i;
     }
+    bool is_whole = true;
     for (enum part part = PART_RANK; part < (has_sites ? PART_ALL : PART_SITE); part++)
-        add_tier(hierarchy, comm, seats, part);
+        is_whole &= add_tier(hierarchy, comm, seats, part);
+    if (!job_all_agree(comm, is_whole)) {
+        hierarchy_free(hierarchy);
+        return NULL;
+    }
     /* Whatever starts beyond this rank's outermost group comes through that group's leader. */
     for (int root = 0; root < size; root++)
         if (hierarchy->sources[root].tier == NO_TIER)
             hierarchy->sources[root] = (struct source){hierarchy->tier_count - 1, 0};
-    live_hierarchies++;
     return hierarchy;
 }
 
-struct hierarchy *hierarchy_create(mpi_handle comm) {
+struct hierarchy *hierarchy_create(mpi_handle comm, bool has_room) {
     struct member *members = members_of(comm);
     if (!members)
         return NULL;
@@ -161,7 +139,8 @@ struct hierarchy *hierarchy_create(mpi_handle comm) {
     int hosts = count_parts(seats, size, PART_HOST);
     int sites = count_parts(seats, size, PART_SITE);
     bool saves_messages = (1 < hosts && hosts < size) || (1 < sites && sites < size);
-    struct hierarchy *hierarchy = saves_messages && has_room(comm) ? build(comm, seats, size, sites > 1) : NULL;
+    struct hierarchy *hierarchy =
+        saves_messages && job_all_agree(comm, has_room) ? build(comm, seats, size, sites > 1) : NULL;
     free(seats);
     free(members);
     return hierarchy;
@@ -170,12 +149,12 @@ struct hierarchy *hierarchy_create(mpi_handle comm) {
 void hierarchy_free(struct hierarchy *hierarchy) {
     if (!hierarchy)
         return;
-    for (int i = 0; i < hierarchy->tier_count; i++) {
-        pmpi.Comm_free(&hierarchy->tiers[i].comm);
+    for (int i = 0; i < hierarchy->comm_count; i++)
+        pmpi.Comm_free(&hierarchy->comms[i]);
+    for (int i = 0; i < hierarchy->tier_count; i++)
         free(hierarchy->tiers[i].spans);
-    }
     free(hierarchy->sources);
     free(hierarchy->order);
+    free(hierarchy->world_ranks);
     free(hierarchy);
-    live_hierarchies--;
 }

@@ -20,19 +20,23 @@ struct source {
 struct hierarchy {
     int size, rank;
     bool has_sites;
-    bool reaches_top;             /* whether the last of `tiers` spans the communicator */
-    int tier_count;               /* at least 1, since groups of one are all that is left out */
-    struct tier tiers[MAX_TIERS]; /* from the inside out */
-    struct source *sources;       /* by root; this rank's own entry means nothing */
-    int *order;                   /* the ranks, with each group in one stretch and its leader first */
-    int place;                    /* of this rank in `order` */
+    bool reaches_top;                  /* whether the last of `tiers` spans the communicator */
+    int tier_count;                    /* at least 1, since groups of one are all that is left out */
+    struct tier tiers[MAX_TIERS];      /* from the inside out */
+    struct source *sources;            /* by root; this rank's own entry means nothing */
+    int *order;                        /* the ranks, with each group in one stretch and its leader first */
+    int place;                         /* of this rank in `order` */
+    int *world_ranks;                  /* by rank */
+    mpi_handle proven_type, proven_op; /* the last that the library accepted together in the last tier */
+    /* The tiers', and one of its own for each tier that this rank is not in. A new communicator needs a number that is
+     * free on all members, so those that the runtime gives back must be the same on all. */
+    mpi_handle comms[MAX_TIERS];
+    int comm_count;
 };
 
-/* Collective. Returns NULL, on all members alike, if leaders would save nothing or too many hierarchies are alive. */
-struct hierarchy *hierarchy_create(mpi_handle comm);
-
-/* The calling thread's first error on any tier since the last call, or 0. Such errors reach no other handler. */
-int hierarchy_take_error(void);
+/* Collective. Returns NULL, on all members alike, if leaders would save nothing or some member has no room for tiers.
+ * Errors on tiers are kept: see errors.h. */
+struct hierarchy *hierarchy_create(mpi_handle comm, bool has_room);
 
 /* Collective. NULL is allowed. */
 void hierarchy_free(struct hierarchy *hierarchy);

@@ -15,6 +15,12 @@ void *job_allocate(size_t count, size_t item_bytes) {
     abort();
 }
 
+bool job_all_agree(mpi_handle comm, bool holds) {
+    int all = holds;
+    pmpi.Allreduce(mpi_abi.in_place, &all, 1, mpi_abi.type_int, mpi_abi.op_min, comm);
+    return all;
+}
+
 static bool describes_this_rank(const struct plan_file *plan) {
     const char *planned_rank = getenv(PLAN_RANK_VARIABLE);
     return plan && planned_rank && strtol(planned_rank, NULL, 10) == job.rank &&
@@ -28,9 +34,7 @@ bool job_open(void) {
     const char *path = getenv(PLAN_FILE_VARIABLE);
     const char *problem;
     struct plan_file *plan = path ? plan_file_open(path, &problem) : NULL;
-    int fits = describes_this_rank(plan);
-    pmpi.Allreduce(mpi_abi.in_place, &fits, 1, mpi_abi.type_int, mpi_abi.op_min, mpi_abi.comm_world);
-    if (fits) {
+    if (job_all_agree(mpi_abi.comm_world, describes_this_rank(plan))) {
         job.plan = plan;
         return true;
     }
@@ -96,7 +100,7 @@ static bool describe(struct member *member, int rank, int world_rank) {
 
 struct member *members_of(mpi_handle comm) {
     comm &= mpi_abi.handle_mask;
-    if (!job.plan || comm == mpi_abi.comm_null || mpi_is_inter(comm))
+    if (!job.plan || !mpi_may_be(MPI_KIND_COMM, comm) || mpi_is_inter(comm))
         return NULL;
     int count = mpi_comm_size(comm);
     int *world_ranks = world_ranks_of(comm, count);

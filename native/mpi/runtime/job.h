@@ -30,5 +30,8 @@ void job_close(void);
  * `comm` is an intracommunicator of this job's own ranks. */
 struct member *members_of(mpi_handle comm);
 
+/* Collective. Whether `holds` is true on all members. */
+bool job_all_agree(mpi_handle comm, bool holds);
+
 /* Zeroed memory for a table. Aborts the job if there is none, since the other ranks would wait for this one. */
 void *job_allocate(size_t count, size_t item_bytes) __attribute__((returns_nonnull));

@@ -19,7 +19,7 @@
 
 typedef __typeof__(topomap_match) match_function;
 
-/* The members as a tree. Depth 0 is the site, and the plan's levels follow. */
+/* The members as a tree. */
 struct machine {
     int depths;
     double *cost;        /* by depth, and then 0 for members that never part */
@@ -52,7 +52,18 @@ static double *read_costs(int depths) {
     return cost;
 }
 
-static uint32_t colour_at(const struct member *member, int depth) {
+int machine_depths(void) {
+    return 1 + (int)plan_file_levels(job.plan);
+}
+
+int host_depth(void) {
+    for (uint32_t level = 0; plan_file_level_name(job.plan, level); level++)
+        if (strcmp(plan_file_level_name(job.plan, level), "host") == 0)
+            return 1 + (int)level;
+    return 0;
+}
+
+uint32_t colour_at(const struct member *member, int depth) {
     return depth == 0 ? (uint32_t)member->site : member->colours[depth - 1];
 }
 
@@ -91,7 +102,7 @@ static void add_branch(struct machine *machine, int parent, int first, int end) 
 }
 
 static struct machine machine_of(const struct member *members, int count) {
-    int depths = 1 + (int)plan_file_levels(job.plan);
+    int depths = machine_depths();
     struct machine machine = {
         .depths = depths,
         .cost = read_costs(depths),

@@ -8,6 +8,11 @@ struct edge {
     int from, to, weight;
 };
 
+/* The machine is a tree whose depth 0 is the site, and the plan's levels follow. */
+int machine_depths(void);
+int host_depth(void);
+uint32_t colour_at(const struct member *member, int depth);
+
 /* Stores in `vertex`, for each of the first `count` members, a different number below `count`. Sends no message.
  * Returns false, and stores nothing, if the graph is mistaken or costs no less than with each member as its own rank.
  */

@@ -1,11 +1,12 @@
 /* The parts of the runtime, as runtime.c turns them on and off. */
 #pragma once
 
-#include <stdbool.h>
+#include "mpi/abi/abi.h"
 
-/* These two set mpi_overrides, before MPI_Init. The overrides do nothing of their own until the job is open. */
+/* These set mpi_overrides, before MPI_Init. The overrides do nothing of their own until the job is open. */
 void collectives_install(void);
-void topologies_install(void);
+void topologies_install(bool only_halos);
+void progress_install(void);
 
 /* Says on rank 0 how many of its topologies were reordered. */
 void topologies_report(void);
@@ -13,3 +14,13 @@ void topologies_report(void);
 /* Starts the progress thread, or warns why not. */
 void progress_start(void);
 void progress_stop(void);
+
+/* Frees the thread's communicator, since the program is running out of them. */
+void progress_make_room(void);
+
+/* What the wrappers tell the runtime; generate/table.py says which call uses which. An object is a communicator, or a
+ * window or file if `new_comm` is NULL. runtime_constructs_from is collective. */
+void runtime_constructs_from(mpi_handle parent);
+void runtime_counts_object(const void *new_comm);
+void runtime_uncounts_object(void);
+void runtime_reduces_later(mpi_handle op);

@@ -1,8 +1,11 @@
 /* Turns on the parts that topomap/launch/runtime.py asks for, from MPI_Init to MPI_Finalize. */
+#include <dlfcn.h>
 #include <stdlib.h>
 
+#include "guard/orders.h"
 #include "mpi/interposer/wrapper.h"
 #include "mpi/runtime/choice.h"
+#include "mpi/runtime/exactness.h"
 #include "mpi/runtime/parts.h"
 
 static struct {
@@ -17,6 +20,7 @@ static void start(void) {
     }
     if (!job_open())
         return;
+    exactness_prepare();
     if (wanted.hierarchical)
         choices_open(wanted.floats, wanted.always);
     if (wanted.progress)
@@ -47,9 +51,15 @@ static void give_init_threads(void) {
             tables[i]->Init = init_with_threads;
 }
 
+/* The guard comes after all tools, and takes either call. */
+static bool belongs_to_tool(const void *function) {
+    Dl_info owner;
+    return !exports_is_original(function) && !(dladdr(function, &owner) && strstr(owner.dli_fname, GUARD_LIBRARY));
+}
+
 static int init(const struct mpi_functions *next, int *argc, void *argv) {
     int provided = 0;
-    if (needs_threads() && exports_is_original((void *)next->Init))
+    if (needs_threads() && !belongs_to_tool((void *)next->Init))
         return init_thread(next, argc, argv, mpi_abi.thread_multiple, &provided);
     if (needs_threads())
         give_init_threads();
@@ -85,5 +95,7 @@ __attribute__((constructor)) static void install(void) {
     if (wanted.hierarchical)
         collectives_install();
     if (wanted.reorder)
-        topologies_install();
+        topologies_install(strstr(parts, "halos"));
+    if (wanted.progress)
+        progress_install();
 }

@@ -1,6 +1,10 @@
 #include "mpi/runtime/tiered.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+
+#include "mpi/runtime/errors.h"
+#include "mpi/runtime/exactness.h"
 
 /* Libraries send smaller messages without asking first, so their own exchange uses both directions at once. */
 enum { SWAP_BYTES = 4096 };
@@ -36,14 +40,18 @@ static struct source source_of(int root, const struct hierarchy *hierarchy) {
     return root == hierarchy->rank ? (struct source){.tier = MAX_TIERS} : hierarchy->sources[root];
 }
 
-static void *allocate_items(int count, mpi_handle type) {
+static int64_t span_of_items(int count, mpi_handle type) {
     int64_t start = 0;
     int64_t extent = 0;
     int64_t data_bytes = 0;
     pmpi.Type_get_extent_x(type, &start, &extent);
     pmpi.Type_get_true_extent_x(type, &start, &data_bytes);
     /* An operation of the program's own may copy whole structs, padding included. */
-    return malloc((count - 1) * extent + (data_bytes > extent ? data_bytes : extent));
+    return (count - 1) * extent + (data_bytes > extent ? data_bytes : extent);
+}
+
+static void *allocate_items(int count, mpi_handle type) {
+    return malloc(span_of_items(count, type));
 }
 
 /* Through the library, which knows the types and reaches a GPU's memory. MPICH 4.0's MPI_Pack refuses MPI_BOTTOM. */
@@ -86,6 +94,17 @@ static bool is_packed(mpi_handle type) {
     int64_t extent = 0;
     pmpi.Type_get_extent_x(type, &lower_bound, &extent);
     return extent == size_in_bytes(1, type) && is_predefined(type);
+}
+
+bool tiered_accepts(const void *buffer, int64_t count, mpi_handle type, const struct hierarchy *hierarchy) {
+    return buffer != mpi_abi.in_place && count == (int)count &&
+           !errors_take(pmpi.Send(buffer, (int)count, type, mpi_abi.proc_null, 0, hierarchy->tiers->comm));
+}
+
+bool tiered_has_memory(int count, mpi_handle type, bool reduces) {
+    size_t bytes = 2 * (size_t)(reduces ? span_of_items(count, type) : size_in_bytes(count, type));
+    void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, bytes) == 0;
 }
 
 static int bcast_bytes(void *buffer, int bytes, int root, const struct hierarchy *hierarchy) {
@@ -137,13 +156,13 @@ static int reduce_to_self(const void *sent, void *total, int count, mpi_handle t
                           const struct tier *tier) {
     int self = tier->position;
     if (sent != mpi_abi.in_place || self == 0 || mpi_abi.family == MPI_FAMILY_OPEN_MPI)
-        return pmpi.Reduce(sent, total, count, type, op, self, tier->comm);
+        return errors_take(pmpi.Reduce(sent, total, count, type, op, self, tier->comm));
     void *copy = allocate_items(count, type);
     if (!copy)
         return mpi_abi.err_no_mem;
     int error = copy_items(total, copy, count, type, tier);
     if (!error)
-        error = pmpi.Reduce(copy, total, count, type, op, self, tier->comm);
+        error = errors_take(pmpi.Reduce(copy, total, count, type, op, self, tier->comm));
     free(copy);
     return error;
 }
@@ -168,8 +187,8 @@ int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, 
         sent = mpi_abi.in_place;
     }
     if (!is_root && !error)
-        error = pmpi.Reduce(scratch ? total : sent, NULL, count, type, op, source.position,
-                            hierarchy->tiers[source.tier].comm);
+        error = errors_take(pmpi.Reduce(scratch ? total : sent, NULL, count, type, op, source.position,
+                                        hierarchy->tiers[source.tier].comm));
     free(scratch);
     return error;
 }
@@ -193,26 +212,44 @@ static int allreduce_pair(const void *sent, void *received, int count, mpi_handl
     return error;
 }
 
+/* MPI_Reduce_local has no communicator, so its verdict on an operation that does not suit the type would be fatal.
+ * Both sides must decide alike whether to ask, so only predefined handles are compared: others may be reused. */
+static int prove_operation(mpi_handle type, mpi_handle op, struct hierarchy *hierarchy) {
+    type &= mpi_abi.handle_mask;
+    op &= mpi_abi.handle_mask;
+    if (!is_predefined_op(op) || (type == hierarchy->proven_type && op == hierarchy->proven_op))
+        return 0;
+    char unused[2] = {0};
+    int error = errors_take(pmpi.Reduce(&unused[0], &unused[1], 0, type, op, 0, last_tier(hierarchy)->comm));
+    hierarchy->proven_type = !error && is_predefined(type) ? type : 0;
+    hierarchy->proven_op = op;
+    return error;
+}
+
 static int allreduce_top(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
-                         const struct tier *tier) {
-    if (tier->size == 2 && size_in_bytes(count, type) >= SWAP_BYTES)
-        return allreduce_pair(sent, received, count, type, op, tier);
-    return pmpi.Allreduce(sent, received, count, type, op, tier->comm);
+                         struct hierarchy *hierarchy) {
+    const struct tier *tier = last_tier(hierarchy);
+    if (tier->size != 2 || size_in_bytes(count, type) < SWAP_BYTES)
+        return errors_take(pmpi.Allreduce(sent, received, count, type, op, tier->comm));
+    int error = prove_operation(type, op, hierarchy);
+    return error ? error : allreduce_pair(sent, received, count, type, op, tier);
 }
 
 int tiered_allreduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
-                     const struct hierarchy *hierarchy) {
+                     struct hierarchy *hierarchy) {
+    sent = sent == received ? mpi_abi.in_place : sent;
     int error = 0;
     for (int i = 0; i < lower_tiers(hierarchy) && !error; i++) {
         const struct tier *tier = &hierarchy->tiers[i];
         if (tier->position == 0)
-            error = pmpi.Reduce(sent, received, count, type, op, 0, tier->comm);
+            error = errors_take(pmpi.Reduce(sent, received, count, type, op, 0, tier->comm));
         else
-            error = pmpi.Reduce(sent == mpi_abi.in_place ? received : sent, NULL, count, type, op, 0, tier->comm);
+            error = errors_take(
+                pmpi.Reduce(sent == mpi_abi.in_place ? received : sent, NULL, count, type, op, 0, tier->comm));
         sent = mpi_abi.in_place;
     }
     if (hierarchy->reaches_top && !error)
-        error = allreduce_top(sent, received, count, type, op, last_tier(hierarchy));
+        error = allreduce_top(sent, received, count, type, op, hierarchy);
     return error ? error : spread_down(received, count, type, hierarchy);
 }
 
@@ -249,7 +286,9 @@ static int allgather_bytes(const void *sent, int send_count, mpi_handle send_typ
     if (!blocks)
         return mpi_abi.err_no_mem;
     char *own = blocks + (hierarchy->reaches_top ? hierarchy->place * block_bytes : 0);
-    int error = convert_items(sent, send_count, send_type, own, block_bytes, mpi_abi.type_byte, last);
+    /* A block that is too long is this rank's error alone, and the others are waiting. */
+    int own_error = convert_items(sent, send_count, send_type, own, block_bytes, mpi_abi.type_byte, last);
+    int error = 0;
     for (int i = 0; i < lower_tiers(hierarchy) && !error; i++)
         error = gather_tier(&hierarchy->tiers[i], false, own, block_bytes);
     if (hierarchy->reaches_top && !error) {
@@ -259,7 +298,8 @@ static int allgather_bytes(const void *sent, int send_count, mpi_handle send_typ
                                mpi_abi.type_byte, last);
     }
     free(blocks);
-    return error ? error : spread_down(packed, block_bytes * hierarchy->size, mpi_abi.type_byte, hierarchy);
+    error = error ? error : spread_down(packed, block_bytes * hierarchy->size, mpi_abi.type_byte, hierarchy);
+    return own_error ? own_error : error;
 }
 
 int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, void *received, int count, mpi_handle type,

@@ -5,11 +5,17 @@
 
 #include "mpi/runtime/hierarchy.h"
 
+/* Whether the library finds no fault with a buffer and its description. Sends no message. */
+bool tiered_accepts(const void *buffer, int64_t count, mpi_handle type, const struct hierarchy *hierarchy);
+
+/* Whether this process can have the temporary copies of a call that leaves it with these items. */
+bool tiered_has_memory(int count, mpi_handle type, bool reduces);
+
 int tiered_barrier(const struct hierarchy *hierarchy);
 int tiered_bcast(void *buffer, int count, mpi_handle type, int root, const struct hierarchy *hierarchy);
 int tiered_reduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op, int root,
                   const struct hierarchy *hierarchy);
 int tiered_allreduce(const void *sent, void *received, int count, mpi_handle type, mpi_handle op,
-                     const struct hierarchy *hierarchy);
+                     struct hierarchy *hierarchy);
 int tiered_allgather(const void *sent, int send_count, mpi_handle send_type, void *received, int count, mpi_handle type,
                      const struct hierarchy *hierarchy);

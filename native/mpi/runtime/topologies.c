@@ -7,12 +7,14 @@
 #include <unistd.h>
 
 #include "mpi/interposer/interposer.h"
-#include "mpi/runtime/matching.h"
+#include "mpi/runtime/errors.h"
+#include "mpi/runtime/grids.h"
 #include "mpi/runtime/parts.h"
 
 enum { UNCHANGED = -1, EDGE_INTS = sizeof(struct edge) / sizeof(int), MAX_EDGES = INT_MAX / EDGE_INTS };
 
 static atomic_int offered, reordered;
+static bool grids_serve_only_halos;
 
 /* A zeroed one is empty. */
 struct graph {
@@ -37,26 +39,44 @@ static void add_edge(struct graph *graph, int from, int to, int weight) {
     graph->is_mistaken = graph->count == MAX_EDGES;
 }
 
-/* Collective. Rank 0 has the whole graph, whose vertices go to the first `vertices` members.
- * Returns the same processes in their new order, or MPI_COMM_NULL if that would gain nothing. */
-static mpi_handle renumbered(mpi_handle comm, const struct member *members, int vertices, const struct graph *graph) {
-    int *new_ranks = NULL;
-    if (mpi_comm_rank(comm) == 0) {
-        int size = mpi_comm_size(comm);
-        new_ranks = job_allocate(size, sizeof *new_ranks);
-        bool gains = !graph->is_mistaken && match_members(members, vertices, graph->edges, graph->count, new_ranks);
-        for (int rank = gains ? vertices : 0; rank < size; rank++)
-            new_ranks[rank] = gains ? rank : UNCHANGED;
-    }
+/* Collective. The topology will need a communicator besides this one, so there must be room for two. */
+static mpi_handle in_order(mpi_handle comm, int new_rank) {
+    mpi_handle ordered = 0;
+    mpi_handle spare = 0;
+    bool has_room = errors_split(comm, 0, new_rank, &ordered);
+    has_room &= errors_split(comm, 0, 0, &spare);
+    if (spare != mpi_abi.comm_null)
+        pmpi.Comm_free(&spare);
+    if (!job_all_agree(comm, has_room) && ordered != mpi_abi.comm_null)
+        pmpi.Comm_free(&ordered);
+    return ordered;
+}
+
+/* Collective. Rank 0 gives `new_ranks` for the first `vertices` members, which may be none, and this frees it.
+ * Returns the same processes in their new order, or MPI_COMM_NULL if they are to keep the old one. */
+static mpi_handle renumbered(mpi_handle comm, int *new_ranks, int vertices) {
+    for (int rank = vertices, size = mpi_comm_size(comm); new_ranks && rank < size; rank++)
+        new_ranks[rank] = vertices ? rank : UNCHANGED;
     int new_rank = UNCHANGED;
     pmpi.Scatter(new_ranks, 1, mpi_abi.type_int, &new_rank, 1, mpi_abi.type_int, 0, comm);
     free(new_ranks);
+    mpi_handle ordered = new_rank == UNCHANGED ? mpi_abi.comm_null : in_order(comm, new_rank);
     offered++;
-    mpi_handle ordered = 0;
-    if (new_rank == UNCHANGED || pmpi.Comm_split(comm, 0, new_rank, &ordered) != 0)
-        return mpi_abi.comm_null;
-    reordered++;
+    reordered += ordered != mpi_abi.comm_null;
     return ordered;
+}
+
+static int *table_on_rank_0(mpi_handle comm) {
+    return mpi_comm_rank(comm) == 0 ? job_allocate(mpi_comm_size(comm), sizeof(int)) : NULL;
+}
+
+/* Takes the result of a constructor on `ordered`, and makes it look as if that had been called on `comm`. */
+static int finish(mpi_handle comm, mpi_handle ordered, int result, const void *new_comm) {
+    result = errors_take(result);
+    pmpi.Comm_free(&ordered);
+    if (result == 0 && mpi_handle_at(new_comm, 0) != mpi_abi.comm_null)
+        errors_inherit(mpi_handle_at(new_comm, 0), comm);
+    return errors_raise(comm, result);
 }
 
 /* 0 if the grid is mistaken. */
@@ -70,28 +90,14 @@ static int count_cells(int axes, const int *sides, int ranks) {
     return (int)cells;
 }
 
-static struct graph graph_of_grid(int axes, const int *sides, const int *periodic, int cells) {
-    struct graph graph = {0};
-    for (int axis = axes - 1, stride = 1; axis >= 0; stride *= sides[axis--]) {
-        int last = sides[axis] - 1;
-        for (int cell = 0; cell < cells && last > 0; cell++) {
-            if (cell / stride % sides[axis] < last)
-                add_edge(&graph, cell, cell + stride, 1);
-            else if (periodic[axis])
-                add_edge(&graph, cell, cell - last * stride, 1);
-        }
-    }
-    return graph;
-}
-
 static mpi_handle renumbered_for_grid(mpi_handle comm, int axes, const int *sides, const int *periodic) {
     struct member *members = sides && periodic ? members_of(comm) : NULL;
     int cells = members ? count_cells(axes, sides, mpi_comm_size(comm)) : 0;
     mpi_handle ordered = mpi_abi.comm_null;
     if (cells > 1) {
-        struct graph graph = mpi_comm_rank(comm) == 0 ? graph_of_grid(axes, sides, periodic, cells) : (struct graph){0};
-        ordered = renumbered(comm, members, cells, &graph);
-        free(graph.edges);
+        struct grid grid = {axes, sides, periodic, cells, grids_serve_only_halos};
+        int *new_ranks = table_on_rank_0(comm);
+        ordered = renumbered(comm, new_ranks, new_ranks && match_grid(members, &grid, new_ranks) ? cells : 0);
     }
     free(members);
     return ordered;
@@ -103,8 +109,7 @@ static int cart_create(const struct mpi_functions *next, mpi_handle comm, int ax
     if (ordered == mpi_abi.comm_null)
         return next->Cart_create(comm, axes, sides, periodic, reorder, new_comm);
     int error = next->Cart_create(ordered, axes, sides, periodic, false, new_comm);
-    pmpi.Comm_free(&ordered);
-    return error;
+    return finish(comm, ordered, error, new_comm);
 }
 
 /* Collective. Rank 0 gets all members' edges, unless some member's are mistaken or they are too many. */
@@ -131,7 +136,10 @@ static struct graph gather_graph(mpi_handle comm, const struct graph *own) {
 /* Frees `members` and the edges of `own`. */
 static mpi_handle renumbered_for_graph(mpi_handle comm, struct member *members, struct graph own) {
     struct graph whole = gather_graph(comm, &own);
-    mpi_handle ordered = renumbered(comm, members, mpi_comm_size(comm), &whole);
+    int size = mpi_comm_size(comm);
+    int *new_ranks = table_on_rank_0(comm);
+    bool gains = new_ranks && !whole.is_mistaken && match_members(members, size, whole.edges, whole.count, new_ranks);
+    mpi_handle ordered = renumbered(comm, new_ranks, gains ? size : 0);
     free(whole.edges);
     free(own.edges);
     free(members);
@@ -167,8 +175,7 @@ static int dist_graph_create(const struct mpi_functions *next, mpi_handle comm, 
     if (ordered == mpi_abi.comm_null)
         return next->Dist_graph_create(comm, count, sources, degrees, targets, weights, info, reorder, new_comm);
     int error = next->Dist_graph_create(ordered, count, sources, degrees, targets, weights, info, false, new_comm);
-    pmpi.Comm_free(&ordered);
-    return error;
+    return finish(comm, ordered, error, new_comm);
 }
 
 /* One vertex's sources or destinations, in the program's order. */
@@ -218,11 +225,11 @@ static int dist_graph_create_adjacent(const struct mpi_functions *next, mpi_hand
                                                  out.weights, info, false, new_comm);
     free(in_memory);
     free(out_memory);
-    pmpi.Comm_free(&ordered);
-    return error;
+    return finish(comm, ordered, error, new_comm);
 }
 
-void topologies_install(void) {
+void topologies_install(bool only_halos) {
+    grids_serve_only_halos = only_halos;
     mpi_overrides.Cart_create = cart_create;
     mpi_overrides.Dist_graph_create = dist_graph_create;
     mpi_overrides.Dist_graph_create_adjacent = dist_graph_create_adjacent;

@@ -5,7 +5,7 @@ struct sized_type type_cache[1 << TYPE_CACHE_BITS];
 void type_cache_fill(struct sized_type *entry, mpi_handle type) {
     int64_t bytes = 0;
     /* The program's call is to meet that error, since it has another handler than this one. */
-    if (type != mpi_abi.type_null)
+    if (mpi_may_be(MPI_KIND_TYPE, type))
         pmpi.Type_size_x(type, &bytes);
     *entry = (struct sized_type){type, bytes > 0 ? bytes : 0};
 }

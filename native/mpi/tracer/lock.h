@@ -11,7 +11,7 @@
 
 struct tracer_lock {
     atomic_bool is_shared;
-    atomic_bool is_held_alone; /* without the mutex */
+    atomic_bool is_held_alone; /* without the mutex; it means nothing once recorder_share has returned */
     bool is_held_by_mutex;
     pthread_mutex_t mutex;
 };
@@ -22,14 +22,12 @@ extern struct tracer_lock tracer_lock __attribute__((visibility("hidden")));
 void recorder_share(void);
 
 static inline void recorder_lock(void) {
-    if (LIKELY(!atomic_load_explicit(&tracer_lock.is_shared, memory_order_relaxed))) {
-        atomic_store_explicit(&tracer_lock.is_held_alone, true, memory_order_relaxed);
-        /* recorder_share supplies the processor's part of this fence. */
-        atomic_signal_fence(memory_order_seq_cst);
-        if (LIKELY(!atomic_load_explicit(&tracer_lock.is_shared, memory_order_relaxed)))
-            return;
-        atomic_store_explicit(&tracer_lock.is_held_alone, false, memory_order_release);
-    }
+    atomic_store_explicit(&tracer_lock.is_held_alone, true, memory_order_relaxed);
+    /* recorder_share supplies the processor's part of this fence. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (LIKELY(!atomic_load_explicit(&tracer_lock.is_shared, memory_order_relaxed)))
+        return;
+    atomic_store_explicit(&tracer_lock.is_held_alone, false, memory_order_release);
     pthread_mutex_lock(&tracer_lock.mutex);
     tracer_lock.is_held_by_mutex = true;
 }
