@@ -250,6 +250,18 @@ TRUNKS = {
     "a total beside the count": "a,b,total_gbps_bw,links\nn1,leaf0,100,1\nn2,leaf1,100,1\nleaf0,leaf1,800,8\n",
     "a product": HOST_LINKS + "leaf0,leaf1,2 x 400GbE\n",
     "InfiniBand's names": "a,b,speed\nn1,leaf0,EDR\nn2,leaf1,HDR100\nleaf0,leaf1,8xNDR\n",
+    "a product of InfiniBand's names": HOST_LINKS + "leaf0,leaf1,8xHDR100\n",
+    "cables of several lanes": HOST_LINKS + "leaf0,leaf1,4x 4xHDR\n",
+    "a count behind a name": HOST_LINKS + "leaf0,leaf1,NDR200 x4\n",
+    "lanes behind a name": "a,b,speed\nn1,leaf0,EDR 4x\nn2,leaf1,EDR x4\nleaf0,leaf1,XDR (4x)\n",
+    "more cables than a cable has lanes": HOST_LINKS + "leaf0,leaf1,25xQDR\n",
+    "a count in brackets": HOST_LINKS + "leaf0,leaf1,100G (x8)\n",
+    "a total and its parts": HOST_LINKS + "leaf0,leaf1,800G (8x100G)\n",
+    "a product beside its count": "a,b,speed,cables\nn1,leaf0,100G,1\nn2,leaf1,100G,1\nleaf0,leaf1,8x100G,8\n",
+    "numbered cables": "cable_id,a,b,speed\n1,n1,leaf0,100G\n2,n2,leaf1,100G\n3,leaf0,leaf1,800G\n",
+    "kinds of cable": "a,b,speed,cable\nn1,leaf0,100G,DAC\nn2,leaf1,100G,DAC\nleaf0,leaf1,800G,AOC\n",
+    "a state in words": "a,b,rate,status\nn1,leaf0,100G,\nn2,leaf1,100G,\n"
+    "leaf0,leaf1,800G,Link Up\nleaf0,leaf1,1G,Link Down\n",
     "the unit as the heading": "local,remote,Gbps\nn1,leaf0,100\nn2,leaf1,100\nleaf0,leaf1,800\n",
     "a short unit in the heading": "a,b,speed (G)\nn1,leaf0,100\nn2,leaf1,100\nleaf0,leaf1,800\n",
     "every cable from both ends": HOST_LINKS
@@ -279,6 +291,10 @@ def test_a_trunk_has_its_rate_however_its_cables_are_listed(saved, content):
         (TRUNKS["as switches report them"], "line 3: 'leaf0' and 'leaf1' are listed in both directions, which is"),
         (HOST_LINKS + "leaf0,n1,100G\n", "and most pairs are not, so their rates add up"),
         ("a,b,speed,lanes\nn1,sw,25G,4\n", "ignoring the column 'lanes'"),
+        ("a,b,speed,port count\nn1,sw,25G,4\n", "ignoring the column 'port count'"),
+        ("a,b,speed,count\nn1,sw,25G,4\n", "taking 'count' for parallel cables"),
+        ("a,b,speed\nn1,sw,2xHDR\n", "taking '2xHDR' for one cable of 2 lanes"),
+        ("a,b,speed\nn1,sw,100G (8 cables)\n", "ignoring the remark"),
     ],
 )
 def test_a_doubt_about_a_link_s_rate_is_named(saved, notices, content, told):
@@ -289,6 +305,11 @@ def test_a_doubt_about_a_link_s_rate_is_named(saved, notices, content, told):
 def test_a_rate_that_could_be_bits_or_bytes_is_refused(saved):
     with pytest.raises(TopomapError, match="line 2: '100GB' is not a bandwidth"):
         read_fabric(saved("a,b,speed\nn1,sw,100GB\n"))
+
+
+def test_traffic_with_counts_is_no_list_of_cables(saved):
+    with pytest.raises(TopomapError):
+        read_fabric(saved("src,dst,size,count\n0,1,500,10\n1,2,600,10\n"))
 
 
 def test_a_host_list_s_commas_need_no_quotes(saved):

@@ -41,7 +41,7 @@ _PROMPT = re.compile(
 _FILE_BANNER = re.compile(r"==> .* <==")
 _UNIQ_COUNT = re.compile(r"(?=[ 0-9]{7} | [ 0-9]{3} ) *([1-9][0-9]*) (?!.*  )(\S.*)")
 _WITH_ATTRIBUTES = re.compile(r"\s*([^\s,;|{]+)[\s,;|]+([^\s,;|{]+)[\s,;|]+\{(.*)\}\s*")
-_ATTRIBUTE = re.compile(r"""'([^']*)': (?:np\.\w+\()?(?:'([^']*)'|([^,)]*))""")
+_ATTRIBUTE = re.compile(r"""['"]([^'"]*)['"]: ?(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,)]*))""")
 
 
 class Row(NamedTuple):

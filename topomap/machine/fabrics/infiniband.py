@@ -31,7 +31,7 @@ _LANE_GBIT_PER_S = {
 _USUAL_LANES = 4
 _RATE = re.compile(r"(?:\b([0-9]{1,2})[xX]\s?|^)(FDR10\b|[A-Z]DR)([1-8]00)?\b")
 
-_ASIDES = ("#", "ibwarn:", "src/", "DR path", "[sudo]")
+_ASIDES = ("#", "ibwarn:", "src/", "DR path", "[sudo]", "Script done")
 _SWITCH_NAME = re.compile(r"MF[0-9]+;([^:]+):.*")
 _IN_SWITCH = "aggregation node"
 _DEVICE = r"mlx[0-9]_\w+|HCA-[0-9]+"

@@ -17,7 +17,7 @@ from topomap.base.text.units import is_rate_unit
 from topomap.base.units import counted
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder, Vertex
-from topomap.machine.fabrics.link_figures import FIGURES, LinkFigures, with_full_rate_unit
+from topomap.machine.fabrics.link_figures import MEASURES, LinkFigures, with_full_rate_unit
 
 _VOCABULARY = {
     "a": "src source from end1 node1 host1 nodea hosta child host hosts hostname node nodes local u",
@@ -25,12 +25,13 @@ _VOCABULARY = {
     "bandwidth": "bw rate speed capacity",
     "latency": "lat delay oneway onewaylatency",
     "round trip": "rtt ping roundtrip roundtriptime",
-    "cables": "cable links nlinks ncables cablecount count multiplicity quantity qty parallel trunks uplinks",
+    "cables": "links nlinks ncables cablecount count multiplicity quantity qty parallel trunks uplinks",
     "state": "status",
 }
 _BY_POSITION = ("a", "b", "bandwidth", "latency")
-_DOWN = frozenset(["down", "disabled", "failed", "inactive", "offline"])
-_LABEL_WORDS = frozenset(["port", "id", "index", "lid", "rack"])
+_DOWN = frozenset(["down", "disabled", "disconnected", "failed", "inactive", "notconnect", "offline"])
+_LABEL_WORDS = frozenset(["id", "index", "lid", "rack", "no"])
+_OF_CABLES = re.compile("cable|link|trunk", re.IGNORECASE)
 _WITH_COUNT = re.compile(r"=|[:*][0-9]+(?::|$)")
 _BLANK_IN_NAME = re.compile(r"[^,\s]\s")
 _DECLARATION = re.compile(r"switches\s*[:=]\s*(.*)", re.IGNORECASE)
@@ -66,7 +67,7 @@ def recognises(file: InputFile) -> bool:
     header = _named_header(table)
     a, b = (header.columns["a"], header.columns["b"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line][-3:]
-    if header and not header.columns.keys().isdisjoint(FIGURES):
+    if header and not header.columns.keys().isdisjoint(MEASURES):
         return True
     ends = [cells[end] if end < len(cells) else "" for cells in rows for end in (a, b)]
     # One row of names alone is more likely a list of hosts.
@@ -94,7 +95,7 @@ def _listed_cables(table: TextTable, header: Header, builder: FabricBuilder) -> 
     down = []
     for row in table.rows(header.first_line):
         table.check_width(row, len(header.names))
-        if (state is not None and row.cells[state].lower() in _DOWN) or not figures.cables(row):
+        if (state is not None and _DOWN.intersection(words_of(row.cells[state]))) or not figures.cables(row):
             down.append(row.line)
             continue
         bandwidth, latency = figures.bandwidth_bytes_per_s(row), figures.latency_ns(row)
@@ -128,12 +129,16 @@ def _each_once(file: InputFile, cables: list[_Cable], is_switch: Callable[[str],
 
 
 def _announce_unread_figures(table: TextTable, header: Header) -> None:
-    """A column of numbers under an unknown name may well count cables or lanes."""
+    """A column of numbers under an unknown name may well count cables or lanes, and a bare `count` may not."""
     rows = [row.cells for row in table.head if row.line >= header.first_line and len(row.cells) >= len(header.names)]
     for column, name in enumerate(header.names):
-        unread = name and column not in header.columns.values() and _LABEL_WORDS.isdisjoint(words_of(name))
+        words = words_of(name)
+        is_label = _LABEL_WORDS.intersection(words) or ("port" in words and "count" not in words)
+        unread = name and column not in header.columns.values() and not is_label
         if unread and any(is_number(cells[column]) for cells in rows):
             notice(f"{table.file}: ignoring the column {quoted(name)}; those read are bandwidth, latency and cables")
+        elif column == header.columns.get("cables") and not _OF_CABLES.search(name):
+            notice(f"{table.file}: taking {quoted(name)} for parallel cables; if it counts anything else, rename it")
 
 
 def _ends(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:

@@ -33,8 +33,13 @@ _DATATYPES = {
     8: "long long_long long_long_int double double_precision real8 integer8 complex int64_t uint64_t",
     16: "double_complex c_double_complex complex16",
 }
-_OF_A_CALL = frozenset(["tag", "time", "timestamp", "datatype", "dtype", "type", "comm", "communicator"])
-_EVENT = re.compile(r"(?:mpi_?)?(?:i?[bsr]?send|sent|tx|(?P<receive>i?m?recv|received?|rx))(?:_init)?", re.IGNORECASE)
+_OF_A_CALL = frozenset(["tag", "timestamp", "ts", "datatype", "dtype", "type", "comm", "communicator"])
+_SEND = r"(?:mpi_?)?(?:i?[bsr]?send|sent|tx)(?:_init)?"
+_RECEIVE = r"(?:mpi_?)?(?:i?m?recv|received?|rx)(?:_init)?"
+_EVENT = re.compile(rf"{_SEND}|{_RECEIVE}|mpi_(?:put|get|accumulate|sendrecv)", re.IGNORECASE)
+_RECEIPT = re.compile(rf"{_RECEIVE}|r|in", re.IGNORECASE)
+_COMPLETION = re.compile(r"(?:mpi_?)?(?:wait|test|i?m?probe)[a-z]*", re.IGNORECASE)
+_DIRECTIONS = ({"s", "r"}, {"in", "out"})
 
 
 def read_entries(table: TextTable, header: Header, *, settled: bool) -> Entries:
@@ -136,13 +141,16 @@ def _without_counts_of_elements(entries: Entries, header: Header) -> Entries:
     each, leftover = np.divmod(entries.weights, np.maximum(counts, 1))
     if leftover.any():
         return entries
-    is_log = any(_OF_A_CALL.intersection(words_of(name)) for name in header.names)
+    words = {word for name in header.names for word in words_of(name)}
+    repeats = len(np.unique(_pair_keys(entries))) < len(counts)
+    # A summary has a column of time too, and one row for each pair.
+    is_log = bool(words & _OF_A_CALL) or (repeats and not words.isdisjoint(("time", "t")))
     like_elements = bool(np.isin(each[counts > 0], list(_DATATYPES)).all())
     if is_log and like_elements:
         told = "taking each row for one message, and 'count' for its elements"
         announce(entries.path, f"{told}; if it counts messages, call it messages")
         return replace(entries, messages=np.ones(len(counts), np.int64))
-    if is_log or like_elements:
+    if is_log or like_elements or repeats:
         announce(entries.path, "taking 'count' for messages; if it counts one message's elements, skip it in --columns")
     return entries
 
@@ -156,6 +164,10 @@ def _datatype_bytes(table: TextTable, row: Row, column: int) -> int:
     raise table.file.error(problem, "add a column of bytes", row.line)
 
 
+def _pair_keys(entries: Entries) -> NumberArray:
+    return entries.src * (MAX_RANKS + 1) + entries.dst
+
+
 def _reversed(entries: Entries) -> Entries:
     return replace(entries, src=entries.dst, dst=entries.src)
 
@@ -163,8 +175,7 @@ def _reversed(entries: Entries) -> Entries:
 def _with_unlisted_senders(sent: Entries, received: Entries) -> Entries:
     """A sender's own rows say what it sent. Its peers speak for it if it has none, or if each pair has only one row."""
     sent.check_ranks(None)
-    keys = [part.src * (MAX_RANKS + 1) + part.dst for part in (received, sent)]
-    unlisted = (received.weights != 0) & ~np.isin(*keys)
+    unlisted = (received.weights != 0) & ~np.isin(_pair_keys(received), _pair_keys(sent))
     one_row_a_pair = (sent.src <= sent.dst).all() or (sent.src >= sent.dst).all()
     wanted = unlisted & (one_row_a_pair | ~np.isin(received.src, sent.src))
     assert sent.lines is not None
@@ -182,16 +193,25 @@ def _with_unlisted_senders(sent: Entries, received: Entries) -> Entries:
     )
 
 
+def _event_column(table: TextTable, header: Header) -> int | None:
+    first_rows = [row.cells for row in table.head if row.line >= header.first_line and row.cells != header.names]
+    for column, cells in enumerate(zip(*first_rows, strict=False)):
+        if any(map(_EVENT.fullmatch, cells)) or {cell.lower() for cell in cells} in _DIRECTIONS:
+            return column
+    return None
+
+
 def _each_message_once(entries: Entries, table: TextTable, header: Header) -> Entries:
-    """A log of events has each message twice, as a send and as a receive."""
-    first_rows = (row.cells for row in table.head if row.line >= header.first_line)
-    column = next((at for cells in first_rows for at, cell in enumerate(cells) if _EVENT.fullmatch(cell)), None)
+    """A log of events has each message as a send, as a receive, and in the calls that wait for these."""
+    column = _event_column(table, header)
     if column is None:
         return entries
-    events = (_EVENT.fullmatch(row.cells[column]) for row in table.rows(header.first_line))
-    receives = np.array([bool(event and event["receive"]) for event in events])
-    if receives.all():
-        return _reversed(entries) if is_own_rank(header.names[header.columns["src"]]) else entries
-    if receives.any():
-        announce(entries.path, f"leaving out the rows that {quoted(header.names[column])} marks as receives")
-    return entries.take(~receives)
+    events = [row.cells[column] for row in table.rows(header.first_line)]
+    receives, waits = (np.array([bool(kind.fullmatch(event)) for event in events]) for kind in (_RECEIPT, _COMPLETION))
+    sends = ~(receives | waits)
+    if not sends.any():
+        received = entries.take(receives)
+        return _reversed(received) if is_own_rank(header.names[header.columns["src"]]) else received
+    if not sends.all():
+        announce(entries.path, f"leaving out the rows that {quoted(header.names[column])} marks as receives or waits")
+    return entries.take(sends)

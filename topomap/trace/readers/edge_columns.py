@@ -1,5 +1,6 @@
 """What each column of an edge list holds, by its name, by its position or by the user's word."""
 
+import re
 from dataclasses import replace
 
 from topomap.base.errors import quoted
@@ -23,7 +24,7 @@ _ENDS = {
 }
 _AMOUNTS = {
     "bytes": "byte nbytes size volume weight w traffic data amount value total sum kb mb gb kib mib gib",
-    "messages": "message msgs msg nmsgs count counts msgcount messagecount calls sends",
+    "messages": "message msgs msg nmsgs count counts cnt msgcount messagecount calls ncalls sends nsends nmessages",
     PER_MESSAGE: "avg average mean avgsize meansize msgsize messagesize msglen avgbytes typesize",
 }
 _BY_POSITION = ("src", "dst", "bytes", "messages")
@@ -37,6 +38,7 @@ _MESSAGE = frozenset(["msg", "msgs", "message", "messages", "call"])
 _ABOUT_BYTES = _SIZE | _TOTAL | _MEAN | _MESSAGE | {"count", "num", "number", "of", "in", "n", "data", "payload"}
 _TALLIES = frozenset(["n", "num", "number", "freq", "frequency", "occurrences"])
 _NEVER_BYTES = frozenset(["tag", "time", "timestamp", "datatype", "dtype", "type", "comm", "op", "event", "phase"])
+_DATATYPE = re.compile(r"(?:mpi|data|d|mpi_?data)[_ ]?type\b", re.IGNORECASE)
 _HINT = "name the columns src, dst, bytes and messages, or list them in order, as in --columns src,dst,-,bytes"
 
 
@@ -58,7 +60,7 @@ def is_bare_size(name: str) -> bool:
 def is_bare_count(name: str) -> bool:
     """Whether the name leaves open what is counted."""
     words = words_of(name)
-    return words[:1] == ["count"] and _MESSAGE.isdisjoint(words)
+    return words[:1] in (["count"], ["cnt"]) and _MESSAGE.isdisjoint(words)
 
 
 def is_own_rank(name: str) -> bool:
@@ -134,6 +136,8 @@ def header_by_position(table: TextTable) -> Header:
     named = [_amount_role(name) or role_of(name, _ENDS) for name in names]
     if any(found not in (None, role, vague) for found, role, vague in zip(named, roles, _VAGUE, strict=False)):
         raise table.file.error(f"cannot tell the two ranks among the columns {quoted(','.join(names))}", _HINT)
+    if table.head[0].cells == [str(column) for column in range(len(names))] and len(names) > 2:
+        announce(table.file, "taking the first row for a pair; if it only numbers the columns, remove it")
     if any(names) or "messages" in roles:
         columns = f"columns {quoted(','.join(names))}" if any(names) else "four columns"
         announce(table.file, f"taking the {columns} as {','.join(roles)}; see --columns")
@@ -142,10 +146,9 @@ def header_by_position(table: TextTable) -> Header:
 
 def datatype_column(header: Header) -> int | None:
     """That of a log of calls whose sizes are only a count and the name of a type."""
-    names = [name.lower().partition(" ")[0] for name in header.names]
     if not any(map(is_bare_count, header.names)) or not header.columns.keys().isdisjoint(SIZE_ROLES):
         return None
-    return next((column for column, name in enumerate(names) if name in ("datatype", "dtype")), None)
+    return next((column for column, name in enumerate(header.names) if _DATATYPE.match(name)), None)
 
 
 def with_weight(file: InputFile, header: Header) -> Header:

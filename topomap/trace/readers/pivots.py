@@ -16,6 +16,8 @@ from topomap.trace.readers.axes import RANK_LABEL, ends_named
 from topomap.trace.readers.entries import announce, check_rank_count
 from topomap.trace.readers.options import ReadOptions
 
+_TOO_WIDE_FOR_EDGES = 5
+
 
 @dataclass(frozen=True)
 class Pivot(Layout):
@@ -121,12 +123,18 @@ def ranks_of(file: InputFile, matrix: Matrix, options: ReadOptions) -> tuple[Num
 
 
 def _check_is_pivot(file: InputFile, matrix: Matrix, rows: NumberArray, columns: NumberArray) -> None:
-    """Refuses the two kinds of square matrix that look like a pivot table."""
+    """Refuses the two kinds of square matrix, and the edge list from pandas, that look like a pivot table."""
+    hollow = not np.diagonal(matrix.values).any()
+    only_numbered = rows[-1] < len(rows) and columns[-1] < len(columns)
+    if only_numbered and not hollow and len(columns) < min(len(rows), _TOO_WIDE_FOR_EDGES):
+        problem = f"these {len(rows):,} rows could be a pivot table, or an edge list with numbered rows and columns"
+        hint = "head the columns of an edge list src,dst,bytes; for a pivot table, pass --ranks"
+        raise file.error(problem, hint, int(matrix.lines[0]))
     if len(rows) < len(columns) and np.array_equal(rows, columns[: len(rows)]):
         problem = f"this matrix has {len(rows):,} rows and {len(columns):,} columns"
         hint = "check that the file is not cut short; if the last ranks send nothing, pass --ranks"
         raise file.error(problem, hint, int(matrix.lines[-1]))
-    if len(rows) == len(columns) and set(rows - columns) in ({1}, {-1}) and not np.diagonal(matrix.values).any():
+    if len(rows) == len(columns) and set(rows - columns) in ({1}, {-1}) and hollow:
         problem = f"the rows are labelled from {rows[0]} and the columns from {columns[0]}"
         hint = "label both alike; if the labels are the true ranks, pass --ranks"
         raise file.error(problem, hint, int(matrix.lines[0]))
