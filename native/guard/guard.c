@@ -72,6 +72,7 @@ __attribute__((constructor)) static void start(void) {
     const char *program = path ? basename(path) : "";
     if (starts_container(program))
         leave_preload_list();
+    hide_init_without_mpi();
     /* The orders also reach a batch job that a rank submits, which they are not for. */
     on_duty = guard_orders_take(&orders) && getsid(orders.first_process) == getsid(0);
     if (on_duty && orders.ranks > 1)

@@ -23,6 +23,9 @@ __attribute__((format(printf, 2, 3))) void notify(const char *topic, const char 
 void refuse_launcher(const char *program);
 bool starts_container(const char *program);
 
+/* mpi_init.c: a program may ask by a weak reference whether it has MPI, and must not take this library for that. */
+void hide_init_without_mpi(void);
+
 /* binding.c: the first looks at this process's only thread, and the second at all of its threads. */
 void check_binding_at_start(void);
 void check_threads(void);

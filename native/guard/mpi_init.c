@@ -3,6 +3,7 @@
 
 #include "guard/guard.h"
 #include "mpi/abi/queries.h"
+#include "mpi/interposer/objects.h"
 
 /* A library that Python has loaded is not among the global ones, and is found through whoever calls it. */
 static void *next_function(const char *name, const void *caller) {
@@ -73,4 +74,26 @@ EXPORTED int MPI_Init_thread(int *argc, char ***argv, int required, int *provide
 
 EXPORTED int PMPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
     return init_thread(NEXT, argc, argv, required, provided);
+}
+
+static void unbind_weak_reference(struct object *object, const Elf64_Sym *symbol, uintptr_t *word) {
+    if (ELF64_ST_BIND(symbol->st_info) == STB_WEAK &&
+        (*word == (uintptr_t)MPI_Init || *word == (uintptr_t)PMPI_Init || *word == (uintptr_t)MPI_Init_thread ||
+         *word == (uintptr_t)PMPI_Init_thread))
+        object_store(object, word, 0);
+}
+
+static int unbind_in_object(struct dl_phdr_info *image, size_t size, void *unused) {
+    (void)size, (void)unused;
+    struct object object = object_of(image);
+    object_references(&object, unbind_weak_reference);
+    object_lock(&object);
+    return 0;
+}
+
+void hide_init_without_mpi(void) {
+    if (dlsym(RTLD_NEXT, "MPI_Init"))
+        return;
+    dlerror(); /* A failed look-up must not show up as the program's own error. */
+    dl_iterate_phdr(unbind_in_object, NULL);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define VARIABLE "TOPOMAP_GUARD"
 #define LIST_SIZE 32768
@@ -47,6 +48,22 @@ static bool read_list(const char **text, struct index_set *set) {
     return skip(text, ':');
 }
 
+/* Python and others copy their environment as they start, and hand that copy on. The kernel shows the original. */
+static bool parent_has_withdrawn(void) {
+    static const char WITHDRAWN[] = VARIABLE "=-";
+    char path[64], *entry = NULL;
+    size_t size = 0;
+    (void)snprintf(path, sizeof path, "/proc/%d/environ", getppid());
+    FILE *file = fopen(path, "re");
+    bool found = false;
+    while (file && !found && getdelim(&entry, &size, '\0', file) > 0)
+        found = strncmp(entry, WITHDRAWN, strlen(WITHDRAWN)) == 0;
+    free(entry);
+    if (file)
+        (void)fclose(file);
+    return found;
+}
+
 bool guard_orders_take(struct guard_orders *orders) {
     const char *text = getenv(VARIABLE);
     uint32_t process;
@@ -54,6 +71,10 @@ bool guard_orders_take(struct guard_orders *orders) {
         !skip(&text, ':'))
         return false;
     orders->first_process = (pid_t)process;
+    if (orders->first_process != getpid() && parent_has_withdrawn()) {
+        guard_orders_withdraw();
+        return false;
+    }
     orders->has_binding = *text != ':' && read_list(&text, &orders->cpus) && read_list(&text, &orders->progress_cpus);
     (void)snprintf(orders->memory, sizeof orders->memory, "%s", text);
     return true;

@@ -5,7 +5,7 @@ import socket
 import sys
 
 import pytest
-from support.commands import ROOT, run
+from support.commands import ROOT, require, run
 from support.mpis import get_mpi
 from support.plans import A, B, plan_of, reported, where_program
 
@@ -82,6 +82,31 @@ def test_a_library_that_python_loads_is_checked_too(load_mpi, topomap_cli):
     assert topomap_cli("run", "plan", "--no-guard", *program, env=other).stdout.count("1") == 2
 
 
+@pytest.mark.parametrize("tool", ["mpiexec -n 1 echo", "./serial && echo"])
+def test_a_rank_of_a_whole_job_may_start_a_tool_with_a_copy_of_its_environment(tool, load_mpi, tmp_path):
+    mpi = load_mpi("mpich5")
+    (tmp_path / "serial").symlink_to(where_program(mpi))
+    program = (
+        "import os, subprocess; from mpi4py import MPI\n"
+        "alone = {name: value for name, value in os.environ.items() if not name.startswith(('PMI', 'HYDRA'))}\n"
+        f"subprocess.run('{tool} tool ran', shell=True, env=alone, check=True)"
+    )
+    own = {"MPI4PY_LIBMPI": mpi.prefix / "lib/libmpi.so.12"}
+    ran = run([tmp_path / "plan/launch.sh", sys.executable, "-c", program], env=own, cwd=tmp_path)
+    assert ran.stdout.count("tool ran") == 2
+
+
+@pytest.mark.parametrize("function", ["MPI_Init", "PMPI_Init_thread"])
+def test_a_weak_reference_finds_mpi_only_where_there_is_a_library(function, load_mpi, tmp_path):
+    load_mpi("mpich4")
+    source = f"""#include <stdio.h>
+        int {function}(void) __attribute__((weak));
+        int main(void) {{ puts({function} ? "parallel" : "serial"); }}"""
+    for compiler, found in (("cc", "serial"), ("mpicc", "parallel")):
+        run([compiler, "-Wl,--no-as-needed,-z,now", "-xc", "-", "-o", tmp_path / "app"], input=source)
+        assert run([tmp_path / "plan/launch.sh", tmp_path / "app"]).stdout.count(found) == 2
+
+
 def test_the_launch_that_falls_back_is_guarded_too(load_mpi, topomap_cli, tmp_path):
     load_mpi("openmpi4")
     write_plan(plan_of([(HERE, (A,)), (HERE, (B,))], mems=(900,)), tmp_path / "plan", force=True)
@@ -111,8 +136,25 @@ def test_a_thread_that_binds_itself_is_noticed_only_outside_its_ranks_cpus(mpi, 
 
 
 def test_the_guard_needs_no_version_of_the_c_library_and_all_of_its_symbols_are_there():
-    assert "libc.so" not in run(["readelf", "--dynamic", GUARD]).stdout
+    needed = re.findall(r"NEEDED.*\[(.*)]", run(["readelf", "--dynamic", GUARD]).stdout)
+    assert sorted(needed) == ["libdl.so.2", "libpthread.so.0"]
     assert not run(["true"], env={"LD_PRELOAD": GUARD, "LD_BIND_NOW": 1}).stderr
+
+
+@pytest.mark.slow
+def test_a_program_without_threads_or_dlopen_runs_on_the_oldest_c_library(load_mpi, tmp_path):
+    require("micromamba")
+    load_mpi("mpich4")
+    channel = ("--override-channels", "-c", "conda-forge")
+    run(["micromamba", "create", "-qy", "-p", tmp_path / "old", *channel, "sysroot_linux-64=2.28"], timeout_s=600)
+    root = tmp_path / "old/x86_64-conda-linux-gnu/sysroot"
+    building = (f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64")
+    loading = f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{root}/lib64"
+    source = f"""#include <sched.h>
+        int main(void) {{ cpu_set_t cpus = {{0}}; CPU_SET({A}, &cpus); return sched_setaffinity(0, sizeof cpus, &cpus); }}"""
+    run(["cc", *building, loading, "-D_GNU_SOURCE", "-xc", "-", "-o", tmp_path / "app"], input=source)
+    (notice,) = notices(run([tmp_path / "plan/launch.sh", tmp_path / "app"], env={"LD_BIND_NOW": 1}))
+    assert f"has CPUs {A}, and the plan has CPUs {B}" in notice
 
 
 def test_a_program_with_the_address_sanitizer_runs(load_mpi, tmp_path):
