@@ -165,7 +165,8 @@ def _datatype_bytes(table: TextTable, row: Row, column: int) -> int:
 
 
 def _pair_keys(entries: Entries) -> NumberArray:
-    return entries.src * (MAX_RANKS + 1) + entries.dst
+    keys: NumberArray = entries.src * (MAX_RANKS + 1) + entries.dst
+    return keys
 
 
 def _reversed(entries: Entries) -> Entries:
