@@ -18,6 +18,7 @@ from topomap.system.mpi import find_mpi
 from topomap.system.native import NATIVE_DIR, native_path
 
 _NATIVE_PARTS = (
+    "libtopomap_load_hook.so",
     "libtopomap_match.so",
     "libtopomap_match_guest.so",
     "libtopomap_mpi.so",

@@ -126,7 +126,8 @@ class Recording:
                 "put `topomap trace` directly before mpirun, mpiexec or srun",
             )
         yield (
-            "the program never called MPI_Init, or its hosts cannot see the tracer or the trace folder",
+            "the program never called MPI_Init, has MPI in a namespace of dlmopen or inside another library, "
+            "or its hosts cannot see the tracer or the trace folder",
             f"look for messages above; every host needs {interposer_path()} and {self.folder} under those names",
         )
 
