@@ -24,7 +24,8 @@ static bool preload(struct problem *problem) {
         return fail(problem, "cannot set LD_PRELOAD: out of memory");
     bool done = set_variable("LD_PRELOAD", list, problem);
     free(list);
-    return done;
+    /* For a program whose own __asan_default_options hides the guard's. */
+    return done && (getenv("ASAN_OPTIONS") || set_variable("ASAN_OPTIONS", GUARD_ASAN_OPTIONS, problem));
 }
 
 bool post_guard(uint32_t ranks, const struct plan_rank *entry, struct problem *problem) {

@@ -95,13 +95,18 @@ static bool openmp_pins(void) {
                 : getenv("OMP_PLACES") || getenv("GOMP_CPU_AFFINITY") || getenv("KMP_AFFINITY");
 }
 
+/* One notice is enough, so the programs that follow are not asked again. */
+static void check_process(bool may_be_pinned) {
+    if (!check_unchanged(&orders.cpus, may_be_pinned,
+                         "a command such as taskset or numactl, or an OpenMP variable, has overridden the plan"))
+        guard_orders_withdraw_binding();
+}
+
 void check_binding_at_start(void) {
     if (!is_watching())
         return;
     has_key = pthread_key_create(&check_at_thread_exit, check_own_thread) == 0;
-    if (!check_unchanged(&orders.cpus, openmp_pins(),
-                         "a command such as taskset or numactl, or an OpenMP variable, has overridden the plan"))
-        guard_orders_withdraw_binding();
+    check_process(openmp_pins());
 }
 
 void check_binding_after_init(const struct index_set *before) {
@@ -133,7 +138,10 @@ EXPORTED int sched_setaffinity(pid_t thread, size_t size, const cpu_set_t *cpus)
     int (*next)(pid_t, size_t, const cpu_set_t *) = dlsym(RTLD_NEXT, "sched_setaffinity");
     int result = next(thread, size, cpus), error = errno;
     if (result == 0 && is_watching()) {
-        if (thread == 0 || thread == own_thread())
+        /* In the next program this could pass for OpenMP's work, and a static one has no guard. */
+        if (thread == 0 && strcmp(program_invocation_short_name, "taskset") == 0)
+            check_process(false);
+        else if (thread == 0 || thread == own_thread())
             watch_own_thread();
         else if (syscall(SYS_tgkill, getpid(), thread, 0) == 0)
             check_thread(thread);
@@ -142,16 +150,30 @@ EXPORTED int sched_setaffinity(pid_t thread, size_t size, const cpu_set_t *cpus)
     return result;
 }
 
+/* For a thread whose number is not known. */
+static void check_request(size_t size, const cpu_set_t *cpus) {
+    struct index_set asked = {0};
+    memcpy(asked.words, cpus, size < sizeof asked.words ? size : sizeof asked.words);
+    if (leaves_plan(&asked))
+        tell_of_cpus("a thread", &asked, "the program or one of its libraries binds threads itself");
+}
+
 EXPORTED int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *cpus) {
     int (*next)(pthread_t, size_t, const cpu_set_t *) = dlsym(RTLD_NEXT, "pthread_setaffinity_np");
     int result = next(thread, size, cpus);
-    struct index_set asked = {0};
     if (result != 0 || !is_watching())
         return result;
-    memcpy(asked.words, cpus, size < sizeof asked.words ? size : sizeof asked.words);
     if (pthread_equal(thread, pthread_self()))
         watch_own_thread();
-    else if (leaves_plan(&asked))
-        tell_of_cpus("a thread", &asked, "the program or one of its libraries binds threads itself");
+    else
+        check_request(size, cpus);
+    return result;
+}
+
+EXPORTED int pthread_attr_setaffinity_np(pthread_attr_t *attributes, size_t size, const cpu_set_t *cpus) {
+    int (*next)(pthread_attr_t *, size_t, const cpu_set_t *) = dlsym(RTLD_NEXT, "pthread_attr_setaffinity_np");
+    int result = next(attributes, size, cpus);
+    if (result == 0 && size && is_watching())
+        check_request(size, cpus);
     return result;
 }

@@ -32,9 +32,9 @@ void refuse(const char *remedy, const char *format, ...) {
     va_start(arguments, format);
     say("error", format, arguments, remedy);
     va_end(arguments);
-    /* A script may go on after a failure, and end with 0. */
+    /* A script may go on after a failure or a trapped signal, and end with 0. */
     if (on_duty && orders.first_process != getpid())
-        kill(orders.first_process, SIGTERM);
+        kill(orders.first_process, SIGKILL);
     _exit(EXIT_NOT_PLACED);
 }
 
@@ -88,5 +88,5 @@ __attribute__((destructor)) static void end(void) {
 /* AddressSanitizer would otherwise refuse to run after a preloaded library. Its reason, that the library might take
  * over malloc, does not hold here. */
 EXPORTED const char *__asan_default_options(void) {
-    return "verify_asan_link_order=0";
+    return GUARD_ASAN_OPTIONS;
 }

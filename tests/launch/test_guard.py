@@ -48,6 +48,14 @@ def test_a_launcher_in_a_script_fails_the_job_although_the_script_goes_on(name, 
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_script_that_traps_signals_fails_too_and_is_not_run_to_learn_its_version(load_mpi, topomap_cli, tmp_path):
+    load_mpi("openmpi4")
+    job = script(tmp_path, "trap 'exit 0' TERM\nmpirun -n 1 touch ran", "mpirun.sh")
+    failed = topomap_cli("run", "plan", "--", job, status=None)
+    assert (bool(failed.returncode), "it starts a launcher" in failed.stderr) == (True, True)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_what_only_looks_like_a_second_launch_runs(load_mpi, topomap_cli, tmp_path):
     load_mpi("mpich4")
     script(tmp_path, "echo joined", "torchrun")
@@ -119,11 +127,32 @@ def test_taskset_and_numactl_are_noticed_and_the_job_goes_on(load_mpi, topomap_c
     load_mpi("mpich4")
     moved = topomap_cli("run", "plan", "--", "taskset", "-c", A, "env", "echo", "ran")
     (notice,) = notices(moved)
-    assert re.search(rf"rank 0 on \S+: thread \d+ \(env\) has CPUs {A}, and the plan has CPUs {B}; ", notice)
+    assert re.search(rf"rank 0 on \S+: thread \d+ \(taskset\) has CPUs {A}, and the plan has CPUs {B}; ", notice)
     interleaved = topomap_cli("run", "plan", "--", "numactl", "--interleave=all", "echo", "ran")
     assert re.search(r"has memory interleaved over NUMA nodes \S+, and the plan has local", notices(interleaved)[0])
     assert moved.stdout == interleaved.stdout == "ran\nran\n"
     assert not notices(topomap_cli("run", "plan", "--", "numactl", "--localalloc", "true"))
+
+
+def test_taskset_inside_the_ranks_cpus_does_not_pass_for_openmp(load_mpi, tmp_path):
+    load_mpi("mpich4")
+    write_plan(plan_of([(HERE, (A, B))]), tmp_path / "plan", force=True)
+    (notice,) = notices(run([tmp_path / "plan/launch.sh", "taskset", "-c", B, "true"], env={"OMP_PROC_BIND": "true"}))
+    assert f"has CPUs {B}, and the plan has CPUs {A}" in notice
+
+
+def test_a_thread_that_starts_outside_its_ranks_cpus_is_noticed_although_it_ends_early(load_mpi, tmp_path):
+    load_mpi("mpich4")
+    source = f"""#include <pthread.h>
+        static void *work(void *nothing) {{ return nothing; }}
+        int main(void) {{
+            pthread_t thread; pthread_attr_t how; cpu_set_t set = {{0}}; CPU_SET({B}, &set);
+            pthread_attr_init(&how); pthread_attr_setaffinity_np(&how, sizeof set, &set);
+            return pthread_create(&thread, &how, work, 0) || pthread_join(thread, 0);
+        }}"""
+    run(["cc", "-pthread", "-D_GNU_SOURCE", "-xc", "-", "-o", tmp_path / "app"], input=source)
+    (notice,) = notices(run([tmp_path / "plan/launch.sh", tmp_path / "app"]))
+    assert re.search(rf"rank 1 on \S+: a thread has CPUs {B}, and the plan has CPUs {A}; ", notice)
 
 
 def test_a_thread_that_binds_itself_is_noticed_only_outside_its_ranks_cpus(mpi, load_mpi, topomap_cli, tmp_path):
@@ -151,7 +180,7 @@ def test_a_program_without_threads_or_dlopen_runs_on_the_oldest_c_library(load_m
     building = (f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64")
     loading = f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{root}/lib64"
     source = f"""#include <sched.h>
-        int main(void) {{ cpu_set_t cpus = {{0}}; CPU_SET({A}, &cpus); return sched_setaffinity(0, sizeof cpus, &cpus); }}"""
+        int main(void) {{ cpu_set_t set = {{0}}; CPU_SET({A}, &set); return sched_setaffinity(0, 128, &set); }}"""
     run(["cc", *building, loading, "-D_GNU_SOURCE", "-xc", "-", "-o", tmp_path / "app"], input=source)
     (notice,) = notices(run([tmp_path / "plan/launch.sh", tmp_path / "app"], env={"LD_BIND_NOW": 1}))
     assert f"has CPUs {A}, and the plan has CPUs {B}" in notice
@@ -161,6 +190,14 @@ def test_a_program_with_the_address_sanitizer_runs(load_mpi, tmp_path):
     load_mpi("mpich4")
     run(["cc", "-fsanitize=address", "-xc", "-", "-o", tmp_path / "app"], input="int main(void) { return 0; }")
     assert not run([tmp_path / "plan/launch.sh", tmp_path / "app"], env={"ASAN_OPTIONS": "detect_leaks=0"}).stderr
+
+
+def test_a_program_with_its_own_defaults_for_the_address_sanitizer_runs(load_mpi, monkeypatch, tmp_path):
+    load_mpi("mpich4")
+    monkeypatch.delenv("ASAN_OPTIONS", raising=False)
+    source = 'const char *__asan_default_options(void) { return "detect_leaks=0"; } int main(void) { return 0; }'
+    run(["cc", "-fsanitize=address", "-xc", "-", "-o", tmp_path / "app"], input=source)
+    assert not run([tmp_path / "plan/launch.sh", tmp_path / "app"]).stderr
 
 
 def test_a_container_inherits_the_users_preloads_and_not_the_guard(load_mpi, tmp_path):

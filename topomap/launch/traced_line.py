@@ -85,7 +85,7 @@ class TracedLine:
         own = _grouped(launcher_args)
         lacking = [*self.before, *(w for o in self.options if not _places(o) and not _has(own, o) for w in o)]
         if lacking:
-            found.append(f"it lacks `{shlex.join(lacking)}`, which --launcher-arg or an exported variable can give it")
+            found.append(f"it lacks `{shlex.join(lacking)}` (--launcher-arg adds a launcher's option)")
         if self.program and program and Path(self.program[0]).name != Path(program[0]).name:
             found.append(f"it starts {shlex.quote(program[0])} in place of {shlex.quote(self.program[0])}")
         return found
