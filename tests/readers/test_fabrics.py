@@ -248,6 +248,7 @@ HOST_LINKS = "n1,leaf0,100G\nn2,leaf1,100G\n"
 TRUNKS = {
     "a column of cables": "a,b,bandwidth,cables\nn1,leaf0,100Gb/s,1\nn2,leaf1,100Gb/s,\nleaf0,leaf1,100Gb/s,8\n",
     "a total beside the count": "a,b,total_gbps_bw,links\nn1,leaf0,100,1\nn2,leaf1,100,1\nleaf0,leaf1,800,8\n",
+    "an aggregate": "a,b,aggregate_bw,links\nn1,leaf0,100G,1\nn2,leaf1,100G,1\nleaf0,leaf1,800G,8\n",
     "a product": HOST_LINKS + "leaf0,leaf1,2 x 400GbE\n",
     "InfiniBand's names": "a,b,speed\nn1,leaf0,EDR\nn2,leaf1,HDR100\nleaf0,leaf1,8xNDR\n",
     "a product of InfiniBand's names": HOST_LINKS + "leaf0,leaf1,8xHDR100\n",
@@ -292,6 +293,7 @@ def test_a_trunk_has_its_rate_however_its_cables_are_listed(saved, content):
         (HOST_LINKS + "leaf0,n1,100G\n", "and most pairs are not, so their rates add up"),
         ("a,b,speed,lanes\nn1,sw,25G,4\n", "ignoring the column 'lanes'"),
         ("a,b,speed,port count\nn1,sw,25G,4\n", "ignoring the column 'port count'"),
+        ("a,b,bw_up,bw_down\nn1,sw,1Gb/s,2G\n", "ignoring the column 'bw_down'"),
         ("a,b,speed,count\nn1,sw,25G,4\n", "taking 'count' for parallel cables"),
         ("a,b,speed\nn1,sw,2xHDR\n", "taking '2xHDR' for one cable of 2 lanes"),
         ("a,b,speed\nn1,sw,100G (8 cables)\n", "ignoring the remark"),

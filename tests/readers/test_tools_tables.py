@@ -1,6 +1,7 @@
 """Traffic as pandas, R, NetworkX, spreadsheets and the shell write it, and columns that are not plain totals."""
 
 import io
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.commands import run
+from support.commands import run, topomap
 from support.readers import as_matrix, bytes_by_pair
 
 from topomap import load
@@ -184,6 +185,21 @@ def test_listed_columns_settle_what_a_size_is(saved, notices, role, total):
     assert (bytes_by_pair(traffic), notices()) == ({(0, 1): total}, "")
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("# src dst bytes\n   1 0 5\n   2 0 7\n", {(1, 0): 5, (2, 0): 7}),
+        ("# src dst bytes\n" + "   1 0 5\n" * 99 + "   0 1 7\n", {(1, 0): 495, (0, 1): 7}),
+        ("# src dst bytes messages\n   1 0 10 4\n   2 0 38 35\n", {(1, 0): 10, (2, 0): 38}),
+        ("      1 0 5000\n      2 0 7000\n", {(1, 0): 5000, (2, 0): 7000}),
+        ("# n src dst msg_size\n      3 0 1 8\n      2 1 0 4\n", {(0, 1): 24, (1, 0): 8}),
+        ("      1 0 1\n      1 0 1023\n", {(0, 1): 1, (0, 1023): 1}),
+    ],
+)
+def test_a_padded_first_column_is_told_from_uniq_s_counts(saved, content, expected):
+    assert bytes_by_pair(load(saved(content))) == expected
+
+
 def test_uniq_s_counts_are_messages(saved):
     log = saved("0 1 100\n" * 12 + "1 0 8\n" * 3 + "0 1 4\n", "log")
     traffic = load(saved(run(["sh", "-c", f"sort {log} | uniq -c"]).stdout))
@@ -199,6 +215,7 @@ def test_uniq_s_counts_are_messages(saved):
         ("# rows are senders\nto\\from,0,1\n0,0,5\n1,7,0\n", "the rows send, and by .* the columns do"),
         (",0,1,2\n0,0,5,1\n1,7,0,1\n", "(?s)line 3: .*2 rows and 3 columns.*cut short.*--ranks"),
         (",0,1,2\n0,0,1,50\n1,1,2,60\n2,2,0,70\n3,3,0,80\n", "a pivot table, or an edge list with numbered rows"),
+        ("0 1 2 3\n1 2 3\n2 3\n3\n", "like an adjacency list"),
         (",1,2,3\n0,0,5,1\n1,7,0,1\n2,1,1,0\n", "rows are labelled from 0 and the columns from 1"),
         ("src,dst,bytes\n0,0,1,5\n1,1,0,7\n", "(?s)line 2: this row has 4 columns.*row numbers"),
         ("src,dst,bytes\n0,1,5\ndst,src,bytes\n0,1,7\n", "line 3: 'dst' is not a number"),
@@ -220,3 +237,11 @@ def test_the_size_of_the_job_completes_a_pivot_table_and_not_a_whole_matrix(save
     assert load(saved(",0,1,2\n0,0,5,1\n1,7,0,1\n"), ranks=4).ranks == 4
     with pytest.raises(TopomapError, match="of 2 ranks, not of 4"):
         load(saved(",0,1\n0,0,5\n1,7,0\n"), ranks=4)
+
+
+def test_the_rows_of_a_partial_trace_come_with_a_notice(saved, tmp_path):
+    whole = load(saved("src,dst,bytes\n0,1,5\n"))
+    replace(whole, partial=True, notes=("What rank 1 sent is missing.",)).save(tmp_path / "partial.npz")
+    result = topomap("show", tmp_path / "partial.npz", "--csv")
+    assert result.stdout.splitlines()[1:] == ["0,1,5,"]
+    assert "partial" in result.stderr and "What rank 1 sent is missing." in result.stderr

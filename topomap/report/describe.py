@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import TopomapError, notice
 from topomap.base.summary import Summary
 from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
@@ -36,6 +36,8 @@ def summarise(value: Loaded) -> Summary:
 
 def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
     if isinstance(value, Traffic):
+        if value.partial:
+            notice(" ".join(["the trace is partial, so these rows lack some of the job's traffic.", *value.notes]))
         return traffic_csv(value, collective_model)
     if isinstance(value, Plan):
         return plan_csv(value)

@@ -34,6 +34,8 @@ def find_header(table: TextTable, roles_of: Callable[[list[str]], Roles], requir
     """The first row that names all the required columns, or else a comment that does, as `numpy.savetxt` writes."""
     width = table.head[-1].width
     commented = [table.split(number, text) for number, text in reversed(table.comments)]
+    if table.counted:
+        commented = [Row(row.line, [*row.cells[1:], *row.cells[:1]]) for row in commented]
     start = table.first_numeric_row()
     above = table.head[:start]
     end_line = table.head[start or 0].line

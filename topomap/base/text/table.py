@@ -37,6 +37,7 @@ _HEAD_ROWS = 60
 _HEAD_CHARACTERS = 1 << 21
 _NOT_CLEAN = '#%/"|'
 _PADDING = re.compile(r'[\s"]')
+_LEADING_NUMBER = re.compile(r" *([0-9]+) +(.*)")
 _DIGITS = re.compile("[0-9]+")
 
 
@@ -128,8 +129,8 @@ class TextTable:
         if self._attributes is not None and (edge := edge_with_attributes(line)):
             return Row(number, [*edge[:2], *(edge[2].get(name, "") for name in self._attributes)])
         try:
-            if self.counted and (found := uniq_count(line)):
-                return Row(number, [*split_cells(found[1], self.separator), found[0]])
+            if self.counted and (found := _LEADING_NUMBER.fullmatch(line)):
+                return Row(number, [*split_cells(found[2], self.separator), found[1]])
             return Row(number, split_cells(line, self.separator))
         except csv.Error as error:
             raise self.file.error(f"cannot divide this line into cells ({error})", "check its quotes", number) from None

@@ -13,7 +13,7 @@ from topomap.base.text.matrix import find_layout
 from topomap.base.text.numbers import is_number
 from topomap.base.text.rows import BLANKS
 from topomap.base.text.table import TextTable
-from topomap.base.text.units import is_rate_unit
+from topomap.base.text.units import is_rate_unit, is_unit
 from topomap.base.units import counted
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder, Vertex
@@ -22,7 +22,7 @@ from topomap.machine.fabrics.link_figures import MEASURES, LinkFigures, with_ful
 _VOCABULARY = {
     "a": "src source from end1 node1 host1 nodea hosta child host hosts hostname node nodes local u",
     "b": "dst dest destination target to end2 node2 host2 nodeb hostb parent switch remote neighbor neighbour peer v",
-    "bandwidth": "bw rate speed capacity",
+    "bandwidth": "bw rate speed capacity aggregatebw aggregatebandwidth",
     "latency": "lat delay oneway onewaylatency",
     "round trip": "rtt ping roundtrip roundtriptime",
     "cables": "links nlinks ncables cablecount count multiplicity quantity qty parallel trunks uplinks",
@@ -135,10 +135,15 @@ def _announce_unread_figures(table: TextTable, header: Header) -> None:
         words = words_of(name)
         is_label = _LABEL_WORDS.intersection(words) or ("port" in words and "count" not in words)
         unread = name and column not in header.columns.values() and not is_label
-        if unread and any(is_number(cells[column]) for cells in rows):
+        if unread and any(_is_figure(cells[column]) for cells in rows):
             notice(f"{table.file}: ignoring the column {quoted(name)}; those read are bandwidth, latency and cables")
         elif column == header.columns.get("cables") and not _OF_CABLES.search(name):
             notice(f"{table.file}: taking {quoted(name)} for parallel cables; if it counts anything else, rename it")
+
+
+def _is_figure(cell: str) -> bool:
+    unit = with_full_rate_unit(cell.lstrip("0123456789., "))
+    return is_number(cell) or (cell[:1].isdigit() and is_unit(unit))
 
 
 def _ends(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:

@@ -41,9 +41,18 @@ def recognises(file: InputFile) -> bool:
     widths = [row.width for row in rows]
     width = max(widths)
     triangular = len(rows) > 1 and sorted(widths) == list(range(1, width + 1)) and 1 in (widths[0], widths[-1])
+    if triangular and _is_adjacency_list(rows):
+        problem = "each row begins with its own number and names others, like an adjacency list"
+        raise file.error(problem, "write a row for each pair; for a triangle of bytes, pass --format matrix")
     if layout.labelled or triangular or widths[0] > _WIDEST_EDGE_LIST or widths[:3] == [1, 2, 3]:
         return True
     return _has_empty_cells_for_zeros(file, rows) or _is_small_square(file, rows, width)
+
+
+def _is_adjacency_list(rows: list[Row]) -> bool:
+    """That of a complete graph, which NetworkX writes as a triangle."""
+    numbers = [str(rank) for rank in range(rows[0].width)]
+    return len(rows) > 2 and all(row.cells[: row.width] == numbers[rank:] for rank, row in enumerate(rows))
 
 
 def _has_empty_cells_for_zeros(file: InputFile, rows: list[Row]) -> bool:

@@ -33,6 +33,8 @@ def has_ranks(table: TextTable) -> bool:
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:
     table = TextTable(file, options.decimal_mark, counts=not options.columns)
+    if table.counted and _is_only_padded(table):
+        table = TextTable(file, options.decimal_mark)
     named = given_header(table, options.columns) if options.columns else named_header(table)
     header = with_weight(file, named or header_by_position(table))
     entries = read_entries(table, header, settled=bool(options.columns))
@@ -45,6 +47,16 @@ def read(file: InputFile, options: ReadOptions) -> Traffic:
     if not named and ranks is None:
         _announce_sparse_ranks(entries)
     return traffic
+
+
+def _is_only_padded(table: TextTable) -> bool:
+    """Whether rows that look like those of `uniq -c` are distinct pairs, with sizes far too large for ranks."""
+    rows = [[row.cells[-1], *row.cells[:2]] for row in table.head if row.width > 2]
+    if len(rows) < len(table.head) or not all(cell.isdecimal() for row in rows for cell in row):
+        return False
+    numbers = np.array(rows, float)
+    distinct = len(np.unique(numbers[:, :2], axis=0)) == len(rows)
+    return distinct and bool(numbers[:, 2].max() > _RANKS_PER_ROW * (numbers[:, :2].max() + 1))
 
 
 def first_rank(entries: Entries, one_based: bool | None, ranks: int | None) -> int:

@@ -51,7 +51,7 @@ def recognises(file: InputFile) -> bool:
     fitting = all((width - header.leading) % header.stride == 0 for width in widths[1:])
     if file.suffix in _SUFFIXES or (len(set(widths)) > 1 and fitting and not triangle):
         return True
-    if not fitting or abs(file.text.count("\n") - header.vertices) > _SAMPLE_LINES:
+    if not (fitting and header.edges) or abs(file.text.count("\n") - header.vertices) > _SAMPLE_LINES:
         return False
     try:
         read(file, ReadOptions())
