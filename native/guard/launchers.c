@@ -44,10 +44,14 @@ static const char *after(const struct arguments *arguments, const char *word) {
 }
 
 /* As in `mpirun --version`, which scripts write to their logs. */
-static bool only_asks(const struct arguments *arguments) {
-    const char *question =
-        find(arguments, WORDS("--version", "-version", "-V", "--help", "-help", "-h", "-info", "--info", "--mpi=list"));
-    return question && !find(arguments, WORDS("-n*", "--n*")) && !*after(arguments, question);
+static bool only_asks(const struct arguments *arguments, const char *program) {
+    const char *previous = "", *last = arguments->text;
+    for (; *after(arguments, last); last = after(arguments, last))
+        previous = last;
+    bool follows_launcher = previous[0] == '-' || strcmp(basename(previous), program) == 0;
+    return follows_launcher && !find(arguments, WORDS("-n*", "--n*")) &&
+           matches(last,
+                   WORDS("--version", "-version", "-V", "--help", "-help", "-h", "-info", "--info", "--mpi=list"));
 }
 
 /* One torchrun on each node is how a job of several nodes starts. */
@@ -67,12 +71,12 @@ static bool starts_job(const char *program) {
     struct arguments arguments;
     read_arguments(&arguments);
     if (is_mpi)
-        return !only_asks(&arguments);
+        return !only_asks(&arguments, program);
     if (strcmp(program, "flux") == 0)
         return strcmp(after(&arguments, arguments.text), "run") == 0;
     bool is_torch = strcmp(program, "torchrun") == 0 ||
                     find(&arguments, WORDS("torch.distributed.run", "torch.distributed.launch", "*/torchrun"));
-    return is_torch && !only_asks(&arguments) && !joins_other_nodes(&arguments);
+    return is_torch && !only_asks(&arguments, "torchrun") && !joins_other_nodes(&arguments);
 }
 
 void refuse_launcher(const char *program) {

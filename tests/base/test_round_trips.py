@@ -15,8 +15,9 @@ from support.traces import timed, with_collective
 
 import topomap
 from topomap.base.indexes import parse_list
-from topomap.launch.folder import read_record, write_plan
+from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
+from topomap.launch.record import read_record
 from topomap.launch.settings_file import format_settings
 from topomap.launch.variables import Variable
 from topomap.machine.cluster import AbstractTree, Allowance, Cluster, Host

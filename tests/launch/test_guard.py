@@ -36,7 +36,9 @@ def test_a_launcher_behind_a_prefix_is_refused_before_any_launch(prefix, load_mp
 
 
 @pytest.mark.parametrize("name", ["openmpi4", "mpich5"])
-@pytest.mark.parametrize("line", ["mpiexec -n 2 touch ran", "./torchrun --nproc-per-node 2 ran", "srun touch ran"])
+@pytest.mark.parametrize(
+    "line", ["mpiexec -n 2 touch ran", "./torchrun --nproc-per-node 2 ran", "srun touch ran", "mpiexec ./torchrun -h"]
+)
 def test_a_launcher_in_a_script_fails_the_job_although_the_script_goes_on(name, line, load_mpi, tmp_path):
     load_mpi(name)
     script(tmp_path, "touch ran", "torchrun")

@@ -13,8 +13,8 @@ from topomap.base.text import units
 from topomap.base.text.numbers import marks_that_fit, parse_number
 from topomap.launch.compare import own_baseline
 from topomap.launch.discover import _read_answers
-from topomap.launch.folder import read_record
 from topomap.launch.options import LaunchOptions
+from topomap.launch.record import read_record
 from topomap.launch.request import Request
 from topomap.launch.settings_file import format_settings, with_settings
 from topomap.machine.hwloc import parse_node

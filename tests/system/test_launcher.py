@@ -73,3 +73,11 @@ def test_a_missing_launcher_or_library_comes_with_a_remedy(monkeypatch, tmp_path
         require_launcher()
     with pytest.raises(TopomapError, match="not an MPI library"):
         find_mpi(sys.executable)
+
+
+@pytest.mark.parametrize("name", ["mpirun.sh", "mpirun_job", "mpiexec-all"])
+def test_a_users_script_is_not_run_to_learn_whether_it_is_a_launcher(name, tmp_path):
+    (tmp_path / name).write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    (tmp_path / name).chmod(0o755)
+    assert recognise([str(tmp_path / name)]) is None
+    assert not (tmp_path / "ran").exists()

@@ -10,7 +10,7 @@ from topomap.advise.summary import settings_text, summarise_advice
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch.folder import read_record
+from topomap.launch.record import read_record
 from topomap.launch.settings_file import write_settings
 from topomap.place.plan import read_plan
 from topomap.system.allocation import expand_job_id

@@ -9,8 +9,8 @@ import click
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch.folder import read_record
 from topomap.launch.options import LaunchOptions
+from topomap.launch.record import read_record
 from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
 from topomap.report.loading import load

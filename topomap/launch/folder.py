@@ -16,7 +16,6 @@ from topomap.launch.launchers.rankfile import RANKFILE
 from topomap.launch.options import LaunchOptions
 from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.record import Record, write_record
-from topomap.launch.record import read_record as read_record
 from topomap.launch.request import Request, request_for_files
 from topomap.launch.slurm_pmi import sharing_options
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan

@@ -30,7 +30,6 @@ from topomap.system.slurm_gpus import divides_gpus
 _FALLBACK_LAUNCHER = "openmpi5"
 # These run the command that follows their own options.
 _PREFIXES = {"time", "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "taskset", "numactl", "ionice", "chrt"}
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".csh", ".py")
 
 
 @dataclass(frozen=True)
@@ -126,8 +125,7 @@ def _check_program(program: Sequence[str]) -> None:
             f"{quoted(program[0])} is a folder, not a program", hint="give one plan, --, and the program"
         )
     for position, word in enumerate(program):
-        # A launcher is recognised by running it, which for the user's `mpirun.sh` would start the job.
-        if Path(word).suffix not in _SCRIPT_SUFFIXES and recognise([word]):
+        if recognise([word]):
             raise TopomapError(
                 f"{quoted(word)} is a launcher, and every rank of the plan would start a job with it",
                 hint="give only the program after --, and the launcher's options with --launcher-arg",

@@ -32,7 +32,10 @@ _PROGRAMS = {
     "cray": ("mpiexec",),
     "flux": ("flux",),
 }
-_MPI_PROGRAM = re.compile(r"(mpirun|mpiexec)([.\-_].*)?|orterun|prterun")
+# Only distributions' names: a launcher is recognised by running it, which for a user's `mpirun.sh` would start the job.
+_MPI_PROGRAM = re.compile(
+    r"(mpirun|mpiexec)([.\-_](openmpi|mpich|mvapich|hydra|intel|impi)[0-9.]*(-\w+)?)?|orterun|prterun"
+)
 _BARE_OPTION = re.compile(r"-[A-Za-z]|--[^=]+")
 _BANNERS = (
     ("intelmpi", re.compile(r"Intel\(R\) MPI Library.*?Version ([0-9.]+)")),
