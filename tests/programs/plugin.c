@@ -9,6 +9,15 @@
 #include <mpi.h>
 #endif
 
+/* For an MPI without large counts, the solver brings a function of its own. */
+#ifdef STAND_IN
+int MPI_Isend_c(const void *data, MPI_Count count, MPI_Datatype type, int dest, int tag, MPI_Comm comm,
+                MPI_Request *request) {
+    return MPI_Isend(data, (int)count, type, dest, tag, comm, request);
+}
+#define MPI_Isend MPI_Isend_c
+#endif
+
 #ifdef LIBRARY
 int solve(void) {
     static char data[1000];

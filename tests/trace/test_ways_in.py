@@ -60,6 +60,32 @@ def test_a_library_with_the_older_kind_of_symbol_table_is_found(tmp_path):
     assert "MPI_Init weak 0 table 0 global 1" in found_with_and_without(built(tmp_path, "probing.c"), library)
 
 
+def test_a_library_that_lies_below_the_address_it_was_linked_for_does_no_harm(tmp_path):
+    """So does the vDSO of gVisor, in every process."""
+    high = built(tmp_path, "unknown_mpi.c", "-DLIBRARY", *SHARED, "-Wl,-Ttext-segment=0xffffffffff700000", name="h.so")
+    assert "MPI_Init weak 0 table 0 global 1" in found_with_and_without(built(tmp_path, "probing.c"), high)
+
+
+def test_a_program_without_mpi_finds_none_in_the_tracer_and_the_guard_together(tmp_path):
+    both = f"{interposer_path()}:{interposer_path().with_name('libtopomap_guard.so')}"
+    assert "MPI_Init weak 0 table 0" in commands.run([built(tmp_path, "probing.c")], env={"LD_PRELOAD": both}).stdout
+
+
+@only("openmpi4")
+@pytest.mark.parametrize("binding", ["lazy", pytest.param("now", marks=pytest.mark.slow)])
+def test_a_plugin_keeps_its_own_stand_in_for_a_function_that_mpi_lacks(mpi, binding, tmp_path):
+    plugin = mpi.compile(PROGRAMS / "plugin.c", "-DLIBRARY", "-DSTAND_IN", *SHARED)
+    traffic, _ = trace(mpi, tmp_path, built(tmp_path, "plugin.c"), plugin, binding, "plain", ranks=2)
+    assert matrix(traffic.pairs) == FIVE_MESSAGES
+
+
+@only("openmpi4")
+def test_a_program_with_the_address_sanitizer_is_counted(mpi, tmp_path):
+    program = mpi.compile(PROGRAMS / "newer_call.c", "-fsanitize=address")
+    traffic, _ = trace(mpi, tmp_path, program, ranks=2, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert matrix(traffic.pairs) == {(0, 1): (4, 1), (1, 0): (4, 1)}
+
+
 @only("openmpi4", "mpich4")
 def test_a_program_that_looks_for_a_newer_function_gets_its_data(mpi, tmp_path):
     traffic, result = trace(mpi, tmp_path, mpi.compile(PROGRAMS / "newer_call.c"), ranks=2)

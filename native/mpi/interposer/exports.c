@@ -4,20 +4,21 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "guard/orders.h"
 #include "mpi/interposer/objects.h"
-
-/* See load_hook/load_hook.c. */
-#define LOAD_HOOK "__gmon_start__"
 
 /* The loader's lock guards this, since all is done inside dl_iterate_phdr. */
 static struct {
     unsigned long long loads, unloads;
     const Elf64_Sym *landmark; /* of the MPI library, or NULL if there is none */
-    int hooks;
     bool was_refused;
 } seen;
 
 static atomic_bool is_settled;
+
+/* Whether load_hook/load_hook.c gets its calls. The interposer's own start-up code makes one before its constructors.
+ */
+static atomic_bool is_hooked;
 
 static int visit_object(struct dl_phdr_info *image, size_t size, void *visit) {
     (void)size;
@@ -50,16 +51,21 @@ static void find_library(struct object *object) {
         seen.landmark = object_symbol(object, MPI_LANDMARK);
 }
 
-static void find_definitions(struct object *object) {
-    if (is_interposer(object))
+/* Only what the program starts with is sure to be global and to stay, so that a wrapper can pass a call on to it. A
+ * plugin's own stand-in for a newer function is left to the loader. The guard's MPI_Init is only another wrapper. */
+static void find_first_definitions(struct object *object) {
+    if (is_interposer(object) || strstr(object->image->dlpi_name, GUARD_LIBRARY))
         return;
-    seen.hooks += object_symbol(object, LOAD_HOOK) != NULL;
-    bool is_library = object_holds(object, seen.landmark);
+    for (struct exported *entry = exports; entry < exports + export_count; entry++)
+        entry->is_defined_at_start = entry->is_defined_at_start || object_symbol(object, entry->name);
+}
+
+static void lead_library_to_wrappers(struct object *object) {
+    if (!object_holds(object, seen.landmark))
+        return;
     for (struct exported *entry = exports; entry < exports + export_count; entry++) {
         Elf64_Sym *symbol = object_symbol(object, entry->name);
-        entry->is_defined_elsewhere = entry->is_defined_elsewhere || symbol;
-        if (!is_library)
-            continue;
+        entry->is_in_library = symbol != NULL;
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
         void *function = symbol ? (void *)(object->image->dlpi_addr + symbol->st_value) : NULL;
         if (function != entry->direct)
@@ -69,10 +75,9 @@ static void find_definitions(struct object *object) {
     }
 }
 
-/* Where the hook is another's, the library's arrival may go unnoticed until a wrapper is called, so they all wait for
- * it. */
+/* Without the hook, the library's arrival may go unnoticed until a wrapper is called, so they all wait for it. */
 static bool is_offered(const struct exported *entry) {
-    return entry->is_defined_elsewhere || (!seen.landmark && seen.hooks != 1);
+    return entry->is_defined_at_start || (seen.landmark ? entry->is_in_library : !is_hooked);
 }
 
 static int by_name(const void *name, const void *entry) {
@@ -108,14 +113,13 @@ static int update(struct dl_phdr_info *first, size_t size, void *unused) {
     const Elf64_Sym *before = seen.landmark;
     seen.landmark = NULL;
     for_each_object(find_library);
+    if (!seen.loads)
+        for_each_object(find_first_definitions);
     /* A library that was unloaded may have come back at the same address. */
     if (!seen.loads || seen.landmark != before || (before && first->dlpi_subs != seen.unloads)) {
-        for (struct exported *entry = exports; entry < exports + export_count; entry++) {
-            entry->is_defined_elsewhere = false;
-            entry->original = seen.landmark ? entry->original : NULL;
-        }
-        seen.hooks = 0;
-        for_each_object(find_definitions);
+        for (size_t i = 0; !seen.landmark && i < export_count; i++)
+            exports[i].original = NULL;
+        for_each_object(lead_library_to_wrappers);
         for_each_object(apply);
     }
     seen.loads = first->dlpi_adds;
@@ -131,7 +135,12 @@ bool exports_update(void) {
     return !seen.was_refused;
 }
 
-__attribute__((constructor, visibility("default"))) void topomap_objects_loaded(void) {
+__attribute__((visibility("default"))) void topomap_objects_loaded(void) {
+    is_hooked = true;
+    exports_update();
+}
+
+__attribute__((constructor)) static void start(void) {
     exports_update();
 }
 

@@ -2,7 +2,7 @@
  * through each of them.
  *
  * - Programs choose their calls by weak references and dlsym. So a wrapper is withdrawn from the interposer's symbol
- *   table while nothing else defines its name.
+ *   table unless the library, or something that the program started with, defines its name.
  * - RTLD_DEEPBIND, and dlsym on the library's own handle, pass over preloaded libraries. So the library's symbol table
  *   leads to wrappers too. These call the library itself, and other profiling tools are passed over as before.
  *
@@ -19,7 +19,7 @@ struct exported {
     void *wrapper;
     void *direct;   /* the wrapper that the library's symbol leads to */
     void *original; /* the library's function, or NULL */
-    bool is_defined_elsewhere;
+    bool is_in_library, is_defined_at_start;
 };
 
 /* Generated, in the order of their names. */

@@ -40,6 +40,11 @@ void interposer_ignore_thread(void) {
     inside_mpi = true;
 }
 
+/* A program built with AddressSanitizer refuses to start after a preloaded library, lest that take over malloc. */
+EXPORTED const char *__asan_default_options(void) {
+    return "verify_asan_link_order=0";
+}
+
 void warn_once(const char *topic, const char *format, ...) {
     /* The socket stays open, so that its name is taken for as long as this rank lives. */
     if (node_socket_claim(topic) < 0 && errno == EADDRINUSE)

@@ -6,13 +6,16 @@
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as numbers.
 
-/* The loader adds the object's base to the dynamic section's addresses, unless that section is read-only. */
-static void *address_in(const struct dl_phdr_info *image, uintptr_t address) {
-    return (void *)(address < image->dlpi_addr ? image->dlpi_addr + address : address);
+/* The loader adds the object's base to the dynamic section's addresses, unless that section is read-only. The base is
+ * negative for an object that was linked for a higher address, as the vDSO of some kernels is. */
+static void *address_in(const struct object *object, uintptr_t address) {
+    void *given = (void *)address;
+    void *moved = (void *)(object->image->dlpi_addr + address);
+    return object_holds(object, given) ? given : object_holds(object, moved) ? moved : NULL;
 }
 
 static void read_entry(struct object *object, const Elf64_Dyn *entry) {
-    void *address = address_in(object->image, entry->d_un.d_ptr);
+    void *address = address_in(object, entry->d_un.d_ptr);
     switch (entry->d_tag) {
     case DT_SYMTAB:
         object->symbols = address;
