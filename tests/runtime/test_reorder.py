@@ -72,6 +72,15 @@ def test_rows_become_tiles_if_the_user_says_that_grids_serve_halos(job):
     assert crossings(hosts, range(16), "4x4")[:2].tolist() == [[12, 0], [24, 0]]
 
 
+@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
+def test_the_flag_for_halos_is_named_for_grids_that_it_would_change(job):
+    ran = job.place(["n0"] * 2 + ["n2"] * 2).run("--reorder", "cells.c", 0, "2x2")
+    assert "--reorder-halos" not in ran.stderr
+    ran = job.place(["n0"] * 4 + ["n2"] * 4).run("--reorder", "cells.c", 0, "2x4", "8x1")
+    assert "topomap: 1 kept their order" in ran.stderr
+    assert "--reorder-halos" in ran.stderr
+
+
 def test_costs_within_a_site_are_not_averaged_with_those_between_sites(tmp_path):
     (tmp_path / "latencies.csv").write_text(TWO_SITES_LATENCIES)
     tree = plan_of(8, cluster_of("core:2 pu:1", 4, fabric=read_fabric(tmp_path / "latencies.csv"))).tree

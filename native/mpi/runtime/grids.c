@@ -126,11 +126,12 @@ static bool match_links(const struct shape *shape, const struct member *members,
     return gains;
 }
 
-bool match_grid(const struct member *members, const struct grid *grid, int *vertex) {
+enum grid_order match_grid(const struct member *members, const struct grid *grid, int *vertex) {
     struct shape shape = shape_of(grid);
     if (!match_links(&shape, members, 0, vertex))
-        return false;
+        return GRID_STAYS;
     if (grid->serves_only_halos || is_harmless_gain(&shape, members, vertex))
-        return true;
-    return match_links(&shape, members, KEEPING_WEIGHT, vertex) && is_harmless_gain(&shape, members, vertex);
+        return GRID_GAINS;
+    bool gains = match_links(&shape, members, KEEPING_WEIGHT, vertex) && is_harmless_gain(&shape, members, vertex);
+    return gains ? GRID_GAINS : GRID_STAYS_IN_DOUBT;
 }

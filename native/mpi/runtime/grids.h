@@ -13,6 +13,12 @@ struct grid {
     bool serves_only_halos;
 };
 
-/* Like match_members, for the links between neighbouring cells. Unless the grid serves only halos, it also returns
- * false if it finds no order that leaves each of the other uses as well off as before. */
-bool match_grid(const struct member *members, const struct grid *grid, int *vertex);
+enum grid_order {
+    GRID_STAYS,
+    GRID_GAINS,
+    GRID_STAYS_IN_DOUBT, /* halos could gain, but only at the cost of another use */
+};
+
+/* Like match_members, for the links between neighbouring cells. Unless the grid serves only halos, an order gains only
+ * if it leaves each of the other uses as well off as before. */
+enum grid_order match_grid(const struct member *members, const struct grid *grid, int *vertex);

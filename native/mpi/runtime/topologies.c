@@ -13,7 +13,7 @@
 
 enum { UNCHANGED = -1, EDGE_INTS = sizeof(struct edge) / sizeof(int), MAX_EDGES = INT_MAX / EDGE_INTS };
 
-static atomic_int offered, reordered;
+static atomic_int offered, reordered, in_doubt;
 static bool grids_serve_only_halos;
 
 /* A zeroed one is empty. */
@@ -97,7 +97,9 @@ static mpi_handle renumbered_for_grid(mpi_handle comm, int axes, const int *side
     if (cells > 1) {
         struct grid grid = {axes, sides, periodic, cells, grids_serve_only_halos};
         int *new_ranks = table_on_rank_0(comm);
-        ordered = renumbered(comm, new_ranks, new_ranks && match_grid(members, &grid, new_ranks) ? cells : 0);
+        enum grid_order order = new_ranks ? match_grid(members, &grid, new_ranks) : GRID_STAYS;
+        in_doubt += order == GRID_STAYS_IN_DOUBT;
+        ordered = renumbered(comm, new_ranks, order == GRID_GAINS ? cells : 0);
     }
     free(members);
     return ordered;
@@ -239,4 +241,9 @@ void topologies_report(void) {
     if (job.rank == 0)
         dprintf(STDERR_FILENO, "topomap: %d of rank 0's %d topologies with reorder set got a better order\n",
                 (int)reordered, (int)offered);
+    if (job.rank == 0 && in_doubt)
+        dprintf(STDERR_FILENO,
+                "topomap: %d kept their order, because tiles that suit halos would part their rows or columns; "
+                "if they serve only halo exchanges, pass --reorder-halos\n",
+                (int)in_doubt);
 }
