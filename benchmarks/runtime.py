@@ -75,7 +75,7 @@ def handover(mpi: mpis.Mpi) -> None:
 
 
 def reorder(mpi: mpis.Mpi) -> None:
-    columns = ("Trunk MiB, library", "reordered", "ms, library", "reordered", "Speed-up")
+    columns = ("Trunk MiB, library", "`--reorder`", "`--reorder-halos`", "ms, library", "`--reorder-halos`", "Speed-up")
     heading("128 KiB halos on a 2 x 8 grid, two sites, 100 Mbit/s trunk", "Ranks", *columns)
     shape, rounds = (2, 8), 10
     first_site, dealt = best_half(*shape), round_robin(16)
@@ -84,7 +84,10 @@ def reorder(mpi: mpis.Mpi) -> None:
     with job_on(mpi, TRUNK_RATE="100mbit") as job:
         for order, hosts in (("round-robin", dealt), ("in blocks", sorted(dealt)), ("best tiling", tiled)):
             job.place(hosts)
-            row(order, *beside_library(job, "--reorder-halos", rounds, "halo.c", "cart", *shape, 128 << 10, rounds))
+            program = ("halo.c", "cart", *shape, 128 << 10, rounds)
+            library_mib, *with_halos = beside_library(job, "--reorder-halos", rounds, *program)
+            _, crossed = job.crossing("--reorder", *program)
+            row(order, library_mib, f"{sum(crossed) / rounds / MIB:.2f}", *with_halos)
 
 
 def progress(mpi: mpis.Mpi) -> None:

@@ -16,8 +16,7 @@ static struct {
 
 static atomic_bool is_settled;
 
-/* Whether load_hook/load_hook.c gets its calls. The interposer's own start-up code makes one before its constructors.
- */
+/* Whether load_hook/load_hook.c gets its calls. The interposer's start-up code makes one before its constructor. */
 static atomic_bool is_hooked;
 
 static int visit_object(struct dl_phdr_info *image, size_t size, void *visit) {

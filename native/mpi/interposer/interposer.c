@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "guard/orders.h"
 #include "mpi/interposer/exports.h"
 #include "mpi/interposer/node_socket.h"
 #include "mpi/interposer/wrapper.h"
@@ -42,7 +43,7 @@ void interposer_ignore_thread(void) {
 
 /* A program built with AddressSanitizer refuses to start after a preloaded library, lest that take over malloc. */
 EXPORTED const char *__asan_default_options(void) {
-    return "verify_asan_link_order=0";
+    return GUARD_ASAN_OPTIONS;
 }
 
 void warn_once(const char *topic, const char *format, ...) {
