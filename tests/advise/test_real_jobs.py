@@ -64,8 +64,8 @@ def test_large_messages_split_as_the_rails_rates_and_small_ones_take_the_fast_ra
 def test_mpich_which_has_no_weights_is_moved_to_the_rail_that_is_named(railed, open_mpi, tmp_path):
     bed, _, plan = railed
     links.place(bed, open_mpi, plan.with_name("traffic.csv"), tmp_path / "slow", "--nics", "eth1")
-    assert fast_share(bed, ["run", plan], get_mpi("mpich5"), MIB, 2, env=links.ANY_RAIL) > 0.99
-    assert fast_share(bed, ["run", tmp_path / "slow"], get_mpi("mpich5"), MIB, 2, env=links.ANY_RAIL) < 0.01
+    assert fast_share(bed, ["run", plan], get_mpi("mpich5"), 4 * MIB, 2, env=links.ANY_RAIL) > 0.99
+    assert fast_share(bed, ["run", tmp_path / "slow"], get_mpi("mpich5"), 4 * MIB, 2, env=links.ANY_RAIL) < 0.01
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_mpich_which_has_no_weights_is_moved_to_the_rail_that_is_named(railed, o
 )
 def test_a_job_keeps_off_the_rail_that_its_user_shut_out_after_planning(mpi, inherited, railed):
     bed, _, plan = railed
-    assert fast_share(bed, ["run", plan], mpi, MIB, 2, env=links.ANY_RAIL | inherited) < 0.01
+    assert fast_share(bed, ["run", plan], mpi, 4 * MIB, 2, env=links.ANY_RAIL | inherited) < 0.01
 
 
 @pytest.mark.parametrize("pattern", ["ring", pytest.param("alltoall", marks=pytest.mark.slow)])
