@@ -28,6 +28,8 @@ const char *index_set_format(const struct index_set *set, char *text, size_t siz
     size_t length = 0;
     text[0] = '\0';
     for (uint32_t index = 0; index < PLAN_INDEX_LIMIT && length < size; index++) {
+        if (!set->words[index / INDEX_SET_WORD_BITS]) /* as nearly all are, and each rank's start comes through here */
+            index += INDEX_SET_WORD_BITS - 1;
         if (!index_set_has(set, index))
             continue;
         if (index == 0 || !index_set_has(set, index - 1))
