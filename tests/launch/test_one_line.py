@@ -71,3 +71,17 @@ def test_a_plan_for_mpich_under_srun_keeps_its_shared_memory(slurm_bed, tmp_path
     assert "ranks move only within their hosts" in placed.stderr
     ran = slurm_bed.run([*SALLOC, "plan/launch.sh", where_program(mpi)], mpi=mpi, cwd=tmp_path)
     assert [line.split()[3:5] for line in reported(ran.stdout)] == [["n1", "2"]] * 2 + [["n2", "2"]] * 2
+
+
+def test_a_launchers_option_may_be_given_again_for_the_plan_that_stored_it(load_mpi, topomap_cli):
+    load_mpi("mpich4")
+    option = ["--launcher-arg=-wdir", "--launcher-arg=/"]
+    topomap_cli("run", "--ranks", 1, "-o", "kept", *option, "--", "true")
+    assert [topomap_cli("run", "kept", *again, "--", "pwd").stdout for again in ([], option)] == ["/\n"] * 2
+
+
+def test_variables_undoes_all_of_no_variables(topomap_cli, tmp_path):
+    topomap_cli(*PLACE)
+    topomap_cli("export", "plan", "--no-variables", "-o", "without")
+    topomap_cli("export", "without", "--variables", "-o", "again")
+    assert (tmp_path / "again/launch.json").read_text() == (tmp_path / "plan/launch.json").read_text()

@@ -43,6 +43,8 @@ class Choices:
         """Apart from `mpi`, which may be a path and has to be looked up."""
         if self.set_variables is False:
             options = dataclasses.replace(options, gpu_visibility="untouched", pin_threads=False)
+        elif self.set_variables and not options.set_variables:
+            options = dataclasses.replace(options, gpu_visibility="auto")
         names = ("gpu_visibility", "pin_threads", "set_variables", "guard")
         return dataclasses.replace(
             options, **{name: value for name in names if (value := getattr(self, name)) is not None}

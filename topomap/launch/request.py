@@ -80,7 +80,7 @@ def make_request(
     options = dataclasses.replace(
         options, mpi=library.name if library else None, threads=exported_threads() or options.threads
     )
-    own_args = (*stored_args(record, launcher.name), *choices.launcher_args)
+    own_args = choices.launcher_args or stored_args(record, launcher.name)
     named = bool(choices.launcher or (record and record.chosen) or traced.launcher)
     hides = divides_gpus(traced.options) or hides_by_default(program, launcher, launcher_named=named)
     request = Request(launcher, library, options, own_args, traced.carried(launcher, own_args), hides)
