@@ -5,13 +5,11 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#define NAMES(X)                                                                                                       \
-    X(MPI_Init)                                                                                                        \
-    X(PMPI_Send)                                                                                                       \
-    X(MPI_Isendrecv)                                                                                                   \
-    X(PMPI_Isendrecv)                                                                                                  \
-    X(MPI_Send_c) X(MPI_Bcast_init) X(MPIX_Bcast_init) X(MPI_Session_init) X(MPI_Psend_init_c)                         \
-        X(MPI_Request_get_status_all)
+// clang-format off
+#define NAMES(X) \
+    X(MPI_Init) X(PMPI_Send) X(MPI_Isendrecv) X(PMPI_Isendrecv) X(MPI_Send_c) X(MPI_Bcast_init) X(MPIX_Bcast_init) \
+    X(MPI_Session_init) X(MPI_Psend_init_c) X(MPI_Request_get_status_all)
+// clang-format on
 
 #define DECLARE(name) void name(void) __attribute__((weak));
 NAMES(DECLARE)
