@@ -46,8 +46,10 @@ static const char *after(const struct arguments *arguments, const char *word) {
 /* As in `mpirun --version`, which scripts write to their logs. */
 static bool only_asks(const struct arguments *arguments, const char *program) {
     const char *previous = "", *last = arguments->text;
-    for (; *after(arguments, last); last = after(arguments, last))
+    for (const char *word = last; word < arguments->text + arguments->length; word += strlen(word) + 1) {
         previous = last;
+        last = word;
+    }
     bool follows_launcher = previous[0] == '-' || strcmp(basename(previous), program) == 0;
     return follows_launcher && !find(arguments, WORDS("-n*", "--n*")) &&
            matches(last,
