@@ -25,6 +25,8 @@ up() {
     cat >"$SLURM_CONF" <<CONF
 ClusterName=$BED
 SlurmctldHost=n0
+# Open MPI names its files in /dev/shm for the host and the job, and beds that run at once share that folder.
+FirstJobId=$((RANDOM * 1000 + 1))
 SlurmUser=root
 AuthType=auth/munge
 AuthInfo=socket=$DIR/munge.socket
