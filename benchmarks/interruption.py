@@ -38,7 +38,7 @@ def mesh_on_a_tree():
 
 
 def halo_on_a_fat_tree():
-    node = node_of("pack:2 numa:4 core:16 pu:1", cards=[1, 1, 6, 6])
+    node = node_of("pack:2 numa:4 core:16 pu:1", nics=[1, 1, 6, 6])
     return shuffled_halo((128, 128, 64)), cluster_of(node, 8192, fabric=fabrics.fat_tree(256, 32, 16))
 
 

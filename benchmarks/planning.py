@@ -1,6 +1,6 @@
 """Times everything that `topomap place` does besides matching, for 100,000 ranks on 1,000 nodes.
 
-The node has two sockets, eight NUMA nodes and a pair of cards on each socket, so that every rank's card has to be
+The node has two sockets, eight NUMA nodes and a pair of NICs on each socket, so that every rank's NIC has to be
 chosen. Each launcher is timed in a fresh process, imports included. Usage: python benchmarks/planning.py
 """
 
@@ -25,8 +25,8 @@ def measure(launcher: str) -> str:
 
     cluster = topomap.read_cluster(node="pack:2 numa:4 l3:2 core:8 pu:2", hosts="n[000-999]")
     node = cluster.types[0]
-    cards = [Nic(f"mlx5_{i}", node.memories[numa].near_cpus, "infiniband") for i, numa in enumerate((1, 1, 6, 6))]
-    cluster = dataclasses.replace(cluster, types=(dataclasses.replace(node, nics=tuple(cards)),))
+    nics = [Nic(f"mlx5_{i}", node.memories[numa].near_cpus, "infiniband") for i, numa in enumerate((1, 1, 6, 6))]
+    cluster = dataclasses.replace(cluster, types=(dataclasses.replace(node, nics=tuple(nics)),))
     pairs, shuffle = grid_traffic((50, 50, 40)).pairs, np.random.default_rng(0).permutation(100_000)
     traffic = topomap.Traffic.from_pairs(shuffle[pairs.src], shuffle[pairs.dst], pairs.bytes)
     solve, matching = planner.solve, 0.0

@@ -84,7 +84,7 @@ def all_to_all(ranks):
 
 
 def test_connection_counts_reproduce_the_published_table():
-    """S. Didelot's thesis (Versailles, 2014): 4 nodes of 128 cores and 4 cards."""
+    """S. Didelot's thesis (Versailles, 2014): 4 nodes of 128 cores and 4 NICs."""
     cluster = cluster_of(node_of("pack:4 numa:1 core:32 pu:1", [0, 1, 2, 3]), 4)
     advice = advisory_on(all_to_all(512), cluster).advice["connections"]
     published = {"reliable": 196_608, "extended": 1_536, "shared": 12, "datagram": 512}
@@ -219,7 +219,7 @@ def test_a_progress_thread_must_hide_more_than_its_core_costs(overlap_ratio, wai
 
 
 @pytest.mark.parametrize(("ranks_per_node", "wanted"), [(1, (4, 8)), (2, (4, 8)), (4, None), (32, None)])
-def test_each_cards_domain_should_have_ranks_of_its_own(ranks_per_node, wanted):
+def test_each_nics_domain_should_have_ranks_of_its_own(ranks_per_node, wanted):
     cluster = cluster_of(node_of("pack:4 numa:1 core:8 pu:1", [0, 1, 2, 3]), 2)
     advice = advisory_on(all_to_all(2 * ranks_per_node), cluster).advice["ranks-and-threads"]
     flags = "topomap place ... --ranks-per-node {} --threads-per-rank {}"

@@ -1,4 +1,4 @@
-"""Each rank's cards and weights, and what the libraries are told of them."""
+"""Each rank's NICs and weights, and what the libraries are told of them."""
 
 import dataclasses
 import itertools
@@ -10,7 +10,7 @@ from support.planning import bindings_of, cluster_of, flows, node_of, plan_of, r
 
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.launch.settings_cards import card_variables
+from topomap.launch.settings_nics import nic_variables
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.node import Nic
@@ -44,31 +44,31 @@ def all_to_all(ranks):
 
 def variables(plan, mpi=None):
     job = Job(plan)
-    by_share = card_variables(job, LaunchOptions(mpi=mpi))
+    by_share = nic_variables(job, LaunchOptions(mpi=mpi))
     return [{entry.name: entry.value for entry in by_share[share]} for share in job.share]
 
 
 def ethernet(measured_mbit, declared_mbit=(0, 0, 0), hosts=2):
-    cards = tuple(
+    nics = tuple(
         Nic(f"eth{i}", (0,), interface=f"eth{i}", rate_bytes_per_s=r * 125e3, addressed=True)
         for i, r in enumerate(declared_mbit)
     )
     rails = {f"eth{i}": Speed(20e3, rate * 125e3) for i, rate in enumerate(measured_mbit)}
     links = Links(*map(list, zip(*((host, hosts, 1e8, 1e4) for host in range(hosts)), strict=True)))
     fabric = Fabric(tuple(f"n{host}" for host in range(hosts)), ("switch",), links, rails=rails, measured=True)
-    return cluster_of(dataclasses.replace(node_of("core:1 pu:1"), nics=cards), hosts, fabric=fabric if rails else None)
+    return cluster_of(dataclasses.replace(node_of("core:1 pu:1"), nics=nics), hosts, fabric=fabric if rails else None)
 
 
 def with_fabric(node, fabric, name):
-    cards = (dataclasses.replace(card, fabric=fabric, name=f"{name}{i}") for i, card in enumerate(node.nics))
-    return dataclasses.replace(node, nics=tuple(cards))
+    nics = (dataclasses.replace(nic, fabric=fabric, name=f"{name}{i}") for i, nic in enumerate(node.nics))
+    return dataclasses.replace(node, nics=tuple(nics))
 
 
-def test_the_published_split_of_56_percent_on_the_near_card_and_even_when_far_from_both():
+def test_the_published_split_of_56_percent_on_the_near_nic_and_even_when_far_from_both():
     """S. Moreaud's thesis (Bordeaux, 2011): 1,460 MB/s near and 1,140 far. The rates of sending must not count."""
     paths = tuple(
-        DevicePath(f"mlx5_{card}", numa, 1000, 1300e6, 1460e6 if numa == card else 1140e6)
-        for card in (0, 1)
+        DevicePath(f"mlx5_{nic}", numa, 1000, 1300e6, 1460e6 if numa == nic else 1140e6)
+        for nic in (0, 1)
         for numa in range(4)
     )
     found = by_numa(across(node_of(FOUR_NODES, [0, 1], profile=Profile(devices=paths))))
@@ -76,7 +76,7 @@ def test_the_published_split_of_56_percent_on_the_near_card_and_even_when_far_fr
 
 
 @pytest.mark.parametrize("traffic", [all_to_all(8), 8], ids=["all-to-all", "unknown traffic"])
-def test_under_all_to_all_a_rank_near_a_card_uses_it_alone(traffic):
+def test_under_all_to_all_a_rank_near_a_nic_uses_it_alone(traffic):
     found = by_numa(plan_of(traffic, cluster_of(node_of(FOUR_NODES, [0, 1]), 2)))
     assert [found[numa]["mlx5_0"] for numa in range(4)] == [1, 0, 0.5, 0.5]
 
@@ -87,8 +87,8 @@ def test_a_stencil_is_not_taken_for_all_to_all():
 
 
 @given(st.lists(st.sampled_from([0, 1, 2, 3]), min_size=1, max_size=4), st.integers(1, 30), st.sampled_from([4, 12]))
-def test_any_two_ranks_have_a_rail_in_common_and_the_libraries_are_told_of_it(cards, degree, ranks):
-    plan = plan_of(random_traffic(ranks, degree=degree), cluster_of(node_of(FOUR_NODES, cards), 3), effort="fast")
+def test_any_two_ranks_have_a_rail_in_common_and_the_libraries_are_told_of_it(nics, degree, ranks):
+    plan = plan_of(random_traffic(ranks, degree=degree), cluster_of(node_of(FOUR_NODES, nics), 3), effort="fast")
     assert set.intersection(*(set(binding.nics) for binding in bindings_of(plan)))
     assert all(sum(b.nic_weights) == pytest.approx(1) and b.nic_weights[0] > 0 for b in bindings_of(plan))
     for name in ("UCX_NET_DEVICES", "NCCL_IB_HCA"):
@@ -109,15 +109,15 @@ def addressed(node):
 
 
 @pytest.mark.parametrize("hosts", [1, 2])
-def test_one_card_each(hosts):
+def test_one_nic_each(hosts):
     plan = plan_of(2 * hosts, cluster_of(addressed(node_of("pack:2 numa:1 core:1 pu:1", [1, 0])), hosts), one_card=True)
     for binding, own in zip(bindings_of(plan), variables(plan), strict=True):
-        card = f"mlx5_{1 - binding.mems[0]}"
+        nic = f"mlx5_{1 - binding.mems[0]}"
         assert own == {
-            "TOPOMAP_NICS": card,
-            "UCX_NET_DEVICES": f"{card}:1,ib0,ib1",
-            "NCCL_IB_HCA": f"={card}:1",
-            "FI_VERBS_DEVICE_NAME": card,
+            "TOPOMAP_NICS": nic,
+            "UCX_NET_DEVICES": f"{nic}:1,ib0,ib1",
+            "NCCL_IB_HCA": f"={nic}:1",
+            "FI_VERBS_DEVICE_NAME": nic,
         }
 
 
@@ -137,7 +137,7 @@ def test_on_one_host_a_rank_has_its_nearest_nic_and_its_libraries_keep_all():
     ],
     ids=["a library without weights keeps off a slow rail", "but not off a similar one", "management network"],
 )
-def test_probed_ethernet_rails_are_weighted_and_a_card_that_leads_nowhere_is_left_out(
+def test_probed_ethernet_rails_are_weighted_and_a_nic_that_leads_nowhere_is_left_out(
     measured_mbit, expected, even_split
 ):
     plan = plan_of(pairwise(2), ethernet(measured_mbit, declared_mbit=(0, 0, 25000)))
@@ -148,7 +148,7 @@ def test_probed_ethernet_rails_are_weighted_and_a_card_that_leads_nowhere_is_lef
     assert own["FI_TCP_IFACE"] == next(iter(expected))
 
 
-def test_no_library_is_confined_to_ethernet_cards_that_were_not_probed():
+def test_no_library_is_confined_to_ethernet_nics_that_were_not_probed():
     assert list(variables(plan_of(pairwise(2), ethernet(())))[0]) == ["TOPOMAP_NICS"]
     declared = variables(plan_of(pairwise(2), ethernet((), declared_mbit=(1000, 10000))))[0]
     assert set(declared) == {"TOPOMAP_NICS", "OMPI_MCA_btl_tcp_bandwidth_eth1", "OMPI_MCA_btl_tcp_latency_eth1"}
@@ -162,7 +162,7 @@ def test_a_sites_excluded_interfaces_are_not_contradicted(monkeypatch, tmp_path)
     assert "OMPI_MCA_btl_tcp_if_include" not in own and "OMPI_MCA_btl_tcp_bandwidth_eth1" in own
 
 
-def test_cray_mpich_gets_a_map_from_cards_to_local_ranks():
+def test_cray_mpich_gets_a_map_from_nics_to_local_ranks():
     plan = plan_of(8, cluster_of(with_fabric(node_of(FOUR_NODES, [3, 2, 1, 0]), "slingshot", "hsn"), 2))
     for own in variables(plan, "cray"):
         assert (own["MPICH_OFI_NIC_POLICY"], own["MPICH_OFI_NIC_MAPPING"]) == ("USER", "0:3;1:2;2:1;3:0")
@@ -176,7 +176,7 @@ def test_cray_mpich_goes_by_numa_node_on_unequal_hosts_unless_a_rank_spans_two(r
     assert {own.get("MPICH_OFI_NIC_POLICY") for own in variables(plan, "cray")} == {policy}
 
 
-def test_mpich_does_not_stripe_in_only_the_ranks_that_are_far_from_both_cards():
+def test_mpich_does_not_stripe_in_only_the_ranks_that_are_far_from_both_nics():
     found = variables(plan_of(all_to_all(8), cluster_of(addressed(node_of(FOUR_NODES, [0, 1])), 2)), "mpich")
     assert all("MPIR_CVAR_CH4_OFI_PREF_NIC" in own for own in found)
     assert not any("MPIR_CVAR_CH4_OFI_ENABLE_MULTI_NIC_STRIPING" in own for own in found)

@@ -10,7 +10,7 @@ from support.mpis import get_mpi
 import topomap
 
 PACKAGE = Path(topomap.__file__).parent
-SOURCES = [*PACKAGE.glob("advise/*.py"), PACKAGE / "launch/settings_cards.py"]
+SOURCES = [*PACKAGE.glob("advise/*.py"), PACKAGE / "launch/settings_nics.py"]
 NOT_SETTINGS = {"TOPOMAP_NICS"}
 NAMES = {name for path in SOURCES for name in re.findall(r'"([A-Z]+_\w+)', path.read_text())} - NOT_SETTINGS
 

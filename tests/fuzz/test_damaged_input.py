@@ -75,7 +75,7 @@ def test_a_stored_file_with_an_edited_manifest_is_shown_or_refused(name, stride)
             TARGETS[name].run(arrays + mark + json.dumps(other).encode())
 
 
-@pytest.mark.parametrize("name", ["allocation", "cards", "free-memory", "program-output", "hosts", "fabrics", "graphs"])
+@pytest.mark.parametrize("name", ["allocation", "nics", "free-memory", "program-output", "hosts", "fabrics", "graphs"])
 def test_a_number_too_long_for_python_is_read_or_refused(name):
     for sample in TARGETS[name].samples():
         for number in list(re.finditer(rb"[0-9]+", sample))[:12]:

@@ -1,4 +1,4 @@
-"""On a real kernel with two sockets, five NUMA nodes and a card on each socket, ranks get what the plan says.
+"""On a real kernel with two sockets, five NUMA nodes and a NIC on each socket, ranks get what the plan says.
 
 Python is slow in the guest, so most plans are made outside it, from its XML.
 """
@@ -18,7 +18,7 @@ from topomap.base.indexes import to_mask
 pytestmark = [pytest.mark.slow, pytest.mark.ci, pytest.mark.timeout(1800)]
 
 CPUS_A_NODE = 4
-CARD_OF_NODE = ("eth0", "eth0", "eth1", "eth1")
+NIC_OF_NODE = ("eth0", "eth0", "eth1", "eth1")
 AWAY = 15
 TRAFFIC = flows(8, (0, 5, 900), (1, 3, 900), (2, 7, 900), (4, 6, 900), (0, 2, 90), (1, 4, 90))
 
@@ -78,12 +78,12 @@ def check(plan, output, *, strict):
         assert binding.mems == (node,)
         after_moving = node if strict else AWAY // CPUS_A_NODE
         masks = f"{to_mask(binding.cpus):x} {1 << node:x} {1 << after_moving:x}"
-        expected.append(f"pages {rank} {masks} {CARD_OF_NODE[node]}")
+        expected.append(f"pages {rank} {masks} {NIC_OF_NODE[node]}")
     assert sorted(output.read_text().splitlines()) == expected
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_ranks_get_their_cpus_their_pages_and_the_card_of_their_socket(launched, name):
+def test_ranks_get_their_cpus_their_pages_and_the_nic_of_their_socket(launched, name):
     plans, out = launched
     check(topomap.load(plans / name), out / f"{name}.out", strict=JOBS[name][-1] == "strict")
 

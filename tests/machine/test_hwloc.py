@@ -14,7 +14,7 @@ from topomap.base.indexes import format_list
 from topomap.machine.hwloc import local_xml, parse_node, read_node
 from topomap.machine.hwloc.library import synthetic_xml
 from topomap.machine.hwloc.sysfs import with_live_facts
-from topomap.place.devices import fastest_cards
+from topomap.place.devices import fastest_nics
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_special_memory_is_told_from_ordinary_memory(machine, name, kind, indexe
 
 
 @pytest.mark.parametrize(
-    ("name", "cards"),
+    ("name", "nics"),
     [
         ("turin-4gpu-nvml", {"mlx5_4": "ib1x", "mlx5_5": "ib0"}),
         ("prrte-test-topo", {"mlx5_ib0": "ib0"}),
@@ -86,8 +86,8 @@ def test_special_memory_is_told_from_ordinary_memory(machine, name, kind, indexe
         ("cxl-dax-v3", {"enp0s2": "enp0s2"}),
     ],
 )
-def test_the_cards_for_mpi_are_the_active_ones_of_the_fastest_fabric(machine, name, cards):
-    assert {card.name: card.interface for card in fastest_cards(machine(name), None)} == cards
+def test_the_nics_for_mpi_are_the_active_ones_of_the_fastest_fabric(machine, name, nics):
+    assert {nic.name: nic.interface for nic in fastest_nics(machine(name), None)} == nics
 
 
 def test_a_gpu_with_three_hwloc_entries_counts_once_and_a_display_chip_not_at_all(machine):
@@ -109,7 +109,7 @@ def test_a_partitioned_accelerator_has_several_gpus_behind_one_function():
     assert [gpu.index for gpu in node.gpus] == list(range(6))
 
 
-def test_a_card_on_no_numa_node_has_an_unknown_place():
+def test_a_nic_on_no_numa_node_has_an_unknown_place():
     node, _ = parse_node(with_device("numa:2 core:2 pu:1", '<object type="OSDev" name="eth0" osdev_type="2"/>'), "test")
     assert node.nics[0].near_cpus == ()
 

@@ -26,7 +26,7 @@ from topomap.place.slots import make_slots
 from topomap.place.solve import solve
 from topomap.report.plan_summary import verdict
 
-CARD = Speed(1500, 12.5e9)
+NIC = Speed(1500, 12.5e9)
 FIGURES = {"bandwidth": 12.5e9, "latency_ns": 500}
 FABRICS = {
     "fat tree": fabrics.fat_tree(4, 4, 2, **FIGURES),
@@ -36,7 +36,7 @@ FABRICS = {
 
 
 def network_of(fabric):
-    return build_network(fabric, fabric.hosts, card=CARD)
+    return build_network(fabric, fabric.hosts, nic=NIC)
 
 
 def loads_with_one_rank_a_host(fabric, graph):
@@ -70,7 +70,7 @@ def test_link_loads_are_those_of_following_every_flow(kind):
         walk(cables, src, dst, size, expected)
         expected[f"n{src}", "out"] += size
         expected[f"n{dst}", "in"] += size
-    assert loads.kinds.count("card") == hosts
+    assert loads.kinds.count("nic") == hosts
     assert loads.kinds.count("fabric") == len(fabric.links) - (hosts if fabric.switches else 0)
     for link_kind, name, *both_ways in zip(loads.kinds, loads.names, loads.out_bytes, loads.in_bytes, strict=True):
         _, a, _, b = name.split() if link_kind == "fabric" else (None, name.split()[-1], None, None)
@@ -99,7 +99,7 @@ def test_a_fat_tree_is_a_tree_and_a_torus_keeps_its_distances():
 
 def test_a_host_that_the_fabric_lacks_is_named():
     with pytest.raises(TopomapError, match="no host 'n99'"):
-        build_network(FABRICS["torus"], ["n0", "n99"], card=CARD)
+        build_network(FABRICS["torus"], ["n0", "n99"], nic=NIC)
 
 
 def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
@@ -212,7 +212,7 @@ def test_the_sites_chosen_from_a_random_map_are_those_of_brute_force(count):
 def test_among_many_hosts_whole_switches_are_chosen():
     fabric = fabrics.fat_tree(16, 16, 4)
     free = [name for host, name in enumerate(fabric.hosts) if host // 16 in (5, 11) or host % 16 < 9]
-    chosen = choose_hosts(build_network(fabric, free, card=CARD), 64, 2)
+    chosen = choose_hosts(build_network(fabric, free, nic=NIC), 64, 2)
     assert collections.Counter(int(free[host][1:]) // 16 for host in chosen) == {5: 16, 11: 16}
 
 

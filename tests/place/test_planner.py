@@ -1,4 +1,4 @@
-"""Which rank gets which slot and card."""
+"""Which rank gets which slot and NIC."""
 
 import collections
 import dataclasses
@@ -45,7 +45,7 @@ def test_a_good_default_order_is_kept():
 
 @given(st.integers(0, 1000), st.integers(2, 24))
 def test_no_plan_costs_more_than_the_default_order_and_rank_0_is_on_the_first_host(seed, per_host):
-    cluster = cluster_of(node_of("pack:2 numa:2 core:6 pu:1", cards=[1, 2]), 3)
+    cluster = cluster_of(node_of("pack:2 numa:2 core:6 pu:1", nics=[1, 2]), 3)
     plan = plan_of(random_traffic(3 * per_host, seed), cluster, seed=seed, effort="fast")
     assert plan.outcome.lower_bound * (1 - 1e-9) <= plan.outcome.plan.cost <= plan.outcome.default.cost * (1 + 1e-9)
     assert hosts_of(plan)[0] == "n0"
@@ -82,46 +82,46 @@ def two_hosts(*off_host):
     return flows(4, (0, 1, 10**9), (2, 3, 10**9), *off_host)
 
 
-def test_the_rank_with_most_off_node_traffic_goes_next_to_the_card():
-    plan = plan_of(two_hosts((0, 3, 10**6)), cluster_of(node_of("numa:2 core:1 pu:1", cards=[1]), 2))
+def test_the_rank_with_most_off_node_traffic_goes_next_to_the_nic():
+    plan = plan_of(two_hosts((0, 3, 10**6)), cluster_of(node_of("numa:2 core:1 pu:1", nics=[1]), 2))
     assert numa_of(plan) == [1, 0, 0, 1]
 
 
-def test_each_nodes_lowest_rank_goes_next_to_the_card_when_traffic_does_not_decide():
-    plan = plan_of(flows(4, (0, 2, 10**6), (1, 3, 10**6)), cluster_of(node_of("numa:2 core:1 pu:1", cards=[1]), 2))
+def test_each_nodes_lowest_rank_goes_next_to_the_nic_when_traffic_does_not_decide():
+    plan = plan_of(flows(4, (0, 2, 10**6), (1, 3, 10**6)), cluster_of(node_of("numa:2 core:1 pu:1", nics=[1]), 2))
     assert numa_of(plan) == [1, 1, 0, 0]
 
 
-@pytest.mark.parametrize("card", [0, 1])
+@pytest.mark.parametrize("nic", [0, 1])
 @pytest.mark.parametrize(
     ("send_mb_per_s", "receive_mb_per_s", "near_ranks"),
     [((2966, 2859), (2340, 1525), [1, 3]), ((2232, 1343), (2230, 1889), [0, 2])],
     ids=["the receiver on Nehalem", "the sender on Westmere"],
 )
-def test_the_direction_that_suffers_from_a_far_card_gets_the_near_place(
-    card, send_mb_per_s, receive_mb_per_s, near_ranks
+def test_the_direction_that_suffers_from_a_far_nic_gets_the_near_place(
+    nic, send_mb_per_s, receive_mb_per_s, near_ranks
 ):
     """The figures, near and far, are from S. Moreaud's thesis (Bordeaux, 2011)."""
     paths = tuple(
-        DevicePath("mlx5_0", numa, 1000, send_mb_per_s[numa != card] * 1e6, receive_mb_per_s[numa != card] * 1e6)
+        DevicePath("mlx5_0", numa, 1000, send_mb_per_s[numa != nic] * 1e6, receive_mb_per_s[numa != nic] * 1e6)
         for numa in (0, 1)
     )
-    node = node_of("numa:2 core:1 pu:1", cards=[card], profile=Profile(devices=paths))
+    node = node_of("numa:2 core:1 pu:1", nics=[nic], profile=Profile(devices=paths))
     plan = plan_of(two_hosts((0, 3, 10**7), (2, 1, 10**7)), cluster_of(node, 2))
-    assert [rank for rank, numa in enumerate(numa_of(plan)) if numa == card] == near_ranks
+    assert [rank for rank, numa in enumerate(numa_of(plan)) if numa == nic] == near_ranks
 
 
-@pytest.mark.parametrize("cards", [[0, 1], [0, 0]], ids=["a card on each socket", "both cards on one"])
-def test_heavy_pairs_on_different_nodes_share_a_rail(cards):
-    plan = plan_of(two_hosts((0, 3, 10**6), (1, 2, 10**6)), cluster_of(node_of("numa:2 core:1 pu:1", cards), 2))
-    nics = [binding.nics for binding in bindings_of(plan)]
-    assert nics[0] == nics[3] != nics[1] == nics[2]
+@pytest.mark.parametrize("nics", [[0, 1], [0, 0]], ids=["a NIC on each socket", "both NICs on one"])
+def test_heavy_pairs_on_different_nodes_share_a_rail(nics):
+    plan = plan_of(two_hosts((0, 3, 10**6), (1, 2, 10**6)), cluster_of(node_of("numa:2 core:1 pu:1", nics), 2))
+    used = [binding.nics for binding in bindings_of(plan)]
+    assert used[0] == used[3] != used[1] == used[2]
 
 
-def test_equally_near_cards_are_balanced_by_traffic_and_not_by_head_count():
+def test_equally_near_nics_are_balanced_by_traffic_and_not_by_head_count():
     inside = [(a, b, 10**9) for first in (0, 4) for a, b in itertools.combinations(range(first, first + 4), 2)]
     traffic = flows(8, *inside, (0, 4, 3000), (1, 5, 1000), (2, 6, 1000), (3, 7, 1000))
-    plan = plan_of(traffic, cluster_of(node_of("core:4 pu:1", cards=[0, 0]), 2))
+    plan = plan_of(traffic, cluster_of(node_of("core:4 pu:1", nics=[0, 0]), 2))
     assert sorted(collections.Counter(binding.nics for binding in bindings_of(plan)[:4]).values()) == [1, 3]
 
 
@@ -154,7 +154,7 @@ def test_two_planned_hosts_with_one_short_name_do_not_end_on_the_same_host():
 
 
 @pytest.mark.parametrize(
-    ("node", "cards", "hosts", "allowed", "message"),
+    ("node", "nics", "hosts", "allowed", "message"),
     [
         (NODE, [0], 1, {}, "uses 2 hosts, and the job has 1"),
         ("pack:2 [numa] core:1 pu:2", [0], 2, {}, "without CPUs 4-7"),
@@ -168,10 +168,10 @@ def test_two_planned_hosts_with_one_short_name_do_not_end_on_the_same_host():
         (NODE, [1], 2, {}, "expects mlx5_0 near CPUs 0-3"),
     ],
 )
-def test_a_plan_is_refused_where_it_does_not_fit(node, cards, hosts, allowed, message):
+def test_a_plan_is_refused_where_it_does_not_fit(node, nics, hosts, allowed, message):
     plan = plan_of(8, cluster_of(node_of(NODE, [0]), 2))
     with pytest.raises(TopomapError, match=message):
-        refit(plan, cluster_of(node_of(node, cards), hosts, **allowed))
+        refit(plan, cluster_of(node_of(node, nics), hosts, **allowed))
 
 
 @pytest.mark.parametrize(("cpus_per_rank", "threads"), [(2, 2), (4, 2)], ids=["CPUs are cores", "CPUs are threads"])
@@ -181,8 +181,8 @@ def test_threads_default_to_the_allocations_cpus_counted_in_cores(cpus_per_rank,
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_card_that_the_user_has_placed_is_not_called_unknown_inside_an_allocation():
-    cluster = cluster_of(node_of(NODE, cards=[None]))
+def test_a_nic_that_the_user_has_placed_is_not_called_unknown_inside_an_allocation():
+    cluster = cluster_of(node_of(NODE, nics=[None]))
     allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=2)
     place(2, cluster, with_allocation(Options(device_node={"mlx5_0": 1}), 2, cluster, allocation))
 

@@ -54,10 +54,10 @@ def collective(operation, ranks, size, calls=1):
     return topomap.Traffic(ranks, Pairs.empty(), groups=(Group(np.arange(ranks)),), collectives=(call,))
 
 
-def node_with_cards(*rates):
-    node = node_of("core:2 pu:1", cards=[0] * len(rates))
-    cards = (dataclasses.replace(card, rate_bytes_per_s=rate) for card, rate in zip(node.nics, rates, strict=True))
-    return dataclasses.replace(node, nics=tuple(cards))
+def node_with_nics(*rates):
+    node = node_of("core:2 pu:1", nics=[0] * len(rates))
+    nics = (dataclasses.replace(nic, rate_bytes_per_s=rate) for nic, rate in zip(node.nics, rates, strict=True))
+    return dataclasses.replace(node, nics=tuple(nics))
 
 
 def predicted(traffic, cluster=None):
@@ -104,16 +104,16 @@ def test_an_all_to_all_too_large_to_list_waits_for_a_slow_measured_pair_of_hosts
     assert not any("counts are unknown" in text for text in prediction.assumptions)
 
 
-def test_the_prediction_takes_the_same_card_as_the_plan_on_hosts_that_differ():
-    cluster = Cluster((node_with_cards(GB), node_with_cards(9 * GB)), (Host("n0", 0), Host("n1", 1)))
+def test_the_prediction_takes_the_same_nic_as_the_plan_on_hosts_that_differ():
+    cluster = Cluster((node_with_nics(GB), node_with_nics(9 * GB)), (Host("n0", 0), Host("n1", 1)))
     for first_host in ("n0", "n1"):
         prediction = plan_of(job(), cluster, pin={0: first_host}).outcome.prediction
         assert prediction.baseline_communication_s == pytest.approx(0.1, 1e-3)
 
 
 @pytest.mark.parametrize("fabric", [None, fabric_of(2, 1, [(0, 2), (1, 2)])], ids=["no fabric", "one without figures"])
-def test_a_hosts_cards_share_its_traffic(fabric):
-    prediction = predicted(job(), cluster_of(node_with_cards(GB, GB), 2, fabric=fabric))
+def test_a_hosts_nics_share_its_traffic(fabric):
+    prediction = predicted(job(), cluster_of(node_with_nics(GB, GB), 2, fabric=fabric))
     assert prediction.baseline_communication_s == pytest.approx(0.05, 1e-3)
 
 

@@ -23,7 +23,7 @@ from topomap.place.solve import solve
 from topomap.trace.traffic import Traffic
 
 SEEDS = st.integers(0, 2**32)
-CARD = Speed(1500, 12.5e9)
+NIC = Speed(1500, 12.5e9)
 
 
 def with_matrices(rng, tree):
@@ -72,7 +72,7 @@ def test_refinement_is_valid_and_never_worse_than_ranks_in_order(seed):
 def test_relief_of_links_is_valid_and_never_worse_than_ranks_in_order(seed):
     rng = np.random.default_rng(seed)
     fabric = [fabrics.torus((3, 4)), fabrics.fat_tree(4, 3, 2), fabrics.dragonfly(3, 2, 2, 1)][seed % 3]
-    network = build_network(fabric, fabric.hosts, card=CARD)
+    network = build_network(fabric, fabric.hosts, nic=NIC)
     tree = with_matrices(rng, even_tree((12, 3)))
     ranks = int(rng.integers(24, 37))
     graph = random_graph(rng, ranks, cliques=seed % 2)
@@ -91,7 +91,7 @@ def test_small_matrices_are_solved_exactly(seed):
 @pytest.mark.parametrize("shape", [(6, 6), (4, 4, 4)])
 def test_a_shuffled_grid_is_laid_on_a_torus_link_by_link(shape):
     fabric = fabrics.torus(shape)
-    network = build_network(fabric, fabric.hosts, card=CARD)
+    network = build_network(fabric, fabric.hosts, nic=NIC)
     graph, _ = stencil(shape, periodic=True, rng=np.random.default_rng(0))
     host = network.hosts[solve(Problem(graph, network.tree))]
     cables = fabric.to_networkx()
@@ -131,7 +131,7 @@ def test_the_number_of_threads_does_not_change_the_result(effort):
     rng = np.random.default_rng(1)
     fabric = fabrics.torus((3, 3))
     problem = Problem(random_graph(rng, 36), with_matrices(rng, even_tree((9, 4))))
-    where = {"network": build_network(fabric, fabric.hosts, card=CARD), "host_of_slot": np.arange(36) // 4}
+    where = {"network": build_network(fabric, fabric.hosts, nic=NIC), "host_of_slot": np.arange(36) // 4}
     assert np.array_equal(*(solve(problem, **where, effort=effort, jobs=jobs) for jobs in (1, 3)))
 
 

@@ -13,7 +13,7 @@ import topomap
 from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc import read_node
-from topomap.place.devices import fastest_cards
+from topomap.place.devices import fastest_nics
 from topomap.place.slots.spread import apportion
 
 
@@ -53,8 +53,8 @@ def test_every_recorded_machine_gets_valid_shares_and_near_balanced_devices(shar
             assert len({len({node.core_of[cpu] for cpu in binding.cpus}) for binding in bindings} - {0}) == 1
             host_memory = {memory.os_index for memory in node.memories if memory.kind == "dram"}
             assert all(binding.cpus and binding.mems and set(binding.mems) <= host_memory for binding in bindings)
-            if cards := fastest_cards(node, None):
-                check_devices(node, bindings, cards, lambda binding: binding.nics)
+            if nics := fastest_nics(node, None):
+                check_devices(node, bindings, nics, lambda binding: binding.nics)
             if node.gpus:
                 check_devices(node, bindings, node.gpus, lambda binding: binding.gpus)
 
@@ -71,7 +71,7 @@ def test_every_recorded_machine_gives_a_valid_plan_for_real_traffic(shared_data)
 
 @given(st.data())
 def test_shares_are_equal_disjoint_and_inside_any_cgroup(data):
-    node = node_of("pack:2 numa:2 l3:2 core:3 pu:2", cards=[1])
+    node = node_of("pack:2 numa:2 l3:2 core:3 pu:2", nics=[1])
     cores = data.draw(st.lists(st.sampled_from(node.cores), min_size=1, unique=True))
     allowed = tuple(sorted(cpu for core in cores for cpu in core.cpus))
     hosts = data.draw(st.integers(1, 3))
@@ -181,13 +181,13 @@ def test_requested_gpus_are_loaded_evenly_even_if_some_are_far(shared_data):
     assert collections.Counter(b.gpus for b in bindings_of(plan)) == {(f"gpu{index}",): 4 for index in range(3)}
 
 
-def test_the_progress_core_is_near_the_card_and_no_ranks():
-    bindings = bindings_of(plan_of(3, cluster_of(node_of("numa:2 core:2 pu:1", cards=[1])), progress_core=True))
+def test_the_progress_core_is_near_the_nic_and_no_ranks():
+    bindings = bindings_of(plan_of(3, cluster_of(node_of("numa:2 core:2 pu:1", nics=[1])), progress_core=True))
     assert [(b.cpus, b.progress_cpus) for b in bindings] == [((cpu,), (3,)) for cpu in range(3)]
 
 
-def test_a_card_of_unknown_place_is_reported_and_can_be_overridden():
-    cluster = cluster_of(node_of("numa:2 core:2 pu:1", cards=[None]))
+def test_a_nic_of_unknown_place_is_reported_and_can_be_overridden():
+    cluster = cluster_of(node_of("numa:2 core:2 pu:1", nics=[None]))
     with pytest.warns(Notice, match="--device-node mlx5_0=NODE"):
         assert cpus(plan_of(1, cluster, threads_per_rank=1)) == [(0,)]
     assert cpus(plan_of(1, cluster, threads_per_rank=1, device_node={"ib0": 1})) == [(2,)]

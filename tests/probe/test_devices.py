@@ -89,14 +89,14 @@ def test_a_gpu_that_fails_does_not_stop_the_next(mock):
 
 
 @pytest.mark.parametrize(("fabric", "inferred"), [("infiniband", False), ("omnipath", True)])
-def test_a_loopback_that_the_driver_makes_itself_is_no_measurement_of_the_card(fabric, inferred, mock, monkeypatch):
+def test_a_loopback_that_the_driver_makes_itself_is_no_measurement_of_the_nic(fabric, inferred, mock, monkeypatch):
     monkeypatch.setattr(verbs, "loopback", lambda nic, buffer, _: opened("cuda", b"0000:17:00.0", ctypes.byref(buffer)))
     setting = this_node_with(nics=(Nic("card0", this_node_with().node.cpus, fabric, "ib0"),))
     paths, _ = measure_io(dataclasses.replace(setting, options=Options(quick=True)))
     assert {path.inferred for path in paths} == {inferred}
 
 
-def test_an_inferred_card_is_best_from_its_own_node_and_one_of_unknown_place_is_left_out():
+def test_an_inferred_nic_is_best_from_its_own_node_and_one_of_unknown_place_is_left_out():
     node = node_of("numa:2 core:2 pu:1")
     nics = (Nic("eth0", (2, 3), interface="eth0", rate_bytes_per_s=4e9), Nic("eth1", (), interface="eth1"))
     setting = Setting.of(xml_of("numa:2 core:2 pu:1"), "", Options())
@@ -114,7 +114,7 @@ def test_the_declared_verbs_interface_is_that_of_the_real_header():
 
 @pytest.fixture(scope="module")
 def served_bed():
-    """n1 serves. n0's card is shaped to 80 Mbit/s outwards and, by n1's card, to 40 inwards."""
+    """n1 serves. n0's NIC is shaped to 80 Mbit/s outwards and, by n1's NIC, to 40 inwards."""
     with beds.cluster(HOSTS=2, NIC_RATE="80mbit", BURST="16kb") as bed:
         reshape(bed, "n1", "40mbit")
         serving = [commands.ROOT / "tests/beds/netns-cluster.sh", "exec", "n1", *commands.TOPOMAP, "probe", "--serve"]
@@ -126,7 +126,7 @@ def served_bed():
                 server.kill()
 
 
-def test_an_ethernet_card_is_measured_in_each_direction_through_a_peer(served_bed, tmp_path):
+def test_an_ethernet_nic_is_measured_in_each_direction_through_a_peer(served_bed, tmp_path):
     served_bed.topomap("probe", "io", "--peer", "n1:7400", "-o", tmp_path)
     path = read_probes(tmp_path).nodes[0].node.profile.devices[0]
     assert (path.device, path.inferred) == ("eth0", False)
@@ -134,9 +134,9 @@ def test_an_ethernet_card_is_measured_in_each_direction_through_a_peer(served_be
     assert "SendBandwidth:eth0" in commands.run(["lstopo-no-graphics", "-i", tmp_path / "n0.xml", "--memattrs"]).stdout
 
 
-def test_a_peer_on_the_same_host_measures_no_card(served_bed, tmp_path):
+def test_a_peer_on_the_same_host_measures_no_nic(served_bed, tmp_path):
     result = served_bed.topomap("probe", "io", "--peer", "n1:7400", "-o", tmp_path, "--json", host="n1")
-    assert "passes through none of this host's cards" in result.stderr
+    assert "passes through none of this host's NICs" in result.stderr
     assert all(path["inferred"] for path in json.loads(result.stdout)["node"]["profile"]["devices"])
 
 

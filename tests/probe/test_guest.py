@@ -1,4 +1,4 @@
-"""The probes on a real kernel with five NUMA nodes, two cards and soft-RoCE. The guest's timings mean nothing."""
+"""The probes on a real kernel with five NUMA nodes, two NICs and soft-RoCE. The guest's timings mean nothing."""
 
 import itertools
 import shlex
@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 CPU_NODES, MEMORY_NODES = range(4), range(5)
 
-# The two cards are cabled together, so eth1 can be the far end of eth0 once it is in a namespace of its own.
+# The two NICs are cabled together, so eth1 can be the far end of eth0 once it is in a namespace of its own.
 # Soft-RoCE knows only the first namespace, so its two "hosts" differ in nothing but their names.
 SCRIPT = """
 exec 2> >(cat)  # no progress bar, which is dear to draw in an emulator
@@ -82,15 +82,15 @@ def test_each_class_of_core_pair_is_measured(whole):
     assert set(profile.levels) == {curve.level for curve in profile.copies} == {"thread", "core", "numa", "package"}
 
 
-def test_both_cards_are_found_on_their_nodes(whole):
+def test_both_nics_are_found_on_their_nodes(whole):
     assert {nic.interface: nic.near_cpus for nic in whole.node.nics} == {"eth0": (0, 1, 2, 3), "eth1": (8, 9, 10, 11)}
-    for card, home in (("rxe0", 0), ("eth1", 2)):
-        paths = [path for path in whole.node.profile.devices if path.device == card]
+    for nic, home in (("rxe0", 0), ("eth1", 2)):
+        paths = [path for path in whole.node.profile.devices if path.device == nic]
         assert [path.memory_node for path in paths] == list(MEMORY_NODES)
         assert max(paths, key=lambda path: path.receive_bytes_per_s).memory_node == home
 
 
-def test_verbs_run_over_soft_roce_but_do_not_count_as_a_measurement_of_the_card(whole):
+def test_verbs_run_over_soft_roce_but_do_not_count_as_a_measurement_of_the_nic(whole):
     moved = {
         (s.where["memory_node"], s.quantity) for s in whole.parts["io"].series if s.where.get("transport") == "verbs"
     }
@@ -116,7 +116,7 @@ def test_a_job_with_little_memory_takes_smaller_buffers_and_says_so(job):
     assert any("memory is short" in note for note in job.parts["memory"].notes)
 
 
-def test_a_card_is_measured_through_a_peer(job):
+def test_a_nic_is_measured_through_a_peer(job):
     measured = [(path.device, path.memory_node, path.inferred) for path in job.node.profile.devices]
     assert measured == [("rxe0", 1, False), ("rxe0", 2, False)]
 

@@ -23,7 +23,7 @@ from support.probes import network_command, probe_network, reshape, switch_group
 
 from topomap.machine.node import Nic
 from topomap.machine.probe_folder import read_probes
-from topomap.probe.network.rails import beside_fastest_card
+from topomap.probe.network.rails import beside_fastest_nic
 from topomap.probe.network.sharing import UplinkTest, measure_uplink
 from topomap.probe.network.world import World
 
@@ -130,10 +130,10 @@ def test_show_names_the_switches_and_rails(two_sites, topomap_cli):
     assert all(part in text for part in ("looks like 2 switches", "n[0-1]", "n[2-3]", "eth1", "Latency through MPI"))
 
 
-def test_a_rank_moves_beside_the_fabric_card_as_far_as_it_may():
-    node = node_of("numa:2 core:2 pu:1", cards=[1])
+def test_a_rank_moves_beside_the_fabric_nic_as_far_as_it_may():
+    node = node_of("numa:2 core:2 pu:1", nics=[1])
     node = dataclasses.replace(node, nics=(Nic("eth0", (0, 1), rate_bytes_per_s=1e11), *node.nics))
-    assert [beside_fastest_card(node, cpus) for cpus in ({0, 1, 2, 3}, {0, 3}, {0})] == [{2, 3}, {3}, {0}]
+    assert [beside_fastest_nic(node, cpus) for cpus in ({0, 1, 2, 3}, {0, 3}, {0})] == [{2, 3}, {3}, {0}]
 
 
 def test_a_rail_that_does_not_carry_its_traffic_is_left_out(open_mpi, tmp_path):

@@ -94,7 +94,7 @@ def test_two_sockets_of_96_cores_and_8_numa_nodes_are_scheduled_within_a_minute(
 
 
 @pytest.mark.parametrize("each", [1, 2, 4, 8])
-def test_that_node_keeps_to_a_minute_with_up_to_8_cards_and_8_gpus(each):
+def test_that_node_keeps_to_a_minute_with_up_to_8_nics_and_8_gpus(each):
     setting = Setting.of(xml_of(LARGE_NODE), "", Options())
     gpus = tuple(Gpu(f"gpu{index}", (0,), "nvidia", index, "") for index in range(each))
     setting = dataclasses.replace(setting, node=node_of(LARGE_NODE, range(each), gpus=gpus))

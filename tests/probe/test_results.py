@@ -16,8 +16,8 @@ from topomap.report.probe_summary import summarise_probes
 
 
 def store(folder, profiles):
-    """Hosts n0, n1 and so on, with two NUMA nodes and a card on the second."""
-    node = node_of("numa:2 core:1 pu:1", cards=[1])
+    """Hosts n0, n1 and so on, with two NUMA nodes and a NIC on the second."""
+    node = node_of("numa:2 core:1 pu:1", nics=[1])
     for index, profile in enumerate(profiles):
         probe = NodeProbe(f"n{index}", dataclasses.replace(node, profile=profile))
         NODE_PROBE_FORMAT.write(probe, folder / f"n{index}.probe")
@@ -70,12 +70,12 @@ def test_a_single_copy_takes_over_where_it_leads_clearly_and_for_good(rates, tak
 
 
 @pytest.mark.parametrize(
-    ("send_mb_per_s", "receive_mb_per_s", "beside_the_card"),
+    ("send_mb_per_s", "receive_mb_per_s", "beside_the_nic"),
     [((2859, 2966), (1525, 2340), [1, 3]), ((1343, 2232), (1889, 2230), [0, 2])],
     ids=["the receivers on Nehalem", "the senders on Westmere"],
 )
-def test_a_probe_folder_decides_who_gets_the_place_beside_the_card(
-    send_mb_per_s, receive_mb_per_s, beside_the_card, tmp_path, topomap_cli
+def test_a_probe_folder_decides_who_gets_the_place_beside_the_nic(
+    send_mb_per_s, receive_mb_per_s, beside_the_nic, tmp_path, topomap_cli
 ):
     """The figures, far and near, are from S. Moreaud's thesis (Bordeaux, 2011)."""
     paths = tuple(DevicePath("mlx5_0", n, 1000, send_mb_per_s[n] * 1e6, receive_mb_per_s[n] * 1e6) for n in (0, 1))
@@ -84,4 +84,4 @@ def test_a_probe_folder_decides_who_gets_the_place_beside_the_card(
     (tmp_path / "pairs.csv").write_text("src,dst,bytes\n0,1,1000000000\n2,3,1000000000\n0,3,10000000\n2,1,10000000\n")
     topomap_cli("place", "pairs.csv", "--node", "probes", "--hosts", "n[0-1]", "--launcher", "slurm", "-o", "plan")
     rows = csv.DictReader(io.StringIO(topomap_cli("show", "plan", "--csv").stdout))
-    assert [int(row["rank"]) for row in rows if row["mems"] == "1"] == beside_the_card
+    assert [int(row["rank"]) for row in rows if row["mems"] == "1"] == beside_the_nic

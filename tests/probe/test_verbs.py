@@ -137,7 +137,7 @@ def test_only_a_transfer_that_is_never_answered_shows_a_nic_to_be_unreachable(fa
 @pytest.mark.parametrize(("unmeasured", "used"), [(["mlx5_1"], {"mlx5_0", "mlx5_1"}), ([], {"mlx5_0"})])
 def test_a_nic_that_only_the_probe_failed_on_stays_in_plans(unmeasured, used):
     """Its slow IP interface was measured, and its twin reaches only half of the rate that both declare."""
-    node = node_of("numa:2 core:2 pu:1", cards=[0, 1])
+    node = node_of("numa:2 core:2 pu:1", nics=[0, 1])
     node = dataclasses.replace(node, nics=tuple(dataclasses.replace(nic, rate_bytes_per_s=25e9) for nic in node.nics))
     rails = {"mlx5_0": Speed(1500, 12e9), "ib0": Speed(20_000, 1e9), "ib1": Speed(20_000, 1e9)}
     links = Links([0, 1], [2, 2], [12e9] * 2, [750] * 2)

@@ -110,12 +110,12 @@ def test_missing_data_is_an_error_with_a_remedy(probes):
 
 def test_the_machine_shows_each_rank_beside_its_cpu_and_each_device_once():
     traffic = halo((4, 4), shuffled=True)
-    plan = plan_of(traffic, cluster_of(node_of("pack:2 numa:1 core:4 pu:1", cards=(1,)), 2))
+    plan = plan_of(traffic, cluster_of(node_of("pack:2 numa:1 core:4 pu:1", nics=(1,)), 2))
     words = words_in(plot.machine(plan, "n1"))
     for row in topomap.to_pandas(plan).query("host == 'n1'").itertuples():
         assert words[words.index(f"CPU {row.cpus}") - 1] == str(row.rank)
-    assert words.count("Card mlx5_0") == 1
-    assert words.index("Card mlx5_0") > words.index(" Package 1")
+    assert words.count("NIC mlx5_0") == 1
+    assert words.index("NIC mlx5_0") > words.index(" Package 1")
 
 
 def test_the_graph_of_groups_gives_the_bytes_between_them():

@@ -30,7 +30,7 @@ def write_four_hosts(folder, fabric=None):
     """Four ranks a host in order, two to a package, with the card on the second package."""
     if fabric:
         (folder / "fabric").write_text(fabric)
-    node = node_of("pack:2 numa:1 core:2 pu:2", cards=[1])
+    node = node_of("pack:2 numa:1 core:2 pu:2", nics=[1])
     plan = plan_of(16, cluster_of(node, 4, fabric=read_fabric(folder / "fabric") if fabric else None))
     write_plan(plan, folder / "plan", launcher="slurm")
     return folder / "plan"

@@ -194,7 +194,7 @@ TARGETS = {
     "quantity": Target(system.quantity, _system_samples("quantity")),
     "options": Target(system.options, _system_samples("options")),
     "program-output": Target(system.program_output, _system_samples("program-output")),
-    "cards": Target(system.cards, _system_samples("cards")),
+    "nics": Target(system.nics, _system_samples("nics")),
     "free-memory": Target(system.free_memory, _system_samples("free-memory")),
     "fabrics": Target(_fabric, _samples("fabrics")),
 }

@@ -28,7 +28,7 @@ from topomap.system.mpi import identify
 
 _SCHEDULERS_VARIABLES = """SLURM_JOB_NODELIST SLURM_NTASKS SLURM_TASKS_PER_NODE SLURM_NTASKS_PER_NODE
 SLURM_CPUS_PER_TASK SLURM_GPUS_PER_TASK SLURM_JOB_ID LSB_MCPU_HOSTS"""
-_CARD_FILES = """net/eth0/operstate net/eth0/speed net/eth0/carrier net/eth0/device infiniband/rxe0/parent
+_NIC_FILES = """net/eth0/operstate net/eth0/speed net/eth0/carrier net/eth0/device infiniband/rxe0/parent
 infiniband/rxe0/ports/1/state infiniband/rxe0/ports/1/link_layer infiniband/rxe0/ports/1/rate"""
 _MEMORY_FILES = "proc/meminfo sys/fs/cgroup/memory.max sys/fs/cgroup/memory.current sys/fs/cgroup/memory.stat"
 _NODE = b"""<topology version="2.0"><object type="Machine" cpuset="0x1"><object type="PU" os_index="0"/>
@@ -98,8 +98,8 @@ def program_output(data: bytes) -> None:
     _read_answers(data.decode(errors="replace"))
 
 
-def cards(data: bytes) -> None:
-    with _folder_of(_fields(_CARD_FILES, data)) as classes:
+def nics(data: bytes) -> None:
+    with _folder_of(_fields(_NIC_FILES, data)) as classes:
         node, _ = parse_node(with_live_facts(_NODE, classes), "input")
     assert all(0 <= nic.rate_bytes_per_s < math.inf for nic in node.nics)
 

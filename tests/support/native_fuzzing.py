@@ -64,7 +64,7 @@ def _collector_talks() -> list[bytes]:
 NATIVE_TARGETS = {
     "collector": NativeTarget(("mpi/collector/node_file.c",), _collector_talks, ("-Dfsync=skip_fsync",)),
     "libtopomap": NativeTarget(
-        ("libtopomap/rank.c", "libtopomap/cards.c", "plan/plan_file.c", "plan/placement.c"), _planned_ranks
+        ("libtopomap/rank.c", "libtopomap/nics.c", "plan/plan_file.c", "plan/placement.c"), _planned_ranks
     ),
     "runtime": NativeTarget(("mpi/runtime/job.c", "plan/plan_file.c"), _planned_ranks),
     "gpu_lists": NativeTarget(

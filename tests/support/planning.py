@@ -12,14 +12,14 @@ from topomap.place.planner import place
 from topomap.trace.traffic import Traffic
 
 
-def node_of(synthetic, cards=(), **changes):
-    """`cards` has the NUMA node of each InfiniBand card, or None where it is unknown."""
+def node_of(synthetic, nics=(), **changes):
+    """`nics` has the NUMA node of each InfiniBand NIC, or None where it is unknown."""
     node, _ = read_node(synthetic)
-    nics = tuple(
+    made = tuple(
         Nic(f"mlx5_{index}", () if numa is None else node.memories[numa].near_cpus, "infiniband", f"ib{index}")
-        for index, numa in enumerate(cards)
+        for index, numa in enumerate(nics)
     )
-    return dataclasses.replace(node, nics=nics, **changes)
+    return dataclasses.replace(node, nics=made, **changes)
 
 
 def cluster_of(node, hosts=1, *, prefix="n", fabric=None, **allowed):

@@ -1,4 +1,4 @@
-"""A made-up probe result of a larger node than tests can measure: four NUMA nodes in a row, and two cards."""
+"""A made-up probe result of a larger node than tests can measure: four NUMA nodes in a row, and two NICs."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from topomap.machine.profile import DevicePath, MemoryPath
 
 
 def made_up_probes(host="n0"):
-    node = node_of("pack:2 numa:2 core:8 pu:1", cards=(0, 3))
+    node = node_of("pack:2 numa:2 core:8 pu:1", nics=(0, 3))
     pairs = tuple(
         CorePair(a, b, node.parting(a, b), 40.0 + 50 * (b // 8 - a // 8), 9e9)
         for a, b in itertools.combinations(range(32), 2)
@@ -19,7 +19,7 @@ def made_up_probes(host="n0"):
         for cpu, home in itertools.product(range(4), repeat=2)
     )
     devices = tuple(
-        DevicePath(card, home, 900, 24e9 - 3e9 * abs(near - home), 20e9, inferred=near == 3)
-        for (card, near), home in itertools.product((("mlx5_0", 0), ("mlx5_1", 3)), range(4))
+        DevicePath(nic, home, 900, 24e9 - 3e9 * abs(near - home), 20e9, inferred=near == 3)
+        for (nic, near), home in itertools.product((("mlx5_0", 0), ("mlx5_1", 3)), range(4))
     )
     return Probes((NodeProbe(host, node, core_pairs=pairs).with_profile(memory=memory, devices=devices),))

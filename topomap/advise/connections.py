@@ -14,7 +14,7 @@ from topomap.trace.tables import UNKNOWN
 _TRANSPORTS = {
     "reliable": "Reliable connections",
     "extended": "Extended reliable connections",
-    "shared": "One shared connection a card",
+    "shared": "One shared connection a NIC",
     "datagram": "Datagrams",
     "tcp": "TCP sockets",
 }
@@ -29,12 +29,12 @@ Counts = dict[str, Int64s]
 
 def advise(situation: Situation) -> Advice:
     job = situation.job
-    cards = _cards_by_host(job)
-    full = _fully_connected(job, cards)
+    nics = _nics_by_host(job)
+    full = _fully_connected(job, nics)
     sockets_by_rank = _sockets(situation)
     if not sockets_by_rank.any():
         raise NoEvidence("no message leaves its host under this plan")
-    used = _as_traced(situation, cards) | {"tcp": _by_host(job, sockets_by_rank)}
+    used = _as_traced(situation, nics) | {"tcp": _by_host(job, sockets_by_rank)}
     most = {name: int(np.minimum(used[name], full[name]).max()) for name in _TRANSPORTS}
     figures: dict[str, float] = {"sockets_of_busiest_rank": int(sockets_by_rank.max())}
     evidence = [f"Counts are for the busiest host, and each takes {format_size(_CONNECTION_BYTES)} or more."]
@@ -60,26 +60,26 @@ def _by_host(job: Job, by_rank: Int64s) -> Int64s:
     return np.bincount(job.host, by_rank).astype(np.int64)
 
 
-def _cards_by_host(job: Job) -> Int64s:
-    """A host whose cards are not listed has one."""
+def _nics_by_host(job: Job) -> Int64s:
+    """A host whose NICs are not listed has one."""
     weighted = [weighted_nics(share.binding) for share in job.shares]
     shares = (np.unique(job.share[ranks]).tolist() for ranks in job.ranks_by_host)
     return np.array([len(set().union(*(weighted[share] for share in own))) or 1 for own in shares], np.int64)
 
 
-def _fully_connected(job: Job, cards: Int64s) -> Counts:
+def _fully_connected(job: Job, nics: Int64s) -> Counts:
     ranks, other_hosts = np.bincount(job.host), len(job.names) - 1
-    pairs = ranks * (job.ranks - ranks) * cards
+    pairs = ranks * (job.ranks - ranks) * nics
     return {
         "reliable": pairs,
-        "extended": other_hosts * ranks * cards,
-        "shared": other_hosts * cards,
-        "datagram": ranks * cards,
+        "extended": other_hosts * ranks * nics,
+        "shared": other_hosts * nics,
+        "datagram": ranks * nics,
         "tcp": pairs,
     }
 
 
-def _as_traced(situation: Situation, cards: Int64s) -> Counts:
+def _as_traced(situation: Situation, nics: Int64s) -> Counts:
     """All-to-alls that are too large to list are added whole, so a pair that is in several counts several times."""
     job, pairs = situation.job, situation.flows.pairs
     pairs = pairs.take(job.host[pairs.src] != job.host[pairs.dst])
@@ -96,10 +96,10 @@ def _as_traced(situation: Situation, cards: Int64s) -> Counts:
         peer_hosts[exchange.members] += len(hosts) - 1
         linked_hosts[hosts] += len(hosts) - 1
     return {
-        "reliable": _by_host(job, peers) * cards,
-        "extended": _by_host(job, peer_hosts) * cards,
-        "shared": linked_hosts * cards,
-        "datagram": np.bincount(job.host) * cards,
+        "reliable": _by_host(job, peers) * nics,
+        "extended": _by_host(job, peer_hosts) * nics,
+        "shared": linked_hosts * nics,
+        "datagram": np.bincount(job.host) * nics,
     }
 
 
@@ -135,7 +135,7 @@ def _sockets(situation: Situation) -> Int64s:
 
 def _rails_by_share(job: Job) -> tuple[Bools, Bools]:
     """With a column for each rail: which one a share's small messages take, and which its large ones."""
-    first, weighted = np.zeros((2, len(job.shares), max(1, *(len(share.cards) for share in job.shares))), bool)
+    first, weighted = np.zeros((2, len(job.shares), max(1, *(len(share.nics) for share in job.shares))), bool)
     for row, share in enumerate(job.shares):
         rails = sorted(share.binding.nics)
         used = [rails.index(name) for name in weighted_nics(share.binding)] or [0]

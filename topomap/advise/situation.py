@@ -47,7 +47,7 @@ class Situation:
     def __init__(self, traffic: Traffic, plan: Plan, library: Library) -> None:
         if plan.cluster.abstract:
             raise TopomapError(
-                "an abstract machine has no cards or libraries to advise on", hint="place with --node and --hosts"
+                "an abstract machine has no NICs or libraries to advise on", hint="place with --node and --hosts"
             )
         check_same_job(traffic, plan)
         self.traffic = traffic
@@ -61,8 +61,8 @@ class Situation:
 
     @functools.cached_property
     def transport(self) -> Transport:
-        """What carries messages between hosts: as traced, or else what a library takes on the plan's cards."""
-        fabrics = {share.cards[0].fabric for share in self.job.shares if share.cards}
+        """What carries messages between hosts: as traced, or else what a library takes on the plan's NICs."""
+        fabrics = {share.nics[0].fabric for share in self.job.shares if share.nics}
         if (self.traffic.tcp is not None and len(self.traffic.tcp)) or fabrics == {"ethernet"}:
             return "tcp"
         return "verbs" if fabrics and fabrics <= {"infiniband", "roce"} else "other"

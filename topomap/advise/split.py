@@ -1,4 +1,4 @@
-"""Whether the split of ranks and threads gives each card's NUMA node ranks of its own (S. Didelot, thesis, 2014)."""
+"""Whether the split of ranks and threads gives each NIC's NUMA node ranks of its own (S. Didelot, thesis, 2014)."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats
 from topomap.machine.node import Node
-from topomap.place.devices import rail_cards
+from topomap.place.devices import rail_nics
 
 
 def advise(situation: Situation) -> Advice:
@@ -26,18 +26,18 @@ def advise(situation: Situation) -> Advice:
     figures: dict[str, float] = {"card_domains": len(places), "ranks_per_node": len(shares), "straddling": straddling}
     evidence: tuple[str, ...] = (
         f"{job.names[host]} sends {format_bytes(sent_bytes[host])} to other hosts, from {counted(len(shares), 'rank')} "
-        f"on {counted(cores, 'core')}. Its cards are in {counted(len(places), 'NUMA node')}: CPUs "
+        f"on {counted(cores, 'core')}. Its NICs are in {counted(len(places), 'NUMA node')}: CPUs "
         f"{'; '.join(map(format_list, places))}.",
     )
     if not straddling:
-        return Advice("The split of ranks and threads suits the cards.", evidence, figures)
+        return Advice("The split of ranks and threads suits the NICs.", evidence, figures)
     ranks = -(-len(shares) // len(places)) * len(places)
     if ranks == len(shares):
         ranks += len(places)
     threads = max(cores // ranks, 1)
     evidence += (
         f"{counted(straddling, 'rank has', 'ranks have')} threads in several of them, so some buffers are far from "
-        f"whichever card carries them. {_far_loss(node)}",
+        f"whichever NIC carries them. {_far_loss(node)}",
         "Another number of ranks has other traffic: trace it again, and time both.",
     )
     return Advice(
@@ -59,13 +59,13 @@ def _sent_by_host(situation: Situation) -> Floats:
 
 
 def _places(situation: Situation, node: Node) -> list[Indexes]:
-    """The CPUs of each NUMA node that has a card."""
-    cards = rail_cards(node, situation.plan.cluster.fabric)
-    if not cards:
-        raise NoEvidence("the plan's node lists no active card; describe it with `topomap probe`")
-    if unknown := [card.name for card in cards if not card.near_cpus]:
+    """The CPUs of each NUMA node that has a NIC."""
+    nics = rail_nics(node, situation.plan.cluster.fabric)
+    if not nics:
+        raise NoEvidence("the plan's node lists no active NIC; describe it with `topomap probe`")
+    if unknown := [nic.name for nic in nics if not nic.near_cpus]:
         raise NoEvidence(f"the NUMA node of {unknown[0]} is unknown; place with --device-node {unknown[0]}=NODE")
-    return sorted({node.cpus_nearest(_numbers(node, card.near_cpus)) or card.near_cpus for card in cards})
+    return sorted({node.cpus_nearest(_numbers(node, nic.near_cpus)) or nic.near_cpus for nic in nics})
 
 
 def _numbers(node: Node, cpus: Indexes) -> Indexes:
@@ -73,7 +73,7 @@ def _numbers(node: Node, cpus: Indexes) -> Indexes:
 
 
 def _far_loss(node: Node) -> str:
-    rates: dict[str, list[float]] = {card.name: [] for card in node.nics}
+    rates: dict[str, list[float]] = {nic.name: [] for nic in node.nics}
     for path in node.profile.devices:
         if path.device in rates and not path.inferred:
             rates[path.device].append(min(path.send_bytes_per_s, path.receive_bytes_per_s))

@@ -8,7 +8,7 @@ from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.situation import LONG_ROUND_TRIP_S, Situation
 from topomap.base.units import counted, format_bytes, format_rate, format_seconds, format_size
 from topomap.base.values import Floats
-from topomap.place.devices import card_rate
+from topomap.place.devices import nic_rate
 from topomap.trace.tables import TcpConnections
 
 # The kernel books much of a starved connection's time to no cause: 64 KiB buffers on a 20 ms link show about a third.
@@ -106,8 +106,8 @@ def _account(tcp: TcpConnections, row: int, rate: float) -> tuple[str, ...]:
 def _link_bytes_per_s(situation: Situation, achieved: float) -> tuple[float, str]:
     """A probe that ran with the same small buffers read no more than the job did, and says nothing of the link."""
     fabric = situation.plan.cluster.fabric
-    rate = max((card_rate(card, fabric) for share in situation.job.shares for card in share.cards), default=0)
-    return (rate, "the card's rate") if rate > 3 * achieved else (max(_ASSUMED_BYTES_PER_S, 3 * achieved), "assumed")
+    rate = max((nic_rate(nic, fabric) for share in situation.job.shares for nic in share.nics), default=0)
+    return (rate, "the NIC's rate") if rate > 3 * achieved else (max(_ASSUMED_BYTES_PER_S, 3 * achieved), "assumed")
 
 
 def _explicit_max_bytes(situation: Situation) -> int:

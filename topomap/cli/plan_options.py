@@ -69,13 +69,13 @@ _OPTIONS = [
         help="On hybrid processors. Default: the fastest cores if they are enough.",
     ),
     click.option("--reserve-cpus", default="", metavar="LIST", help="OS indexes to leave idle, like 0-1,64."),
-    click.option("--progress-core", is_flag=True, help="Set a core aside near each card for progress threads."),
+    click.option("--progress-core", is_flag=True, help="Set a core aside near each NIC for progress threads."),
     click.option(
         "--nics",
         metavar="LIST",
         help="The NICs to use, like mlx5_0,mlx5_1. Default: those of the best fabric that inherited settings allow.",
     ),
-    click.option("--one-card", is_flag=True, help="Give each rank one card. Any card must be able to reach any other."),
+    click.option("--one-card", is_flag=True, help="Give each rank one NIC. Any NIC must be able to reach any other."),
     click.option(
         "--memory",
         type=click.Choice(get_args(MemoryChoice)),
@@ -87,7 +87,7 @@ _OPTIONS = [
         multiple=True,
         metavar="DEVICE=NODE",
         callback=_assignments(str, int),
-        help="The NUMA node of a card or GPU whose place is unknown.",
+        help="The NUMA node of a NIC or GPU whose place is unknown.",
     ),
     click.option(
         "--pin", multiple=True, metavar="RANK=HOST", callback=_assignments(int, str), help="Keep a rank on a host."

@@ -38,9 +38,9 @@ Examples:
 @click.option("--force", is_flag=True, help="Replace earlier figures and keep no copy, even a network of more hosts.")
 @click.option("--quick", is_flag=True, help="Fewer samples and sizes, to check that everything works.")
 @click.option("--all-pairs", is_flag=True, help="cores: every pair of cores, and not a sample of each class.")
-@click.option("--peer", "peers", multiple=True, metavar="HOST:PORT", help="io: a --serve to measure a card against.")
+@click.option("--peer", "peers", multiple=True, metavar="HOST:PORT", help="io: a --serve to measure a NIC against.")
 @click.option("--serve", metavar="HOST:PORT", help="Be the --peer of other hosts, on this address of this one.")
-@click.option("--rail", "rails", multiple=True, metavar="NAME", help="network: only this card, or 'mpi' for none.")
+@click.option("--rail", "rails", multiple=True, metavar="NAME", help="network: only this NIC, or 'mpi' for none.")
 @click.option("--mpi", metavar="NAME|PATH", help="network: the launcher's MPI library. Default: detected.")
 @click.option("--dry-run", is_flag=True, help="Print the schedule of the node's probes, and measure nothing.")
 @click.option("--node", metavar="X", help="With --dry-run: another node, as hwloc XML or a synthetic string.")
@@ -65,7 +65,7 @@ def command(
       memory   latency and bandwidth from each NUMA node's CPUs to each memory
       cores    latency and bandwidth between CPUs
       copy     the ways an MPI copies a large message inside a node
-      io       each network card and GPU against each memory
+      io       each NIC and GPU against each memory
       network  between hosts; start it with your launcher, one rank a host
     """
     if serve is not None:

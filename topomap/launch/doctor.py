@@ -101,7 +101,7 @@ def _machine() -> str:
     if not find_library(HWLOC):
         return "unknown without hwloc"
     node, allowed = read_node(LOCAL)
-    counts = {"core": node.cores, "memory node": node.memories, "network card": node.nics, "GPU": node.gpus}
+    counts = {"core": node.cores, "memory node": node.memories, "NIC": node.nics, "GPU": node.gpus}
     usable = f"; {len(allowed.cpus)} of {len(node.cpus)} CPUs usable" if allowed.cpus else ""
     return ", ".join(counted(len(things), noun) for noun, things in counts.items()) + usable
 

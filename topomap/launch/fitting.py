@@ -95,7 +95,7 @@ def _launch_facts(job: Job) -> list[object]:
 
 
 def _with_planned_devices(fitted: Plan, plan: Plan) -> Plan:
-    """Keeps what only the plan knows of each host: its measurements, and the places that the user gave for cards."""
+    """Keeps what only the plan knows of each host: its measurements, and the places that the user gave for NICs."""
     planned_type = np.zeros(len(fitted.cluster.hosts), np.int32)
     planned_type[fitted.host] = np.array([host.type for host in plan.cluster.hosts])[plan.host]
     pairs = [(host.type, planned) for host, planned in zip(fitted.cluster.hosts, planned_type.tolist(), strict=True)]

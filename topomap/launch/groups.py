@@ -29,8 +29,8 @@ def colours(plan: Plan) -> Int32s:
 
 
 def node_leaders(job: Job) -> Int32s:
-    """By host: its lowest rank that is next to its own first card, or else its lowest rank."""
-    near = np.array([_next_to_card(share) for share in job.shares])[job.share]
+    """By host: its lowest rank that is next to its own first NIC, or else its lowest rank."""
+    near = np.array([_next_to_nic(share) for share in job.shares])[job.share]
     return np.array([ranks[near[ranks].argmax()] for ranks in job.ranks_by_host], np.int32)
 
 
@@ -58,5 +58,5 @@ def site_leaders(plan: Plan, leaders: Int32s) -> Int32s:
     return lowest[site]
 
 
-def _next_to_card(share: Share) -> bool:
-    return any(not set(card.near_cpus).isdisjoint(share.binding.cpus) for card in share.cards[:1])
+def _next_to_nic(share: Share) -> bool:
+    return any(not set(nic.near_cpus).isdisjoint(share.binding.cpus) for nic in share.nics[:1])

@@ -23,8 +23,8 @@ class Share:
     binding: Binding
 
     @property
-    def cards(self) -> list[Nic]:
-        by_name = {card.name: card for card in self.node.nics}
+    def nics(self) -> list[Nic]:
+        by_name = {nic.name: nic for nic in self.node.nics}
         return [by_name[name] for name in self.binding.nics]
 
     @property

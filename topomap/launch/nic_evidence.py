@@ -8,7 +8,7 @@ from topomap.launch.job import Share
 from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Nic
-from topomap.place.devices import crossed_by_rdma, fabric_cards, has_known_verbs, measured_rail, rail_cards
+from topomap.place.devices import crossed_by_rdma, fabric_nics, has_known_verbs, measured_rail, rail_nics
 from topomap.place.nic_choice import NICS_OPTION
 
 # The settings with which a user or a site chooses a library's NICs, or makes some of them unusable.
@@ -62,17 +62,17 @@ class Evidence:
         """
         node, own = self.share.node, {NICS_OPTION, *choices}
         nics = (nic if own.intersection(nic.excluded_by) else _restored(nic) for nic in node.nics)
-        had = fabric_cards(dataclasses.replace(node, nics=tuple(nics)), self.fabric)
-        return set(self.share.cards) <= set(had) and (self.one_card or had == fabric_cards(node, self.fabric))
+        had = fabric_nics(dataclasses.replace(node, nics=tuple(nics)), self.fabric)
+        return set(self.share.nics) <= set(had) and (self.one_card or had == fabric_nics(node, self.fabric))
 
     def rails(self, choices: Sequence[str]) -> list[Nic]:
         """The NICs for that library, or none if it would lose one that nothing is known against."""
         if not self.spares(choices):
             return []
         if self.one_card:
-            return self.share.cards
-        rails = rail_cards(self.share.node, self.fabric)
-        slower = [nic for nic in fabric_cards(self.share.node, self.fabric) if nic not in rails]
+            return self.share.nics
+        rails = rail_nics(self.share.node, self.fabric)
+        slower = [nic for nic in fabric_nics(self.share.node, self.fabric) if nic not in rails]
         return list(rails) if all(measured_rail(nic, self.fabric) for nic in slower) else []
 
     def verbs_rails(self, choices: Sequence[str]) -> list[Nic]:

@@ -90,7 +90,7 @@ def _hosts(words: _Words, job: Job) -> list[tuple[int, ...]]:
 def _share(words: _Words, share: Share, gpus: GpuList, variables: list[Variable]) -> int:
     binding = share.binding
     weights = binding.nic_weights or [1 / len(binding.nics) for _ in binding.nics]
-    cards = [_card(words, share, card, weight) for card, weight in zip(share.cards, weights, strict=True)]
+    nics = [_nic(words, share, nic, weight) for nic, weight in zip(share.nics, weights, strict=True)]
     changes = [_variable(words, variable) for variable in variables]
     record = (
         *words.span(binding.cpus),
@@ -101,7 +101,7 @@ def _share(words: _Words, share: Share, gpus: GpuList, variables: list[Variable]
         *words.span(gpus.visible),
         *words.span(gpus.allowed),
         words.text(gpus.variable),
-        *words.span(cards),
+        *words.span(nics),
         *words.span(changes),
     )
     return words.span(record)[0]
@@ -116,13 +116,13 @@ def _variable(words: _Words, variable: Variable) -> tuple[int, ...]:
     return (*change, *words.conditions[variable.unless])
 
 
-def _card(words: _Words, share: Share, card: Nic, weight: float) -> tuple[int, ...]:
-    near = set(card.near_cpus)
+def _nic(words: _Words, share: Share, nic: Nic, weight: float) -> tuple[int, ...]:
+    near = set(nic.near_cpus)
     local = [memory for memory in share.node.memories if memory.kind != "gpu" and not near.isdisjoint(memory.near_cpus)]
     ordinary = [memory for memory in local if memory.kind == "dram"] or local
     return (
-        words.text(card.name),
-        words.text(card.interface),
+        words.text(nic.name),
+        words.text(nic.interface),
         int.from_bytes(struct.pack("<f", weight), "little"),
         *words.span(_within(near, share.allowed.cpus)),
         *words.span(_within({memory.os_index for memory in ordinary}, share.allowed.memories)),

@@ -2,8 +2,8 @@
 
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.launch.settings_cards import card_variables
 from topomap.launch.settings_gpus import gpu_variables
+from topomap.launch.settings_nics import nic_variables
 from topomap.launch.settings_threads import thread_variables
 from topomap.launch.variables import Variable
 
@@ -16,8 +16,8 @@ _WITHOUT_MVAPICH_BINDING = [
 def share_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     """For each of `job.shares`, in the order in which they are applied."""
     found = []
-    for share, of_cards in zip(job.shares, card_variables(job, options), strict=True):
-        of_library = [*of_cards, *(_WITHOUT_MVAPICH_BINDING if options.mpi in (None, "other", "mvapich") else ())]
+    for share, of_nics in zip(job.shares, nic_variables(job, options), strict=True):
+        of_library = [*of_nics, *(_WITHOUT_MVAPICH_BINDING if options.mpi in (None, "other", "mvapich") else ())]
         found.append(
             [
                 *thread_variables(job, share, options),

@@ -12,7 +12,7 @@ from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Memory, Nic, Node
 from topomap.machine.profile import Speed
-from topomap.place.devices import LOCAL_DISTANCE, card_rate, distance_table
+from topomap.place.devices import LOCAL_DISTANCE, distance_table, nic_rate
 
 SHARED = "shared"
 """The level at which oversubscribed ranks on the same CPUs part."""
@@ -31,7 +31,7 @@ _ASSUMED_LEVELS = {
 _ASSUMED_RDMA = Speed(1500, 12.5e9)
 _ASSUMED_TCP = Speed(25000, 1.25e9)
 
-# The extra time of a card whose buffer is on the other socket. Published losses run up to 40% in either direction,
+# The extra time of a NIC whose buffer is on the other socket. Published losses run up to 40% in either direction,
 # and are larger for receiving on most machines.
 _FAR_SEND_PENALTY = 0.15
 _FAR_RECEIVE_PENALTY = 0.3
@@ -55,10 +55,10 @@ def level_speed(node: Node, level: str) -> Speed:
     )
 
 
-def card_speed(cards: Sequence[Nic], fabric: Fabric | None) -> Speed:
-    """Between two hosts under one switch. A node whose cards are not listed is taken to have an RDMA card."""
-    assumed = _ASSUMED_TCP if cards and cards[0].fabric == "ethernet" else _ASSUMED_RDMA
-    rate = card_rate(cards[0], fabric) if cards else 0
+def nic_speed(nics: Sequence[Nic], fabric: Fabric | None) -> Speed:
+    """Between two hosts under one switch. A node whose NICs are not listed is taken to have an RDMA NIC."""
+    assumed = _ASSUMED_TCP if nics and nics[0].fabric == "ethernet" else _ASSUMED_RDMA
+    rate = nic_rate(nics[0], fabric) if nics else 0
     return Speed(assumed.latency_ns, rate or assumed.bandwidth_bytes_per_s)
 
 
@@ -90,17 +90,17 @@ def _memory_costs(node: Node, memories: list[Memory]) -> tuple[Floats, Floats]:
     return distances, distances
 
 
-def card_costs(node: Node, shares: Sequence[Indexes], cards: Sequence[Nic]) -> tuple[Floats, Floats]:
-    """The relative time for each share to send a byte through each card, and to receive one."""
+def nic_costs(node: Node, shares: Sequence[Indexes], nics: Sequence[Nic]) -> tuple[Floats, Floats]:
+    """The relative time for each share to send a byte through each NIC, and to receive one."""
     measured = {(path.device, path.memory_node): path for path in node.profile.devices if not path.inferred}
     homes = [next((home.os_index for home in node.homes(cpus)), -1) for cpus in shares]
-    paths = [measured[card.name, home] for home in homes for card in cards if (card.name, home) in measured]
-    shape = (len(shares), len(cards))
-    if paths and len(paths) == len(shares) * len(cards):
+    paths = [measured[nic.name, home] for home in homes for nic in nics if (nic.name, home) in measured]
+    shape = (len(shares), len(nics))
+    if paths and len(paths) == len(shares) * len(nics):
         send = np.reshape([1e9 / path.send_bytes_per_s for path in paths], shape)
         receive = np.reshape([1e9 / path.receive_bytes_per_s for path in paths], shape)
         return _without_noise(send), _without_noise(receive)
-    farness = np.maximum(distance_table(node, shares, cards) / LOCAL_DISTANCE - 1, 0)
+    farness = np.maximum(distance_table(node, shares, nics) / LOCAL_DISTANCE - 1, 0)
     return 1 + _FAR_SEND_PENALTY * farness, 1 + _FAR_RECEIVE_PENALTY * farness
 
 

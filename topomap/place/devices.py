@@ -1,4 +1,4 @@
-"""How near a device is to some CPUs, and which cards, GPUs and memory they should therefore use."""
+"""How near a device is to some CPUs, and which NICs, GPUs and memory they should therefore use."""
 
 import collections
 from collections.abc import Sequence
@@ -20,73 +20,73 @@ LOCAL_DISTANCE = 10
 _REMOTE_DISTANCE = 20
 _FABRIC_PREFERENCE = ("slingshot", "infiniband", "omnipath", "efa", "bxi", "roce", *TCP_KINDS)
 _SAME_RATE = 0.9
-# A slower card adds little, and is usually the management network that everybody shares.
+# A slower NIC adds little, and is usually the management network that everybody shares.
 _SLOWEST_RAIL = 0.15
 
 
-def measured_rail(card: Nic, fabric: Fabric | None) -> Speed | None:
+def measured_rail(nic: Nic, fabric: Fabric | None) -> Speed | None:
     """What the network probe got through the card: by RDMA if it could, else by TCP."""
-    if fabric is None or card.name in fabric.assumed_bytes_per_s:
+    if fabric is None or nic.name in fabric.assumed_bytes_per_s:
         return None
-    return fabric.rails.get(card.name) or fabric.rails.get(card.interface)
+    return fabric.rails.get(nic.name) or fabric.rails.get(nic.interface)
 
 
-def card_rate(card: Nic, fabric: Fabric | None) -> float:
+def nic_rate(nic: Nic, fabric: Fabric | None) -> float:
     """Bytes a second: measured if the network was probed, else as the probe assumes or the system declares, else 0."""
-    if rail := measured_rail(card, fabric):
+    if rail := measured_rail(nic, fabric):
         return rail.bandwidth_bytes_per_s
-    return (fabric.assumed_bytes_per_s if fabric else {}).get(card.name, card.rate_bytes_per_s)
+    return (fabric.assumed_bytes_per_s if fabric else {}).get(nic.name, nic.rate_bytes_per_s)
 
 
-def crossed_by_rdma(card: Nic, fabric: Fabric | None) -> bool:
-    return fabric is not None and card.name != card.interface and card.name in fabric.rails
+def crossed_by_rdma(nic: Nic, fabric: Fabric | None) -> bool:
+    return fabric is not None and nic.name != nic.interface and nic.name in fabric.rails
 
 
-def has_known_verbs(card: Nic) -> bool:
+def has_known_verbs(nic: Nic) -> bool:
     """Whether UCX and NCCL are known to drive this very port."""
-    known_roce = card.fabric == "roce" and card.vendor in (MELLANOX, BROADCOM)
-    return card.port > 0 and card.name != card.interface and (card.fabric == "infiniband" or known_roce)
+    known_roce = nic.fabric == "roce" and nic.vendor in (MELLANOX, BROADCOM)
+    return nic.port > 0 and nic.name != nic.interface and (nic.fabric == "infiniband" or known_roce)
 
 
-def fabric_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
+def fabric_nics(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
     """The usable NICs of the best kind of network."""
-    usable = [card for card in node.nics if card.usable]
+    usable = [nic for nic in node.nics if nic.usable]
     kind = _best(usable, fabric).fabric if usable else None
-    cards = [card for card in usable if card.fabric == kind]
+    nics = [nic for nic in usable if nic.fabric == kind]
     # A NIC that the probe could not cross, where it crossed others, may lead nowhere, unless the fault was the probe's.
     excused = fabric.assumed_bytes_per_s if fabric else {}
-    return tuple([card for card in cards if card.named or card.name in excused or measured_rail(card, fabric)] or cards)
+    return tuple([nic for nic in nics if nic.named or nic.name in excused or measured_rail(nic, fabric)] or nics)
 
 
-def _best(cards: Sequence[Nic], fabric: Fabric | None) -> Nic:
+def _best(nics: Sequence[Nic], fabric: Fabric | None) -> Nic:
     """An MPI prefers RDMA to TCP whatever the two links' rates.
 
     Only a probe of both ranks one RDMA fabric above a preferred one: a fast Ethernet port often leads to storage.
     """
-    ordered = sorted(cards, key=lambda card: _FABRIC_PREFERENCE.index(card.fabric))
+    ordered = sorted(nics, key=lambda nic: _FABRIC_PREFERENCE.index(nic.fabric))
     rivals = [ordered[0]]
     if ordered[0].fabric in TCP_KINDS:
-        rivals = [card for card in ordered if measured_rail(card, fabric)] or ordered
-    elif any(card.fabric == ordered[0].fabric and crossed_by_rdma(card, fabric) for card in ordered):
-        rivals = [card for card in ordered if card.fabric not in TCP_KINDS and crossed_by_rdma(card, fabric)]
-    return max(rivals, key=lambda card: card_rate(card, fabric))
+        rivals = [nic for nic in ordered if measured_rail(nic, fabric)] or ordered
+    elif any(nic.fabric == ordered[0].fabric and crossed_by_rdma(nic, fabric) for nic in ordered):
+        rivals = [nic for nic in ordered if nic.fabric not in TCP_KINDS and crossed_by_rdma(nic, fabric)]
+    return max(rivals, key=lambda nic: nic_rate(nic, fabric))
 
 
-def fastest_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
-    """Leaves out the slower ones of `fabric_cards`, such as a management port beside a fast Ethernet card."""
-    cards = fabric_cards(node, fabric)
-    fastest = max((card_rate(card, fabric) for card in cards), default=0)
-    return tuple(card for card in cards if card_rate(card, fabric) >= fastest * _SAME_RATE)
+def fastest_nics(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
+    """Leaves out the slower ones of `fabric_nics`, such as a management port beside a fast Ethernet NIC."""
+    nics = fabric_nics(node, fabric)
+    fastest = max((nic_rate(nic, fabric) for nic in nics), default=0)
+    return tuple(nic for nic in nics if nic_rate(nic, fabric) >= fastest * _SAME_RATE)
 
 
-def rail_cards(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
-    """The cards worth a part of a large message: the fastest, and slower ones that were named or probed."""
-    fastest = fastest_cards(node, fabric)
-    least_rate = max((card_rate(card, fabric) for card in fastest), default=0) * _SLOWEST_RAIL
+def rail_nics(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:
+    """The NICs worth a part of a large message: the fastest, and slower ones that were named or probed."""
+    fastest = fastest_nics(node, fabric)
+    least_rate = max((nic_rate(nic, fabric) for nic in fastest), default=0) * _SLOWEST_RAIL
     return tuple(
-        card
-        for card in fabric_cards(node, fabric)
-        if card in fastest or card.named or (measured_rail(card, fabric) and card_rate(card, fabric) >= least_rate)
+        nic
+        for nic in fabric_nics(node, fabric)
+        if nic in fastest or nic.named or (measured_rail(nic, fabric) and nic_rate(nic, fabric) >= least_rate)
     )
 
 

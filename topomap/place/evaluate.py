@@ -17,7 +17,7 @@ from topomap.place.problem import Graph, Problem
 class LinkLoads(ArrayValue):
     """One row a link. `out_bytes` leave the host, socket or part, or run from a fabric link's first end to its second.
 
-    The first rows are the hosts' cards, in the order of the network's names; a host's cards count as one. The bandwidth
+    The first rows are the hosts' NICs, in the order of the network's names; a host's NICs count as one. The bandwidth
     is that of each direction, and NaN on an abstract machine.
     """
 
@@ -30,7 +30,7 @@ class LinkLoads(ArrayValue):
 
 @dataclass(frozen=True)
 class Rating:
-    """`link_s` is the longest that any card, link or measured pair of hosts needs for one direction of its load."""
+    """`link_s` is the longest that any NIC, link or measured pair of hosts needs for one direction of its load."""
 
     score: Score
     link_s: float
@@ -64,7 +64,7 @@ def score(
 def link_loads(
     problem: Problem, slot: Int32s, *, network: Network | None = None, host_of_slot: Int32s | None = None
 ) -> LinkLoads:
-    """The bytes each way on every card, socket link and fabric link, idle ones included."""
+    """The bytes each way on every NIC, socket link and fabric link, idle ones included."""
     links = LinkSet(problem.tree, network, host_of_slot)
     rows = np.flatnonzero(links.counted)
     described = [links.describe(row) for row in rows.tolist()]

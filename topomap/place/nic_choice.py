@@ -7,7 +7,7 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Cluster
 from topomap.machine.nic_limits import LIMITS, excluded, shuts_out, within_settings
 from topomap.machine.node import Nic, Node
-from topomap.place.devices import fabric_cards, rail_cards
+from topomap.place.devices import fabric_nics, rail_nics
 from topomap.place.options import Options
 from topomap.system.network_settings import inherited_settings
 
@@ -26,7 +26,7 @@ def with_chosen_nics(cluster: Cluster, options: Options) -> Cluster:
     else:
         chosen = [within_settings(node, settings) for node in types]
         if len(cluster.hosts) > 1:
-            rails = [{nic.name for nic in rail_cards(node, cluster.fabric)} for node in types]
+            rails = [{nic.name for nic in rail_nics(node, cluster.fabric)} for node in types]
             lost = [nic for node, own in zip(chosen, rails, strict=True) for nic in node.nics if nic.name in own]
             if words := exclusions(lost):
                 notice(f"the plan leaves out {words}")
@@ -72,7 +72,7 @@ def _offer(nics: list[Nic]) -> str:
 
 
 def _notice_unmet_names(nodes: list[Node], cluster: Cluster, settings: Mapping[str, str]) -> None:
-    used = [nic for node in nodes for nic in fabric_cards(node, cluster.fabric)]
+    used = [nic for node in nodes for nic in fabric_nics(node, cluster.fabric)]
     if unused := dict.fromkeys(nic.name for node in nodes for nic in node.nics if nic.usable and nic not in used):
         notice(f"a plan uses one kind of network, so it leaves out {', '.join(unused)}, which {NICS_OPTION} names")
     # Another list than the option's is contradicted whether it is narrower or wider.

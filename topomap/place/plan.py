@@ -33,7 +33,7 @@ class Binding:
     """What one rank gets of its host, in OS indexes.
 
     `places` has the CPUs of each OpenMP thread, and `cpus` is their union. `nics` and `gpus` are names from the
-    host's node type, best first. `nic_weights` add up to 1 and split large messages over `nics`; a card of weight 0
+    host's node type, best first. `nic_weights` add up to 1 and split large messages over `nics`; a NIC of weight 0
     serves only to reach ranks that have no other in common. `progress_cpus` is a core set aside for a progress
     thread, outside every rank's `cpus`.
     """
@@ -49,7 +49,7 @@ class Binding:
 
 
 def weighted_nics(binding: Binding) -> list[str]:
-    """The cards that carry the rank's messages, without those that it keeps only for reach."""
+    """The NICs that carry the rank's messages, without those that it keeps only for reach."""
     weights = binding.nic_weights or [1.0] * len(binding.nics)
     return [name for name, weight in zip(binding.nics, weights, strict=True) if weight]
 
@@ -179,7 +179,7 @@ def _check_binding(binding: Binding, node: Node) -> None:
     if not binding.cpus or not all(name in present for names, present in parts for name in names):
         raise ValueError("a rank is bound to no CPU, or to a CPU or device that its node does not have")
     if len(binding.nic_weights) not in (0, len(binding.nics)) or not all(0 <= w <= 1 for w in binding.nic_weights):
-        raise ValueError("the weights of a rank's cards do not fit them")
+        raise ValueError("the weights of a rank's NICs do not fit them")
 
 
 PLAN_FORMAT = Format("plan", 1, Plan, check=_check_stored)

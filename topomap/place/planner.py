@@ -1,4 +1,4 @@
-"""From traffic and a cluster to a plan: slots first, then who gets which, then cards."""
+"""From traffic and a cluster to a plan: slots first, then who gets which, then NICs."""
 
 import dataclasses
 import functools
@@ -12,15 +12,15 @@ from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.place.background import side_by_side
 from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
-from topomap.place.cards import bindings_with_cards
-from topomap.place.cards.nuioa import settle_cards
-from topomap.place.cards.rails import Rails
 from topomap.place.costs import describe_sources
 from topomap.place.engines.settings import Settings
 from topomap.place.evaluate import Rating, lower_bound, rate, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
+from topomap.place.nics import bindings_with_nics
+from topomap.place.nics.nuioa import settle_nics
+from topomap.place.nics.rails import Rails
 from topomap.place.options import Options, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Baseline, Outcome, Plan
 from topomap.place.prediction import predict_graph
@@ -112,12 +112,12 @@ def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options
     fixed_route_gain = 0.0
     if options.engine == "native" and kept is None:
         slot, fixed_route_gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)
-    slot, card = settle_cards(problem, slots, slot, reluctant=keep_order)
+    slot, nic = settle_nics(problem, slots, slot, reluctant=keep_order)
 
     host = slots.host_of_slot[slot]
     several_rails = len(slots.layouts) > 1 and not options.one_card
     rails = Rails(graph, host, slots.layouts, cluster.fabric) if several_rails else None
-    bindings, binding_of_slot = bindings_with_cards(slots, card, rails)
+    bindings, binding_of_slot = bindings_with_nics(slots, nic, rails)
     plan = Plan(cluster, slots.tree, slot, slots.hosts[host], binding_of_slot[slot], bindings)
     if _silent(graph):
         return plan

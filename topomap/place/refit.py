@@ -130,9 +130,9 @@ def _missing_memory(planned: Node, actual: Node, allowed: Allowance, used: list[
 
 
 def _missing_device(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
-    active = [card for card in actual.nics if card.active]
-    present: dict[str, Nic | Gpu] = {name: card for card in active for name in card.names}
-    present |= {card.name: card for card in active}
+    active = [nic for nic in actual.nics if nic.active]
+    present: dict[str, Nic | Gpu] = {name: nic for nic in active for name in nic.names}
+    present |= {nic.name: nic for nic in active}
     present |= {gpu.name: gpu for gpu in actual.gpus if allowed.gpus is None or gpu.index in allowed.gpus}
     names = {name for binding in used for name in binding.nics + binding.gpus}
     for device in (device for device in planned.devices if device.name in names):

@@ -1,4 +1,4 @@
-"""The NUIOA matrix: each network card and GPU against a buffer on each NUMA node."""
+"""The NUIOA matrix: each NIC and GPU against a buffer on each NUMA node."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from topomap.probe.native import Buffer, Samples, Unmeasurable
 from topomap.probe.setting import Setting, Stage
 
 METHOD = (
-    "A thread beside the buffer streams it to and from the device: by RDMA through the card to a buffer on the card's "
+    "A thread beside the buffer streams it to and from the device: by RDMA through the NIC to a buffer on the NIC's "
     "own node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half the quickest round trip, and a rate "
     "is that of the best stream. Under load, the cores beside the device read the buffer's node while it sends, and "
     "write that node while it receives. An inferred path has the device's nominal rate if it is near, and three "
@@ -131,7 +131,7 @@ def _measure_directly(setting: Setting, log: Log) -> _Results:
     for nic in setting.node.nics:
         if nic.name in results.paths and verbs.loops_back_in_software(nic):
             del results.paths[nic.name]
-            results.failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the card"
+            results.failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the NIC"
     return results
 
 
@@ -151,11 +151,11 @@ def _direct_way(setting: Setting, log: Log, device: Device, stack: contextlib.Ex
 def _measure_through_peer(setting: Setting, log: Log, peer: str) -> dict[str, list[DevicePath]]:
     results = _Results()
     with tcp.connection_to_server(peer) as connection, tcp.tcp_channel(connection, Buffer()) as control:
-        if nic := _card_of(setting, connection):
+        if nic := _nic_of(setting, connection):
             way = _Way(nic, "tcp", TRANSFER_S, functools.partial(tcp.checked_channel, connection, nic.interface))
             _measure_ways(setting, log, [way], results)
         else:
-            results.failures[peer] = "traffic to it passes through none of this host's cards"
+            results.failures[peer] = "traffic to it passes through none of this host's NICs"
         with contextlib.suppress(Unmeasurable):
             control.dismiss()
     for reason in results.failures.values():
@@ -163,11 +163,11 @@ def _measure_through_peer(setting: Setting, log: Log, peer: str) -> dict[str, li
     return results.paths
 
 
-def _card_of(setting: Setting, connection: socket.socket) -> Nic | None:
+def _nic_of(setting: Setting, connection: socket.socket) -> Nic | None:
     own, far = connection.getsockname()[0], connection.getpeername()[0]
     addresses = tcp.interface_addresses()
-    cards = (nic for nic in setting.node.nics if addresses.get(nic.interface) == own)
-    return None if far in addresses.values() else next(cards, None)
+    nics = (nic for nic in setting.node.nics if addresses.get(nic.interface) == own)
+    return None if far in addresses.values() else next(nics, None)
 
 
 def _measure_ways(setting: Setting, log: Log, ways: Sequence[_Way], results: _Results) -> None:

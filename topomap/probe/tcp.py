@@ -24,7 +24,7 @@ _SILENCE_S = 30
 _QUEUE_TIMEOUT_S = 60
 _GREETING = b"topomap probe 2\n"
 _SIOCGIFADDR = 0x8915
-# Some drivers fetch their counters from the card only once or twice a second.
+# Some drivers fetch their counters from the NIC only once or twice a second.
 _COUNTER_LAG_S = 2.5
 
 

@@ -52,7 +52,7 @@ def endpoint(nic: Nic, buffer: Buffer) -> Iterator[Endpoint]:
 
 @contextlib.contextmanager
 def loopback(nic: Nic, buffer: Buffer, other: Buffer) -> Iterator[Channel]:
-    """The card moves data between two buffers of this host, across its PCI link both ways but not over the wire."""
+    """The NIC moves data between two buffers of this host, across its PCI link both ways but not over the wire."""
     with endpoint(nic, buffer) as near, endpoint(nic, other) as far:
         near.connect(far.address)
         far.connect(near.address)

@@ -8,7 +8,7 @@ from topomap.base.units import counted, format_bytes, format_rate
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
-from topomap.place.devices import fabric_cards
+from topomap.place.devices import fabric_nics
 from topomap.system.hostlist import compress_hostlist
 
 _COUNTED_LEVELS = {"package": "package", "numa": "NUMA node", "l3": "L3 cache"}
@@ -50,27 +50,27 @@ def summarise_node(node: Node, fabric: Fabric | None = None) -> Summary:
         Grid("Memory", ("node", "kind", "near CPUs", "size"), memories, labels=3),
     ]
     if node.nics:
-        summary.append(_cards(node, fabric))
+        summary.append(_nics(node, fabric))
     if node.gpus:
         gpus = tuple((gpu.name, gpu.vendor, gpu.pci, format_list(gpu.near_cpus) or "unknown") for gpu in node.gpus)
         summary.append(Grid("GPUs", ("name", "vendor", "PCI", "near CPUs"), gpus, labels=4))
     return summary
 
 
-def _cards(node: Node, fabric: Fabric | None) -> Grid:
-    used = fabric_cards(node, fabric)
+def _nics(node: Node, fabric: Fabric | None) -> Grid:
+    used = fabric_nics(node, fabric)
     rows = tuple(
         (
-            card.name,
-            card.interface or "-",
-            card.fabric,
-            "for MPI" if card in used else "other" if card.usable else "shut out" if card.active else "down",
-            format_list(card.near_cpus) or "unknown",
-            format_rate(card.rate_bytes_per_s) if card.rate_bytes_per_s else "unknown",
+            nic.name,
+            nic.interface or "-",
+            nic.fabric,
+            "for MPI" if nic in used else "other" if nic.usable else "shut out" if nic.active else "down",
+            format_list(nic.near_cpus) or "unknown",
+            format_rate(nic.rate_bytes_per_s) if nic.rate_bytes_per_s else "unknown",
         )
-        for card in node.nics
+        for nic in node.nics
     )
-    return Grid("Network cards", ("name", "interface", "fabric", "use", "near CPUs", "rate"), rows, labels=5)
+    return Grid("NICs", ("name", "interface", "fabric", "use", "near CPUs", "rate"), rows, labels=5)
 
 
 def summarise_fabric(fabric: Fabric) -> Summary:

@@ -168,5 +168,5 @@ def _machine(plan: Plan) -> list[str]:
     if plan.cluster.abstract:
         return [tables]
     picture = diagram_html(diagrams.machine(plan), "The host of rank 0")
-    caption = "The host of rank 0. Bold numbers are ranks, in the colour of the card that each one prefers."
+    caption = "The host of rank 0. Bold numbers are ranks, in the colour of the NIC that each one prefers."
     return [_wide(picture, caption), _details("The machine in figures", tables)]

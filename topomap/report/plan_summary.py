@@ -63,7 +63,7 @@ def verdict(plan: Plan) -> str:
     if plan.outcome.baseline:
         return _against_rankfile(plan, plan.outcome, plan.outcome.baseline)
     saved = gain(plan.outcome)
-    binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and card."
+    binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and NIC."
     if saved < -1e-6:
         return f"With its pinned ranks the plan costs {-saved:.1%} more than the default order."
     if saved >= WORTHWHILE_GAIN:
@@ -190,4 +190,4 @@ def _first_ranks(plan: Plan) -> Grid:
         host, binding = plan.cluster.hosts[plan.host[rank]], plan.bindings[plan.binding[rank]]
         devices = [",".join(names) or "-" for names in (weighted_nics(binding), binding.gpus)]
         rows.append((str(rank), host.name, format_list(binding.cpus), format_list(binding.mems), *devices))
-    return Grid(title, ("rank", "host", "CPUs", "memory", "cards", "GPUs"), tuple(rows), labels=6)
+    return Grid(title, ("rank", "host", "CPUs", "memory", "NICs", "GPUs"), tuple(rows), labels=6)

@@ -43,7 +43,7 @@ def summarise_probes(probes: Probes) -> Summary:
 def slow_nodes(probes: Sequence[NodeProbe]) -> list[str]:
     """A sentence for each host that is slower than its like, about its worst figure.
 
-    Its like are the hosts of which the job had the same CPUs, even if they differ in a card that has failed.
+    Its like are the hosts of which the job had the same CPUs, even if they differ in a NIC that has failed.
     """
     rivals: dict[tuple[str, str, object], dict[str, float]] = collections.defaultdict(dict)
     for probe in probes:

@@ -11,8 +11,8 @@ from topomap.launch.gpu_access import with_gpu_default
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.launch.settings import share_variables
-from topomap.launch.settings_cards import inherited_choices
 from topomap.launch.settings_gpus import gpu_list
+from topomap.launch.settings_nics import inherited_choices
 from topomap.launch.variables import Action, Variable
 from topomap.place.nic_choice import exclusions
 from topomap.place.plan import Plan

@@ -54,7 +54,7 @@ def parse_node(xml: bytes, source: str) -> tuple[Node, Allowance]:
 
 
 def local_xml() -> bytes:
-    """This whole machine as XML, with what the cgroup forbids marked and with each card's live rate and state."""
+    """This whole machine as XML, with what the cgroup forbids marked and with each NIC's live rate and state."""
     return with_live_facts(discovered_xml())
 
 

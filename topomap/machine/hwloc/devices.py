@@ -1,4 +1,4 @@
-"""Network cards and GPUs. They are recognised from PCI identity where possible, so hwloc's plugins are optional."""
+"""NICs and GPUs. They are recognised from PCI identity where possible, so hwloc's plugins are optional."""
 
 import collections
 import dataclasses

@@ -1,4 +1,4 @@
-"""What Linux knows of network cards and hwloc leaves out: link rates, states and virtual interfaces.
+"""What Linux knows of NICs and hwloc leaves out: link rates, states and virtual interfaces.
 
 The facts are added to the XML as `info` entries, so that they travel with it and hwloc's own tools still read it.
 """
@@ -59,7 +59,7 @@ def _interface_facts(folder: Path) -> dict[str, str]:
     """A member of a bond or a bridge has no address of its own, so it counts as down."""
     physical = (folder / "device").exists()
     state = _read(folder / "operstate")
-    # Some drivers never report a state; so do the loopback and tunnels, which are no cards.
+    # Some drivers never report a state; so do the loopback and tunnels, which are no NICs.
     usable = state == "up" or (physical and state == "unknown" and _read(folder / "carrier") == "1")
     facts = {STATE: "up" if usable and not (folder / "master").exists() else "down"}
     megabits = _read(folder / "speed")

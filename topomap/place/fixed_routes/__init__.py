@@ -36,7 +36,7 @@ def suit_fixed_routes(problem: Problem, slots: Slots, fabric: Fabric | None, slo
 
     moved = slot - slots.first_slot[host] + slots.first_slot[found.new_host[host]]
     old, new = (rate(problem, each, network=network, host_of_slot=host_of_slot) for each in (slot, moved))
-    # A card or another link may set the pace instead.
+    # A NIC or another link may set the pace instead.
     gain = 1 - max(found.after_s, new.link_s) / found.before_s
     harmless = new.score.cost <= old.score.cost * (1 + _ROUNDING) and new.link_s <= old.link_s * (1 + _ROUNDING)
     return (moved, gain) if harmless and gain > _MIN_GAIN else (slot, 0)

@@ -24,7 +24,7 @@ TYPICAL_MESSAGE_BYTES = 1 << 16
 class Network(ArrayValue):
     """The leaves of `tree` are hosts, and `hosts` has the index of each in `names`. Costs are in nanoseconds.
 
-    `card_bytes_per_s` is what each of `names` can send, and receive, through all of its cards. `message_ns` is
+    `nic_bytes_per_s` is what each of `names` can send, and receive, through all of its NICs. `message_ns` is
     the time of a typical message between hosts of each two terminals of `routes`. With `by_pairs`, the figures were
     measured between hosts, and each pair of them stands for a link.
     """
@@ -32,27 +32,27 @@ class Network(ArrayValue):
     tree: SlotTree
     hosts: Int32s
     names: tuple[str, ...]
-    card_bytes_per_s: Floats
+    nic_bytes_per_s: Floats
     routes: Routes
     message_ns: Floats
     by_pairs: bool = False
 
 
-def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Speed, cards: int = 1) -> Network:
-    """Wherever the fabric gives no figures, a host has `cards` cards, each with the speed `card` across one switch.
+def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Speed, nics: int = 1) -> Network:
+    """Wherever the fabric gives no figures, a host has `nics` NICs, each with the speed `nic` across one switch.
 
     The leaves keep the order of `host_names` as far as the tree allows, so the first host is the first leaf.
     """
     names = tuple(host_names)
     if fabric is None:
-        return _one_switch(names, card, cards)
+        return _one_switch(names, nic, nics)
     # These load NetworkX, which a job without a fabric should not wait for.
     from topomap.place.network.costs import price_fabric
     from topomap.place.network.hierarchy import tree_of_fabric
     from topomap.place.network.wiring import reduce_fabric
 
     vertices = _find_hosts(fabric, names)
-    wiring = reduce_fabric(fabric, vertices, card, cards)
+    wiring = reduce_fabric(fabric, vertices, nic, nics)
     if wiring.routes.terminals > MAX_TERMINALS:
         raise TopomapError(
             f"the hosts join the fabric at {wiring.routes.terminals:,} different places, and the limit is "
@@ -60,13 +60,13 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, card: Spe
             hint="describe racks or groups as switches in a topology.conf, or leave out --fabric",
             path=fabric.source or None,
         )
-    routes, costs = price_fabric(wiring, _measured_between(fabric, vertices), card)
+    routes, costs = price_fabric(wiring, _measured_between(fabric, vertices), nic)
     if costs.islands:
         notice("the fabric does not connect all of the hosts; its parts are taken to be joined by a slower network")
     tree, hosts = tree_of_fabric(costs, routes.terminal_of_host)
     message_ns = costs.per_message + TYPICAL_MESSAGE_BYTES * costs.per_byte
-    card_bytes_per_s = wiring.total_bytes_per_s[routes.terminal_of_host]
-    return Network(tree, hosts, names, card_bytes_per_s, routes, message_ns, by_pairs=fabric.matrix is not None)
+    nic_bytes_per_s = wiring.total_bytes_per_s[routes.terminal_of_host]
+    return Network(tree, hosts, names, nic_bytes_per_s, routes, message_ns, by_pairs=fabric.matrix is not None)
 
 
 def tree_of_distances(matrix: npt.ArrayLike) -> SlotTree:
@@ -90,15 +90,15 @@ def _star(leaves: int, per_byte: float, per_message: float, level: str, matrices
     )
 
 
-def _one_switch(names: tuple[str, ...], card: Speed, cards: int) -> Network:
-    count, per_byte = len(names), 1e9 / card.bandwidth_bytes_per_s
+def _one_switch(names: tuple[str, ...], nic: Speed, nics: int) -> Network:
+    count, per_byte = len(names), 1e9 / nic.bandwidth_bytes_per_s
     return Network(
-        tree=_star(count, per_byte, card.latency_ns, "host", {}),
+        tree=_star(count, per_byte, nic.latency_ns, "host", {}),
         hosts=np.arange(count, dtype=np.int32),
         names=names,
-        card_bytes_per_s=np.full(count, cards * card.bandwidth_bytes_per_s),
+        nic_bytes_per_s=np.full(count, nics * nic.bandwidth_bytes_per_s),
         routes=Routes(np.zeros(count, np.int32), ("hosts",), np.zeros(1, bool), Links.empty()),
-        message_ns=np.array([[card.latency_ns + TYPICAL_MESSAGE_BYTES * per_byte]]),
+        message_ns=np.array([[nic.latency_ns + TYPICAL_MESSAGE_BYTES * per_byte]]),
     )
 
 

@@ -35,21 +35,21 @@ class TerminalCosts:
     islands: bool
 
 
-def price_fabric(wiring: Wiring, measured: HostMatrix | None, card: Speed) -> tuple[Routes, TerminalCosts]:
+def price_fabric(wiring: Wiring, measured: HostMatrix | None, nic: Speed) -> tuple[Routes, TerminalCosts]:
     """The routes with a bandwidth assumed for each link that has none, and their costs. `measured` is by terminal."""
     routes, oversubscription = _settle_bandwidths(wiring)
     shared = routes.shared
-    card_per_byte = 1e9 / wiring.fastest_bytes_per_s
+    nic_per_byte = 1e9 / wiring.fastest_bytes_per_s
     # A route that climbs one oversubscribed link comes down another, so each bears half of the slowdown.
-    link_per_byte = np.median(card_per_byte) * (HOP_SHARE + np.maximum(oversubscription - 1, 0) / 2)
-    link_latency_ns = np.nan_to_num(routes.links.latency_ns, nan=HOP_SHARE * card.latency_ns)
+    link_per_byte = np.median(nic_per_byte) * (HOP_SHARE + np.maximum(oversubscription - 1, 0) / 2)
+    link_latency_ns = np.nan_to_num(routes.links.latency_ns, nan=HOP_SHARE * nic.latency_ns)
 
     hops = routes.sums(shared.astype(float)).round()
-    per_byte = np.maximum.outer(card_per_byte, card_per_byte) + routes.sums(shared * link_per_byte)
+    per_byte = np.maximum.outer(nic_per_byte, nic_per_byte) + routes.sums(shared * link_per_byte)
     per_message = np.add.outer(wiring.latency_ns, wiring.latency_ns) + routes.sums(shared * link_latency_ns)
     if measured is not None:
         hops[:] = 0
-        per_byte, per_message = _prefer_measured(measured, per_byte, per_message, card)
+        per_byte, per_message = _prefer_measured(measured, per_byte, per_message, nic)
     islands = not np.isfinite(per_byte + per_message).all()
     return routes, TerminalCosts(hops, _bridged(per_byte), _bridged(per_message), islands)
 
@@ -75,13 +75,13 @@ def _with_bandwidths(routes: Routes, bytes_per_s: Floats) -> Routes:
     return dataclasses.replace(routes, links=dataclasses.replace(routes.links, bandwidth_bytes_per_s=bytes_per_s))
 
 
-def _prefer_measured(measured: HostMatrix, per_byte: Floats, per_message: Floats, card: Speed) -> tuple[Floats, Floats]:
+def _prefer_measured(measured: HostMatrix, per_byte: Floats, per_message: Floats, nic: Speed) -> tuple[Floats, Floats]:
     latency_ns, bandwidth = measured.latency_ns, measured.bandwidth_bytes_per_s
     pairs = ~np.eye(len(per_byte), dtype=bool)
     has_latency, has_bandwidth = pairs & (latency_ns >= 0), pairs & (bandwidth > 0)
-    windowed = 1e9 / card.bandwidth_bytes_per_s + latency_ns / ASSUMED_WINDOW_BYTES
+    windowed = 1e9 / nic.bandwidth_bytes_per_s + latency_ns / ASSUMED_WINDOW_BYTES
     per_byte = np.where(has_latency & np.isinf(per_byte), windowed, per_byte)
-    per_message = np.where(has_bandwidth & np.isinf(per_message), card.latency_ns, per_message)
+    per_message = np.where(has_bandwidth & np.isinf(per_message), nic.latency_ns, per_message)
     return np.divide(1e9, bandwidth, out=per_byte, where=has_bandwidth), np.where(has_latency, latency_ns, per_message)
 
 

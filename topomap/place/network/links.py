@@ -9,7 +9,7 @@ from topomap.place import libmatch
 from topomap.place.network.build import Network
 from topomap.place.problem import SlotTree
 
-LinkKind = Literal["card", "socket", "fabric", "uplink"]
+LinkKind = Literal["nic", "socket", "fabric", "uplink"]
 
 # One way between two sockets, for all cores together: two or three UPI or xGMI links. A slot tree holds only the rate
 # of one pair of cores.
@@ -17,10 +17,10 @@ SOCKET_LINK_BYTES_PER_S = 50e9
 
 
 class LinkSet:
-    """Rows are each host's card, then the links above `tree_vertices`, then every link of the routes.
+    """Rows are each host's NIC, then the links above `tree_vertices`, then every link of the routes.
 
     On real hosts the tree's links are those of sockets. An abstract machine has only the uplinks of its top level,
-    whose bandwidth is NaN. Rows that are not `counted` are hosts' own cables, which their cards already stand for.
+    whose bandwidth is NaN. Rows that are not `counted` are hosts' own cables, which their NICs already stand for.
     """
 
     def __init__(self, tree: SlotTree, network: Network | None, host_of_slot: Int32s | None) -> None:
@@ -41,7 +41,7 @@ class LinkSet:
         self.tree_vertices = _sockets(tree)
         sockets = np.full(len(self.tree_vertices), SOCKET_LINK_BYTES_PER_S)
         routes = network.routes
-        self.bytes_per_s = np.concatenate([network.card_bytes_per_s, sockets, routes.links.bandwidth_bytes_per_s])
+        self.bytes_per_s = np.concatenate([network.nic_bytes_per_s, sockets, routes.links.bandwidth_bytes_per_s])
         self.counted = np.concatenate([np.ones(self.hosts + len(sockets), bool), routes.shared])
 
     def per_byte(self) -> Floats:
@@ -52,7 +52,7 @@ class LinkSet:
         if self.network is None:
             return "uplink", f"uplink of part {row}"
         if row < self.hosts:
-            return "card", f"card of {self.network.names[row]}"
+            return "nic", f"NIC of {self.network.names[row]}"
         row -= self.hosts
         if row < len(self.tree_vertices):
             return "socket", self._socket_name(row, self.network)

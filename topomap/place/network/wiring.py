@@ -30,7 +30,7 @@ class Wiring:
     latency_ns: Floats
 
 
-def reduce_fabric(fabric: Fabric, vertices: Sequence[int], card: Speed, cards: int) -> Wiring:
+def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int) -> Wiring:
     """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one terminal."""
     graph = _graph_of(fabric)
     hosts = len(fabric.hosts)
@@ -55,7 +55,7 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], card: Speed, cards: i
         relays=np.array([vertex in relays for vertex in leaders + others]),
         links=_links_of(kept),
     )
-    figures = np.array([_card_figures(graph, vertex, vertex in relays, card, cards) for vertex in leaders])
+    figures = np.array([_nic_figures(graph, vertex, vertex in relays, nic, nics) for vertex in leaders])
     return Wiring(routes, *figures.T)
 
 
@@ -85,15 +85,13 @@ def _grade(figure: float) -> int | None:
     return round(math.log(figure, _LIKE_FIGURES)) if 0 < figure < math.inf else None
 
 
-def _card_figures(
-    graph: "nx.Graph[int]", host: int, relay: bool, card: Speed, cards: int
-) -> tuple[float, float, float]:
+def _nic_figures(graph: "nx.Graph[int]", host: int, relay: bool, nic: Speed, nics: int) -> tuple[float, float, float]:
     """The fastest and total bandwidth of a host's cables, and its share of a message's latency."""
     links = graph[host].values()
     bandwidths = [link["bandwidth"] for link in links if not math.isnan(link["bandwidth"])]
-    bandwidths = bandwidths or [card.bandwidth_bytes_per_s] * cards
+    bandwidths = bandwidths or [nic.bandwidth_bytes_per_s] * nics
     latencies = [link["latency"] for link in links if not math.isnan(link["latency"])]
     if not latencies:
-        return max(bandwidths), sum(bandwidths), card.latency_ns / 2
+        return max(bandwidths), sum(bandwidths), nic.latency_ns / 2
     # A relay's cables are shared links, whose latencies count along each route.
     return max(bandwidths), sum(bandwidths), 0 if relay else min(latencies)

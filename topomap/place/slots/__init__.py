@@ -8,8 +8,8 @@ import numpy as np
 
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
-from topomap.place.costs import card_speed
-from topomap.place.devices import fastest_cards
+from topomap.place.costs import nic_speed
+from topomap.place.devices import fastest_nics
 from topomap.place.network import Network, build_network, choose_hosts
 from topomap.place.options import Options
 from topomap.place.problem import ChildCosts, SlotTree
@@ -46,7 +46,7 @@ class Slots:
         return slice(first, first + len(self.layouts[host].bindings))
 
     def round_robin(self) -> Int32s:
-        """The slot of each rank if ranks are dealt over the hosts like cards."""
+        """The slot of each rank if ranks are dealt over the hosts like NICs."""
         position = np.arange(len(self.host_of_slot)) - self.first_slot[self.host_of_slot]
         return np.lexsort((self.host_of_slot, position)).astype(np.int32)
 
@@ -57,10 +57,10 @@ def in_order(host_of_slot: Int32s) -> Int32s:
 
 
 def network_of(cluster: Cluster, hosts: Sequence[int]) -> Network:
-    """Between these of the cluster's hosts. Where the fabric gives no figures, the first one's cards stand for all."""
-    cards = fastest_cards(cluster.types[cluster.hosts[hosts[0]].type], cluster.fabric)
+    """Between these of the cluster's hosts. Where the fabric gives no figures, the first one's NICs stand for all."""
+    nics = fastest_nics(cluster.types[cluster.hosts[hosts[0]].type], cluster.fabric)
     names = [cluster.hosts[host].name for host in hosts]
-    return build_network(cluster.fabric, names, card=card_speed(cards, cluster.fabric), cards=len(cards) or 1)
+    return build_network(cluster.fabric, names, nic=nic_speed(nics, cluster.fabric), nics=len(nics) or 1)
 
 
 def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: set[int]) -> Slots:
@@ -93,8 +93,8 @@ def _layouts(loads: list[tuple[Resources, int]], options: Options) -> tuple[Layo
 def graft(network: Network, trees: Sequence[SlotTree], layouts: Sequence[Layout]) -> tuple[SlotTree, Int32s]:
     """Puts each host's own tree in place of its leaf of the network. Also returns the vertex of each host.
 
-    A byte between hosts also crosses a node's memory, and shares the card with the node's other ranks. Without
-    those two terms a fast card would look cheaper than the other socket. They come from the plan's `layouts`, so that
+    A byte between hosts also crosses a node's memory, and shares the NIC with the node's other ranks. Without
+    those two terms a fast NIC would look cheaper than the other socket. They come from the plan's `layouts`, so that
     any placement that is judged beside it pays the same for a byte between hosts.
     """
     upper = network.tree
@@ -104,7 +104,7 @@ def graft(network: Network, trees: Sequence[SlotTree], layouts: Sequence[Layout]
     moved = np.cumsum(sizes) - sizes
 
     distinct = dict.fromkeys(layouts)
-    sharing = max(1.0, *(len(layout.bindings) / max(1, len(layout.resources.cards)) for layout in distinct))
+    sharing = max(1.0, *(len(layout.bindings) / max(1, len(layout.resources.nics)) for layout in distinct))
     byte_floor = max(layout.tree.per_byte.max() for layout in distinct)
     message_floor = max(layout.tree.per_message.max() for layout in distinct)
     levels = tuple(dict.fromkeys([*upper.levels, *(name for tree in trees for name in tree.levels)]))

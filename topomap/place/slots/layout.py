@@ -22,8 +22,8 @@ from topomap.place.slots.shares import Branch, carve, cpus_of, hierarchy
 class Layout:
     """Hosts with the same resources and number of ranks share one instance.
 
-    `bindings` are in the order of the tree's leaves and have no card yet, since that depends on the traffic.
-    `send_costs` and `receive_costs` have a row for each slot and a column for each of `resources.cards`.
+    `bindings` are in the order of the tree's leaves and have no NIC yet, since that depends on the traffic.
+    `send_costs` and `receive_costs` have a row for each slot and a column for each of `resources.NICs`.
     """
 
     resources: Resources
@@ -50,7 +50,7 @@ def lay_out(resources: Resources, ranks: int, width: int, options: Options) -> L
         )
         for cpus, share, columns in zip(cpu_sets, shares, gpus, strict=True)
     )
-    return Layout(resources, tree, bindings, *costs.card_costs(node, cpu_sets, resources.cards))
+    return Layout(resources, tree, bindings, *costs.nic_costs(node, cpu_sets, resources.nics))
 
 
 def _check_gpus(resources: Resources, ranks: int, each: int) -> None:

@@ -10,7 +10,7 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.indexes import Indexes, parse_list
 from topomap.machine.cluster import Allowance, Cluster
 from topomap.machine.node import Gpu, Memory, Nic, Node
-from topomap.place.devices import fastest_cards
+from topomap.place.devices import fastest_nics
 from topomap.place.nic_choice import with_chosen_nics
 from topomap.place.options import Options
 
@@ -24,7 +24,7 @@ class Resources:
     node: Node
     units: tuple[Indexes, ...]
     memories: tuple[Memory, ...]
-    cards: tuple[Nic, ...]
+    nics: tuple[Nic, ...]
     gpus: tuple[Gpu, ...]
     progress_cores: tuple[Indexes, ...]
 
@@ -70,7 +70,7 @@ def resources_by_host(cluster: Cluster, options: Options) -> list[Resources]:
 
 
 def notice_unplaced_devices(resources: Sequence[Resources]) -> None:
-    devices: list[Nic | Gpu] = [device for own in dict.fromkeys(resources) for device in own.cards + own.gpus]
+    devices: list[Nic | Gpu] = [device for own in dict.fromkeys(resources) for device in own.nics + own.gpus]
     if unknown := list(dict.fromkeys(device.name for device in devices if not device.near_cpus)):
         notice(
             f"the system does not say which NUMA node {', '.join(unknown)} is on, so it has no say in the placement; "
@@ -95,12 +95,12 @@ def _relocated(node: Node, device: DeviceT, options: Options) -> DeviceT:
 
 
 def _resources(cluster: Cluster, node: Node, allowed: Allowance, options: Options) -> Resources:
-    cards = fastest_cards(node, cluster.fabric)
+    nics = fastest_nics(node, cluster.fabric)
     gpus = tuple(
         g for g in node.gpus if options.gpus_per_rank != 0 and (allowed.gpus is None or g.index in allowed.gpus)
     )
     cores = _usable_cores(node, allowed, options)
-    progress_cores = _progress_cores(cores, cards) if options.progress_core else ()
+    progress_cores = _progress_cores(cores, nics) if options.progress_core else ()
     cores = [core for core in cores if core not in progress_cores]
     return Resources(
         node=node,
@@ -110,7 +110,7 @@ def _resources(cluster: Cluster, node: Node, allowed: Allowance, options: Option
             for memory in node.memories
             if memory.kind != "gpu" and (allowed.memories is None or memory.os_index in allowed.memories)
         ),
-        cards=cards,
+        nics=nics,
         gpus=gpus,
         progress_cores=progress_cores,
     )
@@ -131,7 +131,7 @@ def _usable_cores(node: Node, allowed: Allowance, options: Options) -> list[Inde
     return [core for core in cores if core]
 
 
-def _progress_cores(cores: list[Indexes], cards: tuple[Nic, ...]) -> tuple[Indexes, ...]:
+def _progress_cores(cores: list[Indexes], nics: tuple[Nic, ...]) -> tuple[Indexes, ...]:
     """The last core of each place that has a card: the system's own work favours the first."""
-    near = [[core for core in cores if core[0] in card.near_cpus] for card in cards]
+    near = [[core for core in cores if core[0] in nic.near_cpus] for nic in nics]
     return tuple(dict.fromkeys(place[-1] for place in near if place)) or tuple(cores[-1:])

@@ -118,7 +118,7 @@ def _unit_weights(resources: Resources, units: Sequence[Indexes], follow_gpus: b
     tie = 1e-6
     weights = [tie if follow_gpus else 1.0] * len(units)
     pulls = [(gpu.near_cpus, 1.0 if follow_gpus else tie) for gpu in resources.gpus]
-    for near_cpus, pull in pulls + [(card.near_cpus, tie) for card in resources.cards]:
+    for near_cpus, pull in pulls + [(nic.near_cpus, tie) for nic in resources.nics]:
         near = [index for index, unit in enumerate(units) if unit[0] in near_cpus]
         for index in near:
             weights[index] += pull / len(near)

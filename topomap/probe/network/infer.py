@@ -138,7 +138,7 @@ class _Split:
 def held_back(route: Route, hosts: int) -> Bools:
     """The rows that ran beside other pairs, and were slower than both their hosts are with some other partner.
 
-    Sending and receiving are kept apart, since a card can be slow in only one of them.
+    Sending and receiving are kept apart, since a NIC can be slow in only one of them.
     """
     rates, sending, receiving = route.bandwidth_bytes_per_s, np.zeros(hosts), np.zeros(hosts)
     np.maximum.at(sending, route.src, rates)

@@ -58,7 +58,7 @@ def build_model(
 
 
 def rail_speed(figures: Figures) -> Speed:
-    """What a typical host gets with its best partner, which is the card's own speed."""
+    """What a typical host gets with its best partner, which is the NIC's own speed."""
     return Speed(float(np.median(np.nanmin(figures.latency_ns, axis=1))), float(np.median(figures.best_bytes_per_s)))
 
 

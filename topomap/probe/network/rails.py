@@ -1,4 +1,4 @@
-"""The ways from one host to another: the MPI library's own, and each card that all hosts have."""
+"""The ways from one host to another: the MPI library's own, and each NIC that all hosts have."""
 
 import contextlib
 import socket
@@ -156,14 +156,14 @@ def assumed_rates(node: Node, unmeasured: Sequence[str], measured: Mapping[str, 
     return rates
 
 
-def beside_fastest_card(node: Node, cpus: set[int]) -> set[int]:
-    """Those of `cpus` near the card that MPI is likeliest to use, or all if there are none.
+def beside_fastest_nic(node: Node, cpus: set[int]) -> set[int]:
+    """Those of `cpus` near the NIC that MPI is likeliest to use, or all if there are none.
 
     A rank on the other socket sees as much extra latency as a switch adds, and would seem to be behind one.
     """
     active = [nic for nic in node.nics if nic.active]
-    card = max(active, key=lambda nic: (nic.fabric not in TCP_KINDS, nic.rate_bytes_per_s), default=None)
-    return cpus.intersection(card.near_cpus if card else ()) or cpus
+    fastest = max(active, key=lambda nic: (nic.fabric not in TCP_KINDS, nic.rate_bytes_per_s), default=None)
+    return cpus.intersection(fastest.near_cpus if fastest else ()) or cpus
 
 
 def common_rails(offers: Sequence[dict[str, str]], wanted: Sequence[str]) -> list[str]:

@@ -29,7 +29,7 @@ from topomap.probe.network.rails import (
     Rail,
     TcpRail,
     assumed_rates,
-    beside_fastest_card,
+    beside_fastest_nic,
     common_rails,
     local_rails,
 )
@@ -65,7 +65,7 @@ def probe_network(
     """Writes FOLDER/network.fabric, and again after each rail. Only the root returns it, or raises a user's error."""
     library = require_mpi(mpi)
     node, _ = read_node(LOCAL)
-    os.sched_setaffinity(0, beside_fastest_card(node, os.sched_getaffinity(0)))
+    os.sched_setaffinity(0, beside_fastest_nic(node, os.sched_getaffinity(0)))
     world = World.start(library.path)
     with anonymous_buffer(_BUFFER_BYTES, huge=False) as buffer, contextlib.ExitStack() as claim:
         native.pass_over(native.kernels("write")[0], [min(os.sched_getaffinity(0))], buffer)

@@ -37,7 +37,7 @@ _BOXES_APART = 2
 
 @checked
 def machine(value: Plan | Cluster, host: str | None = None) -> graphviz.Graph:
-    """One host, by default the first, with its memory, cores and devices. A rank has the colour of its first card."""
+    """One host, by default the first, with its memory, cores and devices. A rank has the colour of its first NIC."""
     cluster = value.cluster if isinstance(value, Plan) else value
     if cluster.abstract:
         raise TopomapError("an abstract machine has no hosts to draw", hint="place with --node and --hosts")
@@ -74,7 +74,7 @@ class _HostDrawing:
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.tint = {card.name: _TINTS[index % len(_TINTS)] for index, card in enumerate(node.nics)}
+        self.tint = {nic.name: _TINTS[index % len(_TINTS)] for index, nic in enumerate(node.nics)}
         self.ranks: dict[int, list[int]] = collections.defaultdict(list)
         self.colour: dict[int, str] = {}
         self.users: dict[str, list[int]] = collections.defaultdict(list)
@@ -148,7 +148,7 @@ class _HostDrawing:
             if self._home(device.near_cpus) == domain:
                 users = self.users.get(device.name, [])
                 use = f"rank {users[0]}" if len(users) == 1 else counted(len(users), "rank")
-                lines = [f"{'Card' if device.name in self.tint else 'GPU'} {_text(device.name)}", *[use] * bool(users)]
+                lines = [f"{'NIC' if device.name in self.tint else 'GPU'} {_text(device.name)}", *[use] * bool(users)]
                 cells.append(_cell(lines, self.tint.get(device.name, style.RULE) if users else "white"))
         return cells
 

@@ -52,7 +52,7 @@ def nuioa(
     host: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each card and GPU, using a buffer on each NUMA node."""
+    """Each NIC and GPU, using a buffer on each NUMA node."""
     field = {"send": "send_bytes_per_s", "receive": "receive_bytes_per_s", "latency": "latency_ns"}[quantity]
     probe = _probe_of(probes, host, "io")
     paths = probe.node.profile.devices

@@ -1,6 +1,6 @@
-"""Which cards each rank uses besides its nearest, and how it splits large messages over them.
+"""Which NICs each rank uses besides its nearest, and how it splits large messages over them.
 
-A rail is the same card on every host. Nothing says that two rails are connected, so a rank keeps every rail of its host
+A rail is the same NIC on every host. Nothing says that two rails are connected, so a rank keeps every rail of its host
 and the ones that it should avoid get a weight of 0: any two ranks then have a rail in common.
 """
 
@@ -11,8 +11,8 @@ import numpy as np
 from topomap.base.values import Floats, Int32s
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import TCP_KINDS, Nic, Node
-from topomap.place.costs import SAME_COST, card_costs
-from topomap.place.devices import card_rate, fastest_cards, measured_rail, rail_cards
+from topomap.place.costs import SAME_COST, nic_costs
+from topomap.place.devices import fastest_nics, measured_rail, nic_rate, rail_nics
 from topomap.place.problem import Graph
 from topomap.place.slots.layout import Layout
 
@@ -30,33 +30,33 @@ class Rails:
 
     def __init__(self, graph: Graph, host: Int32s, layouts: Sequence[Layout], fabric: Fabric | None) -> None:
         nodes = {id(layout.resources.node): layout.resources.node for layout in layouts}
-        self._cards = {key: rail_cards(node, fabric) for key, node in nodes.items()}
-        several = any(len(cards) > 1 for cards in self._cards.values())
+        self._nics = {key: rail_nics(node, fabric) for key, node in nodes.items()}
+        several = any(len(nics) > 1 for nics in self._nics.values())
         near_only = several and is_all_to_all(graph, host)
         self._weights = {
-            layout: _weights(layout, self._cards[id(layout.resources.node)], fabric, near_only=near_only)
+            layout: _weights(layout, self._nics[id(layout.resources.node)], fabric, near_only=near_only)
             for layout in dict.fromkeys(layouts)
-            if layout.resources.cards
+            if layout.resources.nics
         }
-        kinds = [set(map(_network, cards)) for cards in self._cards.values()]
+        kinds = [set(map(_network, nics)) for nics in self._nics.values()]
         self._hosts_differ = not set.intersection(*kinds)
 
     def split(self, layout: Layout, position: int, first: Nic) -> Split:
-        """For the slot at `position`, whose small messages take the card `first`."""
+        """For the slot at `position`, whose small messages take the NIC `first`."""
         node = layout.resources.node
-        cards = self._cards[id(node)]
-        weights = dict(zip((card.name for card in cards), self._weights[layout][position].tolist(), strict=True))
+        nics = self._nics[id(node)]
+        weights = dict(zip((nic.name for nic in nics), self._weights[layout][position].tolist(), strict=True))
         weights[first.name] = weights[first.name] or max(weights.values())
         if self._hosts_differ:  # such hosts may meet only on a slower network
-            weights |= {card.name: 0.0 for card in node.nics if card.usable and card.name not in weights}
+            weights |= {nic.name: 0.0 for nic in node.nics if nic.usable and nic.name not in weights}
         names = sorted(weights, key=lambda name: (name != first.name, -weights[name]))
         total = sum(weights.values())
         return tuple(names), tuple(weights[name] / total for name in names)
 
 
-def _network(card: Nic) -> tuple[str, str]:
+def _network(nic: Nic) -> tuple[str, str]:
     """A fabric is known by its kind, whatever each host calls its NICs. Ethernets are many, and go by their names."""
-    return card.fabric, card.name if card.fabric in TCP_KINDS and not card.named else ""
+    return nic.fabric, nic.name if nic.fabric in TCP_KINDS and not nic.named else ""
 
 
 def is_all_to_all(graph: Graph, host: Int32s) -> bool:
@@ -78,24 +78,24 @@ def is_all_to_all(graph: Graph, host: Int32s) -> bool:
     return bool(rank_bytes[spread].sum() + symbolic_bytes >= rank_bytes[~spread].sum())
 
 
-def _weights(layout: Layout, cards: Sequence[Nic], fabric: Fabric | None, *, near_only: bool) -> Floats:
-    """By slot and card, in any unit. Keeping to near cards would starve the ranks beside a slower rail."""
+def _weights(layout: Layout, nics: Sequence[Nic], fabric: Fabric | None, *, near_only: bool) -> Floats:
+    """By slot and NIC, in any unit. Keeping to near NICs would starve the ranks beside a slower rail."""
     node = layout.resources.node
-    closeness = _closeness(layout, cards)
-    if near_only and len(cards) == len(fastest_cards(node, fabric)):
+    closeness = _closeness(layout, nics)
+    if near_only and len(nics) == len(fastest_nics(node, fabric)):
         closeness *= closeness * SAME_COST >= closeness.max(axis=1, keepdims=True)
-    peaks = np.array([_peak_bytes_per_s(node, card, fabric) for card in cards])
+    peaks = np.array([_peak_bytes_per_s(node, nic, fabric) for nic in nics])
     return closeness * (peaks if peaks.all() else 1)
 
 
-def _closeness(layout: Layout, cards: Sequence[Nic]) -> Floats:
-    """The fraction of each card's best rate at which each slot receives, since the receiver splits a large message."""
+def _closeness(layout: Layout, nics: Sequence[Nic]) -> Floats:
+    """The fraction of each NIC's best rate at which each slot receives, since the receiver splits a large message."""
     node = layout.resources.node
     homes = node.homes(node.cpus)
-    closeness = np.ones((len(layout.bindings), len(cards)))
-    if len(homes) < 2 or len(cards) < 2:
+    closeness = np.ones((len(layout.bindings), len(nics)))
+    if len(homes) < 2 or len(nics) < 2:
         return closeness
-    _, costs = card_costs(node, [home.near_cpus for home in homes], cards)
+    _, costs = nic_costs(node, [home.near_cpus for home in homes], nics)
     by_home = dict(zip(homes, costs.min(axis=0) / costs, strict=True))
     for row, binding in zip(closeness, layout.bindings, strict=True):
         if own := node.homes(binding.cpus):
@@ -103,9 +103,9 @@ def _closeness(layout: Layout, cards: Sequence[Nic]) -> Floats:
     return closeness
 
 
-def _peak_bytes_per_s(node: Node, card: Nic, fabric: Fabric | None) -> float:
+def _peak_bytes_per_s(node: Node, nic: Nic, fabric: Fabric | None) -> float:
     """From the network probe, else from the device probe, else as declared."""
     probed = [
-        path.receive_bytes_per_s for path in node.profile.devices if path.device == card.name and not path.inferred
+        path.receive_bytes_per_s for path in node.profile.devices if path.device == nic.name and not path.inferred
     ]
-    return max(probed) if probed and measured_rail(card, fabric) is None else card_rate(card, fabric)
+    return max(probed) if probed and measured_rail(nic, fabric) is None else nic_rate(nic, fabric)

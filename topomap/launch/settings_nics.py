@@ -15,7 +15,7 @@ from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.machine.nic_limits import LIMITS, has_own_provider, shuts_out, ucx_has_transport, within_settings
 from topomap.machine.node import TCP_KINDS, VERBS_KINDS, Nic
-from topomap.place.devices import card_rate, has_known_verbs, measured_rail
+from topomap.place.devices import has_known_verbs, measured_rail, nic_rate
 from topomap.place.nic_choice import NICS_OPTION, exclusions
 from topomap.system.network_settings import inherited_settings
 
@@ -30,18 +30,18 @@ _MPICH_MOST_NICS = 8
 _WATCHED = dict.fromkeys((*LIMITS, *chosen.CHOICES))
 
 
-def card_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
+def nic_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     """For each of `job.shares`. Where the library is not known, each one's variables are set."""
     given = {entry.name: entry.value for entry in options.variables if entry.value and entry.name in _WATCHED}
     settings = inherited_choices() | given
     shares = _within(job.shares, settings)
     found = [_own_list(share) for share in shares]
-    if shut_out := exclusions([nic for share in shares for nic in share.cards]):
+    if shut_out := exclusions([nic for share in shares for nic in share.nics]):
         if len(job.names) > 1:
             notice(f"the plan counts on NICs that are now shut out: {shut_out}; libraries are left to choose")
         return found
     # Hosts with different networks must be left to find the one that they share.
-    if len({nic.fabric for share in shares for nic in share.cards}) != 1 or not all(share.cards for share in shares):
+    if len({nic.fabric for share in shares for nic in share.nics}) != 1 or not all(share.nics for share in shares):
         return found
     one_card = "--one-card" in job.plan.origin.get("options", "").split()
     evidence = [Evidence(share, job.plan.cluster.fabric, one_card, settings) for share in shares]
@@ -75,12 +75,12 @@ def _within(shares: list[Share], settings: dict[str, str]) -> list[Share]:
 
 
 def _own_list(share: Share) -> list[Variable]:
-    names = [nic.name for nic in share.cards if not nic.excluded_by]
+    names = [nic.name for nic in share.nics if not nic.excluded_by]
     return [Variable("TOPOMAP_NICS", ",".join(names), reason="the rank's NICs, best first")] if names else []
 
 
 def _weights(share: Share) -> tuple[float, ...]:
-    return share.binding.nic_weights or tuple(1 / len(share.cards) for _ in share.cards)
+    return share.binding.nic_weights or tuple(1 / len(share.nics) for _ in share.nics)
 
 
 def _best_even_split(rates: Sequence[float]) -> int:
@@ -89,16 +89,16 @@ def _best_even_split(rates: Sequence[float]) -> int:
     return max(range(1, len(ordered) + 1), key=lambda count: (count * ordered[count - 1], count))
 
 
-def _even_cards(rails: list[Nic], fabric: Fabric | None) -> list[Nic]:
+def _even_nics(rails: list[Nic], fabric: Fabric | None) -> list[Nic]:
     """The choice goes by the rails' own rates and not by the rank's place, so that all ranks keep the same rails."""
-    cards = sorted(rails, key=lambda card: (-card_rate(card, fabric), card.name))
-    if not cards or any(card.named or not measured_rail(card, fabric) for card in cards):
-        return cards
-    return cards[: _best_even_split([card_rate(card, fabric) for card in cards])]
+    nics = sorted(rails, key=lambda nic: (-nic_rate(nic, fabric), nic.name))
+    if not nics or any(nic.named or not measured_rail(nic, fabric) for nic in nics):
+        return nics
+    return nics[: _best_even_split([nic_rate(nic, fabric) for nic in nics])]
 
 
 def _ports(evidence: Evidence, choices: Sequence[str]) -> list[str]:
-    return [f"{nic.device}:{nic.port}" for nic in _even_cards(evidence.verbs_rails(choices), evidence.fabric)]
+    return [f"{nic.device}:{nic.port}" for nic in _even_nics(evidence.verbs_rails(choices), evidence.fabric)]
 
 
 def _socket_rails(evidence: Evidence, choices: Sequence[str]) -> list[Nic]:
@@ -110,7 +110,7 @@ def _socket_rails(evidence: Evidence, choices: Sequence[str]) -> list[Nic]:
 def _interfaces(evidence: Evidence, choices: Sequence[str]) -> list[str]:
     rails = _socket_rails(evidence, choices)
     by_tcp = all(nic.fabric in TCP_KINDS for nic in rails)
-    return [nic.interface for nic in _even_cards(rails, evidence.fabric)] if by_tcp else []
+    return [nic.interface for nic in _even_nics(rails, evidence.fabric)] if by_tcp else []
 
 
 def _ucx(evidence: Evidence) -> list[Variable]:
@@ -124,7 +124,7 @@ def _ucx(evidence: Evidence) -> list[Variable]:
         return name == "UCX_TLS" and ucx_has_transport(value, verbs=bool(ports))
 
     spare = _ucx_spare_interfaces(evidence) if ports else []
-    reason = evidence.why(share.cards) + ", and the interfaces for TCP" * bool(spare)
+    reason = evidence.why(share.nics) + ", and the interfaces for TCP" * bool(spare)
     variables = evidence.defaults({"UCX_NET_DEVICES": ",".join(devices + spare)}, reason, chosen.UCX_CHOICES, harmless)
     if (lanes := min(len(devices), _best_even_split(_weights(share)))) > _UCX_LANES:
         reason = "more rails are worth using than UCX's default of 2"
@@ -150,12 +150,12 @@ def _nccl(evidence: Evidence) -> list[Variable]:
         ("NCCL_SOCKET_IFNAME", chosen.NCCL_SOCKET_CHOICES, _interfaces),
     ):
         if devices := listed(evidence, choices):
-            return evidence.defaults({name: "=" + ",".join(devices)}, evidence.why(evidence.share.cards), choices)
+            return evidence.defaults({name: "=" + ",".join(devices)}, evidence.why(evidence.share.nics), choices)
     return []
 
 
 def _libfabric(evidence: Evidence) -> list[Variable]:
-    reason = evidence.why(evidence.share.cards)
+    reason = evidence.why(evidence.share.nics)
     if device := _libfabric_device(evidence):
         return evidence.defaults({"FI_VERBS_DEVICE_NAME": device}, reason, chosen.LIBFABRIC_VERBS_CHOICES)
     if interfaces := _interfaces(evidence, chosen.LIBFABRIC_TCP_CHOICES):
@@ -187,8 +187,8 @@ def _open_mpi_weights(evidence: Evidence) -> list[Variable]:
     """Only a node that was described while it ran has its addresses, and rates that are its links' own."""
     share = evidence.share
     weighable = all(
-        nic.fabric in ("roce", *TCP_KINDS) and evidence.has_address(nic) and card_rate(nic, evidence.fabric)
-        for nic in share.cards
+        nic.fabric in ("roce", *TCP_KINDS) and evidence.has_address(nic) and nic_rate(nic, evidence.fabric)
+        for nic in share.nics
     )
     if not weighable or sum(bool(nic.active and nic.interface) for nic in share.node.nics) < 2:
         return []
@@ -196,24 +196,24 @@ def _open_mpi_weights(evidence: Evidence) -> list[Variable]:
     if not evidence.spares(chosen.OPEN_MPI_CHOICES):
         return []
     # Otherwise the interface that takes the small messages would take all of each large one too.
-    values = {"OMPI_MCA_pml_ob1_use_all_rdma": "1"} if len(share.cards) > 1 else {}
-    for position, (nic, weight) in enumerate(zip(share.cards, _weights(share), strict=True)):
+    values = {"OMPI_MCA_pml_ob1_use_all_rdma": "1"} if len(share.nics) > 1 else {}
+    for position, (nic, weight) in enumerate(zip(share.nics, _weights(share), strict=True)):
         values[f"OMPI_MCA_btl_tcp_bandwidth_{nic.interface}"] = str(max(1, round(weight * _WEIGHT_SCALE)))
         values[f"OMPI_MCA_btl_tcp_latency_{nic.interface}"] = str(_OTHER_LATENCY if position else _FIRST_LATENCY)
 
     def harmless(name: str, value: str) -> bool:
-        return name in chosen.OPEN_MPI_LISTS and not any(shuts_out(name, value, nic) for nic in share.cards)
+        return name in chosen.OPEN_MPI_LISTS and not any(shuts_out(name, value, nic) for nic in share.nics)
 
     reason = "small messages take the first NIC, and large ones are split by the weights"
     return evidence.defaults(values, reason, chosen.OPEN_MPI_CHOICES, harmless)
 
 
-def _provider_cards(evidence: Evidence) -> list[Nic]:
+def _provider_nics(evidence: Evidence) -> list[Nic]:
     """What the libfabric provider of the rank's first NIC lists, in MPICH's order. Empty if that is not known.
 
     MPICH counts PCI functions, and the verbs provider lists only the devices that have an IP address.
     """
-    first, nics = evidence.share.cards[0], [nic for nic in evidence.share.node.nics if nic.active]
+    first, nics = evidence.share.nics[0], [nic for nic in evidence.share.node.nics if nic.active]
     if first.fabric in VERBS_KINDS:
         listed = [nic for nic in nics if nic.name != nic.interface]
         known = all(has_known_verbs(nic) and evidence.has_address(nic) for nic in listed)
@@ -227,19 +227,19 @@ def _provider_cards(evidence: Evidence) -> list[Nic]:
 
 def _above_libfabric(evidence: Evidence, values: dict[str, str], reason: str) -> list[Variable]:
     def harmless(name: str, value: str) -> bool:
-        return name in chosen.PROVIDER_CHOICES and has_own_provider(value, evidence.share.cards[0])
+        return name in chosen.PROVIDER_CHOICES and has_own_provider(value, evidence.share.nics[0])
 
     return evidence.defaults(values, reason, chosen.MPICH_CHOICES, harmless)
 
 
 def _mpich(evidence: list[Evidence]) -> list[list[Variable]]:
-    listed = [_provider_cards(own) for own in evidence]
+    listed = [_provider_nics(own) for own in evidence]
     # Sender and receiver each go by their own setting, so MPICH stripes in all ranks or in none. It chooses the further
     # NICs itself, so it may stripe only where it cannot choose a wrong one.
     stripe = {_best_even_split(_weights(own.share)) for own in evidence} == set(map(len, listed)) == {len(listed[0])}
     found = []
     for own, nics in zip(evidence, listed, strict=True):
-        first = own.share.cards[0]
+        first = own.share.nics[0]
         rails = own.verbs_rails if first.fabric in VERBS_KINDS else own.rails
         if not nics or not rails(chosen.MPICH_CHOICES) or _libfabric_device(own):
             return [[]]
@@ -254,21 +254,21 @@ def _mpich(evidence: list[Evidence]) -> list[list[Variable]]:
 
 def _cray(job: Job, evidence: list[Evidence]) -> list[Variable]:
     """Cray MPICH takes one map from NICs to local ranks. Where hosts need different maps, it chooses by itself."""
-    listed = [_provider_cards(own) for own in evidence]
-    if evidence[0].share.cards[0].fabric != "slingshot" or not all(listed):
+    listed = [_provider_nics(own) for own in evidence]
+    if evidence[0].share.nics[0].fabric != "slingshot" or not all(listed):
         return []
     if not all(own.rails(chosen.MPICH_CHOICES) for own in evidence):
         return []
-    card_of_share = [nics.index(own.share.cards[0]) for own, nics in zip(evidence, listed, strict=True)]
-    maps = {tuple(card_of_share[share] for share in job.share[ranks].tolist()) for ranks in job.ranks_by_host}
+    nic_of_share = [nics.index(own.share.nics[0]) for own, nics in zip(evidence, listed, strict=True)]
+    maps = {tuple(nic_of_share[share] for share in job.share[ranks].tolist()) for ranks in job.ranks_by_host}
     if len(maps) > 1:
         # NUMA ends a job in MPI_Init if any rank has CPUs on two NUMA nodes.
         confined = all(len(share.node.homes(share.binding.cpus)) == 1 for share in job.shares)
         values = {"MPICH_OFI_NIC_POLICY": "NUMA" if confined else "BLOCK"}
         return _above_libfabric(evidence[0], values, "hosts need different maps from NICs to ranks")
     ranks_of: dict[int, list[str]] = {}
-    for local_rank, card in enumerate(maps.pop()):
-        ranks_of.setdefault(card, []).append(str(local_rank))
-    mapping = ";".join(f"{card}:{','.join(ranks)}" for card, ranks in sorted(ranks_of.items()))
+    for local_rank, nic in enumerate(maps.pop()):
+        ranks_of.setdefault(nic, []).append(str(local_rank))
+    mapping = ";".join(f"{nic}:{','.join(ranks)}" for nic, ranks in sorted(ranks_of.items()))
     values = {"MPICH_OFI_NIC_POLICY": "USER", "MPICH_OFI_NIC_MAPPING": mapping}
     return _above_libfabric(evidence[0], values, "each local rank's first NIC")

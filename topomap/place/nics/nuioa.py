@@ -1,7 +1,7 @@
-"""Non-uniform I/O access: brings the ranks that use the network most next to a card, and gives each rank its card.
+"""Non-uniform I/O access: brings the ranks that use the network most next to a NIC, and gives each rank its NIC.
 
 Only exchanges that are free in the slot tree are used. Hosts are settled one after the other, so that a rank can take
-the rail, meaning the same card of its own host, that its heaviest partners on earlier hosts have taken.
+the rail, meaning the same NIC of its own host, that its heaviest partners on earlier hosts have taken.
 """
 
 import collections
@@ -18,12 +18,12 @@ from topomap.place.slots import Slots
 from topomap.place.slots.layout import Layout
 from topomap.place.slots.symmetry import Symmetry
 
-NO_CARD = -1
+NO_NIC = -1
 
 # A pair on different rails makes one far transfer, which costs about this fraction of a near one more.
 _RAIL_BONUS = 0.1
 
-# When the default order is otherwise as good as any, a host is rearranged only to save this much of its card's time.
+# When the default order is otherwise as good as any, a host is rearranged only to save this much of its NIC's time.
 _WORTH_REARRANGING = 0.01
 
 _FEW_PLACES = 4
@@ -31,7 +31,7 @@ _FEW_PLACES = 4
 
 @dataclass(frozen=True, eq=False)
 class _Access:
-    """How the slots of a layout reach its cards: which are nearest, the costs through those, and the free exchanges."""
+    """How the slots of a layout reach its NICs: which are nearest, the costs through those, and the free exchanges."""
 
     nearest: Bools
     send: Floats
@@ -39,12 +39,12 @@ class _Access:
     exchanges: list[Int32s]
 
 
-def settle_cards(problem: Problem, slots: Slots, slot: Int32s, *, reluctant: bool) -> tuple[Int32s, Int32s]:
-    """Rearranges ranks within their hosts. Returns the new slot of each rank, and each slot's card or NO_CARD."""
-    card = np.full(len(slot), NO_CARD, np.int32)
-    accesses = {layout: _access(layout) for layout in dict.fromkeys(slots.layouts) if layout.resources.cards}
+def settle_nics(problem: Problem, slots: Slots, slot: Int32s, *, reluctant: bool) -> tuple[Int32s, Int32s]:
+    """Rearranges ranks within their hosts. Returns the new slot of each rank, and each slot's NIC or NO_NIC."""
+    nic = np.full(len(slot), NO_NIC, np.int32)
+    accesses = {layout: _access(layout) for layout in dict.fromkeys(slots.layouts) if layout.resources.nics}
     if not accesses:
-        return slot, card
+        return slot, nic
     occupant = np.argsort(slot).astype(np.int32)
     sent, received = off_host_bytes(problem, slot, slots.host_of_slot)
     rails = _Rails(problem, slots, slot) if any(access.nearest.shape[1] > 1 for access in accesses.values()) else None
@@ -52,14 +52,14 @@ def settle_cards(problem: Problem, slots: Slots, slot: Int32s, *, reluctant: boo
         if access := accesses.get(layout):
             span = slots.of_host(host)
             ranks = occupant[span].copy()
-            cards = access.nearest.shape[1]
-            pull = rails.pull(span, cards) if rails else np.zeros((len(ranks), cards))
+            nics = access.nearest.shape[1]
+            pull = rails.pull(span, nics) if rails else np.zeros((len(ranks), nics))
             order = _rearrange(access, ranks, sent[ranks], received[ranks], pull, reluctant)
             occupant[span] = ranks = ranks[order]
-            card[span] = _balance(access.nearest, sent[ranks] + received[ranks], pull[order])
+            nic[span] = _balance(access.nearest, sent[ranks] + received[ranks], pull[order])
             if rails:
-                rails.taken[ranks] = card[span]
-    return np.argsort(occupant).astype(np.int32), card
+                rails.taken[ranks] = nic[span]
+    return np.argsort(occupant).astype(np.int32), nic
 
 
 class _Rails:
@@ -73,16 +73,16 @@ class _Rails:
         order = np.argsort(own_slot)
         self._slot, self._peer = own_slot[order], np.r_[dst, src][order]
         self._bytes = np.tile(graph.bytes[crossing], 2)[order]
-        self.taken = np.full(graph.ranks, NO_CARD, np.int32)
+        self.taken = np.full(graph.ranks, NO_NIC, np.int32)
 
-    def pull(self, span: slice, cards: int) -> Floats:
+    def pull(self, span: slice, nics: int) -> Floats:
         """The bytes between the rank of each slot and the ranks that have already taken each rail."""
         rows = slice(*np.searchsorted(self._slot, np.array([span.start, span.stop], self._slot.dtype)))
         rail = self.taken[self._peer[rows]]
-        known = (rail != NO_CARD) & (rail < cards)
-        cells = (self._slot[rows][known] - span.start) * cards + rail[known]
-        totals = np.bincount(cells, self._bytes[rows][known], (span.stop - span.start) * cards)
-        return totals.astype(float).reshape(-1, cards)
+        known = (rail != NO_NIC) & (rail < nics)
+        cells = (self._slot[rows][known] - span.start) * nics + rail[known]
+        totals = np.bincount(cells, self._bytes[rows][known], (span.stop - span.start) * nics)
+        return totals.astype(float).reshape(-1, nics)
 
 
 def _access(layout: Layout) -> _Access:
@@ -125,7 +125,7 @@ def _cheapest_places(costs: Floats) -> Int32s:
 
 
 def _balance(nearest: Bools, traffic: Floats, pull: Floats) -> list[int]:
-    """Gives each slot one of its nearest cards: its partners' rail while that has room, else the least loaded."""
+    """Gives each slot one of its nearest NICs: its partners' rail while that has room, else the least loaded."""
     if nearest.sum() == len(nearest):
         only: list[int] = nearest.argmax(axis=1).tolist()
         return only
@@ -137,7 +137,7 @@ def _balance(nearest: Bools, traffic: Floats, pull: Floats) -> list[int]:
     for slot in np.lexsort((-weights, nearest.sum(axis=1))).tolist():
         near, weight, pulls = rows[slot]
         _, _, chosen[slot] = min(
-            (-pulls[card] * (load[card] + weight <= fair[card]), load[card], card) for card, ok in enumerate(near) if ok
+            (-pulls[nic] * (load[nic] + weight <= fair[nic]), load[nic], nic) for nic, ok in enumerate(near) if ok
         )
         load[chosen[slot]] += weight
     return chosen
