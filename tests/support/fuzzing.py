@@ -17,8 +17,7 @@ import numpy as np
 from support import fuzzing_system as system
 from support.released import FROZEN
 from topomap.base.errors import Notice, TopomapError
-from topomap.base.text.file import InputFile
-from topomap.base.text.table import TextTable
+from topomap.base.input_file import InputFile
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.launch.rank_table import rank_table
@@ -30,6 +29,7 @@ from topomap.place.plan import read_plan
 from topomap.report.describe import as_csv, summarise
 from topomap.report.loading import load
 from topomap.system.hostlist import compress_hostlist, expand_hostlist
+from topomap.text.table import TextTable
 from topomap.trace.readers import is_traffic, read_traffic
 from topomap.trace.recording import layout
 from topomap.trace.recording.folder import read_folder

@@ -9,8 +9,6 @@ from pathlib import Path
 from unittest import mock
 
 from topomap.base.indexes import format_list, parse_list
-from topomap.base.text import units
-from topomap.base.text.numbers import marks_that_fit, parse_number
 from topomap.launch.compare import own_baseline
 from topomap.launch.discover import _read_answers
 from topomap.launch.options import LaunchOptions
@@ -25,6 +23,8 @@ from topomap.probe.room import room_bytes
 from topomap.system.allocation import current_allocation, expand_job_id
 from topomap.system.launcher import assumed_launcher
 from topomap.system.mpi import identify
+from topomap.text import units
+from topomap.text.numbers import marks_that_fit, parse_number
 
 _SCHEDULERS_VARIABLES = """SLURM_JOB_NODELIST SLURM_NTASKS SLURM_TASKS_PER_NODE SLURM_NTASKS_PER_NODE
 SLURM_CPUS_PER_TASK SLURM_GPUS_PER_TASK SLURM_JOB_ID LSB_MCPU_HOSTS"""

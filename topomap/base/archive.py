@@ -21,8 +21,8 @@ import numpy.typing as npt
 
 from topomap.base.errors import quoted
 from topomap.base.files import StrPath, atomic_file, in_the_way, writing
+from topomap.base.input_file import InputFile
 from topomap.base.limits import expansion_limit
-from topomap.base.text.file import InputFile
 
 ValueT = TypeVar("ValueT")
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from topomap.base.files import StrPath
-from topomap.base.text.numbers import DECIMAL_MARKS
+from topomap.text.numbers import DECIMAL_MARKS
 from topomap.trace.readers import FORMATS, read_traffic
 from topomap.trace.traffic import Traffic
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath, write_sealed, writing
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.launch.request import Request
 from topomap.launch.settings_names import MCA_PREFIX, check_settable, is_mca_parameter, mca_variable
 from topomap.launch.settings_words import expanded, reference_to, statements

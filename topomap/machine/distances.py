@@ -7,10 +7,10 @@ import numpy as np
 from topomap.base.archive import DAMAGE, NPY_MAGIC, parse_npy
 from topomap.base.errors import notice
 from topomap.base.files import StrPath
-from topomap.base.text.file import InputFile
-from topomap.base.text.matrix import Matrix, read_matrix
-from topomap.base.text.table import TextTable
+from topomap.base.input_file import InputFile
 from topomap.base.values import ArrayValue, Floats
+from topomap.text.matrix import Matrix, read_matrix
+from topomap.text.table import TextTable
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from topomap.base.errors import notice, quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.header import Header, Roles, find_header, header_at, role_of
-from topomap.base.text.numbers import is_number
-from topomap.base.text.rows import SPACES, Row, is_total
-from topomap.base.text.table import TextTable
+from topomap.base.input_file import InputFile
 from topomap.system.hostlist import is_address
+from topomap.text.header import Header, Roles, find_header, header_at, role_of
+from topomap.text.numbers import is_number
+from topomap.text.rows import SPACES, Row, is_total
+from topomap.text.table import TextTable
 
 # Where several columns have such a name, the earlier line wins: beside NODELIST, sinfo's NODES is a count.
 _HEADINGS = ("nodelist nodelistreason", "host hosts hostname hostnames nodename", "node nodes machine name")

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath
+from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS, MAX_RANKS
-from topomap.base.text.file import InputFile
-from topomap.base.text.rows import content
 from topomap.machine.cluster import Host
 from topomap.machine.host_tables import HostTable, find_host_table, is_heading, is_state
 from topomap.system.hostlist import expand_hostlist, match_hosts, same_host, short_name, split_hostlist
+from topomap.text.rows import content
 
 # Names go into rankfiles and ssh command lines, which cannot quote them.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")

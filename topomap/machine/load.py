@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Sequence
 from topomap.base.archive import stored_format
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath
+from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS, MAX_RANKS, MAX_TREE_DEPTH
-from topomap.base.text.file import InputFile
 from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Allowance, Cluster, Host
 from topomap.machine.distances import read_distances
 from topomap.machine.fabrics import read_fabric

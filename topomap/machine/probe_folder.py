@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from topomap.base.archive import stored_format
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, folder_kind
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.node import Node
 from topomap.machine.probed import (
     FOLDER_KIND,

@@ -10,7 +10,7 @@ from topomap.base.archive import Format
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.base.indexes import Indexes
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster

@@ -9,7 +9,7 @@ from typing import Literal
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath
 from topomap.base.indexes import Indexes, parse_list
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 
 Unit = Literal["cores", "hardware threads"]
 

@@ -8,7 +8,7 @@ from topomap.base.archive import stored_format
 from topomap.base.arguments import check_keywords, checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, folder_kind
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics import is_fabric, is_plainly_fabric, read_fabric

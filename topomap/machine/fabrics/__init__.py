@@ -7,7 +7,7 @@ from typing import NamedTuple
 from topomap.base.archive import NPY_MAGIC, ZIP_MAGIC
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics import iblinkinfo, ibnetdiscover, latencies, links, slurm_conf, slurm_yaml, stored
 from topomap.machine.probed import NETWORK_FILE

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable
 
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.infiniband import (
     Cable,

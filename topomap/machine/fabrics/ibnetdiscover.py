@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.infiniband import (
     Cable,

@@ -10,11 +10,11 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from topomap.base.errors import notice, quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.rows import is_prompt
+from topomap.base.input_file import InputFile
 from topomap.base.units import counted
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder, Vertex, host, switch
+from topomap.text.rows import is_prompt
 
 # Data rates of one lane, after line coding.
 _LANE_GBIT_PER_S = {

@@ -5,13 +5,13 @@ import re
 import numpy as np
 
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.matrix import find_layout, read_matrix
-from topomap.base.text.numbers import is_number
-from topomap.base.text.table import TextTable
-from topomap.base.text.units import times_in_ns
+from topomap.base.input_file import InputFile
 from topomap.machine.distances import completed
 from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.text.matrix import find_layout, read_matrix
+from topomap.text.numbers import is_number
+from topomap.text.table import TextTable
+from topomap.text.units import times_in_ns
 
 _ROUND_TRIP = re.compile(r"(?<![a-z])(?:rtts?|round.?trip|ping(?!.?pong))(?![a-z])", re.IGNORECASE)
 _ONE_WAY = re.compile(r"(?<![a-z])one.?way", re.IGNORECASE)

@@ -4,11 +4,11 @@ import math
 import re
 
 from topomap.base.errors import notice, quoted
-from topomap.base.text.header import Header, words_of
-from topomap.base.text.rows import ABSENT, Row
-from topomap.base.text.table import TextTable
-from topomap.base.text.units import is_unit, rate_in_bytes_per_s, time_in_ns
 from topomap.machine.fabrics.infiniband import named_rate
+from topomap.text.header import Header, words_of
+from topomap.text.rows import ABSENT, Row
+from topomap.text.table import TextTable
+from topomap.text.units import is_unit, rate_in_bytes_per_s, time_in_ns
 
 MEASURES = ("bandwidth", "latency", "round trip")
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from topomap.base.errors import TopomapError, notice, quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.header import Header, Roles, find_header, role_of, words_of
-from topomap.base.text.matrix import find_layout
-from topomap.base.text.numbers import is_number
-from topomap.base.text.rows import BLANKS
-from topomap.base.text.table import TextTable
-from topomap.base.text.units import is_rate_unit, is_unit
+from topomap.base.input_file import InputFile
 from topomap.base.units import counted
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder, Vertex
 from topomap.machine.fabrics.link_figures import MEASURES, LinkFigures, with_full_rate_unit
+from topomap.text.header import Header, Roles, find_header, role_of, words_of
+from topomap.text.matrix import find_layout
+from topomap.text.numbers import is_number
+from topomap.text.rows import BLANKS
+from topomap.text.table import TextTable
+from topomap.text.units import is_rate_unit, is_unit
 
 _VOCABULARY = {
     "a": "src source from end1 node1 host1 nodea hosta child host hosts hostname node nodes local u",

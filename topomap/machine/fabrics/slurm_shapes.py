@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from topomap.base.errors import notice, quoted
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.fabrics.builder import FabricBuilder, host, switch
 
 Cell = tuple[int, ...]

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 
 from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS
-from topomap.base.text.file import InputFile
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import FabricBuilder
 from topomap.machine.fabrics.slurm_shapes import Cell, Unit, add_blocks, add_rings, add_torus, add_tree

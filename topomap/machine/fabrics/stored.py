@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from topomap.base.archive import stored_format
 from topomap.base.errors import notice
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
 from topomap.machine.probed import NETWORK_PROBE_FORMAT
 

@@ -9,7 +9,7 @@ import os
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc.cpus import read_cores, read_domains
 from topomap.machine.hwloc.devices import read_gpus, read_nics

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, folder_kind
-from topomap.base.text.file import InputFile
-from topomap.base.text.numbers import DECIMAL_MARKS
-from topomap.base.text.table import TextTable
+from topomap.base.input_file import InputFile
+from topomap.text.numbers import DECIMAL_MARKS
+from topomap.text.table import TextTable
 from topomap.trace.readers import (
     dense,
     edges,

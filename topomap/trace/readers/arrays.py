@@ -8,7 +8,7 @@ import numpy as np
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
-from topomap.base.text.numbers import NumberArray
+from topomap.text.numbers import NumberArray
 from topomap.trace.readers.entries import Entries, announce, check_rank_count
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic

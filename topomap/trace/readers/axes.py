@@ -3,9 +3,9 @@
 import re
 
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.header import words_of
-from topomap.base.text.matrix import Matrix
+from topomap.base.input_file import InputFile
+from topomap.text.header import words_of
+from topomap.text.matrix import Matrix
 from topomap.trace.readers.edge_columns import end_of
 from topomap.trace.readers.entries import announce
 

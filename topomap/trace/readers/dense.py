@@ -3,12 +3,12 @@
 import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.matrix import Layout, Matrix, find_layout, read_matrix
-from topomap.base.text.numbers import NumberArray, is_number
-from topomap.base.text.rows import ABSENT, BLANKS, Row
-from topomap.base.text.table import TextTable
-from topomap.base.text.units import size_in_bytes
+from topomap.base.input_file import InputFile
+from topomap.text.matrix import Layout, Matrix, find_layout, read_matrix
+from topomap.text.numbers import NumberArray, is_number
+from topomap.text.rows import ABSENT, BLANKS, Row
+from topomap.text.table import TextTable
+from topomap.text.units import size_in_bytes
 from topomap.trace.readers import pivots
 from topomap.trace.readers.arrays import matrix_traffic
 from topomap.trace.readers.axes import RANK_LABEL, columns_send

@@ -8,11 +8,11 @@ import numpy.typing as npt
 
 from topomap.base.errors import quoted
 from topomap.base.limits import MAX_RANKS
-from topomap.base.text.header import Header, words_of
-from topomap.base.text.numbers import NumberArray
-from topomap.base.text.rows import Row
-from topomap.base.text.table import TextTable
-from topomap.base.text.units import size_in_bytes
+from topomap.text.header import Header, words_of
+from topomap.text.numbers import NumberArray
+from topomap.text.rows import Row
+from topomap.text.table import TextTable
+from topomap.text.units import size_in_bytes
 from topomap.trace.readers.edge_columns import (
     PER_MESSAGE,
     RECEIVED_BYTES,

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.header import Header, Roles, find_header, role_of, words_of
-from topomap.base.text.table import TextTable
-from topomap.base.text.units import size_in_bytes, times_in_ns, without_units
+from topomap.base.input_file import InputFile
+from topomap.text.header import Header, Roles, find_header, role_of, words_of
+from topomap.text.table import TextTable
+from topomap.text.units import size_in_bytes, times_in_ns, without_units
 from topomap.trace.readers.entries import announce
 
 PER_MESSAGE = "bytes_per_message"

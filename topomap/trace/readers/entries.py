@@ -8,8 +8,8 @@ import numpy.typing as npt
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
-from topomap.base.text.numbers import NumberArray
 from topomap.base.values import Int64s
+from topomap.text.numbers import NumberArray
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
 from topomap.trace.traffic import Traffic, merged
 

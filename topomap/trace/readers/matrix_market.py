@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.rows import content
-from topomap.base.text.table import TextTable
+from topomap.base.input_file import InputFile
+from topomap.text.rows import content
+from topomap.text.table import TextTable
 from topomap.trace.readers.arrays import matrix_traffic, square_size
 from topomap.trace.readers.entries import Entries
 from topomap.trace.readers.options import ReadOptions

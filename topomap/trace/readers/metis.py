@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.errors import TopomapError
-from topomap.base.text.file import InputFile
-from topomap.base.text.lists import NumberLists, read_lists
-from topomap.base.text.rows import content
+from topomap.base.input_file import InputFile
+from topomap.text.lists import NumberLists, read_lists
+from topomap.text.rows import content
 from topomap.trace.readers.entries import Entries, check_rank_count
 from topomap.trace.readers.graphs import undirected_traffic
 from topomap.trace.readers.options import ReadOptions

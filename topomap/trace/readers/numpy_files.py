@@ -4,8 +4,8 @@ import numpy as np
 
 from topomap.base.archive import DAMAGE, NPY_MAGIC, ZIP_MAGIC, ZipMembers, parse_npy
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.numbers import NumberArray
+from topomap.base.input_file import InputFile
+from topomap.text.numbers import NumberArray
 from topomap.trace.readers.arrays import dense_entries, matrix_traffic, numeric, square_size, with_messages
 from topomap.trace.readers.edges import first_rank
 from topomap.trace.readers.entries import Entries

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from topomap.base.errors import quoted
+from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_RANKS
-from topomap.base.text.file import InputFile
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.readers.entries import announce, check_rank_count
 from topomap.trace.readers.options import ReadOptions

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
-from topomap.base.text.header import words_of
-from topomap.base.text.matrix import Layout, Matrix, plain_label, titles_of
-from topomap.base.text.numbers import NumberArray, is_number
-from topomap.base.text.rows import ABSENT, Row, is_total
-from topomap.base.text.table import TextTable
+from topomap.base.input_file import InputFile
+from topomap.text.header import words_of
+from topomap.text.matrix import Layout, Matrix, plain_label, titles_of
+from topomap.text.numbers import NumberArray, is_number
+from topomap.text.rows import ABSENT, Row, is_total
+from topomap.text.table import TextTable
 from topomap.trace.readers.axes import RANK_LABEL, ends_named
 from topomap.trace.readers.entries import announce, check_rank_count
 from topomap.trace.readers.options import ReadOptions

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from topomap.base.text.file import InputFile
-from topomap.base.text.lists import NumberLists, read_lists
-from topomap.base.text.numbers import NumberArray
+from topomap.base.input_file import InputFile
+from topomap.text.lists import NumberLists, read_lists
+from topomap.text.numbers import NumberArray
 from topomap.trace.readers.entries import Entries, check_rank_count
 from topomap.trace.readers.graphs import undirected_traffic
 from topomap.trace.readers.options import ReadOptions

@@ -1,7 +1,7 @@
 """topomap's own traffic files."""
 
 from topomap.base.archive import stored_format
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 

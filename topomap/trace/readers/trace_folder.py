@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from topomap.base.files import folder_kind
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.recording import folder
 from topomap.trace.traffic import Traffic

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from topomap.base.errors import quoted
-from topomap.base.text.file import InputFile
+from topomap.base.input_file import InputFile
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 

@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.errors import TopomapError, quoted
+from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_ROW_LENGTH
-from topomap.base.text.file import InputFile
-from topomap.base.text.numbers import (
+from topomap.text.numbers import (
     Number,
     NumberArray,
     as_array,
@@ -21,7 +21,7 @@ from topomap.base.text.numbers import (
     parse_clean,
     parse_number,
 )
-from topomap.base.text.rows import (
+from topomap.text.rows import (
     BLANKS,
     SPACES,
     Row,

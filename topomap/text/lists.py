@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from topomap.base.text.file import InputFile
-from topomap.base.text.numbers import Number, NumberArray, as_array, parse_number
-from topomap.base.text.rows import content, is_comment
+from topomap.base.input_file import InputFile
+from topomap.text.numbers import Number, NumberArray, as_array, parse_number
+from topomap.text.rows import content, is_comment
 
 _PLAIN = b"0123456789 \t\n"
 # NumPy's parser saturates instead of failing, so values near the top of its range are left to `parse_number`.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from topomap.base.text.numbers import is_number
+from topomap.text.numbers import is_number
 
 SPACES = " "
 """The separator that stands for any run of blanks and tabs."""

@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.errors import notice, quoted
-from topomap.base.text.header import is_unit_cell
-from topomap.base.text.numbers import NumberArray, is_number, parse_number
-from topomap.base.text.rows import ABSENT, BLANKS, Row, is_total
-from topomap.base.text.table import Numbers, TextTable
+from topomap.text.header import is_unit_cell
+from topomap.text.numbers import NumberArray, is_number, parse_number
+from topomap.text.rows import ABSENT, BLANKS, Row, is_total
+from topomap.text.table import Numbers, TextTable
 
 _NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a", "#n/a"])
 
