@@ -10,8 +10,8 @@ from support.planning import cluster_of, node_of, plan_of
 import topomap
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.place.comparison import Comparison
 from topomap.place.graph import graph_of
-from topomap.report.comparison import Comparison
 from topomap.trace.tables import (
     NO_ROOT,
     Bursts,

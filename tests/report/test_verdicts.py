@@ -8,7 +8,7 @@ from support.planning import cluster_of, flows, plan_of
 from support.traces import halo, timed
 
 import topomap
-from topomap.report.comparison import Comparison
+from topomap.place.comparison import Comparison
 from topomap.report.plan_summary import summarise_outcome, verdict
 from topomap.report.verdict import of_plan
 from topomap.trace.tables import TracedBinding

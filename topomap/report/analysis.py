@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from topomap.base.arguments import checked
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_seconds, format_size
+from topomap.place.comparison import shared_graph
 from topomap.place.graph import graph_of
 from topomap.place.patterns import Pattern, pattern_of
 from topomap.place.problem import Graph
-from topomap.report.comparison import shared_graph
 from topomap.trace.analysis import (
     EXCHANGES,
     Balance,

@@ -12,11 +12,11 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.summary import Grid
+from topomap.place.comparison import Comparison, main_level
 from topomap.place.levels import group_ranks
 from topomap.place.plan import Plan
 from topomap.report import verdict
 from topomap.report.analysis import Analysis, analyse, summarise_analysis
-from topomap.report.comparison import Comparison, main_level
 from topomap.report.figures import diagrams, placement, program
 from topomap.report.figures.matrix import matrix
 from topomap.report.figures.style import SQUARE

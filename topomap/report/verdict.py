@@ -6,9 +6,9 @@ from typing import Literal
 
 from topomap.base.summary import Summary
 from topomap.base.units import format_bytes, format_seconds, format_size
+from topomap.place.comparison import Comparison
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome
 from topomap.report.analysis import Analysis, overall_name
-from topomap.report.comparison import Comparison
 from topomap.report.plan_summary import (
     beats_rankfile,
     boundary_name,

@@ -15,9 +15,9 @@ from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
+from topomap.place.comparison import main_level, shared_graph
 from topomap.place.levels import Grouping, group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job
-from topomap.report.comparison import main_level, shared_graph
 from topomap.report.figures import style
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.traffic import Traffic

@@ -15,10 +15,10 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
+from topomap.place.comparison import in_default_order, main_level, shared_graph
 from topomap.place.levels import Grouping, group_ranks
 from topomap.place.plan import Plan, check_same_job
 from topomap.place.problem import Graph
-from topomap.report.comparison import in_default_order, main_level, shared_graph
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
 from topomap.trace.traffic import Traffic

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes, format_rate
+from topomap.place.comparison import Comparison
 from topomap.place.plan import Plan
-from topomap.report.comparison import Comparison
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
 from topomap.trace.traffic import Traffic
