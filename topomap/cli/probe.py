@@ -14,7 +14,7 @@ from topomap.probe import tcp
 from topomap.probe.network.run import probe_network
 from topomap.probe.node import NODE_KINDS, probe_node, schedule_node
 from topomap.probe.setting import Options
-from topomap.report.network_summary import summarise_network
+from topomap.report.probe_summary import summarise_network
 from topomap.system.allocation import expand_job_id
 
 _NETWORK = "network"

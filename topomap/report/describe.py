@@ -12,8 +12,7 @@ from topomap.place.rankfile import Rankfile
 from topomap.report.analysis import Analysis, analyse
 from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
-from topomap.report.machine_summary import summarise_cluster, summarise_fabric
-from topomap.report.network_summary import summarise_fit
+from topomap.report.machine_summary import summarise_cluster, summarise_fabric, summarise_fit
 from topomap.report.plan_summary import gain, summarise_plan, verdict
 from topomap.report.probe_summary import summarise_probes
 from topomap.report.rankfile_summary import rankfile_csv, rankfile_data, summarise_rankfile

@@ -2,11 +2,14 @@
 
 import collections
 
+import numpy as np
+
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_rate
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
+from topomap.machine.fit import describe_misfit, fit_tree
 from topomap.machine.node import Node
 from topomap.place.devices import fabric_nics
 from topomap.system.hostlist import compress_hostlist
@@ -88,3 +91,10 @@ def summarise_fabric(fabric: Fabric) -> Summary:
         title = "Switches with hosts" + (f" (the first of {len(rows)})" if len(rows) > _SAMPLE_SWITCHES else "")
         summary.append(Grid(title, ("switch", "hosts"), tuple(rows[:_SAMPLE_SWITCHES]), labels=2))
     return summary
+
+
+def summarise_fit(fabric: Fabric) -> Summary:
+    """For a network that is given as a whole matrix of latencies."""
+    if fabric.matrix is None or np.isnan(fabric.matrix.latency_ns).any():
+        return []
+    return [describe_misfit(fit_tree(fabric.matrix.latency_ns).misfit)]
