@@ -31,9 +31,9 @@ def memory_profile(far_bytes_per_s):
 def test_show_prints_the_matrices_and_names_only_the_slow_host(tmp_path):
     store(tmp_path, map(memory_profile, [12e9, 11.6e9, 8e9, 12.2e9, 12e9]))
     text = as_text(summarise_probes(read_probes(tmp_path)))
-    (slow,) = (line for line in text.splitlines() if "slower than its like" in line)
-    assert slow.startswith("n2 ")
-    assert "node 0 to memory 1 (read, one thread) is 8 GB/s, against 12 GB/s" in slow
+    (slow,) = (line for line in text.splitlines() if "identical hosts have" in line)
+    assert slow.startswith("n2: ")
+    assert "(read, one thread) from NUMA node 0 to NUMA node 1 is 8 GB/s; identical hosts have 12 GB/s" in slow
     rows = text.split("Memory: read, one thread\n")[1].splitlines()[1:3]
     assert [row.replace("GB/s", "").split() for row in rows] == [["0", "20", "12"], ["1", "11", "20"]]
 

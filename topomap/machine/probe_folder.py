@@ -1,8 +1,9 @@
 """Reads the folder that `topomap probe` fills, and compares the hosts in it."""
 
+import collections
 import dataclasses
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,9 +21,12 @@ from topomap.machine.probed import (
     NetworkProbe,
     NodeProbe,
 )
-from topomap.machine.profile import Profile
+from topomap.machine.profile import DevicePath, MemoryPath, Profile
 
 RecordT = TypeVar("RecordT")
+
+# Healthy hosts of one build differ by a few percent; a missing memory channel of eight costs 12%.
+_SLOWER = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +35,17 @@ class Probes:
 
     nodes: tuple[NodeProbe, ...] = ()
     network: NetworkProbe | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SlowHost:
+    """A host's worst measurement, which is the `field` of `path`, and its `usual` value on identical hosts."""
+
+    host: str
+    path: MemoryPath | DevicePath
+    field: str
+    usual: float
+    disturbed: bool
 
 
 def is_probe_result(file: InputFile) -> bool:
@@ -83,6 +98,38 @@ def typical_profile(profiles: Sequence[Profile]) -> Profile:
         copies=tuple(_median_record([c for c in group if c.sizes_bytes == group[0].sizes_bytes]) for group in copies),
         forbidden_copies={method: why for profile in profiles for method, why in profile.forbidden_copies.items()},
     )
+
+
+def slow_hosts(probes: Sequence[NodeProbe]) -> list[SlowHost]:
+    """By name. Hosts on which the job had the same CPUs count as identical, even if a NIC has failed on one."""
+    rivals: dict[Hashable, list[tuple[NodeProbe, MemoryPath | DevicePath, str]]] = collections.defaultdict(list)
+    for probe in probes:
+        build = probe.node.model, len(probe.node.cores), probe.allowed.cpus
+        for path, field in _comparable(probe.node.profile):
+            source = path.cpu_node if isinstance(path, MemoryPath) else path.device
+            rivals[build, source, path.memory_node, field].append((probe, path, field))
+    worst: dict[str, tuple[float, SlowHost]] = {}
+    for group in rivals.values():
+        values = [getattr(path, field) for _, path, field in group]
+        latency = group[0][2].endswith("_ns")
+        usual = (statistics.median_low if latency else statistics.median_high)(values)
+        for (probe, path, field), value in zip(group, values, strict=True):
+            loss = 1 - (usual / value if latency else value / usual)
+            if loss > worst.get(probe.host, (_SLOWER,))[0]:
+                disturbed = any(part.doubtful for part in probe.parts.values())
+                worst[probe.host] = loss, SlowHost(probe.host, path, field, usual, disturbed)
+    return [worst[host][1] for host in sorted(worst)]
+
+
+def _comparable(profile: Profile) -> Iterator[tuple[MemoryPath | DevicePath, str]]:
+    """Measurements under load or between cores scatter too much to judge a host by."""
+    for memory in profile.memory:
+        for field, value in vars(memory).items():
+            if value and field.endswith(("_ns", "_per_s")) and not field.startswith("loaded"):
+                yield memory, field
+    for path in profile.devices:
+        if not path.inferred:
+            yield from ((path, field) for field in ("send_bytes_per_s", "receive_bytes_per_s"))
 
 
 def _files(folder: Path) -> list[Path]:

@@ -3,22 +3,19 @@
 import collections
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_rate, format_seconds, format_size
-from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.fit import describe_misfit
-from topomap.machine.probe_folder import Probes, alike, typical_profile
+from topomap.machine.probe_folder import Probes, SlowHost, alike, slow_hosts, typical_profile
 from topomap.machine.probed import NetworkProbe, NodeProbe, Part, Route
 from topomap.machine.profile import COPY_METHODS, DOUBLE_COPY, DevicePath, MemoryPath, Profile
 from topomap.system.hostlist import compress_hostlist
 
-# Healthy nodes of one build differ by a few percent; a missing memory channel of eight costs 12%.
-_SLOWER = 0.1
 _MEMORY_MATRICES = {
     "latency_ns": "latency",
     "loaded_latency_ns": "latency under load",
@@ -41,53 +38,28 @@ _MOST_LINKS = 40
 
 
 def summarise_probes(probes: Probes) -> Summary:
-    summary: Summary = [*slow_nodes(probes.nodes)]
+    summary: Summary = [*map(_describe_slow_host, slow_hosts(probes.nodes))]
     for group in alike(probes.nodes):
-        summary += _summarise_alike(group)
+        summary += _summarise_identical(group)
     return summary + (summarise_network(probes.network) if probes.network else [])
 
 
-def slow_nodes(probes: Sequence[NodeProbe]) -> list[str]:
-    """A sentence for each host that is slower than its like, about its worst figure.
-
-    Its like are the hosts of which the job had the same CPUs, even if they differ in a NIC that has failed.
-    """
-    rivals: dict[tuple[str, str, object], dict[str, float]] = collections.defaultdict(dict)
-    for probe in probes:
-        like = probe.node.model, len(probe.node.cores), probe.allowed.cpus
-        for name, field, value in _comparable_figures(probe.node.profile):
-            rivals[name, field, like][probe.host] = value
-    worst: dict[str, tuple[float, str]] = {}
-    for (name, field, _), values in rivals.items():
-        latency = field.endswith("_ns")
-        usual = (statistics.median_low if latency else statistics.median_high)(values.values())
-        for host, value in values.items():
-            loss = 1 - (usual / value if latency else value / usual)
-            if loss > worst.get(host, (_SLOWER, ""))[0]:
-                worst[host] = loss, f"{name} is {_figure(field, value)}, against {_figure(field, usual)}"
-    disturbed = {probe.host for probe in probes if any(part.doubtful for part in probe.parts.values())}
-    return [
-        f"{host} is slower than its like: {text}{' (but other work disturbed its probe)' * (host in disturbed)}."
-        for host, (_, text) in sorted(worst.items())
-    ]
+def _describe_slow_host(slow: SlowHost) -> str:
+    path, field = slow.path, slow.field
+    if isinstance(path, DevicePath):
+        what = f"{path.device}'s {_DEVICE_COLUMNS[field]} bandwidth with a buffer on"
+    else:
+        what = "memory latency" if field == "latency_ns" else f"memory bandwidth ({_MEMORY_MATRICES[field]})"
+        what += " on" if path.cpu_node == path.memory_node else f" from NUMA node {path.cpu_node} to"
+    own, usual = _measurement(field, getattr(path, field)), _measurement(field, slow.usual)
+    doubt = " Other work disturbed its probe." * slow.disturbed
+    return f"{slow.host}: {what} NUMA node {path.memory_node} is {own}; identical hosts have {usual}.{doubt}"
 
 
-def _comparable_figures(profile: Profile) -> Iterator[tuple[str, str, float]]:
-    """Each with its name and field. Those under load or between cores scatter too much to judge a host by."""
-    for memory in profile.memory:
-        for field, title in _MEMORY_MATRICES.items():
-            if (value := getattr(memory, field)) and not field.startswith("loaded"):
-                yield f"node {memory.cpu_node} to memory {memory.memory_node} ({title})", field, value
-    for path in profile.devices:
-        for field in () if path.inferred else ("send_bytes_per_s", "receive_bytes_per_s"):
-            name = f"{path.device} with memory {path.memory_node} ({_DEVICE_COLUMNS[field]})"
-            yield name, field, getattr(path, field)
-
-
-def _summarise_alike(group: Sequence[NodeProbe]) -> Summary:
+def _summarise_identical(group: Sequence[NodeProbe]) -> Summary:
     first, profile = group[0], typical_profile([probe.node.profile for probe in group])
     hosts = compress_hostlist([probe.host for probe in group])
-    medians = " The figures are their medians." if len(group) > 1 else ""
+    medians = " The measurements are their medians." if len(group) > 1 else ""
     tables = [
         *_memory_grids(profile.memory),
         _sweep_grid(first),
@@ -104,8 +76,12 @@ def _summarise_alike(group: Sequence[NodeProbe]) -> Summary:
     ]
 
 
-def _figure(field: str, value: float | None) -> str:
-    return "-" if value is None else format_seconds(value / 1e9) if field.endswith("_ns") else format_rate(value)
+def format_latency(nanoseconds: float) -> str:
+    return format_seconds(nanoseconds / 1e9)
+
+
+def _measurement(field: str, value: float | None) -> str:
+    return "-" if value is None else format_latency(value) if field.endswith("_ns") else format_rate(value)
 
 
 def _matrix(title: str, corner: str, cells: Mapping[tuple[int, int], str]) -> Grid:
@@ -117,13 +93,13 @@ def _matrix(title: str, corner: str, cells: Mapping[tuple[int, int], str]) -> Gr
 def _memory_grids(paths: Sequence[MemoryPath]) -> list[Grid]:
     measured = {field: title for field, title in _MEMORY_MATRICES.items() if any(getattr(p, field) for p in paths)}
     if len(paths) == 1:
-        rows = tuple((title, _figure(field, getattr(paths[0], field))) for field, title in measured.items())
-        return [Grid("Memory", ("access", f"node {paths[0].memory_node}"), rows)]
+        rows = tuple((title, _measurement(field, getattr(paths[0], field))) for field, title in measured.items())
+        return [Grid("Memory", ("access", f"NUMA node {paths[0].memory_node}"), rows)]
     return [
         _matrix(
             f"Memory: {title}",
             "CPUs \\ memory",
-            {(path.cpu_node, path.memory_node): _figure(field, getattr(path, field)) for path in paths},
+            {(path.cpu_node, path.memory_node): _measurement(field, getattr(path, field)) for path in paths},
         )
         for field, title in measured.items()
     ]
@@ -131,7 +107,7 @@ def _memory_grids(paths: Sequence[MemoryPath]) -> list[Grid]:
 
 def _sweep_grid(probe: NodeProbe) -> Grid:
     rows = tuple(
-        (format_size(point.size_bytes), _figure("_ns", point.latency_ns), format_rate(point.read_bytes_per_s))
+        (format_size(point.size_bytes), format_latency(point.latency_ns), format_rate(point.read_bytes_per_s))
         for point in probe.sweep
     )
     return Grid(f"One thread by size of buffer, on {probe.host}", ("size", "latency", "read"), rows, labels=0)
@@ -139,8 +115,8 @@ def _sweep_grid(probe: NodeProbe) -> Grid:
 
 def _levels_grid(profile: Profile) -> Grid:
     levels = sorted(profile.levels.items(), key=lambda item: item[1].latency_ns)
-    rows = tuple((level, _figure("_ns", s.latency_ns), format_rate(s.bandwidth_bytes_per_s)) for level, s in levels)
-    return Grid("Between two CPUs", ("parting at", "latency", "bandwidth"), rows)
+    rows = tuple((level, format_latency(s.latency_ns), format_rate(s.bandwidth_bytes_per_s)) for level, s in levels)
+    return Grid("Between two CPUs", ("boundary", "latency", "bandwidth"), rows)
 
 
 def _core_grid(probe: NodeProbe) -> Grid:
@@ -159,10 +135,8 @@ def _copy_grid(profile: Profile) -> Grid:
         if curve is None:
             return "forbidden" if method in profile.forbidden_copies else "-"
         takeover = profile.takeover_bytes(method, level, cold=cold)
-        verdict = (
-            "" if method == DOUBLE_COPY else f", wins from {format_size(takeover)}" if takeover else ", never wins"
-        )
-        return format_rate(max(curve.bytes_per_s)) + verdict
+        wins = f", wins from {format_size(takeover)}" if takeover else ", never wins"
+        return format_rate(max(curve.bytes_per_s)) + wins * (method != DOUBLE_COPY)
 
     cases = dict.fromkeys((curve.level, curve.cold) for curve in profile.copies)
     rows = tuple(
@@ -170,7 +144,7 @@ def _copy_grid(profile: Profile) -> Grid:
         for level, cold in cases
     )
     title = "Copies: the best rate, and the size from which a single copy beats two through shared memory"
-    return Grid(title, ("parting at", "buffers", *COPY_METHODS), rows, labels=2 + len(COPY_METHODS))
+    return Grid(title, ("boundary", "buffers", *COPY_METHODS), rows, labels=2 + len(COPY_METHODS))
 
 
 def _device_grid(paths: Sequence[DevicePath]) -> Grid:
@@ -179,12 +153,12 @@ def _device_grid(paths: Sequence[DevicePath]) -> Grid:
             path.device,
             str(path.memory_node),
             "inferred" if path.inferred else "measured",
-            *(_figure(field, getattr(path, field)) for field in _DEVICE_COLUMNS),
+            *(_measurement(field, getattr(path, field)) for field in _DEVICE_COLUMNS),
         )
         for path in paths
     )
     return Grid(
-        "Devices, by the NUMA node of the buffer", ("device", "node", "source", *_DEVICE_COLUMNS.values()), rows, 3
+        "Devices, by the NUMA node of the buffer", ("device", "NUMA node", "source", *_DEVICE_COLUMNS.values()), rows, 3
     )
 
 
@@ -232,9 +206,8 @@ def summarise_network(probe: NetworkProbe) -> Summary:
         )
         summary.append(Grid("Uplinks", ("out of", "streams", "together", "sum of each alone"), rows))
     if probe.routes and len(fabric.hosts) <= _WIDEST_HOST_MATRIX:
-        route = probe.routes[0]
-        summary.append(_matrix_grid("Latency through MPI", fabric, route, route.latency_ns, _time))
-        summary.append(_matrix_grid("Bandwidth through MPI", fabric, route, route.bandwidth_bytes_per_s, format_rate))
+        summary.append(_host_matrix("Latency through MPI", probe, "latency_ns"))
+        summary.append(_host_matrix("Bandwidth through MPI", probe, "bandwidth_bytes_per_s"))
     if probe.overlap_ratio is not None:
         summary.append(
             f"A transfer and an equally long computation together take {probe.overlap_ratio:.2f} times as long as "
@@ -243,10 +216,6 @@ def summarise_network(probe: NetworkProbe) -> Summary:
     if probe.part.doubtful:
         summary.append(f"Other work disturbed {probe.part.disturbed:.0%} of the samples, so these may read too slow.")
     return summary + [f"network: {note}." for note in probe.part.notes]
-
-
-def _time(nanoseconds: float) -> str:
-    return format_seconds(nanoseconds / 1e9)
 
 
 def _links_grid(fabric: Fabric) -> Grid:
@@ -259,7 +228,7 @@ def _links_grid(fabric: Fabric) -> Grid:
         (
             compress_hostlist([names[vertex] for vertex in sorted(links.a[group])]),
             names[links.b[group[0]]],
-            _time(float(np.median(links.latency_ns[group]))),
+            format_latency(float(np.median(links.latency_ns[group]))),
             format_rate(float(np.median(links.bandwidth_bytes_per_s[group]))),
         )
         for group in groups[:_MOST_LINKS]
@@ -269,27 +238,23 @@ def _links_grid(fabric: Fabric) -> Grid:
 
 
 def _routes_grid(probe: NetworkProbe) -> Grid:
-    def span(values: Floats, text: Callable[[float], str]) -> str:
-        return " to ".join(dict.fromkeys((text(values.min()), text(values.max()))))
+    def span(route: Route, field: str) -> str:
+        values = getattr(route, field)
+        return " to ".join(dict.fromkeys(_measurement(field, end) for end in (values.min(), values.max())))
 
+    fields = ("latency_ns", "bandwidth_bytes_per_s", "first_message_ns")
     rows = tuple(
-        (
-            route.name,
-            route.transport,
-            f"{len(route.src) // 2:,}",
-            span(route.latency_ns, _time),
-            span(route.bandwidth_bytes_per_s, format_rate),
-            span(route.first_message_ns, _time),
-        )
+        (route.name, route.transport, f"{len(route.src) // 2:,}", *(span(route, field) for field in fields))
         for route in probe.routes
     )
     return Grid("Rails", ("rail", "by", "pairs", "latency", "bandwidth", "first message"), rows, labels=2)
 
 
-def _matrix_grid(title: str, fabric: Fabric, route: Route, values: Floats, text: Callable[[float], str]) -> Grid:
-    matrix = route.matrix(values, len(fabric.hosts)).tolist()
+def _host_matrix(title: str, probe: NetworkProbe, field: str) -> Grid:
+    hosts, route = probe.fabric.hosts, probe.routes[0]
+    matrix = route.matrix(getattr(route, field), len(hosts)).tolist()
     rows = tuple(
-        (host, *("-" if math.isnan(value) else text(value) for value in row))
-        for host, row in zip(fabric.hosts, matrix, strict=True)
+        (host, *("-" if math.isnan(value) else _measurement(field, value) for value in row))
+        for host, row in zip(hosts, matrix, strict=True)
     )
-    return Grid(title, ("from \\ to", *fabric.hosts), rows)
+    return Grid(title, ("from \\ to", *hosts), rows)
