@@ -11,10 +11,10 @@ from scipy.spatial import Delaunay, cKDTree
 
 import topomap
 from topomap.machine.cluster import AbstractTree
-from topomap.place.graph import graph_of
 from topomap.place.patterns.grid import grid_traffic
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
 from topomap.place.slots.abstract import even_tree
+from topomap.trace.flows import Flows, flows_of
 
 COSTS = (100, 30, 10, 1)
 
@@ -22,22 +22,22 @@ COSTS = (100, 30, 10, 1)
 @dataclass(frozen=True)
 class Case:
     name: str
-    graph: Graph
+    flows: Flows
     arities: tuple[int, ...]
     costs: tuple[float, ...] = COSTS
     best_peer: float | None = None
     peer: str = ""
 
     def problem(self) -> Problem:
-        return Problem(self.graph, even_tree(AbstractTree(self.arities, self.costs)))
+        return Problem(self.flows, even_tree(AbstractTree(self.arities, self.costs)))
 
     def cost(self, slot: np.ndarray) -> float:
-        a, b = slot[self.graph.src], slot[self.graph.dst]
+        a, b = slot[self.flows.src], slot[self.flows.dst]
         distance = np.full(len(a), float(self.costs[-1]))
         for level in reversed(range(len(self.arities) - 1)):
             below = math.prod(self.arities[level + 1 :])
             distance[a // below != b // below] = self.costs[level]
-        return float(distance @ self.graph.bytes)
+        return float(distance @ self.flows.bytes)
 
 
 def stencil(shape):
@@ -85,7 +85,7 @@ def transposes(ranks, rng):
 def shuffled(name, edges, arities, rng) -> Case:
     src, dst, weight = edges
     rank, kept = rng.permutation(math.prod(arities)), src != dst
-    return Case(f"{name}-{len(rank)}", Graph(len(rank), rank[src[kept]], rank[dst[kept]], weight[kept]), arities)
+    return Case(f"{name}-{len(rank)}", Flows(len(rank), rank[src[kept]], rank[dst[kept]], weight[kept]), arities)
 
 
 def generated() -> Iterator[Case]:
@@ -101,6 +101,6 @@ def listed(folder: Path) -> Iterator[Case]:
     with (folder / "index.tsv").open() as index:
         rows = [row for row in csv.DictReader(index, delimiter="\t") if row["group"] == "tree"]
     for row in rows:
-        graph = graph_of(topomap.load(folder / row["traffic"]))
+        flows = flows_of(topomap.load(folder / row["traffic"]))
         arities, costs = (tuple(map(int, row[column].split(":"))) for column in ("machine", "costs"))
-        yield Case(row["name"], graph, arities, costs, float(row["best_peer"]), row["peer"])
+        yield Case(row["name"], flows, arities, costs, float(row["best_peer"]), row["peer"])

@@ -67,7 +67,7 @@ def efforts(options) -> None:
         for effort in options.effort:
             slot, two_s = timed(partial(match, problem, effort=effort, jobs=2))
             ratios = []
-            if case.graph.ranks >= MIN_TIMED_RANKS:
+            if case.flows.ranks >= MIN_TIMED_RANKS:
                 _, one_s = timed(partial(match, problem, effort=effort, jobs=1))
                 ratios = times[effort][case.name] = two_s / scotch_s, one_s / scotch_s
             cost = costs[effort][case.name] = case.cost(slot) / (case.best_peer or scotch_cost)
@@ -95,7 +95,7 @@ def large_case(kind: str, size) -> Case:
 def place_command(case: Case, folder: Path) -> tuple[np.ndarray, float, float]:
     """The slots, wall seconds and peak gigabytes of `topomap place` on a CSV file."""
     traffic, plan = folder / "traffic.csv", folder / "plan"
-    columns = (column.astype(np.int64).tolist() for column in (case.graph.src, case.graph.dst, case.graph.bytes))
+    columns = (column.astype(np.int64).tolist() for column in (case.flows.src, case.flows.dst, case.flows.bytes))
     with traffic.open("w") as file:
         file.write("src,dst,bytes\n")
         file.writelines(map("{},{},{}\n".format, *columns))

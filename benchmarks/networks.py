@@ -23,12 +23,12 @@ import numpy as np
 
 from topomap.place.engines import EFFORTS
 from topomap.place.evaluate import link_loads
-from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
 from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
 from topomap.place.slots import in_order
 from topomap.place.solve import solve
+from topomap.trace.flows import Flows, flows_of
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import simgrid
@@ -69,7 +69,7 @@ def large_torus(shape=(16, 16, 8)):
     halo_bytes, hosts = 131072, math.prod(shape)
     traffic = flows(8 * hosts, *simgrid.halo([2 * side for side in shape], halo_bytes))
     plan = plan_of(traffic, cluster_of("core:8 pu:1", hosts, fabric=simgrid.torus(shape).fabric))
-    problem, placed = Problem(graph_of(traffic), plan.tree), Placements(plan)
+    problem, placed = Problem(flows_of(traffic), plan.tree), Placements(plan)
 
     def busiest_cable(slot):
         loads = link_loads(problem, slot, network=placed.network, host_of_slot=placed.host_of_slot)
@@ -89,7 +89,7 @@ def qaplib(folder):
     for row in problems:
         flow, distance = (np.loadtxt(folder / row[column], delimiter=",") for column in ("traffic", "machine"))
         src, dst = np.nonzero(flow)
-        problem = Problem(Graph(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance))
+        problem = Problem(Flows(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance))
         table.append([])
         for effort in EFFORTS:
             started = time.perf_counter()

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from support.matching import costs, even_tree, random_graph, stencil, tree_of
+from support.matching import costs, even_tree, random_flows, stencil, tree_of
 
 from topomap.base.errors import TopomapError
 from topomap.place.engines import match
 from topomap.place.patterns.grid import detect_grid, grid_traffic
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
+from topomap.trace.flows import Flows
 
 SHAPES = [
     ((9, 14), (False, False)),
@@ -20,9 +21,9 @@ SHAPES = [
 ]
 
 
-def assert_is_grid(graph, rank, periodic):
+def assert_is_grid(flows, rank, periodic):
     """The axes may come in any order and direction, so only neighbourhood is compared."""
-    grid = detect_grid(graph)
+    grid = detect_grid(flows)
     assert sorted(zip(grid.shape, grid.periodic, strict=True)) == sorted(zip(rank.shape, periodic, strict=True))
     assert len(np.unique(grid.coordinates, axis=0)) == rank.size
     for axis in range(rank.ndim):
@@ -35,15 +36,15 @@ def assert_is_grid(graph, rank, periodic):
 @pytest.mark.parametrize(("shape", "periodic"), SHAPES)
 @pytest.mark.parametrize("weights", [(10,), (64, 8, 1)], ids=["faces", "diagonals"])
 def test_a_shuffled_grid_is_recognised(shape, periodic, weights):
-    graph, rank = stencil(shape, periodic=periodic, weights=weights, rng=np.random.default_rng(0))
-    assert assert_is_grid(graph, rank, periodic).share == 1
+    flows, rank = stencil(shape, periodic=periodic, weights=weights, rng=np.random.default_rng(0))
+    assert assert_is_grid(flows, rank, periodic).share == 1
 
 
 @pytest.mark.parametrize("shape", [(9, 14), (5, 6, 7), (4, 8, 5)])
 @pytest.mark.parametrize("periodic", [False, True])
 def test_diagonals_as_heavy_as_faces_are_told_apart(shape, periodic):
-    graph, rank = stencil(shape, periodic=periodic, weights=(5, 5, 5), rng=np.random.default_rng(1))
-    assert_is_grid(graph, rank, [periodic] * len(shape))
+    flows, rank = stencil(shape, periodic=periodic, weights=(5, 5, 5), rng=np.random.default_rng(1))
+    assert_is_grid(flows, rank, [periodic] * len(shape))
 
 
 @pytest.mark.parametrize(("shape", "periodic"), [SHAPES[0], SHAPES[2], SHAPES[5]])
@@ -56,14 +57,14 @@ def test_ranks_in_row_major_order_get_their_own_coordinates(shape, periodic):
 def test_uneven_halos_and_light_extra_traffic_are_tolerated():
     rng = np.random.default_rng(2)
     halo, rank = stencil((6, 7, 8), weights=(1000,), rng=rng)
-    noise, others = random_graph(rng, halo.ranks), np.arange(1, halo.ranks)
-    graph = Graph(
+    noise, others = random_flows(rng, halo.ranks), np.arange(1, halo.ranks)
+    flows = Flows(
         halo.ranks,
         np.r_[halo.src, noise.src, others],
         np.r_[halo.dst, noise.dst, others * 0],
         np.r_[halo.bytes * rng.uniform(0.5, 2, len(halo.src)), noise.bytes, np.full(len(others), 20)],
     )
-    assert 0.9 < assert_is_grid(graph, rank, [False] * 3).share < 1
+    assert 0.9 < assert_is_grid(flows, rank, [False] * 3).share < 1
 
 
 def test_other_patterns_are_not_grids():
@@ -71,14 +72,14 @@ def test_other_patterns_are_not_grids():
     halo, rank = stencil((8, 8))
     rewired = np.where((halo.src == rank[3, 3]) & (halo.dst == rank[3, 4]), rank[6, 6], halo.dst)
     graphs = [
-        Graph(64, halo.src, rewired, halo.bytes),
-        Graph(65, halo.src, halo.dst, halo.bytes),
-        Graph(8, *np.triu_indices(8, 1), np.ones(28)),
-        Graph(4, [], [], []),
+        Flows(64, halo.src, rewired, halo.bytes),
+        Flows(65, halo.src, halo.dst, halo.bytes),
+        Flows(8, *np.triu_indices(8, 1), np.ones(28)),
+        Flows(4, [], [], []),
         stencil((30,), periodic=True)[0],
-        *(random_graph(rng, ranks, degree=2) for ranks in range(20, 200)),
+        *(random_flows(rng, ranks, degree=2) for ranks in range(20, 200)),
     ]
-    assert [detect_grid(graph) for graph in graphs] == [None] * len(graphs)
+    assert [detect_grid(flows) for flows in graphs] == [None] * len(graphs)
 
 
 @pytest.mark.parametrize(
@@ -89,11 +90,11 @@ def test_other_patterns_are_not_grids():
     ],
 )
 def test_a_shuffled_grid_costs_no_more_than_nested_cubes(shape, periodic, arities, boxes):
-    graph, rank = stencil(shape, periodic=periodic, rng=np.random.default_rng(4))
+    flows, rank = stencil(shape, periodic=periodic, rng=np.random.default_rng(4))
     cells = np.indices(shape).reshape(len(shape), -1).T
     keys = np.concatenate([cells // box for box in boxes], axis=1)
     cubes = np.argsort(rank.ravel()[np.lexsort(keys.T[::-1])])
-    problem = Problem(graph, even_tree(arities))
+    problem = Problem(flows, even_tree(arities))
     assert costs(problem, match(problem, effort="fast")) <= costs(problem, cubes)
 
 
@@ -104,8 +105,8 @@ def test_a_grid_is_tiled_over_switches_with_different_numbers_of_hosts():
         parent, per_byte = [*parent, 0], [*per_byte, 30]
         for _ in range(hosts):
             parent, per_byte = [*parent, switch, *[len(parent)] * 16], [*per_byte, 1, *[0] * 16]
-    graph, _ = stencil((32, 32), weights=(1,), rng=np.random.default_rng(5))
-    problem = Problem(graph, tree_of(parent, per_byte))
+    flows, _ = stencil((32, 32), weights=(1,), rng=np.random.default_rng(5))
+    problem = Problem(flows, tree_of(parent, per_byte))
     between_switches, between_hosts, edges = 2 * 32, 2 * 7 * 32, 2 * 31 * 32
     assert costs(problem, match(problem, effort="fast")) <= 70 * between_switches + 29 * between_hosts + edges
 

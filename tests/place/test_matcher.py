@@ -16,7 +16,7 @@ from support.matching import (
     even_tree,
     obeys_within,
     optimum,
-    random_graph,
+    random_flows,
     random_within,
     stencil,
     tree_of,
@@ -27,32 +27,34 @@ from topomap.base.errors import TopomapError
 from topomap.place import libmatch
 from topomap.place.engines import EFFORTS, match
 from topomap.place.evaluate import lower_bound
-from topomap.place.problem import Clique, Graph, Problem
+from topomap.place.problem import Problem
+from topomap.trace.collectives import AllToAll
+from topomap.trace.flows import Flows
 
 NO_FLOWS = np.empty((3, 0))
 
 
 def random_problem(seed, max_slots, min_slots=1):
-    """Any mix of spare slots, messages, cliques, confined ranks and costs that rise with depth."""
+    """Any mix of spare slots, messages, all-to-alls, confined ranks and costs that rise with depth."""
     rng = np.random.default_rng(seed)
     slots = int(rng.integers(min_slots, max_slots + 1))
     ranks = slots if rng.random() < 0.6 else int(rng.integers((slots + 1) // 2, slots + 1))
     tree = uneven_tree(rng, slots, falling=rng.random() < 0.8)
-    graph = random_graph(
-        rng, ranks, degree=rng.integers(1, 5), messages=rng.random() < 0.5, cliques=rng.choice([0, 0, 1, 3])
+    flows = random_flows(
+        rng, ranks, degree=rng.integers(1, 5), messages=rng.random() < 0.5, all_to_alls=rng.choice([0, 0, 1, 3])
     )
-    return Problem(graph, tree, random_within(rng, tree, ranks, rng.random()) if rng.random() < 0.3 else None)
+    return Problem(flows, tree, random_within(rng, tree, ranks, rng.random()) if rng.random() < 0.3 else None)
 
 
 def assert_valid(problem, slot):
-    assert len(set(slot.tolist())) == problem.graph.ranks
+    assert len(set(slot.tolist())) == problem.flows.ranks
     assert 0 <= slot.min() <= slot.max() < len(problem.tree.leaves)
     assert obeys_within(problem, slot)
 
 
 def long_problem():
     """Takes minutes at the best effort."""
-    return Problem(random_graph(np.random.default_rng(0), 1 << 16, degree=6), even_tree((16, 64, 4, 16)))
+    return Problem(random_flows(np.random.default_rng(0), 1 << 16, degree=6), even_tree((16, 64, 4, 16)))
 
 
 @pytest.mark.parametrize("effort", ["fast", "default"])
@@ -68,7 +70,7 @@ def test_every_plan_is_valid_and_no_worse_than_ranks_in_order(seed, max_slots):
     problem = random_problem(seed, max_slots)
     slot = match(problem, effort="fast", seed=seed)
     assert_valid(problem, slot)
-    in_order = np.arange(problem.graph.ranks)
+    in_order = np.arange(problem.flows.ranks)
     if obeys_within(problem, in_order):
         assert costs(problem, slot) <= costs(problem, in_order) * (1 + 1e-6)
 
@@ -82,28 +84,28 @@ def test_the_plan_does_not_depend_on_the_number_of_jobs(effort, slots, seed):
 
 
 def test_another_seed_gives_another_plan():
-    problem = Problem(random_graph(np.random.default_rng(0), 512), even_tree((4, 4, 2, 16)))
+    problem = Problem(random_flows(np.random.default_rng(0), 512), even_tree((4, 4, 2, 16)))
     assert not np.array_equal(match(problem, effort="fast", seed=1), match(problem, effort="fast", seed=2))
 
 
 @pytest.mark.parametrize("effort", EFFORTS)
 def test_ranks_stay_in_order_when_nothing_is_better(effort):
-    everyone = Graph(64, *NO_FLOWS, cliques=(Clique(np.arange(64), 5, 0),))
-    for graph in (everyone, Graph(64, *NO_FLOWS), stencil((64,))[0]):
-        assert match(Problem(graph, even_tree((2, 2, 2, 8))), effort=effort).tolist() == list(range(64))
+    everyone = Flows(64, *NO_FLOWS, all_to_alls=(AllToAll(np.arange(64), 5, 0),))
+    for flows in (everyone, Flows(64, *NO_FLOWS), stencil((64,))[0]):
+        assert match(Problem(flows, even_tree((2, 2, 2, 8))), effort=effort).tolist() == list(range(64))
 
 
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**33, 2.0**62])
 def test_the_magnitude_of_the_weights_does_not_matter(scale):
-    graph, tree = random_graph(np.random.default_rng(1), 256), even_tree((2, 4, 2, 16))
-    scaled = dataclasses.replace(graph, bytes=graph.bytes * scale)
-    assert np.array_equal(match(Problem(scaled, tree), effort="fast"), match(Problem(graph, tree), effort="fast"))
+    flows, tree = random_flows(np.random.default_rng(1), 256), even_tree((2, 4, 2, 16))
+    scaled = dataclasses.replace(flows, bytes=flows.bytes * scale)
+    assert np.array_equal(match(Problem(scaled, tree), effort="fast"), match(Problem(flows, tree), effort="fast"))
 
 
 def test_light_flows_count_beside_those_a_trillion_times_heavier():
     rank = np.random.default_rng(2).permutation(256).reshape(64, 4)
     src, dst = rank[:, [0, 2, 1]].ravel(), rank[:, [1, 3, 2]].ravel()
-    slot = match(Problem(Graph(256, src, dst, np.tile([1e12, 1e12, 1], 64)), even_tree((64, 4))))
+    slot = match(Problem(Flows(256, src, dst, np.tile([1e12, 1e12, 1], 64)), even_tree((64, 4))))
     assert np.array_equal(slot[src] // 4, slot[dst] // 4)
 
 
@@ -115,7 +117,7 @@ def test_each_level_weighs_bytes_and_messages_by_its_own_prices():
     src, dst = (np.r_[row.ravel(), column.ravel()] for row, column in zip(rows, columns, strict=True))
     is_row = np.arange(len(src)) < len(src) // 2
     tree = even_tree((8, 4, 8), per_byte=(100, 2, 1), per_message=(52, 50, 1))
-    host, socket = (match(Problem(Graph(256, src, dst, is_row * 1, ~is_row * 1), tree)) // size for size in (32, 8))
+    host, socket = (match(Problem(Flows(256, src, dst, is_row * 1, ~is_row * 1), tree)) // size for size in (32, 8))
     assert np.array_equal(host[rows[0]], host[rows[1]])
     assert (socket[columns[0]] == socket[columns[1]]).sum() > (socket[rows[0]] == socket[rows[1]]).sum()
 
@@ -123,23 +125,25 @@ def test_each_level_weighs_bytes_and_messages_by_its_own_prices():
 def test_cliques_of_billions_of_pairs_are_gathered_without_being_listed():
     ranks = 1 << 16
     halves = np.random.default_rng(4).permutation(ranks).reshape(2, -1)
-    cliques = tuple(Clique(members, 8, 1) for members in (np.arange(ranks), *halves))
-    switch = match(Problem(Graph(ranks, *NO_FLOWS, cliques=cliques), even_tree((2, 256, 128))), effort="fast") >> 15
+    all_to_alls = tuple(AllToAll(members, 8, 1) for members in (np.arange(ranks), *halves))
+    switch = (
+        match(Problem(Flows(ranks, *NO_FLOWS, all_to_alls=all_to_alls), even_tree((2, 256, 128))), effort="fast") >> 15
+    )
     assert [len(set(switch[half].tolist())) for half in halves] == [1, 1]
 
 
 def test_a_clique_of_nearly_everyone_does_not_drown_the_halo():
     halo, _ = stencil((16, 32), rng=np.random.default_rng(5))
-    graph = dataclasses.replace(halo, cliques=(Clique(np.arange(1, 512), 1000, 0),))
+    flows = dataclasses.replace(halo, all_to_alls=(AllToAll(np.arange(1, 512), 1000, 0),))
     alone = Problem(halo, even_tree((4, 8, 16)))
-    assert costs(alone, match(Problem(graph, alone.tree))) <= 1.05 * costs(alone, match(alone))
+    assert costs(alone, match(Problem(flows, alone.tree))) <= 1.05 * costs(alone, match(alone))
 
 
 def test_spare_slots_keep_natural_groups_whole():
     groups = np.random.default_rng(6).permutation(300).reshape(6, 50)
     a, b = np.triu_indices(50, 1)
     src, dst = groups[:, a].ravel(), groups[:, b].ravel()
-    host = match(Problem(Graph(300, src, dst, np.ones(len(src))), even_tree((8, 2, 32)))) // 64
+    host = match(Problem(Flows(300, src, dst, np.ones(len(src))), even_tree((8, 2, 32)))) // 64
     assert np.array_equal(host[src], host[dst])
 
 
@@ -149,8 +153,8 @@ def test_a_few_ranks_on_a_large_machine_are_packed():
 
 
 def test_the_neighbours_of_a_pinned_rank_follow_it():
-    graph, rank = stencil((16, 16), rng=np.random.default_rng(8))
-    free = Problem(graph, even_tree((16, 16)))
+    flows, rank = stencil((16, 16), rng=np.random.default_rng(8))
+    free = Problem(flows, even_tree((16, 16)))
     within = np.zeros(256)
     within[rank[0, 0]], within[rank[15, 15]] = free.tree.leaves[[200, 17]]
     slot = match(dataclasses.replace(free, within=within))
@@ -163,13 +167,13 @@ def test_a_hidden_hierarchy_is_found_among_noise():
     src = np.repeat(np.arange(2048), 12)
     dst = src ^ rng.integers(1, np.tile([16] * 7 + [32, 32, 256, 256, 2048], 2048))
     rank = rng.permutation(2048)
-    problem = Problem(Graph(2048, rank[src], rank[dst], np.ones(len(src))), even_tree((8, 8, 2, 16)))
+    problem = Problem(Flows(2048, rank[src], rank[dst], np.ones(len(src))), even_tree((8, 8, 2, 16)))
     assert costs(problem, match(problem)) <= 1.002 * costs(problem, np.argsort(rank))
 
 
 def test_progress_rises_to_one():
     seen = []
-    problem = Problem(random_graph(np.random.default_rng(0), 8192), even_tree((8, 32, 2, 16)))
+    problem = Problem(random_flows(np.random.default_rng(0), 8192), even_tree((8, 32, 2, 16)))
     match(problem, jobs=1, progress=lambda task, fraction: seen.append(fraction))
     assert seen == sorted(seen)
     assert any(0 < fraction < 1 for fraction in seen)
@@ -195,8 +199,8 @@ def test_ctrl_c_gets_past_a_native_call_that_cannot_be_stopped_and_leaves_it_its
         seen.put(members() is not None)
 
     monkeypatch.setattr(libmatch, "native_library", lambda _: {"topomap_network_lower_bound": deaf})
-    problems = [Problem(Graph(2, *NO_FLOWS, cliques=(Clique([0, 1], 1, 1),)), even_tree((2,)))]
-    members = weakref.ref(problems[0].graph.cliques[0].members)
+    problems = [Problem(Flows(2, *NO_FLOWS, all_to_alls=(AllToAll([0, 1], 1, 1),)), even_tree((2,)))]
+    members = weakref.ref(problems[0].flows.all_to_alls[0].members)
     with contextlib.suppress(KeyboardInterrupt):
         lower_bound(problems.pop())
     gc.collect()
@@ -211,19 +215,19 @@ def test_a_time_limit_cuts_a_long_search_short_and_still_gives_a_valid_plan():
 
 
 @pytest.mark.parametrize(
-    ("graph", "tree", "within", "message"),
+    ("flows", "tree", "within", "message"),
     [
-        (Graph(2, [0], [2], [1]), even_tree((2,)), None, "cannot be used"),
-        (Graph(2, [0], [1], [-1]), even_tree((2,)), None, "cannot be used"),
-        (Graph(2, [0], [1], [np.nan]), even_tree((2,)), None, "cannot be used"),
-        (Graph(2, [0], [1], [1], [np.inf]), even_tree((2,)), None, "cannot be used"),
-        (Graph(2, *NO_FLOWS, cliques=(Clique([1, 1], 1, 1),)), even_tree((2,)), None, "cannot be used"),
-        (Graph(2, *NO_FLOWS), tree_of([-1, 0, 0, 1], [1] * 4), None, "cannot be used"),
-        (Graph(2, *NO_FLOWS), even_tree((2,)), [0, 3], "cannot be used"),
-        (Graph(3, *NO_FLOWS), even_tree((2,)), None, "more ranks than it has slots"),
-        (Graph(3, *NO_FLOWS), even_tree((2, 1, 2)), [1, 2, 3], "more ranks than it has slots"),
+        (Flows(2, [0], [2], [1]), even_tree((2,)), None, "cannot be used"),
+        (Flows(2, [0], [1], [-1]), even_tree((2,)), None, "cannot be used"),
+        (Flows(2, [0], [1], [np.nan]), even_tree((2,)), None, "cannot be used"),
+        (Flows(2, [0], [1], [1], [np.inf]), even_tree((2,)), None, "cannot be used"),
+        (Flows(2, *NO_FLOWS, all_to_alls=(AllToAll([1, 1], 1, 1),)), even_tree((2,)), None, "cannot be used"),
+        (Flows(2, *NO_FLOWS), tree_of([-1, 0, 0, 1], [1] * 4), None, "cannot be used"),
+        (Flows(2, *NO_FLOWS), even_tree((2,)), [0, 3], "cannot be used"),
+        (Flows(3, *NO_FLOWS), even_tree((2,)), None, "more ranks than it has slots"),
+        (Flows(3, *NO_FLOWS), even_tree((2, 1, 2)), [1, 2, 3], "more ranks than it has slots"),
     ],
 )
-def test_an_impossible_problem_is_refused(graph, tree, within, message):
+def test_an_impossible_problem_is_refused(flows, tree, within, message):
     with pytest.raises(TopomapError, match=message):
-        match(Problem(graph, tree, within))
+        match(Problem(flows, tree, within))

@@ -18,13 +18,14 @@ from topomap.machine.profile import Speed
 from topomap.place.engines import match
 from topomap.place.evaluate import link_loads, score
 from topomap.place.fixed_routes import suit_fixed_routes
-from topomap.place.graph import graph_of
 from topomap.place.network import build_network, choose_hosts
 from topomap.place.options import Options
-from topomap.place.problem import Clique, Graph, Problem
+from topomap.place.problem import Problem
 from topomap.place.slots import make_slots
 from topomap.place.solve import solve
 from topomap.report.plan_summary import verdict
+from topomap.trace.collectives import AllToAll
+from topomap.trace.flows import Flows, flows_of
 
 NIC = Speed(1500, 12.5e9)
 FIGURES = {"bandwidth": 12.5e9, "latency_ns": 500}
@@ -62,7 +63,7 @@ def test_link_loads_are_those_of_following_every_flow(kind):
     rows = [(*rng.choice(hosts, 2, replace=False), rng.integers(1, 1000)) for _ in range(40)]
     members = rng.permutation(hosts)[:5]
     loads, scored = loads_with_one_rank_a_host(
-        fabric, Graph(hosts, *np.transpose(rows), None, (Clique(members, 7, 1),))
+        fabric, Flows(hosts, *np.transpose(rows), None, (AllToAll(members, 7, 1),))
     )
 
     expected = collections.Counter()
@@ -82,7 +83,7 @@ def test_link_loads_are_those_of_following_every_flow(kind):
 
 def test_a_slow_link_is_the_busiest_although_it_carries_less():
     fabric = fabrics.fabric_of(4, 2, [(0, 4), (1, 4), (2, 5), (3, 5), (4, 5)], [1e10] * 4 + [1e8])
-    _, scored = loads_with_one_rank_a_host(fabric, Graph(4, [0, 0], [1, 2], [5000, 100]))
+    _, scored = loads_with_one_rank_a_host(fabric, Flows(4, [0, 0], [1, 2], [5000, 100]))
     assert (scored.busiest_link, scored.busiest_link_bytes) == ("link s0 - s1", 100)
 
 
@@ -110,7 +111,7 @@ def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
 
 def test_relief_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
     slots = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, Options(), set())
-    problem = Problem(graph_of(flows(128, *simgrid.irregular(128))), slots.tree)
+    problem = Problem(flows_of(flows(128, *simgrid.irregular(128))), slots.tree)
     where = {"network": slots.network, "host_of_slot": slots.host_of_slot}
     cheapest, relieved = (score(problem, slot, **where) for slot in (match(problem), solve(problem, **where)))
     assert relieved.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
@@ -172,7 +173,7 @@ def test_a_placement_is_turned_on_a_torus_to_suit_fixed_routes_at_no_cost(shape)
     cluster = dataclasses.replace(cluster, hosts=cluster.hosts[::-1])
     slots = make_slots(cluster, hosts, Options(), set())
     rows = np.array([row for row in simgrid.irregular(hosts) if row[0] < row[1]])
-    problem = Problem(graph_of(flows(hosts, *rows)), slots.tree)
+    problem = Problem(flows_of(flows(hosts, *rows)), slots.tree)
     for seed in range(8):
         slot = np.random.default_rng(seed).permutation(hosts).astype(np.int32)
         turned, gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)

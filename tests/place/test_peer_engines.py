@@ -9,15 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import unavailable
-from support.matching import costs, even_tree, random_graph, stencil, uneven_tree
+from support.matching import costs, even_tree, random_flows, stencil, uneven_tree
 
 from topomap.base.errors import TopomapError
 from topomap.place.engines import libscotch, match
 from topomap.place.engines.peers import weights_of
 from topomap.place.engines.scotch import repaired
 from topomap.place.network import tree_of_distances
-from topomap.place.problem import Clique, Graph, Problem
+from topomap.place.problem import Problem
 from topomap.place.solve import solve
+from topomap.trace.collectives import AllToAll
+from topomap.trace.flows import Flows
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +35,8 @@ def engine(request):
 
 
 def shuffled_stencil():
-    graph, rank = stencil((8, 8, 8), rng=np.random.default_rng(0))
-    return Problem(graph, even_tree((8, 4, 16))), np.argsort(rank.ravel())
+    flows, rank = stencil((8, 8, 8), rng=np.random.default_rng(0))
+    return Problem(flows, even_tree((8, 4, 16))), np.argsort(rank.ravel())
 
 
 @given(seed=st.integers(0, 2**32))
@@ -43,18 +45,18 @@ def test_each_rank_gets_a_slot_of_its_own_on_any_tree(engine, seed):
     tree = uneven_tree(rng, rng.integers(1, 60)) if seed % 2 else even_tree(rng.integers(1, 6, 3))
     slots = len(tree.leaves)
     ranks = int(rng.integers((slots + 1) // 2, slots + 1))
-    graph = random_graph(rng, ranks, degree=rng.integers(4), messages=rng.random() < 0.5, cliques=rng.integers(2))
-    slot = match(Problem(graph, tree), engine=engine)
+    flows = random_flows(rng, ranks, degree=rng.integers(4), messages=rng.random() < 0.5, all_to_alls=rng.integers(2))
+    slot = match(Problem(flows, tree), engine=engine)
     assert len(set(slot.tolist()) & set(range(slots))) == len(slot) == ranks
 
 
 def test_planted_groups_are_found(engine):
     ranks = np.random.default_rng(0).permutation(64)
-    cliques = [
-        *(Clique(four, 100, 0) for four in ranks.reshape(-1, 4)),
-        *(Clique(g, 1, 0) for g in ranks.reshape(4, -1)),
+    all_to_alls = [
+        *(AllToAll(four, 100, 0) for four in ranks.reshape(-1, 4)),
+        *(AllToAll(g, 1, 0) for g in ranks.reshape(4, -1)),
     ]
-    problem = Problem(Graph(64, *np.empty((3, 0)), cliques=tuple(cliques)), even_tree((4, 4, 4)))
+    problem = Problem(Flows(64, *np.empty((3, 0)), all_to_alls=tuple(all_to_alls)), even_tree((4, 4, 4)))
     assert costs(problem, match(problem, engine=engine)) == costs(problem, np.argsort(ranks))
 
 
@@ -66,13 +68,13 @@ def test_runs_repeat(engine):
 def test_a_matrix_of_distances_is_mapped_by_its_best_fitting_tree(engine):
     site = np.arange(12) % 3
     problem_tree = tree_of_distances(np.where(site[:, None] == site, 1, 50))
-    groups = tuple(Clique(members, 1, 0) for members in np.arange(12).reshape(3, 4))
-    slot = solve(Problem(Graph(12, *np.empty((3, 0)), cliques=groups), problem_tree), engine=engine)
+    groups = tuple(AllToAll(members, 1, 0) for members in np.arange(12).reshape(3, 4))
+    slot = solve(Problem(Flows(12, *np.empty((3, 0)), all_to_alls=groups), problem_tree), engine=engine)
     assert np.ptp(site[slot].reshape(3, 4), axis=1).tolist() == [0, 0, 0]
 
 
 def test_pinned_ranks_are_refused(engine):
-    problem = Problem(random_graph(np.random.default_rng(0), 4), even_tree((2, 2)), np.array([1, 0, 0, 0]))
+    problem = Problem(random_flows(np.random.default_rng(0), 4), even_tree((2, 2)), np.array([1, 0, 0, 0]))
     with pytest.raises(TopomapError, match="cannot keep ranks on given hosts"):
         match(problem, engine=engine)
 
@@ -87,12 +89,12 @@ def test_the_command_line_runs_the_engine(engine, topomap_cli, tmp_path):
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e15])
 def test_scotch_beats_slabs_whatever_the_size_of_the_weights(scotch, scale):
     problem, slabs = shuffled_stencil()
-    scaled = Problem(dataclasses.replace(problem.graph, bytes=problem.graph.bytes * scale), problem.tree)
+    scaled = Problem(dataclasses.replace(problem.flows, bytes=problem.flows.bytes * scale), problem.tree)
     assert costs(problem, match(scaled, engine=scotch)) < 0.7 * costs(problem, slabs)
 
 
 def test_repair_moves_the_rank_that_loses_least():
-    weights = weights_of(Problem(Graph(4, [0, 1, 2], [1, 2, 3], [9, 1, 5]), even_tree((2, 2))))
+    weights = weights_of(Problem(Flows(4, [0, 1, 2], [1, 2, 3], [9, 1, 5]), even_tree((2, 2))))
     part = repaired(weights, np.array([0, 0, 0, 1]), np.array([2, 2]), lambda a, b: (a != b).astype(float))
     assert part.tolist() == [0, 0, 1, 1]
 

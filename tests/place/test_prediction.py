@@ -11,7 +11,7 @@ import topomap
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.place.comparison import Comparison
-from topomap.place.graph import graph_of
+from topomap.trace.flows import flows_of
 from topomap.trace.tables import (
     NO_ROOT,
     Bursts,
@@ -96,11 +96,11 @@ def test_a_plan_is_judged_under_the_model_of_collectives_that_it_was_made_with()
 def test_an_all_to_all_too_large_to_list_waits_for_a_slow_measured_pair_of_hosts():
     matrix = HostMatrix(np.zeros((2, 2)), np.full((2, 2), GB / 100))
     fabric = Fabric(("n0", "n1"), (), Links.empty(), matrix)
-    graph = graph_of(traffic := collective("alltoall", 1200, 10**8))
-    assert not len(graph.src)
+    flows = flows_of(traffic := collective("alltoall", 1200, 10**8))
+    assert not len(flows.src)
     plan = plan_of(1200, cluster_of("core:1 pu:1", 2, fabric=fabric), oversubscribe=True)
     prediction = topomap.predict(traffic, plan)
-    assert prediction.plan_communication_s == pytest.approx(600**2 * graph.cliques[0].bytes / (GB / 100), 1e-3)
+    assert prediction.plan_communication_s == pytest.approx(600**2 * flows.all_to_alls[0].bytes / (GB / 100), 1e-3)
     assert not any("counts are unknown" in text for text in prediction.assumptions)
 
 

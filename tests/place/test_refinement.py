@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fabrics, simgrid
-from support.matching import costs, even_tree, obeys_within, optimum, random_graph, random_within, stencil, uneven_tree
+from support.matching import costs, even_tree, obeys_within, optimum, random_flows, random_within, stencil, uneven_tree
 from support.planning import cluster_of, flows, plan_of
 
 from topomap.machine.fit import TreeFit
@@ -18,8 +18,10 @@ from topomap.place.engines import EFFORTS
 from topomap.place.evaluate import lower_bound, score
 from topomap.place.network import build_network, tree_of_distances
 from topomap.place.network.halving import halve
-from topomap.place.problem import ChildCosts, Clique, Graph, Problem
+from topomap.place.problem import ChildCosts, Problem
 from topomap.place.solve import solve
+from topomap.trace.collectives import AllToAll
+from topomap.trace.flows import Flows
 from topomap.trace.traffic import Traffic
 
 SEEDS = st.integers(0, 2**32)
@@ -44,12 +46,12 @@ def random_problem(seed, max_slots):
         tree = even_tree((slots // 4, 2, 2), per_message=(50, 20, 5, 1))
     tree, slots = with_matrices(rng, tree), len(tree.leaves)
     ranks = slots if rng.random() < 0.6 else int(rng.integers((slots + 1) // 2, slots + 1))
-    graph = random_graph(rng, ranks, messages=rng.random() < 0.5, cliques=rng.choice([0, 0, 1, 3]))
+    graph = random_flows(rng, ranks, messages=rng.random() < 0.5, all_to_alls=rng.choice([0, 0, 1, 3]))
     return Problem(graph, tree, random_within(rng, tree, ranks, rng.random()) if rng.random() < 0.3 else None)
 
 
 def assert_valid_and_harmless(problem, slot):
-    in_order = np.arange(problem.graph.ranks)
+    in_order = np.arange(problem.flows.ranks)
     assert len(set(slot.tolist())) == len(in_order)
     assert obeys_within(problem, slot)
     assert not obeys_within(problem, in_order) or costs(problem, slot) <= costs(problem, in_order) * (1 + 1e-9)
@@ -58,7 +60,7 @@ def assert_valid_and_harmless(problem, slot):
 @given(SEEDS)
 def test_the_score_is_the_cost_by_arithmetic(seed):
     problem = random_problem(seed, 40)
-    slot = np.random.default_rng(seed).permutation(len(problem.tree.leaves))[: problem.graph.ranks]
+    slot = np.random.default_rng(seed).permutation(len(problem.tree.leaves))[: problem.flows.ranks]
     assert score(problem, slot).cost == pytest.approx(costs(problem, slot))
 
 
@@ -75,7 +77,7 @@ def test_relief_of_links_is_valid_and_never_worse_than_ranks_in_order(seed):
     network = build_network(fabric, fabric.hosts, nic=NIC)
     tree = with_matrices(rng, even_tree((12, 3)))
     ranks = int(rng.integers(24, 37))
-    graph = random_graph(rng, ranks, cliques=seed % 2)
+    graph = random_flows(rng, ranks, all_to_alls=seed % 2)
     problem = Problem(graph, tree, random_within(rng, tree, ranks, 0.2) if rng.random() < 0.3 else None)
     slot = solve(problem, network=network, host_of_slot=np.arange(36) // 3, effort="fast", jobs=2)
     assert_valid_and_harmless(problem, slot)
@@ -84,7 +86,7 @@ def test_relief_of_links_is_valid_and_never_worse_than_ranks_in_order(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_small_matrices_are_solved_exactly(seed):
     rng = np.random.default_rng(seed)
-    problem = Problem(random_graph(rng, 5 + seed % 3), tree_of_distances(rng.integers(1, 100, (7, 7))))
+    problem = Problem(random_flows(rng, 5 + seed % 3), tree_of_distances(rng.integers(1, 100, (7, 7))))
     assert costs(problem, solve(problem)) == pytest.approx(optimum(problem))
 
 
@@ -130,14 +132,14 @@ def test_a_torus_is_halved_into_boxes_however_its_hosts_are_numbered(shape):
 def test_the_number_of_threads_does_not_change_the_result(effort):
     rng = np.random.default_rng(1)
     fabric = fabrics.torus((3, 3))
-    problem = Problem(random_graph(rng, 36), with_matrices(rng, even_tree((9, 4))))
+    problem = Problem(random_flows(rng, 36), with_matrices(rng, even_tree((9, 4))))
     where = {"network": build_network(fabric, fabric.hosts, nic=NIC), "host_of_slot": np.arange(36) // 4}
     assert np.array_equal(*(solve(problem, **where, effort=effort, jobs=jobs) for jobs in (1, 3)))
 
 
 def test_a_time_limit_that_has_passed_still_gives_a_valid_placement():
     rng = np.random.default_rng(2)
-    problem = Problem(random_graph(rng, 400), tree_of_distances(rng.random((400, 400))))
+    problem = Problem(random_flows(rng, 400), tree_of_distances(rng.random((400, 400))))
     assert_valid_and_harmless(problem, solve(problem, effort="best", time_limit_s=1e-6))
 
 
@@ -148,7 +150,7 @@ def test_qaplib_problems_come_near_their_best_known_values(shared_data):
     for row in rows[:5]:
         flow, distance = (np.loadtxt(folder / row[column], delimiter=",") for column in ("traffic", "machine"))
         src, dst = np.nonzero(flow)
-        slot = solve(Problem(Graph(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance)))
+        slot = solve(Problem(Flows(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance)))
         assert 1 <= (flow * distance[np.ix_(slot, slot)]).sum() / float(row["best_known"]) < 1.02
 
 
@@ -165,15 +167,15 @@ def test_the_bound_never_exceeds_the_optimum(seed, matrices):
 def test_the_bound_is_tight_on_disjoint_cliques(size, symbolic):
     groups = np.random.default_rng(size).permutation(96).reshape(-1, size)
     if symbolic:
-        graph = Graph(96, *np.empty((3, 0)), cliques=tuple(Clique(g, 1 + i, 3) for i, g in enumerate(groups)))
+        graph = Flows(96, *np.empty((3, 0)), all_to_alls=tuple(AllToAll(g, 1 + i, 3) for i, g in enumerate(groups)))
     else:
         a, b = np.triu_indices(size, 1)
-        graph = Graph(96, groups[:, a].ravel(), groups[:, b].ravel(), np.repeat(1 + np.arange(len(groups)), len(a)))
+        graph = Flows(96, groups[:, a].ravel(), groups[:, b].ravel(), np.repeat(1 + np.arange(len(groups)), len(a)))
     problem = Problem(graph, even_tree((4, 3, 2, 4), per_message=(9, 5, 2, 1)))
     assert lower_bound(problem) == pytest.approx(costs(problem, np.argsort(groups.ravel())))
 
 
 def test_the_bound_is_tight_on_a_clique_too_large_to_list():
-    graph = Graph(2048, *np.empty((3, 0)), cliques=(Clique(np.arange(2048), 1, 0),))
+    graph = Flows(2048, *np.empty((3, 0)), all_to_alls=(AllToAll(np.arange(2048), 1, 0),))
     expected = 2048 * (15 * 10 + 112 * 30 + 1920 * 100)
     assert lower_bound(Problem(graph, even_tree((16, 8, 16)))) == pytest.approx(expected)

@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 
-from topomap.place.problem import Clique, Graph, Problem, SlotTree
+from topomap.place.problem import Problem, SlotTree
+from topomap.trace.collectives import AllToAll
+from topomap.trace.flows import Flows
 
 
 def tree_of(parent, per_byte, per_message=None) -> SlotTree:
@@ -46,18 +48,18 @@ def uneven_tree(rng, slots, *, falling=True) -> SlotTree:
     return tree_of(parent, *np.array(prices).T)
 
 
-def random_graph(rng, ranks, *, degree=3, messages=False, cliques=0) -> Graph:
+def random_flows(rng, ranks, *, degree=3, messages=False, all_to_alls=0) -> Flows:
     src, dst = rng.integers(ranks, size=(2, ranks * degree))
     src, dst = src[src != dst], dst[src != dst]
     groups = tuple(
-        Clique(rng.permutation(ranks)[: rng.integers(ranks + 1)], rng.uniform(0, 20), rng.uniform(0, 20) * messages)
-        for _ in range(cliques)
+        AllToAll(rng.permutation(ranks)[: rng.integers(ranks + 1)], rng.uniform(0, 20), rng.uniform(0, 20) * messages)
+        for _ in range(all_to_alls)
     )
     counts = rng.integers(100, size=len(src)) if messages else None
-    return Graph(ranks, src, dst, rng.integers(100, size=len(src)), counts, groups)
+    return Flows(ranks, src, dst, rng.integers(100, size=len(src)), counts, groups)
 
 
-def stencil(shape, *, periodic=False, weights=(10,), rng=None) -> tuple[Graph, np.ndarray]:
+def stencil(shape, *, periodic=False, weights=(10,), rng=None) -> tuple[Flows, np.ndarray]:
     """`weights[k]` joins cells that differ on k + 1 axes. Also returns the rank of each cell, shuffled by `rng`."""
     ranks = int(np.prod(shape))
     rank = (np.arange(ranks) if rng is None else rng.permutation(ranks)).reshape(shape)
@@ -69,7 +71,7 @@ def stencil(shape, *, periodic=False, weights=(10,), rng=None) -> tuple[Graph, n
             inside = ((there >= 0) & (there < shape)).all(axis=1)
             weight = np.full(inside.sum(), weights[np.count_nonzero(step) - 1])
             columns.append((rank[tuple(cells[inside].T)], rank[tuple(there[inside].T)], weight))
-    return Graph(ranks, *map(np.concatenate, zip(*columns, strict=True))), rank
+    return Flows(ranks, *map(np.concatenate, zip(*columns, strict=True))), rank
 
 
 def ancestors(tree: SlotTree) -> list[list[int]]:
@@ -81,18 +83,18 @@ def ancestors(tree: SlotTree) -> list[list[int]]:
 
 
 def costs(problem: Problem, slots: np.ndarray) -> np.ndarray:
-    """The cost of each row of `slots`, with every clique written out."""
-    graph, tree = problem.graph, problem.tree
+    """The cost of each row of `slots`, with every exchange written out."""
+    flows, tree = problem.flows, problem.tree
     paths = ancestors(tree)
     depth = max(map(len, paths))
     padded = np.array([path + path[-1:] * (depth - len(path)) for path in paths])
-    messages = np.zeros(len(graph.src)) if graph.messages is None else graph.messages
-    flows = [(graph.src, graph.dst, graph.bytes, messages)]
-    for clique in graph.cliques:
-        a, b = np.nonzero(~np.eye(len(clique.members), dtype=bool))
-        amounts = np.full(len(a), clique.bytes), np.full(len(a), clique.messages)
-        flows.append((clique.members[a], clique.members[b], *amounts))
-    src, dst, bytes_, messages = map(np.concatenate, zip(*flows, strict=True))
+    messages = np.zeros(len(flows.src)) if flows.messages is None else flows.messages
+    rows = [(flows.src, flows.dst, flows.bytes, messages)]
+    for exchange in flows.all_to_alls:
+        a, b = np.nonzero(~np.eye(len(exchange.members), dtype=bool))
+        amounts = np.full(len(a), exchange.bytes), np.full(len(a), exchange.messages)
+        rows.append((exchange.members[a], exchange.members[b], *amounts))
+    src, dst, bytes_, messages = map(np.concatenate, zip(*rows, strict=True))
 
     meeting = np.zeros((len(paths), len(paths)), np.int32)
     for column in padded.T:
@@ -126,5 +128,5 @@ def random_within(rng, tree: SlotTree, ranks: int, share: float) -> np.ndarray:
 
 def optimum(problem: Problem) -> float:
     """By trying every placement."""
-    everything = np.array(list(itertools.permutations(range(len(problem.tree.leaves)), problem.graph.ranks)))
+    everything = np.array(list(itertools.permutations(range(len(problem.tree.leaves)), problem.flows.ranks)))
     return costs(problem, everything[obeys_within(problem, everything)]).min()

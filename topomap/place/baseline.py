@@ -16,11 +16,12 @@ from topomap.place.evaluate import score
 from topomap.place.network import Network
 from topomap.place.options import Options
 from topomap.place.plan import Score
-from topomap.place.problem import Graph, Problem, SlotTree
+from topomap.place.problem import Problem, SlotTree
 from topomap.place.rankfile import Rankfile, overlaps, relative_host, slot_parts
 from topomap.place.slots import Slots, graft, in_order, network_of
 from topomap.place.slots.layout import slot_tree
 from topomap.system.hostlist import compress_hostlist, match_hosts
+from topomap.trace.flows import Flows
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Placed:
 
 
 def on_own_cpus(
-    rankfile: Rankfile, host: Int32s, graph: Graph, cluster: Cluster, slots: Slots, options: Options
+    rankfile: Rankfile, host: Int32s, flows: Flows, cluster: Cluster, slots: Slots, options: Options
 ) -> Placed:
     """`host` is by rank. Slots are hardware threads if the file says so or, where it does not, with `--hwthreads`."""
     used, counts = np.unique(host, return_counts=True)
@@ -62,12 +63,12 @@ def on_own_cpus(
         notice(f"{rankfile.source}: {interiors.shared}; ranks that share CPUs are scored as if each had its own")
     network = network_of(cluster, used.tolist())
     tree, vertex = graft(network, [own for own, _ in inside], slots.layouts)
-    slot, host_of_slot = np.empty((2, graph.ranks), np.int32)
+    slot, host_of_slot = np.empty((2, flows.ranks), np.int32)
     for position, first in enumerate(np.searchsorted(tree.leaves, vertex).tolist()):
         ranks, (_, order) = ranks_by_host[position], inside[position]
         slot[ranks[order]] = first + np.arange(len(ranks))
         host_of_slot[first : first + len(ranks)] = position
-    return Placed(rankfile.source, Problem(graph, tree), network, host_of_slot, slot, host)
+    return Placed(rankfile.source, Problem(flows, tree), network, host_of_slot, slot, host)
 
 
 def host_of_rank(rankfile: Rankfile, traffic_ranks: int, cluster: Cluster) -> Int32s:

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from topomap.place.evaluate import LinkLoads, link_loads, score
-from topomap.place.graph import graph_of
 from topomap.place.levels import group_ranks, levels_of
 from topomap.place.plan import Outcome, Plan, Score, check_same_job, collective_model
-from topomap.place.prediction import predict_graph
+from topomap.place.prediction import predict_flows
 from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
-_GRAPHS: dict[tuple[int, str | None], Graph] = {}
+_GRAPHS: dict[tuple[int, str | None], Flows] = {}
 
 
-def shared_graph(traffic: Traffic, plan: Plan | None = None) -> Graph:
+def shared_flows(traffic: Traffic, plan: Plan | None = None) -> Flows:
     """Kept for as long as the traffic lives: most figures need it, and expanding collectives is slow."""
     model = None if plan is None else collective_model(plan)
     if (key := (id(traffic), model)) not in _GRAPHS:
-        _GRAPHS[key] = graph_of(traffic, model)
+        _GRAPHS[key] = flows_of(traffic, model)
         weakref.finalize(traffic, _GRAPHS.pop, key)
     return _GRAPHS[key]
 
@@ -53,7 +53,7 @@ class Comparison:
         self.traffic = traffic
         self.plan = plan
         self._slots = in_default_order(plan).slot, plan.slot
-        self._problem = Problem(shared_graph(traffic, plan), plan.tree)
+        self._problem = Problem(shared_flows(traffic, plan), plan.tree)
         self._placements = placements = None if plan.cluster.abstract else Placements(plan)
         self._machine: dict[str, Any] = (
             {"network": placements.network, "host_of_slot": placements.host_of_slot} if placements else {}
@@ -75,7 +75,7 @@ class Comparison:
         outcome = self.plan.outcome if self.plan.outcome and self.made_for_this else Outcome(planned, default, None)
         if self._placements is None or outcome.baseline:
             return outcome
-        prediction = predict_graph(self.traffic, self._problem.graph, self._placements)
+        prediction = predict_flows(self.traffic, self._problem.flows, self._placements)
         return dataclasses.replace(outcome, prediction=prediction)
 
     def link_loads(self) -> list[LinkLoads]:

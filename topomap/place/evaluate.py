@@ -10,7 +10,8 @@ from topomap.place.network import Network
 from topomap.place.network.links import LinkKind, LinkSet
 from topomap.place.paths import path_costs
 from topomap.place.plan import Score
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
+from topomap.trace.flows import Flows
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ def rate(
     busiest = int(busy_ns.argmax())
     link_ns = float(busy_ns[busiest])
     if network is not None and network.by_pairs:
-        link_ns = max(link_ns, _slowest_pair_ns(problem.graph, network, links.host_of_slot[slot]))
+        link_ns = max(link_ns, _slowest_pair_ns(problem.flows, network, links.host_of_slot[slot]))
     return Rating(Score(cost, crossing_bytes, links.describe(busiest)[1], float(loads[busiest].max())), link_ns / 1e9)
 
 
@@ -74,43 +75,43 @@ def link_loads(
 
 
 def lower_bound(problem: Problem) -> float:
-    """A cost that no placement beats. It is reached when separate cliques each fit into the machine's tightest part."""
+    """A cost that no placement beats. It is reached when disjoint all-to-alls each fit the machine's tightest part."""
     bound = np.zeros(1)
-    inputs = libmatch.graph_struct(problem.graph), libmatch.machine_struct(problem.tree)
+    inputs = libmatch.flows_struct(problem.flows), libmatch.machine_struct(problem.tree)
     libmatch.call("network_lower_bound", *inputs, bound)
     return float(bound[0])
 
 
 def off_host_bytes(problem: Problem, slot: Int32s, host_of_slot: Int32s) -> tuple[Floats, Floats]:
     """What each rank sends to other hosts, and what it receives from them."""
-    graph = problem.graph
+    flows = problem.flows
     host = host_of_slot[slot]
-    leaving = graph.bytes * (host[graph.src] != host[graph.dst])
-    in_cliques = np.zeros(graph.ranks)
-    for clique in graph.cliques:
-        _, group, counts = np.unique(host[clique.members], return_inverse=True, return_counts=True)
-        in_cliques[clique.members] += clique.bytes * (len(group) - counts[group])
+    leaving = flows.bytes * (host[flows.src] != host[flows.dst])
+    in_all_to_alls = np.zeros(flows.ranks)
+    for exchange in flows.all_to_alls:
+        _, group, counts = np.unique(host[exchange.members], return_inverse=True, return_counts=True)
+        in_all_to_alls[exchange.members] += exchange.bytes * (len(group) - counts[group])
     return (
-        in_cliques + np.bincount(graph.src, leaving, graph.ranks),
-        in_cliques + np.bincount(graph.dst, leaving, graph.ranks),
+        in_all_to_alls + np.bincount(flows.src, leaving, flows.ranks),
+        in_all_to_alls + np.bincount(flows.dst, leaving, flows.ranks),
     )
 
 
-def arriving_bytes(graph: Graph, host: Int32s, terminal: Int32s) -> Floats:
+def arriving_bytes(flows: Flows, host: Int32s, terminal: Int32s) -> Floats:
     """What each host receives from each terminal but its own. `host` is by rank, and `terminal` by host."""
     hosts, terminals = len(terminal), int(terminal.max()) + 1
-    cell = host[graph.dst].astype(np.int64) * terminals + terminal[host[graph.src]]
-    arriving = np.asarray(np.bincount(cell, graph.bytes, hosts * terminals), float).reshape(hosts, terminals)
-    for clique in graph.cliques:
-        receivers, on_host = np.unique(host[clique.members], return_counts=True)
-        senders, at_terminal = np.unique(terminal[host[clique.members]], return_counts=True)
-        arriving[np.ix_(receivers, senders)] += clique.bytes * np.outer(on_host, at_terminal)
+    cell = host[flows.dst].astype(np.int64) * terminals + terminal[host[flows.src]]
+    arriving = np.asarray(np.bincount(cell, flows.bytes, hosts * terminals), float).reshape(hosts, terminals)
+    for exchange in flows.all_to_alls:
+        receivers, on_host = np.unique(host[exchange.members], return_counts=True)
+        senders, at_terminal = np.unique(terminal[host[exchange.members]], return_counts=True)
+        arriving[np.ix_(receivers, senders)] += exchange.bytes * np.outer(on_host, at_terminal)
     arriving[np.arange(hosts), terminal] = 0
     return arriving
 
 
-def _slowest_pair_ns(graph: Graph, network: Network, host: Int32s) -> float:
-    arriving = arriving_bytes(graph, host, np.arange(len(network.names), dtype=np.int32))
+def _slowest_pair_ns(flows: Flows, network: Network, host: Int32s) -> float:
+    arriving = arriving_bytes(flows, host, np.arange(len(network.names), dtype=np.int32))
     receiver, sender = np.nonzero(arriving)
     leaf = np.argsort(network.hosts).astype(np.int32)
     per_byte, _ = path_costs(network.tree, leaf[sender], leaf[receiver])
@@ -121,9 +122,9 @@ def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Fl
     tree = problem.tree
     slot = np.ascontiguousarray(slot, np.int32)
     taken = np.bincount(slot, minlength=len(tree.leaves))
-    if slot.shape != (problem.graph.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
+    if slot.shape != (problem.flows.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
         raise ValueError("the placement does not give each rank a slot of its own")
     cost, parted_bytes, loads = np.zeros(1), np.zeros(len(tree.parent)), np.zeros((len(links.counted), 2))
-    inputs = libmatch.graph_struct(problem.graph), libmatch.machine_struct(tree), links.as_struct()
+    inputs = libmatch.flows_struct(problem.flows), libmatch.machine_struct(tree), links.as_struct()
     libmatch.call("network_evaluate", *inputs, slot, cost, parted_bytes, loads)
     return float(cost[0]), parted_bytes, loads

@@ -11,8 +11,9 @@ from topomap.base.errors import TopomapError
 from topomap.base.values import Int32s
 from topomap.place.background import in_background
 from topomap.place.engines.settings import EFFORTS, Settings
-from topomap.place.problem import ChildCosts, Graph, SlotTree
+from topomap.place.problem import ChildCosts, SlotTree
 from topomap.system.native import native_library
+from topomap.trace.flows import Flows
 
 _POLL_S = 0.05
 _MAX_AXES = 8
@@ -108,20 +109,22 @@ class LinksStruct(Struct):
     )
 
 
-def graph_struct(graph: Graph) -> Struct:
-    cliques = [
-        _Clique.of(size=len(clique.members), members=clique.members, bytes=clique.bytes, messages=clique.messages)
-        for clique in graph.cliques
+def flows_struct(flows: Flows) -> Struct:
+    all_to_alls = [
+        _Clique.of(
+            size=len(exchange.members), members=exchange.members, bytes=exchange.bytes, messages=exchange.messages
+        )
+        for exchange in flows.all_to_alls
     ]
     return _Graph.of(
-        ranks=graph.ranks,
-        flows=len(graph.src),
-        src=graph.src,
-        dst=graph.dst,
-        bytes=graph.bytes,
-        messages=graph.messages,
-        clique_count=len(cliques),
-        cliques=_row(_Clique, cliques),
+        ranks=flows.ranks,
+        flows=len(flows.src),
+        src=flows.src,
+        dst=flows.dst,
+        bytes=flows.bytes,
+        messages=flows.messages,
+        clique_count=len(all_to_alls),
+        cliques=_row(_Clique, all_to_alls),
     )
 
 

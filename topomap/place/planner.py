@@ -16,23 +16,23 @@ from topomap.place.costs import describe_sources
 from topomap.place.engines.settings import Settings
 from topomap.place.evaluate import Rating, lower_bound, rate, score
 from topomap.place.fixed_routes import suit_fixed_routes
-from topomap.place.graph import graph_of
 from topomap.place.network import tree_of_distances
 from topomap.place.nics import bindings_with_nics
 from topomap.place.nics.nuioa import settle_nics
 from topomap.place.nics.rails import Rails
 from topomap.place.options import Options, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Baseline, Outcome, Plan
-from topomap.place.prediction import predict_graph
+from topomap.place.prediction import predict_flows
 from topomap.place.prediction.duration import duration_of, rounds_of
 from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
 from topomap.place.rankfile import Rankfile, read_rankfile
 from topomap.place.slots import Slots, abstract, in_order, make_slots
 from topomap.place.slots.pins import pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
 from topomap.place.slots.symmetry import Symmetry
 from topomap.place.solve import solve
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
 # Costs closer than this differ only by the order in which they were added up.
@@ -51,13 +51,13 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
         notice(
             "the trace is partial: it lacks the end of the job or some ranks, and what is missing is not planned for"
         )
-    graph = graph_of(traffic, options.collectives)
+    flows = flows_of(traffic, options.collectives)
     if cluster.abstract:
-        plan = _on_abstract_machine(graph, cluster, options, progress)
+        plan = _on_abstract_machine(flows, cluster, options, progress)
     else:
-        plan = _on_hosts(traffic, graph, with_device_nodes(cluster, options), options, progress)
+        plan = _on_hosts(traffic, flows, with_device_nodes(cluster, options), options, progress)
     origin = {
-        "traffic": traffic.source or ("none" if _silent(graph) else "given in memory"),
+        "traffic": traffic.source or ("none" if _silent(flows) else "given in memory"),
         "machine": cluster.source,
         "costs": "given" if cluster.abstract else describe_sources(cluster.types, cluster.fabric),
         "options": options.as_flags(),
@@ -67,8 +67,8 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
     )
 
 
-def _silent(graph: Graph) -> bool:
-    return not len(graph.src) and not graph.cliques
+def _silent(flows: Flows) -> bool:
+    return not len(flows.src) and not flows.all_to_alls
 
 
 def _solve(problem: Problem, options: Options, progress: Progress, slots: Slots | None = None) -> Int32s:
@@ -85,18 +85,18 @@ def _solve(problem: Problem, options: Options, progress: Progress, slots: Slots 
     )
 
 
-def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
-    pins = pinned_hosts(cluster, graph.ranks, options)
-    given = _rankfile(graph, cluster, options)
-    slots = make_slots(cluster, graph.ranks, options, set(pins.values()))
-    problem = Problem(graph, slots.tree, vertex_limits(cluster, slots, pins, options.within_nodes))
+def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: Options, progress: Progress) -> Plan:
+    pins = pinned_hosts(cluster, flows.ranks, options)
+    given = _rankfile(flows, cluster, options)
+    slots = make_slots(cluster, flows.ranks, options, set(pins.values()))
+    problem = Problem(flows, slots.tree, vertex_limits(cluster, slots, pins, options.within_nodes))
     rated = functools.partial(rate, problem, network=slots.network, host_of_slot=slots.host_of_slot)
-    own = on_own_cpus(*given, graph, cluster, slots, options) if given else None
+    own = on_own_cpus(*given, flows, cluster, slots, options) if given else None
 
     default_slot = in_order(slots.host_of_slot)
     default = rated(default_slot)
     allowed = all(slots.hosts[slots.host_of_slot[default_slot[rank]]] == host for rank, host in pins.items())
-    slot = default_slot if allowed and _silent(graph) else _solve(problem, options, progress, slots)
+    slot = default_slot if allowed and _silent(flows) else _solve(problem, options, progress, slots)
     found = rated(slot)
     keep_order = allowed and (
         not _improves(found, default)
@@ -116,28 +116,28 @@ def _on_hosts(traffic: Traffic, graph: Graph, cluster: Cluster, options: Options
 
     host = slots.host_of_slot[slot]
     several_rails = len(slots.layouts) > 1 and not options.one_card
-    rails = Rails(graph, host, slots.layouts, cluster.fabric) if several_rails else None
+    rails = Rails(flows, host, slots.layouts, cluster.fabric) if several_rails else None
     bindings, binding_of_slot = bindings_with_nics(slots, nic, rails)
     plan = Plan(cluster, slots.tree, slot, slots.hosts[host], binding_of_slot[slot], bindings)
-    if _silent(graph):
+    if _silent(flows):
         return plan
-    prediction = predict_graph(traffic, graph, Placements(plan, slots.network), own)
+    prediction = predict_flows(traffic, flows, Placements(plan, slots.network), own)
     scores = rated(slot).score, default.score, rated(slots.round_robin()).score
     baseline = Baseline(own.source, own.score, len(own.network.names), kept is not None) if own else None
     outcome = Outcome(*scores, lower_bound(problem), prediction, fixed_route_gain, baseline)
     return dataclasses.replace(plan, outcome=outcome)
 
 
-def _rankfile(graph: Graph, cluster: Cluster, options: Options) -> tuple[Rankfile, Int32s] | None:
+def _rankfile(flows: Flows, cluster: Cluster, options: Options) -> tuple[Rankfile, Int32s] | None:
     """With the host of each rank. It is read first, since hosts that are missing also leave too few slots."""
     if options.baseline is None:
         return None
-    if _silent(graph):
+    if _silent(flows):
         raise TopomapError(
             "there is no traffic to score the rankfile by", hint="give TRAFFIC or --grid, or leave out --baseline"
         )
     rankfile = read_rankfile(options.baseline)
-    return rankfile, host_of_rank(rankfile, graph.ranks, cluster)
+    return rankfile, host_of_rank(rankfile, flows.ranks, cluster)
 
 
 def _order_to_keep(traffic: Traffic, problem: Problem, slots: Slots, own: Placed, slot: Int32s) -> Int32s | None:
@@ -178,7 +178,7 @@ def _harms(traffic: Traffic, problem: Problem, slots: Slots, found: Rating, defa
     return True
 
 
-def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progress: Progress) -> Plan:
+def _on_abstract_machine(flows: Flows, cluster: Cluster, options: Options, progress: Progress) -> Plan:
     for name in options.given().keys() - _OPTIONS_WITHOUT_HOSTS:
         raise TopomapError(
             f"{quoted(flag_of(name))} needs hosts and CPUs, which --tree and --distances do not have",
@@ -186,19 +186,19 @@ def _on_abstract_machine(graph: Graph, cluster: Cluster, options: Options, progr
         )
     shape: AbstractTree | None = cluster.tree
     tree = abstract.even_tree(shape) if shape else tree_of_distances(np.asarray(cluster.distances))
-    if graph.ranks > len(tree.leaves):
+    if flows.ranks > len(tree.leaves):
         raise TopomapError(
-            f"rank {len(tree.leaves)} has no slot: the machine has {len(tree.leaves):,} for {graph.ranks:,} ranks",
+            f"rank {len(tree.leaves)} has no slot: the machine has {len(tree.leaves):,} for {flows.ranks:,} ranks",
             hint="describe a larger machine",
         )
-    whole = problem = Problem(graph, tree)
+    whole = problem = Problem(flows, tree)
     usable = np.arange(len(tree.leaves), dtype=np.int32)
-    if shape and not options.pack and graph.ranks < len(usable):
-        usable = abstract.spread_slots(shape, graph.ranks)
-        problem = Problem(graph, abstract.pruned(tree, usable))
+    if shape and not options.pack and flows.ranks < len(usable):
+        usable = abstract.spread_slots(shape, flows.ranks)
+        problem = Problem(flows, abstract.pruned(tree, usable))
 
-    slot, outcome = usable[: graph.ranks], None
-    if not _silent(graph):
+    slot, outcome = usable[: flows.ranks], None
+    if not _silent(flows):
         solved = usable[_solve(problem, options, progress)]
         orders = [slot, solved, abstract.dealt(shape, slot)] if shape else [slot, solved]
         works: list[Callable[[], Any]] = [functools.partial(lower_bound, problem)]

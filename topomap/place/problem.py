@@ -1,46 +1,13 @@
 """What a matching engine is given: who talks to whom, and what it costs to talk between any two slots."""
 
 import functools
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from topomap.base.values import ArrayValue, Bools, Floats, Int32s
-
-
-@dataclass(frozen=True, eq=False)
-class Clique(ArrayValue):
-    """Every member sends this much to every other member. It stands for pairs that are too many to list."""
-
-    members: Int32s
-    bytes: float
-    messages: float
-
-
-@dataclass(frozen=True, eq=False)
-class Graph(ArrayValue):
-    """Directed flows between ranks. Rows may repeat, in either direction, and each counts once; `src != dst`.
-
-    `collective` marks the rows that are steps of collectives, where that is known.
-    """
-
-    ranks: int
-    src: Int32s
-    dst: Int32s
-    bytes: Floats
-    messages: Floats | None = None
-    cliques: tuple[Clique, ...] = ()
-    collective: Bools | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require_length(len(self.src), self.dst, self.bytes, self.messages, self.collective)
-
-    @property
-    def total_bytes(self) -> float:
-        in_cliques = (clique.bytes * len(clique.members) * (len(clique.members) - 1) for clique in self.cliques)
-        return float(self.bytes.sum() + sum(in_cliques))
+from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.trace.flows import Flows, require_length
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +42,7 @@ class SlotTree(ArrayValue):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_length(len(self.parent), self.per_byte, self.per_message, self.level)
+        require_length(len(self.parent), self.per_byte, self.per_message, self.level)
 
     @functools.cached_property
     def leaves(self) -> Int32s:
@@ -92,16 +59,10 @@ class Problem(ArrayValue):
     If `within` is given, each rank must end below the vertex `within[rank]`, which is 0 for a free rank.
     """
 
-    graph: Graph
+    flows: Flows
     tree: SlotTree
     within: Int32s | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_length(self.graph.ranks, self.within)
-
-
-def _require_length(length: int, *columns: Sized | None) -> None:
-    """Native code reads this many items of each."""
-    if any(column is not None and len(column) != length for column in columns):
-        raise ValueError(f"a column does not have {length} items")
+        require_length(self.flows.ranks, self.within)

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from topomap.base.arguments import checked
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_seconds, format_size
-from topomap.place.comparison import shared_graph
-from topomap.place.graph import graph_of
+from topomap.place.comparison import shared_flows
 from topomap.place.patterns import Pattern, pattern_of
-from topomap.place.problem import Graph
 from topomap.trace.analysis import (
     EXCHANGES,
     Balance,
@@ -20,6 +18,7 @@ from topomap.trace.analysis import (
     stretches_of,
 )
 from topomap.trace.collectives import flows
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
 _MAX_PHASES = 12
@@ -61,14 +60,14 @@ def analyse(traffic: Traffic) -> Analysis:
     )
 
 
-def _as_asked_for(traffic: Traffic) -> Graph:
+def _as_asked_for(traffic: Traffic) -> Flows:
     """An all-to-all keeps its shape here, although a library sends small ones by way of other ranks."""
     exchanges = tuple(call for call in traffic.collectives if call.operation in EXCHANGES)
     if not exchanges:
-        return shared_graph(traffic)
+        return shared_flows(traffic)
     others = tuple(call for call in traffic.collectives if call.operation not in EXCHANGES)
     rest = flows(replace(traffic, collectives=others)).pairs
-    return graph_of(replace(traffic, pairs=rest, collectives=exchanges, sizes=None), "direct")
+    return flows_of(replace(traffic, pairs=rest, collectives=exchanges, sizes=None), "direct")
 
 
 def _phases(traffic: Traffic) -> tuple[Phase, ...]:
@@ -79,8 +78,8 @@ def _phases(traffic: Traffic) -> tuple[Phase, ...]:
         return ()
     phases = []
     for name, time_s in spans:
-        graph = _as_asked_for(traffic.select(phase=name, time_s=time_s))
-        phases.append(Phase(name, time_s, graph.total_bytes, pattern_of(graph)))
+        flows = _as_asked_for(traffic.select(phase=name, time_s=time_s))
+        phases.append(Phase(name, time_s, flows.total_bytes, pattern_of(flows)))
     heaviest = sorted(phases, key=lambda phase: -phase.bytes)[:_MAX_PHASES]
     return tuple(phase for phase in phases if phase in heaviest)
 

@@ -10,7 +10,7 @@ from topomap.place.problem import Problem
 
 def solve(problem: Problem, settings: Settings) -> Int32s:
     """Never costs more than ranks in order. A vertex with a matrix of costs counts with their mean."""
-    slot = np.empty(problem.graph.ranks, np.int32)
-    inputs = libmatch.graph_struct(problem.graph), libmatch.tree_struct(problem.tree), problem.within
+    slot = np.empty(problem.flows.ranks, np.int32)
+    inputs = libmatch.flows_struct(problem.flows), libmatch.tree_struct(problem.tree), problem.within
     libmatch.search("match", inputs, [slot], settings, "Matching")
     return slot

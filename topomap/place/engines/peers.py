@@ -11,7 +11,7 @@ from topomap.base.values import Int32s, Int64s
 from topomap.place.problem import Problem, SlotTree
 
 # About 2 GB while the matrix is built.
-_MAX_CLIQUE_PAIRS = 50_000_000
+_MAX_ALL_TO_ALL_PAIRS = 50_000_000
 
 Weights = csr_array
 """A symmetric matrix without a diagonal."""
@@ -52,22 +52,22 @@ def place_with(method: Method, problem: Problem, engine: str) -> Int32s:
             members = np.flatnonzero(part == index)
             pending.append((child, first_slot, ranks[members], weights[members][:, members]))
             first_slot += len(members)
-    return slot[: problem.graph.ranks]
+    return slot[: problem.flows.ranks]
 
 
 def weights_of(problem: Problem) -> Weights:
     """Bytes and the bytes that messages are worth, both ways together. Idle ranks are added to fill the slots."""
-    graph, tree = problem.graph, problem.tree
-    if sum(len(clique.members) ** 2 // 2 for clique in graph.cliques) > _MAX_CLIQUE_PAIRS:
+    flows, tree = problem.flows, problem.tree
+    if sum(len(exchange.members) ** 2 // 2 for exchange in flows.all_to_alls) > _MAX_ALL_TO_ALL_PAIRS:
         raise TopomapError("the collectives have too many pairs for this engine to list", hint="use --engine native")
     per_byte, per_message = _top_prices(tree)
-    src, dst = [graph.src], [graph.dst]
-    weight = [graph.bytes * per_byte + (0 if graph.messages is None else graph.messages * per_message)]
-    for clique in graph.cliques:
-        a, b = np.triu_indices(len(clique.members), 1)
-        src.append(clique.members[a])
-        dst.append(clique.members[b])
-        weight.append(np.full(len(a), 2 * (clique.bytes * per_byte + clique.messages * per_message)))
+    src, dst = [flows.src], [flows.dst]
+    weight = [flows.bytes * per_byte + (0 if flows.messages is None else flows.messages * per_message)]
+    for exchange in flows.all_to_alls:
+        a, b = np.triu_indices(len(exchange.members), 1)
+        src.append(exchange.members[a])
+        dst.append(exchange.members[b])
+        weight.append(np.full(len(a), 2 * (exchange.bytes * per_byte + exchange.messages * per_message)))
     slots = len(tree.leaves)
     one_way = coo_array((np.concatenate(weight), (np.concatenate(src), np.concatenate(dst))), shape=(slots, slots))
     weights = csr_array(one_way + one_way.T)

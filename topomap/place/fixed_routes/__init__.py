@@ -30,7 +30,7 @@ def suit_fixed_routes(problem: Problem, slots: Slots, fabric: Fabric | None, slo
         return slot, 0
     host, position = host_of_slot[slot], np.array(match_hosts(network.names, fabric.hosts))
     search = even_out_uplinks if fabric.switches else turn_torus
-    found = search(problem.graph, slots, host, position)
+    found = search(problem.flows, slots, host, position)
     if found is None or found.after_s >= found.before_s * (1 - _MIN_GAIN):
         return slot, 0
 

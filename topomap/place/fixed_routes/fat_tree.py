@@ -12,22 +12,22 @@ from topomap.base.values import Floats, Int32s, Int64s
 from topomap.place.evaluate import arriving_bytes
 from topomap.place.fixed_routes.order import HostOrder
 from topomap.place.network.routes import Routes
-from topomap.place.problem import Graph
 from topomap.place.slots import Slots
+from topomap.trace.flows import Flows
 
 # Time grows with the cube of this. A switch with more stands for a whole network, whose routes are unknown.
 _MAX_HOSTS_OF_SWITCH = 256
 _ROUNDING = 1e-9
 
 
-def even_out_uplinks(graph: Graph, slots: Slots, host: Int32s, position: Int64s) -> HostOrder | None:
+def even_out_uplinks(flows: Flows, slots: Slots, host: Int32s, position: Int64s) -> HostOrder | None:
     """`host` is by rank, and `position` is each host's number in the fabric. The fabric must be a fat tree."""
     routes = slots.network.routes
     uplinks, bytes_per_s = _uplinks_of_each_switch(routes)
     if uplinks < 2 or np.bincount(routes.terminal_of_host).max() > _MAX_HOSTS_OF_SWITCH:
         return None
     switch, uplink = routes.terminal_of_host, position % uplinks
-    arriving = arriving_bytes(graph, host, switch)
+    arriving = arriving_bytes(flows, host, switch)
     loads = np.stack([arriving[uplink == each].sum(axis=0) for each in range(uplinks)])
     before = _busiest(loads, arriving, uplink, switch)
 

@@ -8,8 +8,8 @@ import numpy as np
 from topomap.base.values import Floats, Int32s, Int64s
 from topomap.place.evaluate import arriving_bytes
 from topomap.place.fixed_routes.order import HostOrder
-from topomap.place.problem import Graph
 from topomap.place.slots import Slots
+from topomap.trace.flows import Flows
 
 # Flows between hosts that are followed in all. This bounds the time on dense traffic.
 _MAX_FLOWS_FOLLOWED = 1_000_000
@@ -18,7 +18,7 @@ _NORM_ORDER = 16
 _ROUNDING = 1e-9
 
 
-def turn_torus(graph: Graph, slots: Slots, host: Int32s, position: Int64s) -> HostOrder | None:
+def turn_torus(flows: Flows, slots: Slots, host: Int32s, position: Int64s) -> HostOrder | None:
     """`host` is by rank, and `position` is each host's number in the fabric. The job must have the whole torus."""
     routes = slots.network.routes
     if not len(routes.relays) == routes.terminals == len(position) or len(set(slots.layouts)) > 1:
@@ -27,7 +27,7 @@ def turn_torus(graph: Graph, slots: Slots, host: Int32s, position: Int64s) -> Ho
     turns = _turns(shape)
     if not turns:
         return None
-    arriving = arriving_bytes(graph, host, routes.terminal_of_host)
+    arriving = arriving_bytes(flows, host, routes.terminal_of_host)
     dst, src = np.nonzero(arriving)
     if not 0 < len(src) < _MAX_FLOWS_FOLLOWED / 2:
         return None

@@ -42,7 +42,7 @@ class FittedProblem:
             self._fits[id(costs)].vertices.append(vertex)
         plain, renumbered = _with_fits(tree, list(self._fits.values()))
         within = None if problem.within is None else renumbered[problem.within].astype(np.int32)
-        self.plain = Problem(problem.graph, plain, within)
+        self.plain = Problem(problem.flows, plain, within)
         self.given_slot: Int32s = np.argsort(renumbered[tree.leaves]).astype(np.int32)
 
     def clusters(self, costs: ChildCosts) -> Int32s:
@@ -60,12 +60,12 @@ class FittedProblem:
 
 
 def _total_volume(problem: Problem) -> tuple[float, float]:
-    graph = problem.graph
-    pairs = np.array([len(clique.members) * (len(clique.members) - 1) for clique in graph.cliques])
-    messages = 0 if graph.messages is None else graph.messages.sum()
+    flows = problem.flows
+    pairs = np.array([len(exchange.members) * (len(exchange.members) - 1) for exchange in flows.all_to_alls])
+    messages = 0 if flows.messages is None else flows.messages.sum()
     return (
-        graph.bytes.sum() + pairs @ [clique.bytes for clique in graph.cliques],
-        messages + pairs @ [clique.messages for clique in graph.cliques],
+        flows.bytes.sum() + pairs @ [exchange.bytes for exchange in flows.all_to_alls],
+        messages + pairs @ [exchange.messages for exchange in flows.all_to_alls],
     )
 
 

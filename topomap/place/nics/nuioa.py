@@ -66,14 +66,14 @@ class _Rails:
     """The flows between hosts, sorted by the slot that one end held before any host was rearranged."""
 
     def __init__(self, problem: Problem, slots: Slots, slot: Int32s) -> None:
-        graph, host = problem.graph, slots.host_of_slot[slot]
-        crossing = host[graph.src] != host[graph.dst]
-        src, dst = graph.src[crossing], graph.dst[crossing]
+        flows, host = problem.flows, slots.host_of_slot[slot]
+        crossing = host[flows.src] != host[flows.dst]
+        src, dst = flows.src[crossing], flows.dst[crossing]
         own_slot = slot[np.r_[src, dst]]
         order = np.argsort(own_slot)
         self._slot, self._peer = own_slot[order], np.r_[dst, src][order]
-        self._bytes = np.tile(graph.bytes[crossing], 2)[order]
-        self.taken = np.full(graph.ranks, NO_NIC, np.int32)
+        self._bytes = np.tile(flows.bytes[crossing], 2)[order]
+        self.taken = np.full(flows.ranks, NO_NIC, np.int32)
 
     def pull(self, span: slice, nics: int) -> Floats:
         """The bytes between the rank of each slot and the ranks that have already taken each rail."""

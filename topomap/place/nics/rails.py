@@ -13,8 +13,8 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.node import TCP_KINDS, Nic, Node
 from topomap.place.costs import SAME_COST, nic_costs
 from topomap.place.devices import fastest_nics, measured_rail, nic_rate, rail_nics
-from topomap.place.problem import Graph
 from topomap.place.slots.layout import Layout
+from topomap.trace.flows import Flows
 
 Split = tuple[tuple[str, ...], tuple[float, ...]]
 """The `nics` and `nic_weights` of a binding."""
@@ -28,11 +28,11 @@ _MANY_PARTNERS = 12
 class Rails:
     """The splits of one plan, whose hosts have `layouts`. `host` is by rank."""
 
-    def __init__(self, graph: Graph, host: Int32s, layouts: Sequence[Layout], fabric: Fabric | None) -> None:
+    def __init__(self, flows: Flows, host: Int32s, layouts: Sequence[Layout], fabric: Fabric | None) -> None:
         nodes = {id(layout.resources.node): layout.resources.node for layout in layouts}
         self._nics = {key: rail_nics(node, fabric) for key, node in nodes.items()}
         several = any(len(nics) > 1 for nics in self._nics.values())
-        near_only = several and is_all_to_all(graph, host)
+        near_only = several and is_all_to_all(flows, host)
         self._weights = {
             layout: _weights(layout, self._nics[id(layout.resources.node)], fabric, near_only=near_only)
             for layout in dict.fromkeys(layouts)
@@ -59,21 +59,21 @@ def _network(nic: Nic) -> tuple[str, str]:
     return nic.fabric, nic.name if nic.fabric in TCP_KINDS and not nic.named else ""
 
 
-def is_all_to_all(graph: Graph, host: Int32s) -> bool:
+def is_all_to_all(flows: Flows, host: Int32s) -> bool:
     """Whether most bytes between hosts belong to ranks with many partners there. Unknown traffic may be anything."""
-    crossing = host[graph.src] != host[graph.dst]
-    ends = graph.src[crossing].astype(np.int64), graph.dst[crossing].astype(np.int64)
-    keys, pair = np.unique(np.r_[ends[0], ends[1]] * graph.ranks + np.r_[ends[1], ends[0]], return_inverse=True)
-    pair_bytes = np.bincount(pair, np.tile(graph.bytes[crossing], 2), len(keys))
-    rank = keys // graph.ranks
-    rank_bytes = np.bincount(rank, pair_bytes, graph.ranks)
+    crossing = host[flows.src] != host[flows.dst]
+    ends = flows.src[crossing].astype(np.int64), flows.dst[crossing].astype(np.int64)
+    keys, pair = np.unique(np.r_[ends[0], ends[1]] * flows.ranks + np.r_[ends[1], ends[0]], return_inverse=True)
+    pair_bytes = np.bincount(pair, np.tile(flows.bytes[crossing], 2), len(keys))
+    rank = keys // flows.ranks
+    rank_bytes = np.bincount(rank, pair_bytes, flows.ranks)
     # The number of equal partners that would spread the rank's bytes as widely.
-    partners = rank_bytes**2 / np.maximum(np.bincount(rank, pair_bytes**2, graph.ranks), 1)
-    elsewhere = graph.ranks - np.bincount(host)[host]
+    partners = rank_bytes**2 / np.maximum(np.bincount(rank, pair_bytes**2, flows.ranks), 1)
+    elsewhere = flows.ranks - np.bincount(host)[host]
     spread = partners >= np.clip(_MOST_RANKS * elsewhere, 1 / _MOST_RANKS, _MANY_PARTNERS)
     symbolic_bytes = sum(
-        2 * clique.bytes * (len(clique.members) ** 2 - (np.bincount(host[clique.members]) ** 2).sum())
-        for clique in graph.cliques
+        2 * exchange.bytes * (len(exchange.members) ** 2 - (np.bincount(host[exchange.members]) ** 2).sum())
+        for exchange in flows.all_to_alls
     )
     return bool(rank_bytes[spread].sum() + symbolic_bytes >= rank_bytes[~spread].sum())
 

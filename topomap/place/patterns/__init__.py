@@ -11,7 +11,7 @@ import numpy as np
 
 from topomap.base.values import Bools, Floats, Int64s
 from topomap.place.patterns.grid import MAX_DIMENSIONS, detect_grid
-from topomap.place.problem import Graph
+from topomap.trace.flows import Flows
 
 # A shape that explains a smaller share of the bytes does not describe the program.
 _MIN_SHARE = 0.7
@@ -43,7 +43,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class _Edges:
-    """Each listed pair once, with `low < high`. `share` is its fraction of all bytes, those of cliques included."""
+    """Each listed pair once, with `low < high`. `share` is its fraction of all bytes, those of all-to-alls included."""
 
     ranks: int
     low: Int64s
@@ -61,27 +61,27 @@ class _Edges:
         return float(shares.sum() ** 2 / (shares @ shares) / possible_pairs) if len(shares) else 0
 
 
-def pattern_of(graph: Graph) -> Pattern:
-    if not (total := graph.total_bytes):
+def pattern_of(flows: Flows) -> Pattern:
+    if not (total := flows.total_bytes):
         return Pattern("none")
-    if (in_cliques := float(1 - graph.bytes.sum() / total)) >= _MIN_SHARE:
-        sizes = sorted({len(clique.members) for clique in graph.cliques}, reverse=True)
-        return Pattern("all-to-all", in_cliques, tuple(sizes))
-    edges, best = _edges_of(graph, total), Pattern("irregular")
+    if (in_all_to_alls := float(1 - flows.bytes.sum() / total)) >= _MIN_SHARE:
+        sizes = sorted({len(exchange.members) for exchange in flows.all_to_alls}, reverse=True)
+        return Pattern("all-to-all", in_all_to_alls, tuple(sizes))
+    edges, best = _edges_of(flows, total), Pattern("irregular")
     for find in (_hub, _ring, _butterfly, _all_to_all, _ordered_grids):
         for found in find(edges):
             if found.share >= max(_MIN_SHARE, best.share + _MARGIN):
                 best = found
-    if best.kind == "irregular" and (grid := detect_grid(graph)) and grid.share >= _MIN_SHARE:
+    if best.kind == "irregular" and (grid := detect_grid(flows)) and grid.share >= _MIN_SHARE:
         return Pattern("grid", grid.share, grid.shape, grid.periodic)
     return best
 
 
-def _edges_of(graph: Graph, total: float) -> _Edges:
-    low, high = np.minimum(graph.src, graph.dst).astype(np.int64), np.maximum(graph.src, graph.dst)
-    keys, edge = np.unique(low * graph.ranks + high, return_inverse=True)
-    share = np.bincount(edge, graph.bytes) / total
-    return _Edges(graph.ranks, *np.divmod(keys[share > 0], graph.ranks), share[share > 0])
+def _edges_of(flows: Flows, total: float) -> _Edges:
+    low, high = np.minimum(flows.src, flows.dst).astype(np.int64), np.maximum(flows.src, flows.dst)
+    keys, edge = np.unique(low * flows.ranks + high, return_inverse=True)
+    share = np.bincount(edge, flows.bytes) / total
+    return _Edges(flows.ranks, *np.divmod(keys[share > 0], flows.ranks), share[share > 0])
 
 
 def _hub(edges: _Edges) -> Iterator[Pattern]:

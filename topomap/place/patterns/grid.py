@@ -11,7 +11,7 @@ from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue, Int32s
 from topomap.place import libmatch
 from topomap.place.engines.settings import Settings
-from topomap.place.problem import Graph
+from topomap.trace.flows import Flows
 from topomap.trace.traffic import Traffic
 
 MAX_DIMENSIONS = 4
@@ -35,13 +35,13 @@ class ProcessGrid(ArrayValue):
     share: float
 
 
-def detect_grid(graph: Graph) -> ProcessGrid | None:
+def detect_grid(flows: Flows) -> ProcessGrid | None:
     """The grid of 2 to 4 dimensions that the heaviest flows form, however the ranks are numbered.
 
     Neighbours may be those along the axes or the diagonal ones too. Other flows must be lighter than the grid's.
     """
-    found, cell = libmatch.GridStruct(), np.empty(graph.ranks, np.int32)
-    libmatch.search("match_detect_grid", [libmatch.graph_struct(graph)], [found, cell], Settings(), "Finding a grid")
+    found, cell = libmatch.GridStruct(), np.empty(flows.ranks, np.int32)
+    libmatch.search("match_detect_grid", [libmatch.flows_struct(flows)], [found, cell], Settings(), "Finding a grid")
     if not 2 <= found.axes <= MAX_DIMENSIONS or found.share < _MIN_SHARE:
         return None
     shape = tuple(found.side[: found.axes])

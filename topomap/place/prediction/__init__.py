@@ -5,13 +5,13 @@ import numpy as np
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.place.baseline import Placed
-from topomap.place.graph import graph_of
 from topomap.place.plan import Estimate, Plan, Prediction, check_same_job, collective_model
 from topomap.place.prediction.duration import Duration, duration_of, rounds_of
 from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
 from topomap.place.slots import in_order
 from topomap.trace.analysis.balance import communication_s
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
 # The part of the waiting that shrinks, by the part that the model explains. Real transfers take up to a third longer
@@ -31,14 +31,14 @@ def predict(traffic: Traffic, plan: Plan) -> Prediction:
             hint="place with --node and --hosts",
         )
     check_same_job(traffic, plan)
-    return predict_graph(traffic, graph_of(traffic, collective_model(plan)), Placements(plan))
+    return predict_flows(traffic, flows_of(traffic, collective_model(plan)), Placements(plan))
 
 
-def predict_graph(traffic: Traffic, graph: Graph, placements: Placements, rankfile: Placed | None = None) -> Prediction:
-    """`graph` is that of `traffic`."""
+def predict_flows(traffic: Traffic, flows: Flows, placements: Placements, rankfile: Placed | None = None) -> Prediction:
+    """`flows` are those of `traffic`."""
     plan = placements.plan
     traced = None if traffic.binding is None else placements.as_traced(traffic.binding)
-    problem, rounds = Problem(graph, plan.tree), rounds_of(traffic)
+    problem, rounds = Problem(flows, plan.tree), rounds_of(traffic)
     network, host_of_slot = placements.network, placements.host_of_slot
     after = duration_of(problem, plan.slot, network, host_of_slot, rounds)
     if rankfile is None:
@@ -55,7 +55,7 @@ def predict_graph(traffic: Traffic, graph: Graph, placements: Placements, rankfi
         plan_communication_s=after.expected_s,
         communication_speedup=_estimate(*(old / new if new else 1 for old, new in _variants(before, after))),
         speedup=None if times is None else _whole_run(before, after, *times),
-        assumptions=tuple(_assumptions(traffic, graph, plan, as_traced=traced is not None, rankfile=bool(rankfile))),
+        assumptions=tuple(_assumptions(traffic, flows, plan, as_traced=traced is not None, rankfile=bool(rankfile))),
     )
 
 
@@ -94,7 +94,7 @@ def _whole_run(before: Duration, after: Duration, wall_s: float, waiting_s: floa
     return _estimate(*speedups)
 
 
-def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool, rankfile: bool) -> list[str]:
+def _assumptions(traffic: Traffic, flows: Flows, plan: Plan, *, as_traced: bool, rankfile: bool) -> list[str]:
     found = []
     if traffic.timing is None:
         found.append("The traffic has no timing, so only communication is predicted; `topomap trace` records time.")
@@ -106,7 +106,7 @@ def _assumptions(traffic: Traffic, graph: Graph, plan: Plan, *, as_traced: bool,
         found.append("The trace ran with other numbers of hosts or ranks a host, so only communication is predicted.")
     else:
         found.append("Computation takes as long as it did in the trace, and start-up before MPI_Init is not counted.")
-    if graph.messages is None and len(graph.src):
+    if flows.messages is None and len(flows.src):
         found.append("Message counts are unknown, so latency is left out.")
     cluster, one_host = plan.cluster, not np.ptp(plan.host)
     fabric = cluster.fabric

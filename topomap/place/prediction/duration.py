@@ -8,7 +8,8 @@ from topomap.base.values import Floats, Int32s
 from topomap.place.evaluate import rate
 from topomap.place.network import Network
 from topomap.place.paths import path_costs
-from topomap.place.problem import Graph, Problem
+from topomap.place.problem import Problem
+from topomap.trace.flows import Flows
 from topomap.trace.tables import Call
 from topomap.trace.traffic import Traffic
 
@@ -57,41 +58,41 @@ def rounds_of(traffic: Traffic) -> Floats | None:
 def duration_of(
     problem: Problem, slot: Int32s, network: Network, host_of_slot: Int32s, rounds: Floats | None
 ) -> Duration:
-    graph, tree, host = problem.graph, problem.tree, host_of_slot[slot]
-    per_byte, per_message = path_costs(tree, slot[graph.src], slot[graph.dst])
-    inside_ns = graph.bytes * per_byte * (host[graph.src] == host[graph.dst])
-    copy_ns = max(np.bincount(end, inside_ns, 1).max() for end in (graph.src, graph.dst))
+    flows, tree, host = problem.flows, problem.tree, host_of_slot[slot]
+    per_byte, per_message = path_costs(tree, slot[flows.src], slot[flows.dst])
+    inside_ns = flows.bytes * per_byte * (host[flows.src] == host[flows.dst])
+    copy_ns = max(np.bincount(end, inside_ns, 1).max() for end in (flows.src, flows.dst))
     link_s = rate(problem, slot, network=network, host_of_slot=host_of_slot).link_s
-    together_s, as_traced_s, in_turn_s = _latencies_s(graph, per_message * _NS, rounds)
-    for clique in graph.cliques:
-        first, *others = slot[clique.members]
-        step_s = clique.messages * path_costs(tree, np.full(len(others), first), np.array(others))[1] * _NS
+    together_s, as_traced_s, in_turn_s = _latencies_s(flows, per_message * _NS, rounds)
+    for exchange in flows.all_to_alls:
+        first, *others = slot[exchange.members]
+        step_s = exchange.messages * path_costs(tree, np.full(len(others), first), np.array(others))[1] * _NS
         together_s, as_traced_s = together_s + step_s.max(), as_traced_s + step_s.max()
         in_turn_s += step_s.sum()
     return Duration(link_s, float(copy_ns * _NS), float(together_s), float(as_traced_s), float(in_turn_s))
 
 
-def _latencies_s(graph: Graph, latency_s: Floats, rounds: Floats | None) -> tuple[float, float, float]:
-    if graph.messages is None:
+def _latencies_s(flows: Flows, latency_s: Floats, rounds: Floats | None) -> tuple[float, float, float]:
+    if flows.messages is None:
         return 0, 0, 0
-    latency_s = latency_s * np.where(graph.bytes > _EAGER_BYTES * graph.messages, _HANDSHAKE_LATENCIES, 1)
-    messages = graph.messages if graph.collective is None else graph.messages * ~graph.collective
-    steps_s = _collective_steps_s(graph, (graph.messages - messages) * latency_s)
+    latency_s = latency_s * np.where(flows.bytes > _EAGER_BYTES * flows.messages, _HANDSHAKE_LATENCIES, 1)
+    messages = flows.messages if flows.collective is None else flows.messages * ~flows.collective
+    steps_s = _collective_steps_s(flows, (flows.messages - messages) * latency_s)
     by_pair_s = messages * latency_s
-    in_turn_s = np.bincount(graph.src, by_pair_s, graph.ranks)
+    in_turn_s = np.bincount(flows.src, by_pair_s, flows.ranks)
     if rounds is None:
         together_s = by_pair_s.max()
         as_traced_s = np.sqrt(together_s * in_turn_s.max())
     else:
         # One slow path is enough to set the pace of every round in which it is used.
-        together_s = (np.minimum(messages, rounds[graph.src]) * latency_s).max()
-        at_once = np.maximum(np.bincount(graph.src, messages, graph.ranks) / rounds, 1)
+        together_s = (np.minimum(messages, rounds[flows.src]) * latency_s).max()
+        at_once = np.maximum(np.bincount(flows.src, messages, flows.ranks) / rounds, 1)
         as_traced_s = max(together_s, (in_turn_s / at_once).max())
     return together_s + steps_s, as_traced_s + steps_s, in_turn_s.max() + steps_s
 
 
-def _collective_steps_s(graph: Graph, by_pair_s: Floats) -> float:
+def _collective_steps_s(flows: Flows, by_pair_s: Floats) -> float:
     """Each step waits for its slowest pair. In trees and butterflies, a step's pairs are about equally far apart."""
     used = by_pair_s > 0
-    _, step = np.frexp(np.abs(graph.src[used] - graph.dst[used]))
+    _, step = np.frexp(np.abs(flows.src[used] - flows.dst[used]))
     return float(sum(by_pair_s[used][step == each].max() for each in np.unique(step)))

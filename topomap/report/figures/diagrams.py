@@ -15,7 +15,7 @@ from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
-from topomap.place.comparison import main_level, shared_graph
+from topomap.place.comparison import main_level, shared_flows
 from topomap.place.levels import Grouping, group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
@@ -184,12 +184,12 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
 
 def _bytes_between(traffic: Traffic, plan: Plan, grouping: Grouping) -> Floats:
     """Both directions together."""
-    graph, group, count = shared_graph(traffic, plan), grouping.of_rank, len(grouping.names)
+    flows, group, count = shared_flows(traffic, plan), grouping.of_rank, len(grouping.names)
     sent = np.zeros((count, count))
-    sent += np.bincount(group[graph.src] * count + group[graph.dst], graph.bytes, count**2).reshape(count, count)
-    for clique in graph.cliques:
-        members = np.bincount(group[clique.members], minlength=count)
-        sent += clique.bytes * (np.outer(members, members) - np.diag(members))
+    sent += np.bincount(group[flows.src] * count + group[flows.dst], flows.bytes, count**2).reshape(count, count)
+    for exchange in flows.all_to_alls:
+        members = np.bincount(group[exchange.members], minlength=count)
+        sent += exchange.bytes * (np.outer(members, members) - np.diag(members))
     return np.asarray(sent + sent.T - np.diag(sent.diagonal()))
 
 

@@ -15,12 +15,12 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
-from topomap.place.comparison import in_default_order, main_level, shared_graph
+from topomap.place.comparison import in_default_order, main_level, shared_flows
 from topomap.place.levels import Grouping, group_ranks
 from topomap.place.plan import Plan, check_same_job
-from topomap.place.problem import Graph
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
+from topomap.trace.flows import Flows
 from topomap.trace.traffic import Traffic
 
 _MAX_CELLS = 160
@@ -48,7 +48,7 @@ def matrix(
     """
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
-    cells = _Cells(shared_graph(traffic, plan), min(first or traffic.ranks, traffic.ranks), traffic.directed)
+    cells = _Cells(shared_flows(traffic, plan), min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
         layers = cells.fill(everyone, np.zeros_like(everyone))
@@ -63,35 +63,37 @@ def matrix(
 class _Cells:
     """The first `shown` positions, cut into cells of `width` each."""
 
-    def __init__(self, graph: Graph, shown: int, directed: bool) -> None:
-        self.graph, self.shown, self.directed = graph, shown, directed
+    def __init__(self, flows: Flows, shown: int, directed: bool) -> None:
+        self.flows, self.shown, self.directed = flows, shown, directed
         self.width = math.ceil(shown / _MAX_CELLS)
         self.count = math.ceil(shown / self.width)
-        part = f"first {shown:,}" * (shown < graph.ranks)
+        part = f"first {shown:,}" * (shown < flows.ranks)
         notes = ", ".join(filter(None, (part, f"{self.width:,} to a cell" * (self.width > 1))))
         self.note = f" ({notes})" if notes else ""
 
     def fill(self, position: Int32s, group: Int32s) -> Floats:
         """Two matrices: the bytes that stay inside a group, and those that leave one."""
-        graph, side = self.graph, self.count + 1
+        flows, side = self.flows, self.count + 1
         cell = np.where(position < self.shown, position // self.width, self.count).astype(np.int64)
-        index = ((group[graph.src] != group[graph.dst]) * side + cell[graph.src]) * side + cell[graph.dst]
-        layers = np.bincount(index, graph.bytes, 2 * side * side).astype(float).reshape(2, side, side)
-        for clique in graph.cliques:
-            where = group[clique.members], cell[clique.members]
-            by_group = coo_array((np.ones(len(clique.members)), where), (int(group.max()) + 1, side)).tocsr()
+        index = ((group[flows.src] != group[flows.dst]) * side + cell[flows.src]) * side + cell[flows.dst]
+        layers = np.bincount(index, flows.bytes, 2 * side * side).astype(float).reshape(2, side, side)
+        for exchange in flows.all_to_alls:
+            where = group[exchange.members], cell[exchange.members]
+            by_group = coo_array((np.ones(len(exchange.members)), where), (int(group.max()) + 1, side)).tocsr()
             members, together = np.bincount(where[1], minlength=side), (by_group.T @ by_group).toarray()
-            layers[0] += clique.bytes * (together - np.diag(members))
-            layers[1] += clique.bytes * (np.outer(members, members) - together)
+            layers[0] += exchange.bytes * (together - np.diag(members))
+            layers[1] += exchange.bytes * (np.outer(members, members) - together)
         if not self.directed:
             layers = layers + layers.transpose(0, 2, 1) * (1 - np.eye(side))
         return layers[:, :-1, :-1]
 
     def crossing_bytes(self, group: Int32s) -> float:
         """In the whole job."""
-        crossing = self.graph.bytes[group[self.graph.src] != group[self.graph.dst]].sum()
-        for clique in self.graph.cliques:
-            crossing += clique.bytes * (len(clique.members) ** 2 - (np.bincount(group[clique.members]) ** 2).sum())
+        crossing = self.flows.bytes[group[self.flows.src] != group[self.flows.dst]].sum()
+        for exchange in self.flows.all_to_alls:
+            crossing += exchange.bytes * (
+                len(exchange.members) ** 2 - (np.bincount(group[exchange.members]) ** 2).sum()
+            )
         return float(crossing)
 
 

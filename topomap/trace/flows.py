@@ -1,0 +1,63 @@
+"""Traffic as the matcher sees it."""
+
+from collections.abc import Sized
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.values import ArrayValue, Bools, Floats, Int32s
+from topomap.trace import collectives
+from topomap.trace.collectives import AllToAll
+from topomap.trace.tables import UNKNOWN, Kind
+from topomap.trace.traffic import Traffic
+
+
+@dataclass(frozen=True, eq=False)
+class Flows(ArrayValue):
+    """Directed flows between ranks. Rows may repeat, in either direction, and each counts once; `src != dst`.
+
+    `collective` marks the rows that are steps of collectives, where that is known.
+    """
+
+    ranks: int
+    src: Int32s
+    dst: Int32s
+    bytes: Floats
+    messages: Floats | None = None
+    all_to_alls: tuple[AllToAll, ...] = ()
+    collective: Bools | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_length(len(self.src), self.dst, self.bytes, self.messages, self.collective)
+
+    @property
+    def total_bytes(self) -> float:
+        in_all_to_alls = (
+            exchange.bytes * len(exchange.members) * (len(exchange.members) - 1) for exchange in self.all_to_alls
+        )
+        return float(self.bytes.sum() + sum(in_all_to_alls))
+
+
+def flows_of(traffic: Traffic, collective_model: str | None = None) -> Flows:
+    """Every flow between two different ranks, with collectives as the model puts them on the wire."""
+    found = collectives.flows(traffic, collective_model)
+    pairs = found.pairs
+    if (loops := pairs.src == pairs.dst).any():
+        pairs = pairs.take(~loops)
+    counted = pairs.messages != UNKNOWN
+    return Flows(
+        ranks=traffic.ranks,
+        src=pairs.src,
+        dst=pairs.dst,
+        bytes=pairs.bytes.astype(float),
+        messages=np.where(counted, pairs.messages, 0.0) if counted.any() else None,
+        all_to_alls=found.all_to_alls,
+        collective=pairs.kind == Kind.COLLECTIVE,
+    )
+
+
+def require_length(length: int, *columns: Sized | None) -> None:
+    """Native code reads this many items of each."""
+    if any(column is not None and len(column) != length for column in columns):
+        raise ValueError(f"a column does not have {length} items")
