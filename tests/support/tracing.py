@@ -62,7 +62,7 @@ def matrix(pairs: Pairs) -> Matrix:
 
 
 def expanded(traffic: Traffic, model: str = "direct") -> Matrix:
-    return matrix(collectives.flows(traffic, model).pairs)
+    return matrix(collectives.expand_collectives(traffic, model, onto=traffic.pairs)[0])
 
 
 def ring(volume: int, messages: int, step: int = 1, ranks: int = 4) -> Matrix:

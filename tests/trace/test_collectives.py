@@ -12,6 +12,7 @@ from support.tracing import expanded, matrix
 
 from topomap.base.errors import TopomapError
 from topomap.trace import collectives
+from topomap.trace.flows import flows_of
 from topomap.trace.models import MODELS, model_for
 from topomap.trace.tables import NO_ROOT, OPERATIONS, ROOTED_OPERATIONS, Collective, Group, Pairs
 from topomap.trace.traffic import Traffic
@@ -47,7 +48,7 @@ def needs(operation, size):
 @pytest.mark.parametrize("operation", sorted(OPERATIONS))
 def test_all_data_can_reach_whoever_needs_it(model, operation):
     for size, block_bytes in itertools.product(SIZES, [0] if operation == "barrier" else BLOCKS):
-        pairs = collectives.flows(one_call(operation, size, block_bytes), model).pairs
+        pairs = flows_of(one_call(operation, size, block_bytes), model)
         needed, blocks = needs(operation, size)
         links = coo_array((pairs.messages, (pairs.src, pairs.dst)), shape=(size, size)).toarray()
         if size <= 64:
@@ -61,7 +62,7 @@ def test_all_data_can_reach_whoever_needs_it(model, operation):
 @pytest.mark.parametrize("size", [8, 64, 1024])
 def test_mpich_s_totals_are_those_of_the_textbook_algorithms(size):
     def sent_by_each(operation, block_bytes):
-        pairs = collectives.flows(one_call(operation, size, block_bytes, calls=3), "mpich").pairs
+        pairs = flows_of(one_call(operation, size, block_bytes, calls=3), "mpich")
         totals = {
             (m / 3, b / 3)
             for m, b in zip(*(np.bincount(pairs.src, c) for c in (pairs.messages, pairs.bytes)), strict=True)
@@ -91,18 +92,18 @@ def test_the_traced_library_chooses_the_model():
         "mpich",
     ]
     traffic = one_call("scan", 4, 8, library="Open MPI v4.1.4")
-    assert matrix(collectives.flows(traffic).pairs) == dict.fromkeys([(0, 1), (1, 2), (2, 3)], (8, 1))
+    assert matrix(collectives.expand_collectives(traffic)[0]) == dict.fromkeys([(0, 1), (1, 2), (2, 3)], (8, 1))
     with pytest.raises(TopomapError, match="no collective model"):
-        collectives.flows(traffic, "ring")
+        flows_of(traffic, "ring")
 
 
 def test_an_all_to_all_of_100_000_ranks_stays_symbolic():
     tracemalloc.start()
-    flows = collectives.flows(one_call("alltoall", 100_000, 4096, calls=2))
+    flows = flows_of(one_call("alltoall", 100_000, 4096, calls=2))
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     (exchange,) = flows.all_to_alls
-    assert (len(flows.pairs), len(exchange.members), exchange.bytes, exchange.messages) == (0, 100_000, 8192, 2)
+    assert (len(flows.src), len(exchange.members), exchange.bytes, exchange.messages) == (0, 100_000, 8192, 2)
     assert peak_bytes < 50e6
 
 

@@ -81,9 +81,10 @@ def _fully_connected(job: Job, nics: Int64s) -> Counts:
 
 def _as_traced(situation: Situation, nics: Int64s) -> Counts:
     """All-to-alls that are too large to list are added whole, so a pair that is in several counts several times."""
-    job, pairs = situation.job, situation.flows.pairs
-    pairs = pairs.take(job.host[pairs.src] != job.host[pairs.dst])
-    own, peer = np.r_[pairs.src, pairs.dst].astype(np.int64), np.r_[pairs.dst, pairs.src]
+    job, flows = situation.job, situation.flows
+    crossing = job.host[flows.src] != job.host[flows.dst]
+    src, dst = flows.src[crossing], flows.dst[crossing]
+    own, peer = np.r_[src, dst].astype(np.int64), np.r_[dst, src]
 
     def distinct(owner: Int64s, partner: Int32s, owners: int) -> Int64s:
         return np.bincount(np.unique(owner << 32 | partner) >> 32, minlength=owners)
@@ -116,9 +117,9 @@ def _sockets(situation: Situation) -> Int64s:
 
     A small message takes its sender's first rail. A large one also takes every rail that its receiver gives weight.
     """
-    job, pairs = situation.job, situation.flows.pairs
-    src, dst, size_bytes = pairs.src, pairs.dst, pairs.bytes.astype(float)
-    if (pairs.messages != UNKNOWN).all():
+    job, flows = situation.job, situation.flows
+    src, dst, size_bytes = flows.src, flows.dst, flows.bytes
+    if (situation.traffic.pairs.messages != UNKNOWN).all():
         src, dst, size_bytes = situation.messages.src, situation.messages.dst, situation.messages.size_bytes
     crossing = job.host[src] != job.host[dst]
     src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > default_limit_bytes(situation)

@@ -1,6 +1,5 @@
 """What every kind of advice goes on: the traffic as it would flow under the plan."""
 
-import dataclasses
 import functools
 import socket
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from topomap.launch.job import Job
 from topomap.place.paths import path_costs
 from topomap.place.plan import Plan, check_same_job
 from topomap.system.hostlist import match_hosts
-from topomap.trace.collectives import Flows, flows
+from topomap.trace.collectives import expand_collectives
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.selection import complete_sizes
-from topomap.trace.tables import UNKNOWN, Pairs, TcpConnections, Timing
+from topomap.trace.tables import UNKNOWN, TcpConnections, Timing
 from topomap.trace.traffic import Traffic
 
 Transport = Literal["tcp", "verbs", "other"]
@@ -55,9 +55,9 @@ class Situation:
         self.library = library
         self.job = Job(plan)
 
-    @functools.cached_property
+    @property
     def flows(self) -> Flows:
-        return flows(self.traffic)
+        return flows_of(self.traffic)
 
     @functools.cached_property
     def transport(self) -> Transport:
@@ -95,7 +95,7 @@ class Situation:
         if (traffic.pairs.messages == UNKNOWN).any():
             raise NoEvidence("the traffic has no message counts; record it with `topomap trace`")
         sizes = complete_sizes(traffic)
-        modelled = flows(_only_collectives(traffic)).pairs
+        modelled, _ = expand_collectives(traffic)
         count = np.r_[sizes.messages, modelled.messages].astype(float)
         found = Messages(
             src=np.r_[traffic.pairs.src[sizes.pair], modelled.src],
@@ -155,8 +155,3 @@ class Situation:
 
     def _host_pair(self, one: Int32s, other: Int32s) -> Int64s:
         return np.minimum(one, other).astype(np.int64) * len(self.job.names) + np.maximum(one, other)
-
-
-def _only_collectives(traffic: Traffic) -> Traffic:
-    collectives = tuple(dataclasses.replace(each, calls_by_interval=None) for each in traffic.collectives)
-    return dataclasses.replace(traffic, pairs=Pairs.empty(), sizes=None, timing=None, collectives=collectives)

@@ -49,10 +49,10 @@ def advise(situation: Situation) -> Advice:
 
 
 def _sent_by_host(situation: Situation) -> Floats:
-    host, pairs = situation.job.host, situation.flows.pairs
+    host, flows = situation.job.host, situation.flows
     hosts = len(situation.job.names)
-    sent = np.bincount(host[pairs.src], pairs.bytes * (host[pairs.src] != host[pairs.dst]), hosts).astype(float)
-    for exchange in situation.flows.all_to_alls:
+    sent = np.bincount(host[flows.src], flows.bytes * (host[flows.src] != host[flows.dst]), hosts).astype(float)
+    for exchange in flows.all_to_alls:
         members = np.bincount(host[exchange.members], minlength=hosts)
         sent += exchange.bytes * members * (len(exchange.members) - members)
     return sent

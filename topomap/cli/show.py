@@ -15,7 +15,7 @@ from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
 from topomap.report.loading import load
 from topomap.report.settings_summary import planned_settings, summarise_settings
-from topomap.trace.collectives import MODELS
+from topomap.trace.models import MODELS
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import weakref
 from typing import Any
 
 import numpy as np
@@ -14,19 +13,8 @@ from topomap.place.plan import Outcome, Plan, Score, check_same_job, collective_
 from topomap.place.prediction import predict_flows
 from topomap.place.prediction.placements import Placements
 from topomap.place.problem import Problem
-from topomap.trace.flows import Flows, flows_of
+from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
-
-_GRAPHS: dict[tuple[int, str | None], Flows] = {}
-
-
-def shared_flows(traffic: Traffic, plan: Plan | None = None) -> Flows:
-    """Kept for as long as the traffic lives: most figures need it, and expanding collectives is slow."""
-    model = None if plan is None else collective_model(plan)
-    if (key := (id(traffic), model)) not in _GRAPHS:
-        _GRAPHS[key] = flows_of(traffic, model)
-        weakref.finalize(traffic, _GRAPHS.pop, key)
-    return _GRAPHS[key]
 
 
 def in_default_order(plan: Plan) -> Plan:
@@ -53,7 +41,7 @@ class Comparison:
         self.traffic = traffic
         self.plan = plan
         self._slots = in_default_order(plan).slot, plan.slot
-        self._problem = Problem(shared_flows(traffic, plan), plan.tree)
+        self._problem = Problem(flows_of(traffic, collective_model(plan)), plan.tree)
         self._placements = placements = None if plan.cluster.abstract else Placements(plan)
         self._machine: dict[str, Any] = (
             {"network": placements.network, "host_of_slot": placements.host_of_slot} if placements else {}

@@ -11,7 +11,7 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.place.engines import ENGINES
 from topomap.place.engines.settings import Effort
-from topomap.trace.collectives import MODELS
+from topomap.trace.models import MODELS
 
 CoreKind = Literal["auto", "performance", "efficiency", "any"]
 MemoryChoice = Literal["local", "strict", "hbm"]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from topomap.base.arguments import checked
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_seconds, format_size
-from topomap.place.comparison import shared_flows
 from topomap.place.patterns import Pattern, pattern_of
 from topomap.trace.analysis import (
     EXCHANGES,
@@ -17,7 +16,7 @@ from topomap.trace.analysis import (
     control_traffic,
     stretches_of,
 )
-from topomap.trace.collectives import flows
+from topomap.trace.collectives import expand_collectives
 from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
@@ -64,10 +63,10 @@ def _as_asked_for(traffic: Traffic) -> Flows:
     """An all-to-all keeps its shape here, although a library sends small ones by way of other ranks."""
     exchanges = tuple(call for call in traffic.collectives if call.operation in EXCHANGES)
     if not exchanges:
-        return shared_flows(traffic)
+        return flows_of(traffic)
     others = tuple(call for call in traffic.collectives if call.operation not in EXCHANGES)
-    rest = flows(replace(traffic, collectives=others)).pairs
-    return flows_of(replace(traffic, pairs=rest, collectives=exchanges, sizes=None), "direct")
+    listed, _ = expand_collectives(replace(traffic, collectives=others), onto=traffic.pairs)
+    return flows_of(replace(traffic, pairs=listed, collectives=exchanges, sizes=None), "direct")
 
 
 def _phases(traffic: Traffic) -> tuple[Phase, ...]:

@@ -15,7 +15,7 @@ from topomap.machine.probe_folder import Probes
 from topomap.place.levels import group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job
 from topomap.trace.analysis import activity, size_histogram
-from topomap.trace.collectives import flows, pair_blocks
+from topomap.trace.collectives import expand_collectives, pair_blocks
 from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
 from topomap.trace.tables import UNKNOWN, Call, Kind, Pairs
 from topomap.trace.traffic import Traffic, merged
@@ -109,7 +109,7 @@ def _between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range
 
 
 def _all_pairs(traffic: Traffic) -> Pairs:
-    _check_listable(sum(len(exchange.members) ** 2 for exchange in flows(traffic).all_to_alls))
+    _check_listable(sum(len(exchange.members) ** 2 for exchange in expand_collectives(traffic)[1]))
     return Pairs.concat(list(pair_blocks(traffic)))
 
 
@@ -125,9 +125,10 @@ def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[
     """One row for each two groups that talk, a group and itself included; and the groups' names."""
     check_same_job(traffic, plan)
     grouping = group_ranks(plan, by)
-    group, found = grouping.of_rank, flows(traffic)
-    parts = [(group[found.pairs.src], group[found.pairs.dst], found.pairs.bytes, found.pairs.messages)]
-    for exchange in found.all_to_alls:
+    group = grouping.of_rank
+    listed, all_to_alls = expand_collectives(traffic, onto=traffic.pairs)
+    parts = [(group[listed.src], group[listed.dst], listed.bytes, listed.messages)]
+    for exchange in all_to_alls:
         used, members = np.unique(group[exchange.members], return_counts=True)
         _check_listable(len(used) ** 2)
         pairs = (np.outer(members, members) - np.diag(members)).ravel()

@@ -13,37 +13,36 @@ from topomap.trace.models import MODELS
 from topomap.trace.tables import Collective, Group, Kind, Pairs
 from topomap.trace.traffic import Traffic, merged
 
-__all__ = ["MODELS", "AllToAll", "Flows", "flows", "pair_blocks"]
-
 # Rows held at once before repeats are added up or a block is handed on.
 _BATCH_ROWS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class AllToAll(ArrayValue):
-    """Every member sends this much, on average, to every other member."""
+    """Every member sends this much, on average, to every other member. It stands for pairs too many to list."""
 
     members: Int32s
     bytes: float
     messages: float
 
-
-@dataclass(frozen=True, eq=False)
-class Flows(ArrayValue):
-    pairs: Pairs
-    all_to_alls: tuple[AllToAll, ...]
+    @property
+    def pair_count(self) -> int:
+        return len(self.members) * (len(self.members) - 1)
 
 
-def flows(traffic: Traffic, model: str | None = None, *, max_listed_pairs: int = 1 << 20) -> Flows:
-    """All the traffic: the recorded pairs and the expanded collectives, sorted and merged as `Traffic.pairs` is.
+def expand_collectives(
+    traffic: Traffic, model: str | None = None, *, onto: Pairs | None = None, max_listed_pairs: int = 1 << 20
+) -> tuple[Pairs, tuple[AllToAll, ...]]:
+    """The collectives as rows, added to the rows `onto`, and sorted and merged as `Traffic.pairs` is.
 
     Collectives in which everybody sends to everybody are listed, smallest group first, while they add no more than
     `max_listed_pairs` rows. The rest stay symbolic, with one `AllToAll` for each group.
     """
+    parts = [Pairs.empty() if onto is None else onto]
     if not traffic.collectives:
-        return Flows(traffic.pairs, ())
+        return parts[0], ()
     sparse, exchanges = _expanded(traffic, model)
-    parts = [traffic.pairs, sparse]
+    parts.append(sparse)
     symbolic: dict[int, list[_Exchange]] = {}
     for exchange in sorted(exchanges, key=lambda exchange: len(exchange.group.members)):
         max_listed_pairs -= len(exchange.group.members) * (len(exchange.group.members) - 1)
@@ -51,7 +50,7 @@ def flows(traffic: Traffic, model: str | None = None, *, max_listed_pairs: int =
             parts.append(exchange.pairs(0, traffic.ranks))
         else:
             symbolic.setdefault(id(exchange.group), []).append(exchange)
-    return Flows(merged(Pairs.concat(parts)), tuple(_averaged(on_group) for on_group in symbolic.values()))
+    return merged(Pairs.concat(parts)), tuple(_averaged(on_group) for on_group in symbolic.values())
 
 
 def pair_blocks(traffic: Traffic, model: str | None = None) -> Iterator[Pairs]:

@@ -1,13 +1,13 @@
-"""Traffic as the matcher sees it."""
+"""`Flows`: who sends how much to whom, once collectives have been turned into messages."""
 
 from collections.abc import Sized
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
-from topomap.trace import collectives
-from topomap.trace.collectives import AllToAll
+from topomap.trace.collectives import AllToAll, expand_collectives
 from topomap.trace.tables import UNKNOWN, Kind
 from topomap.trace.traffic import Traffic
 
@@ -40,9 +40,17 @@ class Flows(ArrayValue):
 
 
 def flows_of(traffic: Traffic, collective_model: str | None = None) -> Flows:
-    """Every flow between two different ranks, with collectives as the model puts them on the wire."""
-    found = collectives.flows(traffic, collective_model)
-    pairs = found.pairs
+    """Every flow between two different ranks, with collectives as the model puts them on the wire.
+
+    The traffic keeps the result, since plans, advice and most figures need it and expanding collectives is slow.
+    """
+    if (key := (Flows, collective_model)) not in traffic.derived:
+        traffic.derived[key] = _expanded(traffic, collective_model)
+    return cast(Flows, traffic.derived[key])
+
+
+def _expanded(traffic: Traffic, collective_model: str | None) -> Flows:
+    pairs, all_to_alls = expand_collectives(traffic, collective_model, onto=traffic.pairs)
     if (loops := pairs.src == pairs.dst).any():
         pairs = pairs.take(~loops)
     counted = pairs.messages != UNKNOWN
@@ -52,7 +60,7 @@ def flows_of(traffic: Traffic, collective_model: str | None = None) -> Flows:
         dst=pairs.dst,
         bytes=pairs.bytes.astype(float),
         messages=np.where(counted, pairs.messages, 0.0) if counted.any() else None,
-        all_to_alls=found.all_to_alls,
+        all_to_alls=all_to_alls,
         collective=pairs.kind == Kind.COLLECTIVE,
     )
 

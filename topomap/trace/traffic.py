@@ -1,6 +1,7 @@
 """`Traffic`: what the ranks of one job sent to each other."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -111,6 +112,11 @@ class Traffic(ArrayValue):
         if time_s is not None or message_bytes is not None:
             selected = selection.within(selected, time_s, message_bytes)
         return selected
+
+    @functools.cached_property
+    def derived(self) -> dict[Hashable, object]:
+        """Where other modules keep results that are costly to compute, for as long as this traffic lives."""
+        return {}
 
     def save(self, path: StrPath) -> None:
         TRAFFIC_FORMAT.write(self, path)

@@ -15,11 +15,12 @@ from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
-from topomap.place.comparison import main_level, shared_flows
+from topomap.place.comparison import main_level
 from topomap.place.levels import Grouping, group_ranks, levels_of
-from topomap.place.plan import Plan, check_same_job
+from topomap.place.plan import Plan, check_same_job, collective_model
 from topomap.report.figures import style
 from topomap.system.hostlist import compress_hostlist
+from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
 
 _FONT = {"fontname": "Helvetica", "fontsize": "10", "fontcolor": style.INK}
@@ -184,7 +185,7 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
 
 def _bytes_between(traffic: Traffic, plan: Plan, grouping: Grouping) -> Floats:
     """Both directions together."""
-    flows, group, count = shared_flows(traffic, plan), grouping.of_rank, len(grouping.names)
+    flows, group, count = flows_of(traffic, collective_model(plan)), grouping.of_rank, len(grouping.names)
     sent = np.zeros((count, count))
     sent += np.bincount(group[flows.src] * count + group[flows.dst], flows.bytes, count**2).reshape(count, count)
     for exchange in flows.all_to_alls:

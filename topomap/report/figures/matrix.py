@@ -15,12 +15,12 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
-from topomap.place.comparison import in_default_order, main_level, shared_flows
+from topomap.place.comparison import in_default_order, main_level
 from topomap.place.levels import Grouping, group_ranks
-from topomap.place.plan import Plan, check_same_job
+from topomap.place.plan import Plan, check_same_job, collective_model
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
-from topomap.trace.flows import Flows
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
 _MAX_CELLS = 160
@@ -48,7 +48,8 @@ def matrix(
     """
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
-    cells = _Cells(shared_flows(traffic, plan), min(first or traffic.ranks, traffic.ranks), traffic.directed)
+    flows = flows_of(traffic, None if plan is None else collective_model(plan))
+    cells = _Cells(flows, min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
         layers = cells.fill(everyone, np.zeros_like(everyone))

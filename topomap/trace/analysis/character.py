@@ -3,15 +3,15 @@
 Latency hurts the programs that send often, and a bottleneck hurts the synchronous ones (L. Hablot, thesis, 2009).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from topomap.base.values import Floats
-from topomap.trace.collectives import flows
+from topomap.trace.collectives import expand_collectives
 from topomap.trace.selection import complete_sizes
-from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, Pairs
+from topomap.trace.tables import BUCKETS, UNKNOWN, Kind
 from topomap.trace.traffic import Traffic
 
 # Messages a second and rank. These put NAS FT and IS below the first, and CG, LU and MG above the second.
@@ -104,17 +104,9 @@ def _middle(weights: Floats) -> int:
 
 def _collective_flows(traffic: Traffic) -> Floats:
     """A row of messages and a row of bytes, with a column for each flow of the symbolic collectives."""
-    found = flows(_only_collectives(traffic), max_listed_pairs=0)
-    columns = [np.array([found.pairs.messages, found.pairs.bytes], float)]
-    for exchange in found.all_to_alls:
-        pairs = len(exchange.members) * (len(exchange.members) - 1)
-        columns.append(np.array([[exchange.messages], [exchange.bytes]]) * pairs)
-    return np.hstack(columns)
-
-
-def _only_collectives(traffic: Traffic) -> Traffic:
-    collectives = tuple(replace(collective, calls_by_interval=None) for collective in traffic.collectives)
-    return replace(traffic, pairs=Pairs.empty(), sizes=None, timing=None, collectives=collectives)
+    pairs, all_to_alls = expand_collectives(traffic, max_listed_pairs=0)
+    symbolic = [np.array([[each.messages], [each.bytes]]) * each.pair_count for each in all_to_alls]
+    return np.hstack([np.array([pairs.messages, pairs.bytes], float), *symbolic])
 
 
 def _histogram(traffic: Traffic, collective: Floats) -> Floats | None:
