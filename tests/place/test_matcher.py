@@ -24,10 +24,10 @@ from support.matching import (
 )
 
 from topomap.base.errors import TopomapError
-from topomap.place import libmatch
 from topomap.place.engines import EFFORTS, match
 from topomap.place.evaluate import lower_bound
 from topomap.place.problem import Problem
+from topomap.system import matcher
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 
@@ -198,7 +198,7 @@ def test_ctrl_c_gets_past_a_native_call_that_cannot_be_stopped_and_leaves_it_its
         released.wait()
         seen.put(members() is not None)
 
-    monkeypatch.setattr(libmatch, "native_library", lambda _: {"topomap_network_lower_bound": deaf})
+    monkeypatch.setattr(matcher, "native_library", lambda _: {"topomap_network_lower_bound": deaf})
     problems = [Problem(Flows(2, *NO_FLOWS, all_to_alls=(AllToAll([0, 1], 1, 1),)), even_tree((2,)))]
     members = weakref.ref(problems[0].flows.all_to_alls[0].members)
     with contextlib.suppress(KeyboardInterrupt):

@@ -11,6 +11,7 @@ from topomap.place.network.links import LinkKind, LinkSet
 from topomap.place.paths import path_costs
 from topomap.place.plan import Score
 from topomap.place.problem import Problem
+from topomap.system import matcher
 from topomap.trace.flows import Flows
 
 
@@ -77,8 +78,8 @@ def link_loads(
 def lower_bound(problem: Problem) -> float:
     """A cost that no placement beats. It is reached when disjoint all-to-alls each fit the machine's tightest part."""
     bound = np.zeros(1)
-    inputs = libmatch.flows_struct(problem.flows), libmatch.machine_struct(problem.tree)
-    libmatch.call("network_lower_bound", *inputs, bound)
+    inputs = problem.flows.as_struct(), libmatch.machine_struct(problem.tree)
+    matcher.call("network_lower_bound", *inputs, bound)
     return float(bound[0])
 
 
@@ -125,6 +126,6 @@ def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Fl
     if slot.shape != (problem.flows.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
         raise ValueError("the placement does not give each rank a slot of its own")
     cost, parted_bytes, loads = np.zeros(1), np.zeros(len(tree.parent)), np.zeros((len(links.counted), 2))
-    inputs = libmatch.flows_struct(problem.flows), libmatch.machine_struct(tree), links.as_struct()
-    libmatch.call("network_evaluate", *inputs, slot, cost, parted_bytes, loads)
+    inputs = problem.flows.as_struct(), libmatch.machine_struct(tree), links.as_struct()
+    matcher.call("network_evaluate", *inputs, slot, cost, parted_bytes, loads)
     return float(cost[0]), parted_bytes, loads

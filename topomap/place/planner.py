@@ -10,7 +10,6 @@ import numpy as np
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
-from topomap.place.background import side_by_side
 from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
 from topomap.place.costs import describe_sources
 from topomap.place.engines.settings import Settings
@@ -32,6 +31,7 @@ from topomap.place.slots.pins import pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
 from topomap.place.slots.symmetry import Symmetry
 from topomap.place.solve import solve
+from topomap.system.background import side_by_side
 from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 

@@ -39,7 +39,7 @@ def solve(
         # A limit of 0 would mean none. Even when time is up, refinement must compare with ranks in order.
         settings = dataclasses.replace(settings, time_limit_s=max(limit_s - (time.monotonic() - started), 1e-9))
     inputs = (
-        libmatch.flows_struct(problem.flows),
+        problem.flows.as_struct(),
         libmatch.machine_struct(problem.tree, fitted.clusters if fitted else None),
         LinkSet(problem.tree, network, host_of_slot).as_struct(),
         problem.within,

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
+from topomap.system.matcher import DOUBLE, INT32, INT64, POINTER, Struct, fields_of, struct_array
 from topomap.trace.collectives import AllToAll, expand_collectives
 from topomap.trace.tables import UNKNOWN, Kind
 from topomap.trace.traffic import Traffic
@@ -37,6 +38,37 @@ class Flows(ArrayValue):
             exchange.bytes * len(exchange.members) * (len(exchange.members) - 1) for exchange in self.all_to_alls
         )
         return float(self.bytes.sum() + sum(in_all_to_alls))
+
+    def as_struct(self) -> Struct:
+        """As the native matcher takes it."""
+        cliques = [
+            _CliqueStruct.of(size=len(each.members), members=each.members, bytes=each.bytes, messages=each.messages)
+            for each in self.all_to_alls
+        ]
+        return _GraphStruct.of(
+            ranks=self.ranks,
+            flows=len(self.src),
+            src=self.src,
+            dst=self.dst,
+            bytes=self.bytes,
+            messages=self.messages,
+            clique_count=len(cliques),
+            cliques=struct_array(_CliqueStruct, cliques),
+        )
+
+
+class _CliqueStruct(Struct):
+    _fields_ = (("size", INT32), ("members", POINTER), *fields_of(DOUBLE, "bytes messages"))
+
+
+class _GraphStruct(Struct):
+    _fields_ = (
+        ("ranks", INT32),
+        ("flows", INT64),
+        *fields_of(POINTER, "src dst bytes messages"),
+        ("clique_count", INT32),
+        ("cliques", POINTER),
+    )
 
 
 def flows_of(traffic: Traffic, collective_model: str | None = None) -> Flows:

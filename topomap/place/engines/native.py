@@ -11,6 +11,6 @@ from topomap.place.problem import Problem
 def solve(problem: Problem, settings: Settings) -> Int32s:
     """Never costs more than ranks in order. A vertex with a matrix of costs counts with their mean."""
     slot = np.empty(problem.flows.ranks, np.int32)
-    inputs = libmatch.flows_struct(problem.flows), libmatch.tree_struct(problem.tree), problem.within
+    inputs = problem.flows.as_struct(), libmatch.tree_struct(problem.tree), problem.within
     libmatch.search("match", inputs, [slot], settings, "Matching")
     return slot

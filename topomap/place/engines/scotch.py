@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 
 from topomap.base.values import Floats, Int32s, Int64s
-from topomap.place.background import in_background
 from topomap.place.engines.libscotch import ScotchGraph, Target, graph_map
 from topomap.place.engines.peers import Branches, Level, Method, Weights, place_with, weights_of
 from topomap.place.engines.settings import Settings
 from topomap.place.problem import Problem
+from topomap.system.background import in_background
 
 # Scotch multiplies sums of weights by distances, and by further small factors, in 63 bits.
 _MAX_TOTAL_WEIGHT = 2**44

@@ -8,6 +8,7 @@ import numpy as np
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.fabric import Links
 from topomap.place import libmatch
+from topomap.system import matcher
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,11 @@ class Routes(ArrayValue):
     def sums(self, by_link: Floats) -> Floats:
         """The sum of a figure along the route between each two terminals; infinite where there is none."""
         sums = np.empty((self.terminals, self.terminals))
-        libmatch.call("network_route_sums", self.as_struct(), np.ascontiguousarray(by_link, float), sums)
+        matcher.call("network_route_sums", self.as_struct(), np.ascontiguousarray(by_link, float), sums)
         return sums
 
     def loads(self, demand: Floats) -> Floats:
         """What each link carries from a to b and from b to a, given what each terminal sends to each other."""
         loads = np.zeros((len(self.links), 2))
-        libmatch.call("network_route_loads", self.as_struct(), np.ascontiguousarray(demand, float), loads)
+        matcher.call("network_route_loads", self.as_struct(), np.ascontiguousarray(demand, float), loads)
         return loads

@@ -1,6 +1,7 @@
 """Process grids: finding one in traffic, and making up the traffic of one."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,12 +10,13 @@ import numpy as np
 from topomap.base.errors import TopomapError
 from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue, Int32s
-from topomap.place import libmatch
-from topomap.place.engines.settings import Settings
+from topomap.system import matcher
+from topomap.system.matcher import DOUBLE, INT32, Struct, fields_of
 from topomap.trace.flows import Flows
 from topomap.trace.traffic import Traffic
 
 MAX_DIMENSIONS = 4
+_MAX_AXES = 8
 
 # Below this share of the bytes, a grid in the heaviest flows does not describe the program.
 _MIN_SHARE = 0.5
@@ -35,13 +37,18 @@ class ProcessGrid(ArrayValue):
     share: float
 
 
+class _GridStruct(Struct):
+    _fields_ = (("axes", INT32), *fields_of(INT32 * _MAX_AXES, "side periodic"), ("share", DOUBLE))
+
+
 def detect_grid(flows: Flows) -> ProcessGrid | None:
     """The grid of 2 to 4 dimensions that the heaviest flows form, however the ranks are numbered.
 
     Neighbours may be those along the axes or the diagonal ones too. Other flows must be lighter than the grid's.
     """
-    found, cell = libmatch.GridStruct(), np.empty(flows.ranks, np.int32)
-    libmatch.search("match_detect_grid", [libmatch.flows_struct(flows)], [found, cell], Settings(), "Finding a grid")
+    found, cell = _GridStruct(), np.empty(flows.ranks, np.int32)
+    options = matcher.search_options(effort=1, threads=len(os.sched_getaffinity(0)))
+    matcher.search("match_detect_grid", [flows.as_struct()], options, [found, cell], lambda _: None)
     if not 2 <= found.axes <= MAX_DIMENSIONS or found.share < _MIN_SHARE:
         return None
     shape = tuple(found.side[: found.axes])
