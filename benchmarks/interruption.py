@@ -21,8 +21,8 @@ import topomap
 from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.place.engines import EFFORTS
 from topomap.place.options import Options
-from topomap.place.patterns.grid import grid_traffic
 from topomap.place.planner import place
+from topomap.trace.grids import grid_traffic
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import fabrics

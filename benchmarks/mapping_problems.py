@@ -11,10 +11,10 @@ from scipy.spatial import Delaunay, cKDTree
 
 import topomap
 from topomap.machine.cluster import AbstractTree
-from topomap.place.patterns.grid import grid_traffic
 from topomap.place.problem import Problem
 from topomap.place.slots.abstract import even_tree
 from topomap.trace.flows import Flows, flows_of
+from topomap.trace.grids import grid_traffic
 
 COSTS = (100, 30, 10, 1)
 

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from topomap.machine.probe_folder import Probes
     from topomap.place.plan import Plan
     from topomap.place.prediction import predict
-    from topomap.report.analysis import Analysis, analyse
     from topomap.report.loading import load
     from topomap.report.page import write_report
     from topomap.report.views import to_networkx, to_pandas, to_scipy
+    from topomap.trace.analysis.overview import Analysis, analyse
     from topomap.trace.readers.arrays import traffic_from_matrix
     from topomap.trace.traffic import Traffic
 
@@ -50,14 +50,14 @@ __all__ = [
 
 # Each name is imported at its first use, so that `topomap --help` starts without NumPy.
 _HOMES = {
-    "Analysis": "report.analysis",
+    "Analysis": "trace.analysis.overview",
     "Cluster": "machine.cluster",
     "Notice": "base.errors",
     "Plan": "place.plan",
     "Probes": "machine.probe_folder",
     "TopomapError": "base.errors",
     "Traffic": "trace.traffic",
-    "analyse": "report.analysis",
+    "analyse": "trace.analysis.overview",
     "load": "report.loading",
     "make_plan": "api",
     "predict": "place.prediction",

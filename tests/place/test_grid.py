@@ -4,9 +4,9 @@ from support.matching import costs, even_tree, random_flows, stencil, tree_of
 
 from topomap.base.errors import TopomapError
 from topomap.place.engines import match
-from topomap.place.patterns.grid import detect_grid, grid_traffic
 from topomap.place.problem import Problem
 from topomap.trace.flows import Flows
+from topomap.trace.grids import detect_grid, grid_traffic
 
 SHAPES = [
     ((9, 14), (False, False)),

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from topomap.place.patterns.grid import grid_traffic
+from topomap.trace.grids import grid_traffic
 from topomap.trace.tables import (
     NO_ROOT,
     Bursts,

@@ -5,7 +5,7 @@ import numpy as np
 from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.situation import LONG_ROUND_TRIP_S, PROBE_NETWORK, RECORD_TCP, Situation
 from topomap.base.units import counted, format_bytes, format_seconds
-from topomap.trace.analysis import character_of
+from topomap.trace.analysis.character import character_of
 from topomap.trace.tables import IDLE_GAP_S
 
 _INITIAL_WINDOW_BYTES = 10 * 1448

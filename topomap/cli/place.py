@@ -86,7 +86,7 @@ def command(
 
 
 def _grid_traffic(text: str) -> Traffic:
-    from topomap.place.patterns.grid import grid_traffic
+    from topomap.trace.grids import grid_traffic
 
     sides = text.lower().split("x")
     if not all(side.isdecimal() and len(side) < 10 for side in sides):

@@ -9,7 +9,6 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile
-from topomap.report.analysis import Analysis, analyse
 from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric, summarise_fit
@@ -17,6 +16,7 @@ from topomap.report.plan_summary import gain, summarise_plan, verdict
 from topomap.report.probe_summary import summarise_probes
 from topomap.report.rankfile_summary import rankfile_csv, rankfile_data, summarise_rankfile
 from topomap.report.traffic_summary import summarise_traffic
+from topomap.trace.analysis.overview import Analysis, analyse
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic
 

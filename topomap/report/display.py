@@ -9,9 +9,10 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile
-from topomap.report.analysis import Analysis, summarise_analysis
+from topomap.report.analysis import summarise_analysis
 from topomap.report.describe import summarise
 from topomap.report.loading import Loaded
+from topomap.trace.analysis.overview import Analysis
 from topomap.trace.traffic import Traffic
 
 

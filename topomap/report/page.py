@@ -16,7 +16,7 @@ from topomap.place.comparison import Comparison, main_level
 from topomap.place.levels import group_ranks
 from topomap.place.plan import Plan
 from topomap.report import verdict
-from topomap.report.analysis import Analysis, analyse, summarise_analysis
+from topomap.report.analysis import summarise_analysis
 from topomap.report.figures import diagrams, placement, program
 from topomap.report.figures.matrix import matrix
 from topomap.report.figures.style import SQUARE
@@ -24,6 +24,7 @@ from topomap.report.machine_summary import summarise_cluster
 from topomap.report.markup import diagram_html, figure_html, summary_html, text
 from topomap.report.plan_summary import boundary_name, describe_shape, summarise_plan
 from topomap.report.traffic_summary import introduce_traffic, traffic_tables
+from topomap.trace.analysis.overview import Analysis, analyse
 from topomap.trace.traffic import Traffic
 
 # A larger job's matrix is also shown close up, with about this many ranks.

@@ -6,7 +6,8 @@ import numpy as np
 
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_size
-from topomap.report.analysis import analyse, summarise_analysis
+from topomap.report.analysis import summarise_analysis
+from topomap.trace.analysis.overview import analyse
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
 from topomap.trace.traffic import Traffic
 

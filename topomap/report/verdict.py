@@ -8,7 +8,7 @@ from topomap.base.summary import Summary
 from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.place.comparison import Comparison
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome
-from topomap.report.analysis import Analysis, overall_name
+from topomap.report.analysis import overall_name
 from topomap.report.plan_summary import (
     beats_rankfile,
     boundary_name,
@@ -18,6 +18,7 @@ from topomap.report.plan_summary import (
     summarise_prediction,
     verdict,
 )
+from topomap.trace.analysis.overview import Analysis
 
 Answer = Literal["gain", "keep", "open"]
 

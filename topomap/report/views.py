@@ -14,7 +14,8 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.levels import group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job
-from topomap.trace.analysis import activity, size_histogram
+from topomap.trace.analysis.character import size_histogram
+from topomap.trace.analysis.phases import activity
 from topomap.trace.collectives import expand_collectives, pair_blocks
 from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
 from topomap.trace.tables import UNKNOWN, Call, Kind, Pairs

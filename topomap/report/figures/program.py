@@ -11,7 +11,9 @@ from topomap.base.errors import TopomapError
 from topomap.base.units import format_rate, format_seconds, format_size
 from topomap.report.figures import style
 from topomap.report.traffic_summary import KIND_NAMES
-from topomap.trace.analysis import activity, mpi_seconds, size_histogram, stretches_of
+from topomap.trace.analysis.balance import mpi_seconds
+from topomap.trace.analysis.character import size_histogram
+from topomap.trace.analysis.phases import activity, stretches_of
 from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
 from topomap.trace.tables import Call, Kind
 from topomap.trace.traffic import Traffic

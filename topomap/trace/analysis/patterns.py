@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int64s
-from topomap.place.patterns.grid import MAX_DIMENSIONS, detect_grid
 from topomap.trace.flows import Flows
+from topomap.trace.grids import MAX_DIMENSIONS, detect_grid
 
 # A shape that explains a smaller share of the bytes does not describe the program.
 _MIN_SHARE = 0.7
