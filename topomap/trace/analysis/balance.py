@@ -10,6 +10,8 @@ from topomap.trace.traffic import Traffic
 
 _COMMUNICATING = [call for call in Call if call not in (Call.IO, Call.SETUP)]
 _WAITING = [Call.RECEIVE, Call.WAIT, Call.COLLECTIVE]
+# A rank whose extra work takes this share of the run holds the others up noticeably.
+_NOTABLE_DELAY = 0.05
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,15 @@ class Balance:
     waiting_share: float
     imbalance: float
     slowest_rank: int
+
+    @property
+    def delay_share(self) -> float:
+        """The share of the run that the slowest rank's extra work takes."""
+        return self.imbalance * (1 - self.mpi_share)
+
+    @property
+    def uneven(self) -> bool:
+        return self.delay_share >= _NOTABLE_DELAY
 
 
 def balance_of(traffic: Traffic) -> Balance | None:

@@ -34,6 +34,11 @@ class Analysis:
     balance: Balance | None
     control: ControlTraffic
 
+    @property
+    def differs_by_phase(self) -> bool:
+        """The whole run has no pattern, but some of its phases do."""
+        return self.pattern.kind == "irregular" and any(phase.pattern.share for phase in self.phases)
+
 
 @checked
 def analyse(traffic: Traffic) -> Analysis:
