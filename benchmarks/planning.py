@@ -19,9 +19,9 @@ def measure(launcher: str) -> str:
     import numpy as np
 
     import topomap
-    from topomap.machine.node import Nic
     from topomap.place import planner
     from topomap.place.patterns.grid import grid_traffic
+    from topomap.system.nic import Nic
 
     cluster = topomap.read_cluster(node="pack:2 numa:4 l3:2 core:8 pu:2", hosts="n[000-999]")
     node = cluster.types[0]

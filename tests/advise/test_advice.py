@@ -14,9 +14,9 @@ from topomap.launch.options import LaunchOptions
 from topomap.launch.request import Request
 from topomap.launch.settings_file import format_settings, with_settings
 from topomap.machine.fabric import Fabric, Links
-from topomap.machine.node import Nic
 from topomap.machine.profile import CopyCurve, Profile
 from topomap.system.launcher import assumed_launcher
+from topomap.system.nic import Nic
 from topomap.trace.tables import (
     NO_ROOT,
     Bursts,

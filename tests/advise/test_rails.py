@@ -13,9 +13,9 @@ from topomap.launch.options import LaunchOptions
 from topomap.launch.settings_nics import nic_variables
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, Links
-from topomap.machine.node import Nic
 from topomap.machine.profile import DevicePath, Profile, Speed
 from topomap.place.patterns.grid import grid_traffic
+from topomap.system.nic import Nic
 
 FOUR_NODES = "pack:4 numa:1 core:1 pu:1"
 

@@ -22,7 +22,7 @@ from topomap.launch.settings_file import format_settings
 from topomap.launch.variables import Variable
 from topomap.machine.cluster import AbstractTree, Allowance, Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
-from topomap.machine.node import Core, Domain, Gpu, Memory, Nic, Node
+from topomap.machine.node import Core, Domain, Gpu, Memory, Node
 from topomap.machine.probed import (
     NETWORK_PROBE_FORMAT,
     NODE_PROBE_FORMAT,
@@ -35,6 +35,7 @@ from topomap.machine.probed import (
 )
 from topomap.machine.profile import DevicePath, MemoryPath, Profile, Speed
 from topomap.report.describe import as_csv
+from topomap.system.nic import Nic
 from topomap.trace.readers import read_traffic
 from topomap.trace.traffic import Traffic
 

@@ -13,8 +13,9 @@ from topomap.launch import LaunchOptions, write_plan
 from topomap.launch.variables import Variable
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
-from topomap.machine.node import Gpu, Nic
+from topomap.machine.node import Gpu
 from topomap.system.native import native_path
+from topomap.system.nic import Nic
 
 HERE = socket.gethostname()
 PAIR = [(HERE, (B,)), (HERE, (A,))]

@@ -12,13 +12,14 @@ from support.planning import node_of
 from support.probes import reshape
 
 from topomap.machine.hwloc import LOCAL, xml_of
-from topomap.machine.node import Gpu, Nic
+from topomap.machine.node import Gpu
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.probed import NodeProbe
 from topomap.probe import devices, verbs
 from topomap.probe.channel import opened
 from topomap.probe.log import Log
 from topomap.probe.setting import Options, Setting
+from topomap.system.nic import Nic
 
 PROGRAMS = commands.ROOT / "tests/programs"
 

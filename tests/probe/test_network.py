@@ -21,11 +21,11 @@ from support import beds, commands, mpis
 from support.planning import node_of
 from support.probes import network_command, probe_network, reshape, switch_groups
 
-from topomap.machine.node import Nic
 from topomap.machine.probe_folder import read_probes
 from topomap.probe.network.rails import beside_fastest_nic
 from topomap.probe.network.sharing import UplinkTest, measure_uplink
 from topomap.probe.network.world import World
+from topomap.system.nic import Nic
 
 MBIT = 1e6 / 8
 # Out of order, so that neither the names nor the ranks give the switches away.

@@ -10,12 +10,12 @@ from support import commands
 from support.planning import cluster_of, node_of, plan_of
 
 from topomap.machine.fabric import Fabric, Links
-from topomap.machine.node import Nic
 from topomap.machine.profile import Speed
 from topomap.probe import verbs, verbs_route
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.native import Unmeasurable, Unreachable
 from topomap.probe.network.rails import assumed_rates
+from topomap.system.nic import Nic
 
 V1, V2 = "IB/RoCE v1", "RoCE v2"
 LINK_LOCAL = [("fe80::1", V1), ("fe80::1", V2)]

@@ -15,8 +15,8 @@ from support.runtime import TWO_SITES_LATENCIES, build_view, views
 from topomap.launch import write_plan
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.hwloc import read_node
-from topomap.machine.node import Nic
 from topomap.system.native import NATIVE_DIR, native_path
+from topomap.system.nic import Nic
 
 SWITCHES = "SwitchName=a Nodes=n[0-1]\nSwitchName=b Nodes=n[2-3]\nSwitchName=top Switches=a,b\n"
 

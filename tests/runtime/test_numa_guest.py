@@ -15,8 +15,8 @@ from topomap.launch.options import LaunchOptions
 from topomap.launch.request import Request
 from topomap.launch.runtime import Runtime
 from topomap.machine.cluster import Cluster, Host
-from topomap.machine.node import Nic
 from topomap.system.launcher import assumed_launcher
+from topomap.system.nic import Nic
 
 CARD_NODES = (0, 2)
 

@@ -13,7 +13,8 @@ from support.plans import A, B, plan_of
 from topomap.launch import write_plan
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
-from topomap.machine.node import Gpu, Nic
+from topomap.machine.node import Gpu
+from topomap.system.nic import Nic
 
 FOLDER = ROOT / "tests/fuzz/native"
 CHECKS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")

@@ -6,9 +6,10 @@ import numpy as np
 
 from topomap.machine.cluster import Allowance, Cluster, Host
 from topomap.machine.hwloc import read_node
-from topomap.machine.node import Nic, Node
+from topomap.machine.node import Node
 from topomap.place.options import Options
 from topomap.place.planner import place
+from topomap.system.nic import Nic
 from topomap.trace.traffic import Traffic
 
 

@@ -12,11 +12,12 @@ from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.launchers.expression import Inexpressible
 from topomap.launch.request import Request
 from topomap.machine.cluster import Cluster, Host
-from topomap.machine.node import Nic, Node
+from topomap.machine.node import Node
 from topomap.place.plan import Plan
 from topomap.place.refit import refit
 from topomap.system.allocation import current_allocation
 from topomap.system.launcher import Launcher
+from topomap.system.nic import Nic
 
 _HYDRA_REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
 

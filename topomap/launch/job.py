@@ -9,9 +9,10 @@ from topomap.base.errors import TopomapError
 from topomap.base.indexes import Indexes
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Allowance
-from topomap.machine.node import Gpu, Nic, Node
+from topomap.machine.node import Gpu, Node
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import launchable
+from topomap.system.nic import Nic
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,8 +19,8 @@ from topomap.launch.options import LaunchOptions
 from topomap.launch.settings import share_variables
 from topomap.launch.settings_gpus import GpuList, gpu_list
 from topomap.launch.variables import Action, Variable
-from topomap.machine.node import Nic
 from topomap.system.network_settings import settings_files
+from topomap.system.nic import Nic
 
 RANKS_FILE = "ranks.bin"
 

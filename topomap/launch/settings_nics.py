@@ -14,10 +14,10 @@ from topomap.launch.options import LaunchOptions
 from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.machine.nic_limits import LIMITS, has_own_provider, shuts_out, ucx_has_transport, within_settings
-from topomap.machine.node import TCP_KINDS, VERBS_KINDS, Nic
 from topomap.place.devices import has_known_verbs, measured_rail, nic_rate
 from topomap.place.nic_choice import NICS_OPTION, exclusions
 from topomap.system.network_settings import inherited_settings
+from topomap.system.nic import TCP_KINDS, VERBS_KINDS, Nic
 
 # Open MPI gives an interface that has no weight its speed in Mbit/s, and takes a weight of 0 as not set.
 _WEIGHT_SCALE = 100_000_000

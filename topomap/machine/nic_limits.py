@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from topomap.machine.node import TCP_KINDS, VERBS_KINDS, FabricKind, Nic, Node
+from topomap.machine.node import Node
+from topomap.system.nic import TCP_KINDS, VERBS_KINDS, FabricKind, Nic
 
 _UCX_VERBS = re.compile(r"ib|(rc|ud|dc)(_\w+)?")
 _UCX_RANGE = re.compile(r"(.*)\[([0-9]{1,4})-([0-9]{1,4})\](.*)")

@@ -10,9 +10,10 @@ import numpy as np
 from topomap.base.indexes import Indexes
 from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import Memory, Nic, Node
+from topomap.machine.node import Memory, Node
 from topomap.machine.profile import Speed
 from topomap.place.devices import LOCAL_DISTANCE, distance_table, nic_rate
+from topomap.system.nic import Nic
 
 SHARED = "shared"
 """The level at which oversubscribed ranks on the same CPUs part."""

@@ -9,10 +9,11 @@ from topomap.base.errors import TopomapError
 from topomap.base.indexes import Indexes
 from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import BROADCOM, MELLANOX, TCP_KINDS, Gpu, Memory, Nic, Node
+from topomap.machine.node import Gpu, Memory, Node
 from topomap.machine.profile import Speed
 from topomap.place.options import MemoryChoice
 from topomap.place.plan import MemoryPolicy
+from topomap.system.nic import BROADCOM, MELLANOX, TCP_KINDS, Nic
 
 LOCAL_DISTANCE = 10
 """The distance of a device on the CPUs' own NUMA node, on the firmware's scale."""

@@ -10,10 +10,11 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted
 from topomap.machine.cluster import Allowance, Cluster
-from topomap.machine.node import Gpu, Nic, Node
+from topomap.machine.node import Gpu, Node
 from topomap.place.devices import has_known_verbs
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import match_hosts
+from topomap.system.nic import Nic
 
 _REPLAN = "make a plan for these hosts with `topomap place`, or plan and launch at once with `topomap run --traffic`"
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref
 from dataclasses import dataclass, field
 
-from topomap.machine.node import Gpu, Memory, Nic
+from topomap.machine.node import Gpu, Memory
 from topomap.machine.probed import NodeProbe
 from topomap.machine.profile import DevicePath
 from topomap.probe import native, tcp, verbs
@@ -18,6 +18,7 @@ from topomap.probe.channel import DIRECTIONS, OVERSHOOT, TRANSFER_S, Channel, Di
 from topomap.probe.log import Log
 from topomap.probe.native import Buffer, Samples, Unmeasurable
 from topomap.probe.setting import Setting, Stage
+from topomap.system.nic import Nic
 
 METHOD = (
     "A thread beside the buffer streams it to and from the device: by RDMA through the NIC to a buffer on the NIC's "

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from topomap.machine.node import Nic
 from topomap.probe import native
 from topomap.probe.channel import Channel, opened
 from topomap.probe.native import Buffer
 from topomap.probe.verbs_route import route_of
+from topomap.system.nic import Nic
 
 _DEVICES = Path("/sys/class/infiniband")
 _ADDRESS_BYTES = 48  # topomap_verbs_address

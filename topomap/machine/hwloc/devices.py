@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element
 from topomap.base.indexes import Indexes
 from topomap.machine.hwloc import sysfs
 from topomap.machine.hwloc.document import Document, bitmap, infos, object_type
-from topomap.machine.node import MELLANOX, FabricKind, Gpu, Nic, Node
+from topomap.machine.node import Gpu, Node
+from topomap.system.nic import MELLANOX, FabricKind, Nic
 
 # Version 3 turned `osdev_type` from a number into a set of bits.
 _NUMBERED_ROLES = {2: "network", 3: "rdma"}

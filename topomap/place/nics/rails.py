@@ -10,10 +10,11 @@ import numpy as np
 
 from topomap.base.values import Floats, Int32s
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import TCP_KINDS, Nic, Node
+from topomap.machine.node import Node
 from topomap.place.costs import SAME_COST, nic_costs
 from topomap.place.devices import fastest_nics, measured_rail, nic_rate, rail_nics
 from topomap.place.slots.layout import Layout
+from topomap.system.nic import TCP_KINDS, Nic
 from topomap.trace.flows import Flows
 
 Split = tuple[tuple[str, ...], tuple[float, ...]]

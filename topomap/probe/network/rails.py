@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.machine.node import TCP_KINDS, Nic, Node
+from topomap.machine.node import Node
 from topomap.machine.probed import MPI_ROUTE
 from topomap.machine.profile import Speed
 from topomap.probe import tcp, verbs
 from topomap.probe.channel import Channel, opened
 from topomap.probe.native import Buffer, Unmeasurable, Unreachable
 from topomap.probe.network.world import World
+from topomap.system.nic import TCP_KINDS, Nic
 
 _ENDPOINT = struct.Struct("!4sH")
 _RDMA_BUFFER_BYTES = 8 << 20
