@@ -13,9 +13,8 @@ from topomap.place.engines.libscotch import find_scotch
 from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import compress_hostlist
 from topomap.system.launcher import find_launcher
-from topomap.system.libraries import HWLOC, NUMA, SystemLibrary, find_library
 from topomap.system.mpi import find_mpi
-from topomap.system.native import NATIVE_DIR, native_path
+from topomap.system.native import HWLOC, NATIVE_DIR, NUMA, SystemLibrary, find_library, native_path
 
 _NATIVE_PARTS = (
     "libtopomap_load_hook.so",

@@ -19,7 +19,7 @@ from topomap.probe.log import Log
 from topomap.probe.native import Buffer, Unmeasurable
 from topomap.probe.room import room_bytes
 from topomap.probe.setting import Setting
-from topomap.system.libraries import NUMA, find_library, load_library
+from topomap.system.native import NUMA, find_library, load_library
 
 _HUGE_PAGE_BYTES = 2 << 20
 _MPOL_BIND = 2

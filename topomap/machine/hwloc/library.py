@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.limits import MAX_TREE_DEPTH
-from topomap.system.libraries import HWLOC, load_library
+from topomap.system.native import HWLOC, load_library
 
 _INCLUDE_DISALLOWED = 1
 _KEEP_IMPORTANT = 3
