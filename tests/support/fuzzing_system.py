@@ -20,9 +20,9 @@ from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.load import parse_tree
 from topomap.probe.room import room_bytes
-from topomap.system.allocation import current_allocation, expand_job_id
 from topomap.system.launcher import assumed_launcher
 from topomap.system.mpi import identify
+from topomap.system.schedulers.current import current_allocation, expand_job_id
 from topomap.text import units
 from topomap.text.numbers import marks_that_fit, parse_number
 
@@ -64,7 +64,7 @@ def allocation(data: bytes) -> None:
     assert len(output.parts) == 1
     if found:
         assert found.hosts
-        assert found.slots is None or (len(found.slots), sum(found.slots)) == (len(found.hosts), found.ranks)
+        assert found.capacity is None or (len(found.capacity), sum(found.capacity)) == (len(found.hosts), found.ranks)
 
 
 def cpu_list(data: bytes) -> None:

@@ -7,17 +7,18 @@ import sys
 import pytest
 
 from topomap.base.errors import TopomapError
-from topomap.system.allocation import Allocation, current_allocation, expand_job_id
+from topomap.system.schedulers.current import current_allocation, expand_job_id
+from topomap.system.schedulers.scheduler import Allocation
 
-PRINT = "import json, topomap.system.allocation as a; print(json.dumps(vars(a.current_allocation())))"
+PRINT = "import json, topomap.system.schedulers.current as a; print(json.dumps(vars(a.current_allocation())))"
 
 
 @pytest.mark.parametrize(
     ("request_", "expected"),
     [
-        ("-w n[1,3] -N2 -n3", {"hosts": ["n1", "n3"], "ranks": 3, "slots": [2, 1], "cpus_per_rank": None}),
+        ("-w n[1,3] -N2 -n3", {"hosts": ["n1", "n3"], "ranks": 3, "capacity": [2, 1], "cpus_per_rank": None}),
         ("-w n[0-2] -N3 --ntasks-per-node=1 -c2", {"ranks": 3, "ranks_per_node": 1, "cpus_per_rank": 2}),
-        ("-w n2 --exclusive", {"hosts": ["n2"], "ranks": None, "slots": None}),
+        ("-w n2 --exclusive", {"hosts": ["n2"], "ranks": None, "capacity": None}),
     ],
 )
 def test_a_slurm_job_has_the_shape_that_it_asked_for(slurm_bed, request_, expected):

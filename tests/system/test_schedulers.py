@@ -1,14 +1,18 @@
-"""Jobs of schedulers other than Slurm, given as the variables and files that each documents. None of them is run."""
+"""Jobs of each scheduler, given as the variables and files that it documents. None of them is run."""
 
 import csv
 import io
+import os
 
 import pytest
 from support.mpis import get_mpi
 from support.plans import A, B
 
 from topomap.base.errors import TopomapError
-from topomap.system.allocation import current_allocation, expand_job_id
+from topomap.cli import place
+from topomap.system.schedulers import SCHEDULERS
+from topomap.system.schedulers.current import check_only_this_host, current_allocation, expand_job_id, is_inside
+from topomap.system.schedulers.scheduler import Scheduler
 
 NODE = ("--node", "core:8 pu:1", "--launcher", "openmpi5")
 GRID_ENGINE = {"JOB_ID": 1, "NSLOTS": 4, "PE_HOSTFILE": "nodes"}
@@ -36,6 +40,55 @@ def job(monkeypatch, tmp_path):
     return enter
 
 
+# For each scheduler, the variables of a job with the id 7 on the hosts c1 and c2, and the hosts that it lists.
+JOBS = {
+    "flux": ({"FLUX_URI": "local://broker"}, ("c1", "c2")),
+    "slurm": ({"SLURM_JOB_ID": 7, "SLURM_JOB_NODELIST": "c[1-2]"}, ("c1", "c2")),
+    "pbs": ({"PBS_JOBID": 7, "PBS_NODEFILE": "nodes"}, ("c1", "c2")),
+    "lsf": ({"LSB_JOBID": 7, "LSB_MCPU_HOSTS": "c1 2 c2 2"}, ("c1", "c2")),
+    "gridengine": ({"JOB_ID": 7, "PE_HOSTFILE": "queues"}, ("c1", "c2")),
+    "oar": ({"OAR_JOB_ID": 7, "OAR_NODEFILE": "nodes"}, ("c1", "c2")),
+    "cobalt": ({"COBALT_JOBID": 7, "COBALT_NODEFILE": "nodes"}, ("c1", "c2")),
+    "loadleveler": ({"LOADL_STEP_ID": 7, "LOADL_HOSTFILE": "nodes"}, ("c1", "c2")),
+    "pjm": ({"PJM_JOBID": 7, "PJM_O_NODEINF": "nodes"}, ("c1", "c2")),
+    "htcondor": ({"_CONDOR_NPROCS": 2}, None),
+    "awsbatch": ({"AWS_BATCH_JOB_NUM_NODES": 2}, None),
+}
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS, ids=lambda scheduler: scheduler.name)
+def test_each_scheduler_finds_its_own_job_and_no_other(job, tmp_path, scheduler):
+    variables, hosts = JOBS[scheduler.name]
+    (tmp_path / "queues").write_text("c1 2\nc2 2\n")
+    (tmp_path / "flux").write_text('#!/bin/sh\nif [ "$2" = jobid ]; then echo 7; else echo "c[1-2]"; fi\n')
+    (tmp_path / "flux").chmod(0o755)
+    assert (scheduler.allocation(), scheduler.job_id(), scheduler.is_inside()) == (None, "", False)
+    job(variables | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, TWO_EACH)
+    assert not any(other.allocation() or other.is_inside() for other in SCHEDULERS if other is not scheduler)
+    if hosts is None:
+        assert current_allocation() is None
+        with pytest.raises(TopomapError, match="several hosts"):
+            check_only_this_host()
+    else:
+        found = current_allocation()
+        assert (found.scheduler, found.job_id, found.hosts) == (scheduler.name, "7", hosts)
+        assert is_inside(scheduler.name)
+        assert str(expand_job_id("plan-%j")) == "plan-7"
+
+
+def test_a_new_scheduler_is_one_class(job, monkeypatch, topomap_cli):
+    class Toy(Scheduler):
+        name = "toy"
+        job_id_variables = ("TOY_JOB",)
+        host_list_variable = "TOY_HOSTS"
+
+    monkeypatch.setattr("topomap.system.schedulers.current.SCHEDULERS", (*SCHEDULERS, Toy()))
+    job({"TOY_JOB": 12, "TOY_HOSTS": "t1 t1 t1 t2"})
+    place.command.main([*NODE, "-o", "plan-%j"], standalone_mode=False)
+    rows = csv.DictReader(io.StringIO(topomap_cli("show", "plan-12", "--csv").stdout))
+    assert [row["host"] for row in rows] == ["t1", "t1", "t1", "t2"]
+
+
 @pytest.mark.parametrize(
     ("variables", "text"),
     [
@@ -56,7 +109,7 @@ def job(monkeypatch, tmp_path):
 def test_each_schedulers_hosts_and_slots_are_read(job, variables, text):
     job(variables, text)
     found = current_allocation()
-    assert (found.hosts, found.slots, found.ranks) == (("c1", "c2"), (2, 2), 4)
+    assert (found.hosts, found.capacity, found.ranks) == (("c1", "c2"), (2, 2), 4)
 
 
 @pytest.mark.parametrize(

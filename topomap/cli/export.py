@@ -12,7 +12,7 @@ from topomap.launch.options import Choices, LaunchOptions
 from topomap.launch.record import read_record
 from topomap.launch.request import stored_args
 from topomap.place.plan import read_plan
-from topomap.system.allocation import expand_job_id
+from topomap.system.schedulers.current import expand_job_id
 
 _EXAMPLES = """\b
 Examples:

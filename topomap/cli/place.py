@@ -20,7 +20,7 @@ from topomap.launch.request import request_for_files
 from topomap.place.slots.threads import exported_threads
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
-from topomap.system.allocation import current_allocation, expand_job_id
+from topomap.system.schedulers.current import current_allocation, expand_job_id
 from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b

@@ -16,7 +16,7 @@ from topomap.place.plan import Plan
 from topomap.place.planner import place
 from topomap.place.slots.allocation import with_allocation
 from topomap.place.slots.threads import with_exported_threads
-from topomap.system.allocation import current_allocation
+from topomap.system.schedulers.current import current_allocation
 from topomap.trace.models import MODELS
 from topomap.trace.traffic import Traffic
 

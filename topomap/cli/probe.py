@@ -15,7 +15,7 @@ from topomap.probe.network.run import probe_network
 from topomap.probe.node import NODE_KINDS, probe_node, schedule_node
 from topomap.probe.setting import Options
 from topomap.report.probe_summary import summarise_network
-from topomap.system.allocation import expand_job_id
+from topomap.system.schedulers.current import expand_job_id
 
 _NETWORK = "network"
 # The kind that gives each option its meaning.

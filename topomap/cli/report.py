@@ -5,7 +5,7 @@ import click
 from topomap.base.summary import printable
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.place.plan import read_plan
-from topomap.system.allocation import expand_job_id
+from topomap.system.schedulers.current import expand_job_id
 
 _EXAMPLES = """\b
 Examples:

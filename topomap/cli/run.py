@@ -28,8 +28,8 @@ from topomap.launch.runtime import Runtime
 from topomap.launch.settings_file import with_settings
 from topomap.place.plan import Plan, read_plan
 from topomap.report.plan_summary import summarise_outcome
-from topomap.system.allocation import current_allocation, expand_job_id
 from topomap.system.process import Command, run_job
+from topomap.system.schedulers.current import current_allocation, expand_job_id
 from topomap.trace.recorder import Recording
 from topomap.trace.traffic import Traffic
 

@@ -21,10 +21,10 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
-from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import match_hosts, same_host
 from topomap.system.launcher import Launcher, pass_variables
 from topomap.system.process import Command, capture, excerpt
+from topomap.system.schedulers.current import current_allocation
 from topomap.system.spawn import one_task_a_host
 
 _MARK = "topomap-host"

@@ -10,11 +10,11 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.place.engines.libscotch import find_scotch
-from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import compress_hostlist
 from topomap.system.launcher import find_launcher
 from topomap.system.mpi import find_mpi
 from topomap.system.native import HWLOC, NATIVE_DIR, NUMA, SystemLibrary, find_library, native_path
+from topomap.system.schedulers.current import current_allocation
 
 _NATIVE_PARTS = (
     "libtopomap_load_hook.so",

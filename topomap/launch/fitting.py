@@ -15,9 +15,9 @@ from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Node
 from topomap.place.plan import Plan
 from topomap.place.refit import refit
-from topomap.system.allocation import current_allocation
 from topomap.system.launcher import Launcher
 from topomap.system.nic import Nic
+from topomap.system.schedulers.current import current_allocation
 
 _HYDRA_REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
 
@@ -80,7 +80,7 @@ def _hosts_at_hand(job: Job) -> list[str]:
             )
         return job.names
     # Other schedulers' slots often count cores.
-    if allocation.scheduler == "slurm" and allocation.ranks not in (None, job.ranks):
+    if allocation.counts_ranks and allocation.ranks not in (None, job.ranks):
         raise TopomapError(
             f"the plan is for {job.ranks:,} ranks, and the job was allocated {allocation.ranks:,}",
             hint=f"ask for --ntasks={job.ranks}, or make a plan for this size",

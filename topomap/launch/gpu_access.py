@@ -15,9 +15,9 @@ from topomap.base.errors import notice, quoted
 from topomap.base.units import counted
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.system.allocation import current_allocation
 from topomap.system.launcher import Launcher
 from topomap.system.process import Command, capture
+from topomap.system.schedulers.current import current_allocation
 from topomap.system.slurm_gpus import daemon_gpus, undivided
 
 _NAMING_GPUS = ("map", "mask")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from topomap.launch.discover import discover
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions, load_cluster
-from topomap.system.allocation import check_only_this_host, current_allocation
 from topomap.system.launcher import require_launcher
+from topomap.system.schedulers.current import check_only_this_host, current_allocation
 
 
 def find_cluster(options: MachineOptions, launcher: str | None = None, launcher_args: Sequence[str] = ()) -> Cluster:

@@ -15,7 +15,6 @@ from topomap.launch.record import Record
 from topomap.launch.slurm_pmi import interface_options
 from topomap.launch.traced_line import TracedLine
 from topomap.place.slots.threads import exported_threads
-from topomap.system.allocation import current_allocation
 from topomap.system.launcher import (
     LAUNCHER_TITLES,
     Launcher,
@@ -25,6 +24,7 @@ from topomap.system.launcher import (
     require_launcher,
 )
 from topomap.system.mpi import MpiLibrary, find_mpi
+from topomap.system.schedulers.current import current_allocation
 from topomap.system.slurm_gpus import divides_gpus
 
 _FALLBACK_LAUNCHER = "openmpi5"

@@ -21,9 +21,9 @@ from topomap.launch.record import read_record
 from topomap.launch.request import Request
 from topomap.launch.settings_threads import check_exported_threads
 from topomap.place.plan import Plan
-from topomap.system.allocation import current_allocation
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt, unwinding_on_signals
+from topomap.system.schedulers.current import current_allocation
 from topomap.system.spawn import default_launch
 
 LAUNCH_TIMEOUT_S = 900
@@ -108,7 +108,7 @@ def fallback_command(request: Request, plan: Plan | None, ranks: int | None) -> 
     """The launch without a plan, or None if neither the allocation nor `ranks` gives the job's size."""
     allocation = current_allocation()
     if allocation is not None:
-        ranks = (allocation.ranks or ranks) if allocation.scheduler == "slurm" else (ranks or allocation.ranks)
+        ranks = (allocation.ranks or ranks) if allocation.counts_ranks else (ranks or allocation.ranks)
     if ranks is None:
         return None
     start = unplanned_command(request, plan, ranks).then(*_room_for_threads(request, plan))

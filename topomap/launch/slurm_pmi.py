@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from topomap.base.errors import TopomapError, notice
 from topomap.launch.job import Job
 from topomap.launch.launchers.expression import Inexpressible
-from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import compress_hostlist
 from topomap.system.launcher import Launcher, version_numbers
 from topomap.system.mpi import is_open_mpi
 from topomap.system.process import Command, capture
+from topomap.system.schedulers.current import current_allocation
 
 _SITE_DEFAULT = re.compile(r"^MpiDefault\s*=\s*(?!none|\(null\))(\S+)", re.M)
 _VERSION = re.compile(r"^SLURM_VERSION\s*=\s*([0-9.]+)", re.M)
@@ -66,7 +66,7 @@ def _block_options(job: Job) -> tuple[str, ...]:
         return (*hosts, f"--ntasks-per-node={counts[0]}", "--distribution=block")
     if set(counts[:-1]) <= {counts[0]} and counts[-1] <= counts[0]:
         return (*hosts, f"--distribution=plane={counts[0]}")
-    return (*hosts, "--distribution=block") if allocation and allocation.slots == counts else ()
+    return (*hosts, "--distribution=block") if allocation and allocation.capacity == counts else ()
 
 
 def _by_number(host: str) -> str:

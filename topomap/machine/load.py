@@ -19,8 +19,8 @@ from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.machine.probe_folder import probed_nodes
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX
-from topomap.system.allocation import Allocation
 from topomap.system.hostlist import match_hosts
+from topomap.system.schedulers.scheduler import Allocation
 
 Described = list[tuple[Node, Allowance]]
 Discover = Callable[[Sequence[str]], Described]
@@ -135,7 +135,7 @@ def _hosts(options: MachineOptions, allocation: Allocation | None) -> tuple[Host
         return tuple(Host(f"node{index}") for index in range(options.node_count))
     if allocation is None:
         return (Host(socket.gethostname()),)
-    slots = allocation.slots or (None,) * len(allocation.hosts)
+    slots = allocation.capacity or (None,) * len(allocation.hosts)
     return tuple(Host(name, slots=count) for name, count in zip(allocation.hosts, slots, strict=True))
 
 

@@ -9,11 +9,11 @@ import socket
 from collections.abc import Sequence
 
 from topomap.base.errors import notice
-from topomap.system.allocation import current_allocation
 from topomap.system.hostlist import same_host
 from topomap.system.launcher import Launcher
 from topomap.system.native import native_path
 from topomap.system.process import Command
+from topomap.system.schedulers.current import current_allocation
 
 _BINDING_OPTIONS = ("--gpus-per-task", "--tres-per-task", "--ntasks-per-gpu", "--gpu-bind", "--tres-bind")
 _BINDING_VARIABLES = (
@@ -53,8 +53,8 @@ def finding_gpus(srun: Command, hosts: Sequence[str]) -> Command:
         if word.partition("=")[0] not in _BINDING_OPTIONS and before not in _BINDING_OPTIONS
     )
     step, allocation = Command(tuple(kept), srun.variables), current_allocation()
-    if allocation and allocation.gpus and allocation.slots:
-        ranks = dict(zip(allocation.hosts, allocation.slots, strict=True))
+    if allocation and allocation.gpus and allocation.capacity:
+        ranks = dict(zip(allocation.hosts, allocation.capacity, strict=True))
         tasks = [ranks.get(host, 1) for host in hosts]
         per_node = [f"--ntasks-per-node={tasks[0]}"] if len(set(tasks)) == 1 else []
         return undivided(step.then(f"--ntasks={sum(tasks)}", *per_node)).then(*_FIRST_TASK_ONLY)

@@ -7,7 +7,7 @@ from topomap.base.units import counted
 from topomap.machine.cluster import Cluster
 from topomap.place.options import Options
 from topomap.place.slots.resources import resources_by_host
-from topomap.system.allocation import Allocation
+from topomap.system.schedulers.scheduler import Allocation
 
 
 def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: Allocation) -> Options:
@@ -21,7 +21,7 @@ def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: 
     per_node = _agreed("--ranks-per-node", options.ranks_per_node, [allocation.ranks_per_node])
     return dataclasses.replace(
         options,
-        ranks_per_node=options.ranks_per_node if allocation.slots else per_node,
+        ranks_per_node=options.ranks_per_node if allocation.capacity else per_node,
         threads_per_rank=_agreed(
             "--threads-per-rank", options.threads_per_rank, _threads(options, ranks, cluster, allocation)
         ),
@@ -31,8 +31,8 @@ def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: 
 
 def _slots_count_cores(ranks: int, allocation: Allocation) -> bool:
     """Whether fewer ranks can share out the slots in an obvious way. Slurm alone counts ranks and CPUs apart."""
-    slots = allocation.slots
-    if allocation.scheduler == "slurm" or not slots or ranks > sum(slots):
+    slots = allocation.capacity
+    if allocation.counts_ranks or not slots or ranks > sum(slots):
         return False
     return sum(slots) % ranks == 0 or len(set(slots)) == 1
 
