@@ -95,8 +95,8 @@ static void say_gpus(int rank, const struct plan_rank *entry) {
 /* The plan only says what to look at. */
 static void say_planned(int rank, const struct plan_rank *entry) {
     say(rank, "host", "%s", host_is(entry->host) ? entry->host : host_name());
-    for (uint32_t i = 0; i < entry->card_count; i++) {
-        const char *name = plan_rank_card(entry, i).name;
+    for (uint32_t i = 0; i < entry->nic_count; i++) {
+        const char *name = plan_rank_nic(entry, i).name;
         char fact[256];
         (void)snprintf(fact, sizeof fact, "card:%s", name);
         bool present = has_device("net", name) || has_device("infiniband", name) || has_device("bxi", name);
@@ -134,7 +134,7 @@ int main(int argc, char **argv) {
     if (plan_file_rank(file, rank, &entry))
         say_planned(rank, &entry);
     plan_file_close(file);
-    /* Ranks whose card settings keep them from reaching each other fail here. */
+    /* Ranks whose NIC settings keep them from reaching each other fail here. */
     pmpi.Barrier(mpi_abi.comm_world);
     return pmpi.Finalize() != 0;
 }

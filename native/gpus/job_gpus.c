@@ -10,7 +10,7 @@
 #define NO_GPU UINT32_MAX
 #define NUMBER_DIGITS 9
 
-struct words {
+struct items {
     uint32_t count;
     char at[MAX_GPUS][GPU_NAME_SIZE];
 };
@@ -26,22 +26,22 @@ struct usable_gpus {
     char uuids[MAX_GPUS][GPU_UUID_SIZE];
 };
 
-static uint32_t number_in(const char *word) {
-    size_t digits = strspn(word, "0123456789");
-    return word[digits] || digits > NUMBER_DIGITS ? NO_GPU : (uint32_t)strtoul(word, NULL, 10);
+static uint32_t number_in(const char *item) {
+    size_t digits = strspn(item, "0123456789");
+    return item[digits] || digits > NUMBER_DIGITS ? NO_GPU : (uint32_t)strtoul(item, NULL, 10);
 }
 
-static void split(const char *text, struct words *words) {
-    char copy[sizeof words->at], *rest;
+static void split(const char *text, struct items *items) {
+    char copy[sizeof items->at], *rest;
     (void)snprintf(copy, sizeof copy, "%s", text);
-    words->count = 0;
-    for (char *word = strtok_r(copy, ", ", &rest); word && words->count < MAX_GPUS; word = strtok_r(NULL, ", ", &rest))
-        (void)snprintf(words->at[words->count++], GPU_NAME_SIZE, "%s", word);
+    items->count = 0;
+    for (char *item = strtok_r(copy, ", ", &rest); item && items->count < MAX_GPUS; item = strtok_r(NULL, ", ", &rest))
+        (void)snprintf(items->at[items->count++], GPU_NAME_SIZE, "%s", item);
 }
 
-static bool all_numbers(const struct words *words) {
-    for (uint32_t i = 0; i < words->count; i++)
-        if (number_in(words->at[i]) == NO_GPU)
+static bool all_numbers(const struct items *items) {
+    for (uint32_t i = 0; i < items->count; i++)
+        if (number_in(items->at[i]) == NO_GPU)
             return false;
     return true;
 }
@@ -51,7 +51,7 @@ static int by_number(const void *a, const void *b) {
 }
 
 /* Numbers are put in PCI order. UUIDs stay as they are, since schedulers list them in that order. */
-static void split_gpus(const char *text, struct words *names) {
+static void split_gpus(const char *text, struct items *names) {
     split(text, names);
     if (all_numbers(names))
         qsort(names->at, names->count, sizeof *names->at, by_number);
@@ -76,7 +76,7 @@ static bool is_nvidia(const struct gpu_question *question) {
 
 /* Fails without a driver, on a host with other addresses, and for an accelerator that is cut into several GPUs. */
 static bool ask_kernel(const struct gpu_question *question, struct usable_gpus *usable) {
-    struct words addresses;
+    struct items addresses;
     split(question->addresses, &addresses);
     usable->indexes.count = 0;
     for (uint32_t index = 0; index < addresses.count; index++) {
@@ -101,7 +101,7 @@ static uint32_t usable_named(const struct usable_gpus *usable, const char *name)
 }
 
 /* Fails if the names are of a kind that the kernel does not know, such as the UUIDs of MIG instances. */
-static bool name_usable(const struct usable_gpus *usable, const struct words *names, struct job_gpus *gpus) {
+static bool name_usable(const struct usable_gpus *usable, const struct items *names, struct job_gpus *gpus) {
     for (uint32_t i = 0; i < names->count; i++)
         add(gpus, usable_named(usable, names->at[i]), names->at[i]);
     return gpus->count > 0 || all_numbers(names);
@@ -110,16 +110,16 @@ static bool name_usable(const struct usable_gpus *usable, const struct words *na
 /* These count over the whole node, also under a device cgroup. */
 static void ask_slurm(struct numbers *granted) {
     const char *text = getenv("SLURM_STEP_GPUS");
-    struct words words;
+    struct items items;
     text = text ? text : getenv("SLURM_JOB_GPUS");
-    split_gpus(text ? text : "", &words);
-    granted->count = all_numbers(&words) ? words.count : 0;
+    split_gpus(text ? text : "", &items);
+    granted->count = all_numbers(&items) ? items.count : 0;
     for (uint32_t i = 0; i < granted->count; i++)
-        granted->at[i] = number_in(words.at[i]);
+        granted->at[i] = number_in(items.at[i]);
 }
 
 /* UUIDs, or the numbers from 0 that a device cgroup gives, can only be matched with the job's GPUs by position. */
-static bool are_renamed(const struct words *names, const struct numbers *granted) {
+static bool are_renamed(const struct items *names, const struct numbers *granted) {
     bool renamed = names->count == granted->count;
     for (uint32_t i = 0; renamed && i < names->count; i++)
         renamed = number_in(names->at[i]) == NO_GPU || number_in(names->at[i]) == i;
@@ -132,7 +132,7 @@ static bool is_confined(const struct gpu_question *question) {
     return files > 0 && files < question->node_gpus;
 }
 
-static void name_granted(const struct gpu_question *question, const struct numbers *granted, const struct words *names,
+static void name_granted(const struct gpu_question *question, const struct numbers *granted, const struct items *names,
                          struct job_gpus *gpus) {
     bool by_position = are_renamed(names, granted);
     if (!by_position && is_confined(question))
@@ -162,7 +162,7 @@ void find_job_gpus(const struct gpu_question *question, struct job_gpus *gpus) {
             number_granted(question, &granted, gpus);
         return;
     }
-    struct words names;
+    struct items names;
     split_gpus(question->given, &names);
     if (!known || !name_usable(&usable, &names, gpus))
         name_granted(question, known ? &usable.indexes : &granted, &names, gpus);
@@ -171,7 +171,7 @@ void find_job_gpus(const struct gpu_question *question, struct job_gpus *gpus) {
 /* HIP's numbers index what ROCr's list has left. Slurm sets both to the same, which means that list. */
 static const char *within_rocr(const char *rocr, const char *hip) {
     static _Thread_local char list[MAX_GPUS * GPU_NAME_SIZE];
-    struct words left, picks;
+    struct items left, picks;
     split(rocr, &left);
     split(hip, &picks);
     list[0] = '\0';

@@ -7,7 +7,7 @@
 
 #include "guard/guard.h"
 
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define PATTERNS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* The process's arguments, each ended by a zero. A launcher's own options come early, so the start is enough. */
 struct arguments {
@@ -15,9 +15,9 @@ struct arguments {
     ssize_t length;
 };
 
-static bool matches(const char *word, const char *const *patterns) {
+static bool matches(const char *argument, const char *const *patterns) {
     for (; *patterns; patterns++)
-        if (fnmatch(*patterns, word, 0) == 0)
+        if (fnmatch(*patterns, argument, 0) == 0)
             return true;
     return false;
 }
@@ -32,43 +32,45 @@ static void read_arguments(struct arguments *arguments) {
 
 /* The first argument that matches, or NULL. */
 static const char *find(const struct arguments *arguments, const char *const *patterns) {
-    for (const char *word = arguments->text; word < arguments->text + arguments->length; word += strlen(word) + 1)
-        if (matches(word, patterns))
-            return word;
+    for (const char *argument = arguments->text; argument < arguments->text + arguments->length;
+         argument += strlen(argument) + 1)
+        if (matches(argument, patterns))
+            return argument;
     return NULL;
 }
 
-static const char *after(const struct arguments *arguments, const char *word) {
-    const char *next = word + strlen(word) + 1;
+static const char *after(const struct arguments *arguments, const char *argument) {
+    const char *next = argument + strlen(argument) + 1;
     return next < arguments->text + arguments->length ? next : "";
 }
 
 /* As in `mpirun --version`, which scripts write to their logs. */
 static bool only_asks(const struct arguments *arguments, const char *program) {
     const char *previous = "", *last = arguments->text;
-    for (const char *word = last; word < arguments->text + arguments->length; word += strlen(word) + 1) {
+    for (const char *argument = last; argument < arguments->text + arguments->length;
+         argument += strlen(argument) + 1) {
         previous = last;
-        last = word;
+        last = argument;
     }
     bool follows_launcher = previous[0] == '-' || strcmp(basename(previous), program) == 0;
-    return follows_launcher && !find(arguments, WORDS("-n*", "--n*")) &&
+    return follows_launcher && !find(arguments, PATTERNS("-n*", "--n*")) &&
            matches(last,
-                   WORDS("--version", "-version", "-V", "--help", "-help", "-h", "-info", "--info", "--mpi=list"));
+                   PATTERNS("--version", "-version", "-V", "--help", "-help", "-h", "-info", "--info", "--mpi=list"));
 }
 
 /* One torchrun on each node is how a job of several nodes starts. */
 static bool joins_other_nodes(const struct arguments *arguments) {
-    const char *option = find(arguments, WORDS("--nnodes", "--nnodes=*")), *nodes = getenv("PET_NNODES");
+    const char *option = find(arguments, PATTERNS("--nnodes", "--nnodes=*")), *nodes = getenv("PET_NNODES");
     if (option)
         nodes = strchr(option, '=') ? strchr(option, '=') + 1 : after(arguments, option);
-    return nodes && !matches(nodes, WORDS("1", "1:1"));
+    return nodes && !matches(nodes, PATTERNS("1", "1:1"));
 }
 
 static bool starts_job(const char *program) {
-    bool is_mpi = matches(program, WORDS("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "mpirun.mpich",
-                                         "mpiexec.mpich", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun",
-                                         "prterun", "prun", "srun", "aprun", "jsrun"));
-    if (!is_mpi && !matches(program, WORDS("flux", "torchrun", "python*")))
+    bool is_mpi = matches(program, PATTERNS("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "mpirun.mpich",
+                                            "mpiexec.mpich", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun",
+                                            "prterun", "prun", "srun", "aprun", "jsrun"));
+    if (!is_mpi && !matches(program, PATTERNS("flux", "torchrun", "python*")))
         return false;
     struct arguments arguments;
     read_arguments(&arguments);
@@ -77,7 +79,7 @@ static bool starts_job(const char *program) {
     if (strcmp(program, "flux") == 0)
         return strcmp(after(&arguments, arguments.text), "run") == 0;
     bool is_torch = strcmp(program, "torchrun") == 0 ||
-                    find(&arguments, WORDS("torch.distributed.run", "torch.distributed.launch", "*/torchrun"));
+                    find(&arguments, PATTERNS("torch.distributed.run", "torch.distributed.launch", "*/torchrun"));
     return is_torch && !only_asks(&arguments, "torchrun") && !joins_other_nodes(&arguments);
 }
 
@@ -89,6 +91,6 @@ void refuse_launcher(const char *program) {
 }
 
 bool starts_container(const char *program) {
-    return matches(program, WORDS("apptainer", "singularity", "shifter", "podman", "podman-hpc", "docker", "ch-run",
-                                  "enroot", "sarus", "bwrap", "chroot"));
+    return matches(program, PATTERNS("apptainer", "singularity", "shifter", "podman", "podman-hpc", "docker", "ch-run",
+                                     "enroot", "sarus", "bwrap", "chroot"));
 }

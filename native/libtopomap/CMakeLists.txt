@@ -2,7 +2,7 @@
 set(api_major 1)
 set(api_minor 0)
 
-add_library(topomap SHARED cards.c rank.c)
+add_library(topomap SHARED nics.c rank.c)
 set_target_properties(topomap PROPERTIES SOVERSION ${api_major})
 target_link_libraries(topomap PRIVATE topomap_plan_file)
 target_link_options(topomap PRIVATE LINKER:--no-undefined)

@@ -41,7 +41,7 @@ int topomap_cpus(const struct topomap *map, int *cpus, int capacity);
 int topomap_progress_cpus(const struct topomap *map, int *cpus, int capacity);
 int topomap_memory_nodes(const struct topomap *map, int *nodes, int capacity);
 
-/* The rank that should use the network for this rank's host: its lowest rank next to a card, or else its lowest.
+/* The rank that should use the network for this rank's host: its lowest rank next to a NIC, or else its lowest.
  * A site's leader is the lowest leader of its hosts. Sites are the parts that the outermost level of switches joins;
  * a plan without a fabric has one. They cannot fail. */
 int topomap_node_leader(const struct topomap *map);
@@ -57,29 +57,29 @@ const char *topomap_level_name(const struct topomap *map, int level);
  * Returns -1 with errno ENOENT if the plan has no such level. */
 int topomap_color(const struct topomap *map, const char *level);
 
-/* The number of network cards that the rank is to use, which may be 0. They count from 0, best first.
+/* The number of NICs that the rank is to use, which may be 0. They count from 0, best first.
  * It cannot fail. */
 int topomap_card_count(const struct topomap *map);
 
-/* A card's name is its RDMA device's, such as "mlx5_0", if it has one, and otherwise its interface's.
+/* A NIC's name is its RDMA device's, such as "mlx5_0", if it has one, and otherwise its interface's.
  * Its interface is one such as "ib0", or "" if it has none.
- * Both return NULL with errno ERANGE if there is no such card. */
+ * Both return NULL with errno ERANGE if there is no such NIC. */
 const char *topomap_card_name(const struct topomap *map, int card);
 const char *topomap_card_interface(const struct topomap *map, int card);
 
-/* The part of a large message that should take this card. A rank's weights add up to 1.
- * Returns -1 with errno ERANGE if there is no such card. */
+/* The part of a large message that should take this NIC. A rank's weights add up to 1.
+ * Returns -1 with errno ERANGE if there is no such NIC. */
 double topomap_card_weight(const struct topomap *map, int card);
 
-/* Binds the calling thread to the rank's own CPUs that are next to the card. If it has none there, binds it to all of
- * the job's CPUs next to the card, on which other ranks may be running.
- * Returns 0, or -1 with errno ERANGE if there is no such card, ENODATA if the plan knows no usable CPU next to it,
+/* Binds the calling thread to the rank's own CPUs that are next to the NIC. If it has none there, binds it to all of
+ * the job's CPUs next to the NIC, on which other ranks may be running.
+ * Returns 0, or -1 with errno ERANGE if there is no such NIC, ENODATA if the plan knows no usable CPU next to it,
  * or an error of sched_setaffinity(2). */
 int topomap_bind_near_card(const struct topomap *map, int card);
 
 /* Maps zeroed, page-aligned memory. Whichever thread first writes to a page, it comes from the memory node next to
- * the card for as long as that node has room.
- * Returns NULL with errno ERANGE if there is no such card, ENODATA if the plan knows no usable memory next to it,
+ * the NIC for as long as that node has room.
+ * Returns NULL with errno ERANGE if there is no such NIC, ENODATA if the plan knows no usable memory next to it,
  * or an error of mmap(2) or mbind(2), such as EINVAL for a size of 0. */
 void *topomap_alloc_near_card(const struct topomap *map, int card, size_t bytes);
 

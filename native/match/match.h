@@ -12,7 +12,7 @@ extern "C" {
 
 enum topomap_match_status {
     TOPOMAP_MATCH_OK = 0,
-    TOPOMAP_MATCH_INVALID = 1,    /* an index out of range, a negative or infinite figure, or a malformed tree */
+    TOPOMAP_MATCH_INVALID = 1,    /* an index out of range, a negative or infinite number, or a malformed tree */
     TOPOMAP_MATCH_INFEASIBLE = 2, /* some part of the tree must take more ranks than it has slots */
     TOPOMAP_MATCH_STOPPED = 3,
     TOPOMAP_MATCH_NO_MEMORY = 4,

@@ -80,7 +80,7 @@ private:
         }
     }
 
-    /// Brings a true figure to the top of the exit, if any vertex is left in it.
+    /// Brings a true value to the top of the exit, if any vertex is left in it.
     bool settle(Block block, Exit &exit) const {
         while (!exit.vertices.empty()) {
             const auto [noted, v] = exit.vertices.top();

@@ -9,7 +9,7 @@
 namespace topomap::match {
 namespace {
 
-// The search recurses once a level, on stacks that may be small.
+// The search recurses once per level, on stacks that may be small.
 constexpr int kMaxHeight = 256;
 
 void require_depth_first(const topomap_match_tree &tree) {

@@ -36,7 +36,7 @@ private:
     struct State {
         Weight gain = 0;      // of moving to the other block
         Weight degree = 0;    // towards both blocks
-        int32_t known_in = 0; // the call of `refine` for which these figures hold
+        int32_t known_in = 0; // the call of `refine` for which these values hold
         int32_t moved_in = 0; // the last pass that moved the vertex
     };
 

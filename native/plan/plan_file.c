@@ -44,10 +44,10 @@ struct share_record {
     uint32_t memory_policy;
     struct span own_gpus, visible_gpus, allowed_gpus;
     uint32_t gpu_variable;
-    struct span cards, variables;
+    struct span nics, variables;
 };
 
-struct card_record {
+struct nic_record {
     uint32_t name, interface;
     float weight;
     struct span near_cpus, near_mems;
@@ -180,12 +180,12 @@ static bool sound_indexes(const struct plan_file *file, struct span span) {
     return sound;
 }
 
-static bool sound_cards(const struct plan_file *file, struct span cards) {
-    bool sound = holds(file, cards, WORDS(struct card_record));
-    for (uint32_t i = 0; sound && i < cards.count; i++) {
-        const struct card_record *card = record(file, cards, i, WORDS(struct card_record));
-        sound = text(file, card->name) && text(file, card->interface) && sound_indexes(file, card->near_cpus) &&
-                sound_indexes(file, card->near_mems);
+static bool sound_nics(const struct plan_file *file, struct span nics) {
+    bool sound = holds(file, nics, WORDS(struct nic_record));
+    for (uint32_t i = 0; sound && i < nics.count; i++) {
+        const struct nic_record *nic = record(file, nics, i, WORDS(struct nic_record));
+        sound = text(file, nic->name) && text(file, nic->interface) && sound_indexes(file, nic->near_cpus) &&
+                sound_indexes(file, nic->near_mems);
     }
     return sound;
 }
@@ -227,7 +227,7 @@ static const struct share_record *find_share(const struct plan_file *file, uint3
                  sound_indexes(file, share->mems) && share->memory_policy <= PLAN_MEMORY_BIND &&
                  sound_indexes(file, share->own_gpus) && sound_indexes(file, share->visible_gpus) &&
                  sound_indexes(file, share->allowed_gpus) && text(file, share->gpu_variable) &&
-                 sound_cards(file, share->cards) && sound_variables(file, share->variables);
+                 sound_nics(file, share->nics) && sound_variables(file, share->variables);
     return sound ? share : NULL;
 }
 
@@ -254,20 +254,20 @@ bool plan_file_rank(const struct plan_file *file, uint32_t rank, struct plan_ran
         .memory_policy = share->memory_policy,
         .gpus = {indexes(file, share->own_gpus), indexes(file, share->visible_gpus), indexes(file, share->allowed_gpus),
                  text(file, share->gpu_variable)},
-        .card_count = share->cards.count,
+        .nic_count = share->nics.count,
         .variable_count = share->variables.count,
         .file = file,
-        .cards = file->words + share->cards.at,
+        .nics = file->words + share->nics.at,
         .variables = file->words + share->variables.at,
     };
     return true;
 }
 
-struct plan_card plan_rank_card(const struct plan_rank *entry, uint32_t position) {
-    const struct card_record *card = (const struct card_record *)entry->cards + position;
+struct plan_nic plan_rank_nic(const struct plan_rank *entry, uint32_t position) {
+    const struct nic_record *nic = (const struct nic_record *)entry->nics + position;
     const struct plan_file *file = entry->file;
-    return (struct plan_card){text(file, card->name), text(file, card->interface), card->weight,
-                              indexes(file, card->near_cpus), indexes(file, card->near_mems)};
+    return (struct plan_nic){text(file, nic->name), text(file, nic->interface), nic->weight,
+                             indexes(file, nic->near_cpus), indexes(file, nic->near_mems)};
 }
 
 static struct plan_texts texts(const struct plan_file *file, struct span span) {

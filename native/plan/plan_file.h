@@ -27,11 +27,11 @@ struct plan_indexes {
 enum plan_memory_policy { PLAN_MEMORY_LOCAL, PLAN_MEMORY_PREFERRED, PLAN_MEMORY_BIND };
 enum plan_variable_action { PLAN_VARIABLE_SET, PLAN_VARIABLE_UNSET, PLAN_VARIABLE_PREPEND, PLAN_VARIABLE_DEFAULT };
 
-struct plan_card {
+struct plan_nic {
     const char *name;              /* its RDMA name if it has one, and otherwise its interface's */
     const char *interface;         /* may be empty */
     float weight;                  /* its part of a large message; a rank's weights add up to 1 */
-    struct plan_indexes near_cpus; /* those that the job may use; empty when the card's locality is unknown */
+    struct plan_indexes near_cpus; /* those that the job may use; empty when the NIC's locality is unknown */
     struct plan_indexes near_mems; /* likewise */
 };
 
@@ -65,7 +65,7 @@ struct plan_rank {
     uint32_t host_index;
     uint32_t local_rank; /* its position among its host's ranks, which are in ascending order */
     uint32_t local_ranks;
-    uint32_t node_leader;    /* the lowest rank of its host that is next to its own first card */
+    uint32_t node_leader;    /* the lowest rank of its host that is next to its own first NIC */
     uint32_t site_leader;    /* the lowest node leader of its site */
     const uint32_t *colours; /* for each level, a number that is equal for the ranks that share a part at that level */
     struct plan_indexes cpus;
@@ -73,12 +73,12 @@ struct plan_rank {
     struct plan_indexes mems;
     enum plan_memory_policy memory_policy;
     struct plan_gpus gpus;
-    uint32_t card_count;
+    uint32_t nic_count;
     uint32_t variable_count;
 
-    /* For plan_rank_card and plan_rank_variable. */
+    /* For plan_rank_nic and plan_rank_variable. */
     const struct plan_file *file;
-    const void *cards;
+    const void *nics;
     const void *variables;
 };
 
@@ -100,8 +100,8 @@ bool plan_file_rank(const struct plan_file *file, uint32_t rank, struct plan_ran
 /* Finds the rank at a position on a host. Returns false if there is none. */
 bool plan_file_local_rank(const struct plan_file *file, uint32_t host, uint32_t local_rank, uint32_t *rank);
 
-/* `position` must be below the entry's count. Cards come best first. */
-struct plan_card plan_rank_card(const struct plan_rank *entry, uint32_t position);
+/* `position` must be below the entry's count. NICs come best first. */
+struct plan_nic plan_rank_nic(const struct plan_rank *entry, uint32_t position);
 struct plan_variable plan_rank_variable(const struct plan_rank *entry, uint32_t position);
 const char *plan_text(struct plan_texts texts, uint32_t position);
 

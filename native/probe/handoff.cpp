@@ -9,7 +9,7 @@ namespace {
 
 // A line's address decides which slice of the cache tracks it, and so how far it travels. Many lines give the mean.
 constexpr size_t kLines = 64;
-// Staying on a line keeps the cost of first fetching it out of the figure.
+// Staying on a line keeps the cost of first fetching it out of the measurement.
 constexpr uint64_t kTripsPerLine = 256;
 
 struct alignas(kApartBytes) Line {

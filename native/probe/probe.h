@@ -39,7 +39,7 @@ typedef struct {
 /* The name of each streaming kernel that this CPU can run, such as "read avx2", and then NULL. */
 const char *topomap_probe_kernel_name(int index);
 
-/* Runs a kernel on each CPU, over its own slice of the buffer, and samples the sum of their bytes a second. */
+/* Runs a kernel on each CPU, over its own slice of the buffer, and samples the sum of their bytes per second. */
 topomap_failure topomap_probe_stream(const char *kernel, const int *cpus, int threads, topomap_buffer *buffer,
                                      const topomap_windows *windows);
 
@@ -49,7 +49,7 @@ topomap_failure topomap_probe_pass(const char *kernel, const int *cpus, int thre
 /* Links the buffer's cache lines into one random cycle: each begins with the offset of the next. */
 topomap_failure topomap_probe_link(int cpu, topomap_buffer *buffer);
 
-/* Follows that cycle, and samples loads a second. */
+/* Follows that cycle, and samples loads per second. */
 topomap_failure topomap_probe_chase(int cpu, topomap_buffer *buffer, const topomap_windows *windows);
 
 /* Keeps a kernel running on each CPU until the load is stopped. */
@@ -60,11 +60,11 @@ topomap_failure topomap_probe_load_stop(topomap_load *load);
 
 /* Pairs of CPUs */
 
-/* Passes a cache line to and fro, and samples one-way trips a second. */
+/* Passes a cache line to and fro, and samples one-way trips per second. */
 topomap_failure topomap_probe_handoff(int cpu, int other, const topomap_windows *windows);
 
 /* Passes a message to and fro between two equally large buffers by "shared", "cma" or "vmsplice", and samples one-way
- * bytes a second. If `cold`, each message uses the next part of the buffers. */
+ * bytes per second. If `cold`, each message uses the next part of the buffers. */
 topomap_failure topomap_probe_copy(const char *method, int cpu, int other, topomap_buffer *mine, topomap_buffer *theirs,
                                    size_t message_bytes, int cold, const topomap_windows *windows);
 

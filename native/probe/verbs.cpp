@@ -18,9 +18,9 @@ namespace {
 // Enough in flight to fill a link of 800 Gbit/s with a round trip of 80 microseconds.
 constexpr size_t kMessageBytes = size_t{256} << 10U;
 constexpr int kQueueDepth = 32;
-// What ConnectX cards allow. A card that allows fewer refuses, and is asked again for half.
+// What ConnectX NICs allow. A NIC that allows fewer refuses, and is asked again for half.
 constexpr uint8_t kMostReadsInFlight = 16;
-// The card retries a lost packet after 4.096 us x 2^kTimeoutExponent, and then fails the request by itself.
+// The NIC retries a lost packet after 4.096 us x 2^kTimeoutExponent, and then fails the request by itself.
 constexpr uint8_t kTimeoutExponent = 18, kRetries = 7;
 // RoCE has no LIDs, and some drivers take the UDP source port from that field.
 constexpr uint16_t kRoceSourcePort = 0xc000;
@@ -77,7 +77,7 @@ public:
               kSetTimeout | kSetRetries | kSetRnrRetries | kSetSendSequence | kSetReadsOut);
     }
 
-    // A write completes when the far card has acknowledged it.
+    // A write completes when the far NIC has acknowledged it.
     void round_trip() override { transfer(kRdmaWrite, sizeof(uint64_t)); }
     void send(size_t bytes) override { transfer(kRdmaWrite, bytes); }
     void receive(size_t bytes) override { transfer(kRdmaRead, bytes); }

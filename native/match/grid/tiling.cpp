@@ -15,7 +15,7 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 // A box for more children than this is only cut near its middle, which keeps the number of boxes polylogarithmic.
 constexpr Block kMaxChildrenCutAnywhere = 16;
 constexpr int kCutsNearMiddle = 2;
-// Grids of many axes and very uneven trees have too many boxes. Past this many a rank, only first choices are tried.
+// Grids of many axes and very uneven trees have too many boxes. Past this many per rank, only first choices are tried.
 constexpr size_t kBoxesPerRank = 1;
 constexpr size_t kMaxBoxes = 1 << 15;
 // The factor by which a side of the ideal box grows at a time.

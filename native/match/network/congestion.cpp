@@ -43,12 +43,12 @@ void Congestion::note(Slot from, Slot to, const Parting &parting, double bytes) 
     const int receiver = links_.host_of_slot[to];
     if (sender == receiver)
         return;
-    pending_.add(LoadIndex::card_out(sender), bytes);
-    pending_.add(LoadIndex::card_in(receiver), bytes);
-    const int source = links_.terminal_of_host[sender];
-    const int target = links_.terminal_of_host[receiver];
+    pending_.add(LoadIndex::nic_out(sender), bytes);
+    pending_.add(LoadIndex::nic_in(receiver), bytes);
+    const int source = links_.group_of_host[sender];
+    const int target = links_.group_of_host[receiver];
     if (source != target)
-        pending_demand_.emplace_back(source * links_.routes.terminals + target, bytes);
+        pending_demand_.emplace_back(source * links_.routes.host_groups + target, bytes);
 }
 
 double Congestion::pending_change() {
@@ -108,8 +108,8 @@ const std::vector<ArcShare> &Congestion::route(int pair) {
     }
     const auto [entry, is_new] = routes_.try_emplace(pair);
     if (is_new) {
-        const auto terminals = static_cast<int>(links_.routes.terminals);
-        entry->second = router_.route(pair / terminals, pair % terminals);
+        const auto host_groups = static_cast<int>(links_.routes.host_groups);
+        entry->second = router_.route(pair / host_groups, pair % host_groups);
         remembered_arcs_ += entry->second.size();
     }
     steps_ += static_cast<int64_t>(entry->second.size());
@@ -124,15 +124,15 @@ std::vector<int> Congestion::hosts_by_pressure() const {
         const int load = index_.first_arc() + arc;
         pressure = std::max({pressure, busy(load), busy(load ^ 1)});
     }
-    // A terminal that is no relay has no shared links, and feels those of its switches.
+    // A host group that is no relay has no shared links, and feels those of its switches.
     for (int link = 0; link < routes.links; ++link)
         if (routes.relays[routes.a[link]] == 0)
             at_vertex[routes.a[link]] = std::max(at_vertex[routes.a[link]], at_vertex[routes.b[link]]);
 
     std::vector<double> pressure(links_.hosts);
     for (int host = 0; host < links_.hosts; ++host)
-        pressure[host] = std::max({busy(LoadIndex::card_out(host)), busy(LoadIndex::card_in(host)),
-                                   at_vertex[links_.terminal_of_host[host]]});
+        pressure[host] = std::max(
+            {busy(LoadIndex::nic_out(host)), busy(LoadIndex::nic_in(host)), at_vertex[links_.group_of_host[host]]});
     std::vector<int> hosts(links_.hosts);
     std::iota(hosts.begin(), hosts.end(), 0);
     std::stable_sort(hosts.begin(), hosts.end(), [&](int a, int b) { return pressure[a] > pressure[b]; });

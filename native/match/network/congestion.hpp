@@ -12,7 +12,7 @@ namespace topomap::match::network {
 double busiest_time(const topomap_network_links &links, const std::vector<double> &loads);
 
 /// The measure is a high norm of the links' busy times. It follows the busiest link closely, but unlike the maximum it
-/// also rewards relieving one of several equally busy links.
+/// also rewards unloading one of several equally busy links.
 class Congestion {
 public:
     Congestion(const topomap_network_links &links, std::vector<double> loads);
@@ -30,7 +30,7 @@ public:
     double busiest() const { return busiest_time(links_, loads_); }
     /// Arcs of routes followed so far.
     int64_t steps() const { return steps_; }
-    /// The hosts, from the one whose card or nearby links are busiest.
+    /// The hosts, from the one whose NIC or nearby links are busiest.
     std::vector<int> hosts_by_pressure() const;
 
 private:
@@ -47,7 +47,7 @@ private:
     double sum_ = 0;
     double pending_sum_ = 0;
     Tally pending_;
-    std::vector<std::pair<int, double>> pending_demand_; // by pair of terminals
+    std::vector<std::pair<int, double>> pending_demand_; // by pair of host groups
     Router router_;
     std::unordered_map<int, std::vector<ArcShare>> routes_;
     size_t remembered_arcs_ = 0;

@@ -30,7 +30,7 @@ class Evaluator {
 public:
     Evaluator(const Machine &machine, const topomap_network_links &links, const int32_t *slot)
         : machine_(machine), links_(links), index_(links), slot_(slot),
-          demand_(links.routes.terminals * links.routes.terminals) {
+          demand_(links.routes.host_groups * links.routes.host_groups) {
         result_.parted_bytes.resize(machine.vertices());
         result_.loads.resize(index_.size());
     }
@@ -53,13 +53,13 @@ public:
             return;
         CliqueSpread spread(machine_);
         Tally on_host(links_.hosts);
-        Tally at_terminal(links_.routes.terminals);
+        Tally in_group(links_.routes.host_groups);
         for (int64_t index = 0; index < traffic.clique_count; ++index) {
             const Clique clique(traffic.cliques[index]);
             spread.count(clique, slot_);
             add_clique_to_tree(clique, spread);
             if (links_.hosts > 0)
-                add_clique_to_network(clique, on_host, at_terminal);
+                add_clique_to_network(clique, on_host, in_group);
         }
     }
 
@@ -80,10 +80,10 @@ private:
         const int to = links_.host_of_slot[to_slot];
         if (from == to)
             return;
-        result_.loads[LoadIndex::card_out(from)] += volume.bytes;
-        result_.loads[LoadIndex::card_in(to)] += volume.bytes;
+        result_.loads[LoadIndex::nic_out(from)] += volume.bytes;
+        result_.loads[LoadIndex::nic_in(to)] += volume.bytes;
         if (!demand_.empty())
-            demand(links_.terminal_of_host[from], links_.terminal_of_host[to]) += volume.bytes;
+            demand(links_.group_of_host[from], links_.group_of_host[to]) += volume.bytes;
     }
 
     void add_clique_to_tree(const Clique &clique, const CliqueSpread &spread) {
@@ -102,24 +102,24 @@ private:
         });
     }
 
-    void add_clique_to_network(const Clique &clique, Tally &on_host, Tally &at_terminal) {
+    void add_clique_to_network(const Clique &clique, Tally &on_host, Tally &in_group) {
         on_host.clear();
-        at_terminal.clear();
+        in_group.clear();
         for (const int rank : clique)
             on_host.add(links_.host_of_slot[slot_[rank]], 1);
         for (const int host : on_host.used()) {
             const double bytes = clique.volume(on_host[host] * (clique.size() - on_host[host])).bytes;
-            result_.loads[LoadIndex::card_out(host)] += bytes;
-            result_.loads[LoadIndex::card_in(host)] += bytes;
+            result_.loads[LoadIndex::nic_out(host)] += bytes;
+            result_.loads[LoadIndex::nic_in(host)] += bytes;
             if (!demand_.empty())
-                at_terminal.add(links_.terminal_of_host[host], on_host[host]);
+                in_group.add(links_.group_of_host[host], on_host[host]);
         }
-        for (const int from : at_terminal.used())
-            for (const int to : at_terminal.used())
-                demand(from, to) += clique.volume(at_terminal[from] * at_terminal[to]).bytes;
+        for (const int from : in_group.used())
+            for (const int to : in_group.used())
+                demand(from, to) += clique.volume(in_group[from] * in_group[to]).bytes;
     }
 
-    double &demand(int from, int to) { return demand_[from * links_.routes.terminals + to]; }
+    double &demand(int from, int to) { return demand_[from * links_.routes.host_groups + to]; }
 
     const Machine &machine_;
     const topomap_network_links &links_;

@@ -15,8 +15,8 @@ public:
 
     int size() const { return first_arc() + 2 * static_cast<int>(links_.routes.links); }
     int first_arc() const { return 2 * static_cast<int>(links_.hosts + links_.tree_links); }
-    static int card_out(int host) { return 2 * host; }
-    static int card_in(int host) { return 2 * host + 1; }
+    static int nic_out(int host) { return 2 * host; }
+    static int nic_in(int host) { return 2 * host + 1; }
 
     /// Calls add(position) for each tree link that a flow takes.
     template <class Add>

@@ -13,7 +13,7 @@ namespace {
 constexpr double kHotRate = 0.01;
 constexpr double kColdRate = 0.0005;
 // A percent off the busiest link is worth this many percent of cost.
-constexpr double kWorthOfRelief = 1;
+constexpr double kCongestionWeight = 1;
 constexpr double kBranchShare = 0.1;
 // The first temperature, as a share of what one rank costs.
 constexpr double kFirstTemperature = 0.02;
@@ -38,10 +38,11 @@ struct Exchange {
 
 class Exchanger {
 public:
-    Exchanger(const Setting &setting, const Placement &slots, const Evaluation &start, bool relieve, Random random)
+    Exchanger(const Setting &setting, const Placement &slots, const Evaluation &start, bool refine_congestion,
+              Random random)
         : setting_(setting), machine_(setting.machine), seating_(slots, machine_.slots()), cost_(start.cost),
           unit_cost_(start.cost), random_(random) {
-        if (relieve) {
+        if (refine_congestion) {
             congestion_.emplace(setting.links, start.loads);
             find_hosts();
         }
@@ -72,7 +73,7 @@ public:
 
 private:
     double merit() const {
-        return std::log(cost_) + (congestion_ ? kWorthOfRelief * std::log(congestion_->busiest()) : 0);
+        return std::log(cost_) + (congestion_ ? kCongestionWeight * std::log(congestion_->busiest()) : 0);
     }
     double work_ns() const { return work_ns_ + (congestion_ ? kArcNs * static_cast<double>(congestion_->steps()) : 0); }
 
@@ -107,7 +108,7 @@ private:
         if (congestion_) {
             Congestion &congestion = *congestion_;
             note_loads(*exchange);
-            change += kWorthOfRelief * congestion.pending_change();
+            change += kCongestionWeight * congestion.pending_change();
         }
         if (thermostat.accepts(change, random_)) {
             cost_ += rise;
@@ -275,8 +276,8 @@ private:
 } // namespace
 
 Placement exchange_ranks(const Setting &setting, const Placement &slots, const Evaluation &start, double max_cost,
-                         bool relieve, const Budget &budget) {
-    return Exchanger(setting, slots, start, relieve, budget.random).run(max_cost, budget);
+                         bool refine_congestion, const Budget &budget) {
+    return Exchanger(setting, slots, start, refine_congestion, budget.random).run(max_cost, budget);
 }
 
 } // namespace topomap::match::network

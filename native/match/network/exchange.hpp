@@ -17,8 +17,8 @@ struct Setting {
 };
 
 /// Anneals exchanges of single ranks and of like branches on the true distances. `start` must describe `slots`.
-/// The result costs at most `max_cost`. With `relieve`, the busiest links count as well as the cost.
+/// The result costs at most `max_cost`. With `refine_congestion`, the busiest links count as well as the cost.
 Placement exchange_ranks(const Setting &setting, const Placement &slots, const Evaluation &start, double max_cost,
-                         bool relieve, const Budget &budget);
+                         bool refine_congestion, const Budget &budget);
 
 } // namespace topomap::match::network

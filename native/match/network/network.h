@@ -27,22 +27,22 @@ struct topomap_network_machine {
     const struct topomap_network_matrix *matrices;
 };
 
-/* A graph whose first vertices are terminals. Routes have the fewest links, pass only through relays, and fork in
+/* A graph whose first vertices are host groups. Routes have the fewest links, pass only through relays, and fork in
  * proportion to bandwidth. Arc 2l is link l from a to b, and arc 2l + 1 is the way back. */
 struct topomap_network_routes {
-    int64_t vertices, terminals, links;
+    int64_t vertices, host_groups, links;
     const uint8_t *relays;
     const int32_t *a, *b;
     const double *bandwidth;
 };
 
-/* The links whose loads count: each host's card, then the tree links, then the links of `routes`. Each has two loads,
+/* The links whose loads count: each host's NIC, then the tree links, then the links of `routes`. Each has two loads,
  * outward and inward. A tree link joins a vertex to its siblings; `tree_link_of_vertex` is -1 where there is none.
- * Without hosts, the arrays by slot and by host are null. Without terminals, so is `terminal_of_host`.
+ * Without hosts, the arrays by slot and by host are null. Without host groups, so is `group_of_host`.
  * `per_byte` is the time that a byte takes on each link, or 0 for a link to be ignored. */
 struct topomap_network_links {
     int64_t hosts, tree_links;
-    const int32_t *host_of_slot, *terminal_of_host, *tree_link_of_vertex;
+    const int32_t *host_of_slot, *group_of_host, *tree_link_of_vertex;
     const double *per_byte;
     struct topomap_network_routes routes;
 };
@@ -70,7 +70,7 @@ TOPOMAP_MATCH_API int topomap_network_refine(const struct topomap_match_graph *t
                                              const struct topomap_network_links *links, const int32_t *within,
                                              const struct topomap_match_options *options, int32_t *slot);
 
-/* Gives a cost that no placement of one rank a slot can beat. */
+/* Gives a cost that no placement of one rank per slot can beat. */
 TOPOMAP_MATCH_API int topomap_network_lower_bound(const struct topomap_match_graph *traffic,
                                                   const struct topomap_network_machine *machine, double *bound);
 

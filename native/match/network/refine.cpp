@@ -21,7 +21,7 @@ constexpr int kRuns = 2;
 // Shares of the budget. Those of stages that a problem does not need are left unspent.
 constexpr double kArrangeShare = 0.5;
 constexpr double kShortenShare = 0.2;
-constexpr double kRelieveShare = 0.3;
+constexpr double kCongestionShare = 0.3;
 // Of the arranging.
 constexpr double kLayersShare = 0.35;
 
@@ -34,9 +34,9 @@ struct Candidate {
 };
 
 /// Of equally good candidates the first is taken, so ranks stay in order unless something is gained.
-const Candidate &best_of(const std::vector<Candidate> &found, double max_cost, bool relieve) {
+const Candidate &best_of(const std::vector<Candidate> &found, double max_cost, bool refine_congestion) {
     const auto merit = [&](const Candidate &candidate) {
-        return candidate.cost() > max_cost ? HUGE_VAL : candidate.cost() * (relieve ? candidate.busiest : 1);
+        return candidate.cost() > max_cost ? HUGE_VAL : candidate.cost() * (refine_congestion ? candidate.busiest : 1);
     };
     const Candidate *best = &found.front();
     for (const Candidate &candidate : found)
@@ -66,17 +66,17 @@ public:
             add_arrangements(found, budget.part(kArrangeShare, 0));
 
         const bool shorten = has_matrix(true);
-        const bool relieve = links_.hosts > 1;
-        if (!(shorten || relieve) || cheapest(found).cost() == 0)
+        const bool refine_congestion = links_.hosts > 1;
+        if (!(shorten || refine_congestion) || cheapest(found).cost() == 0)
             return cheapest(found).slots;
         const Partners partners(traffic_);
         const Setting setting{traffic_, machine_, links_, partners, kind_, within_};
         const auto similar_cost = [&] { return std::min(cheapest(found).cost() * kSimilarCost, harmless_cost); };
         if (shorten)
             add_exchanges(found, setting, similar_cost(), false, budget.part(kShortenShare, 1));
-        if (!relieve || cheapest(found).busiest == 0)
+        if (!refine_congestion || cheapest(found).busiest == 0)
             return cheapest(found).slots;
-        add_exchanges(found, setting, similar_cost(), true, budget.part(kRelieveShare, 2));
+        add_exchanges(found, setting, similar_cost(), true, budget.part(kCongestionShare, 2));
         return best_of(found, similar_cost(), true).slots;
     }
 
@@ -119,13 +119,14 @@ private:
         return false;
     }
 
-    void add_exchanges(std::vector<Candidate> &found, const Setting &setting, double max_cost, bool relieve,
+    void add_exchanges(std::vector<Candidate> &found, const Setting &setting, double max_cost, bool refine_congestion,
                        const Budget &budget) const {
-        const Candidate &start = best_of(found, max_cost, relieve);
+        const Candidate &start = best_of(found, max_cost, refine_congestion);
         std::vector<Candidate> runs(kRuns);
         budget.workers.for_each(kRuns, [&](int run) {
             const Budget part = budget.part(1.0 / kRuns, run);
-            runs[run] = rated(exchange_ranks(setting, start.slots, start.evaluation, max_cost, relieve, part));
+            runs[run] =
+                rated(exchange_ranks(setting, start.slots, start.evaluation, max_cost, refine_congestion, part));
         });
         std::move(runs.begin(), runs.end(), std::back_inserter(found));
     }

@@ -6,7 +6,7 @@
 namespace topomap::match::network {
 
 Router::Router(const topomap_network_routes &routes)
-    : routes_(routes), arcs_(routes.vertices), hops_to_(routes.terminals), passing_(routes.vertices) {
+    : routes_(routes), arcs_(routes.vertices), hops_to_(routes.host_groups), passing_(routes.vertices) {
     for (int link = 0; link < routes.links; ++link) {
         arcs_[routes.a[link]].push_back({2 * link, routes.b[link], routes.bandwidth[link]});
         arcs_[routes.b[link]].push_back({2 * link + 1, routes.a[link], routes.bandwidth[link]});
@@ -49,7 +49,7 @@ void Router::for_each_fork(int vertex, int to, Visit visit) const {
 
 void Router::sums(const double *by_link, double *sums) {
     std::vector<double> ahead;
-    for (int to = 0; to < routes_.terminals; ++to) {
+    for (int to = 0; to < routes_.host_groups; ++to) {
         search_towards(to);
         ahead.assign(arcs_.size(), std::numeric_limits<double>::infinity());
         for (const int vertex : order_) {
@@ -59,18 +59,18 @@ void Router::sums(const double *by_link, double *sums) {
             });
             ahead[vertex] = sum;
         }
-        for (int from = 0; from < routes_.terminals; ++from)
-            sums[from * routes_.terminals + to] = ahead[from];
+        for (int from = 0; from < routes_.host_groups; ++from)
+            sums[from * routes_.host_groups + to] = ahead[from];
     }
 }
 
 void Router::add_loads(const double *demand, double *loads) {
     std::vector<double> passing;
-    for (int to = 0; to < routes_.terminals; ++to) {
+    for (int to = 0; to < routes_.host_groups; ++to) {
         search_towards(to);
         passing.assign(arcs_.size(), 0);
-        for (int from = 0; from < routes_.terminals; ++from)
-            passing[from] = demand[from * routes_.terminals + to];
+        for (int from = 0; from < routes_.host_groups; ++from)
+            passing[from] = demand[from * routes_.host_groups + to];
         std::for_each(order_.rbegin(), order_.rend(), [&](int vertex) {
             if (passing[vertex] == 0)
                 return;

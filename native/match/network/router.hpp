@@ -1,4 +1,4 @@
-// Routes between the terminals of a fabric graph, as `topomap_network_routes` defines them.
+// Routes between the host groups of a fabric graph, as `topomap_network_routes` defines them.
 #pragma once
 
 #include "match/network/network.h"
@@ -21,7 +21,7 @@ public:
     void sums(const double *by_link, double *sums);
     void add_loads(const double *demand, double *loads);
 
-    /// The part of a flow between two terminals that takes each arc.
+    /// The part of a flow between two host groups that takes each arc.
     std::vector<ArcShare> route(int from, int to);
 
 private:

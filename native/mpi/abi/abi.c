@@ -79,7 +79,7 @@ static void *library_behind(void *object) {
 }
 
 static void *find_loaded_library(void) {
-    /* One object a pass, since dlopen inside dl_iterate_phdr would take the loader's locks in the wrong order. */
+    /* One object per pass, since dlopen inside dl_iterate_phdr would take the loader's locks in the wrong order. */
     for (int index = 0;; index++) {
         struct object_query query = {.to_skip = index};
         if (!dl_iterate_phdr(copy_object_path, &query))

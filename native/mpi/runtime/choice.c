@@ -8,13 +8,13 @@
 
 #include "mpi/runtime/errors.h"
 #include "mpi/runtime/exactness.h"
-#include "mpi/runtime/tiered.h"
+#include "mpi/runtime/multilevel.h"
 #include "mpi/tracer/clock.h"
 
 enum {
-    /* Building tiers costs about as much as this many small calls, so a communicator gets them only once it has
+    /* Building levels costs about as much as this many small calls, so a communicator gets them only once it has
      * made as many, or a large one. */
-    CALLS_BEFORE_TIERS = 16,
+    CALLS_BEFORE_LEVELS = 16,
     LARGE_BYTES = 64 * 1024,
     /* From here on a call takes so long that asking all members about their memory adds little. */
     HUGE_BYTES = 4 * 1024 * 1024,
@@ -80,7 +80,7 @@ static bool has_faulty_buffers(const struct collective_call *call, const struct 
     if (call->kind == BARRIER)
         return false;
     bool receives = call->kind != REDUCE || call->root == hierarchy->rank;
-    if (receives && !tiered_accepts(call->received, call->count, call->type, hierarchy))
+    if (receives && !multilevel_accepts(call->received, call->count, call->type, hierarchy))
         return true;
     if (call->kind == BCAST || (receives && call->sent == mpi_abi.in_place))
         return false;
@@ -88,13 +88,13 @@ static bool has_faulty_buffers(const struct collective_call *call, const struct 
     if (call->kind == ALLREDUCE && call->sent == call->received)
         return call->count > 1 || mpi_abi.family != MPI_FAMILY_OPEN_MPI;
     if (call->kind == ALLGATHER)
-        return !tiered_accepts(call->sent, call->send_count, call->send_type, hierarchy);
-    return !tiered_accepts(call->sent, call->count, call->type, hierarchy);
+        return !multilevel_accepts(call->sent, call->send_count, call->send_type, hierarchy);
+    return !multilevel_accepts(call->sent, call->count, call->type, hierarchy);
 }
 
 static bool all_have_memory(const struct collective_call *call, int bytes, const struct hierarchy *hierarchy) {
     int count = (int)call->count * (call->kind == ALLGATHER ? hierarchy->size : 1);
-    return bytes < HUGE_BYTES || job_all_agree(call->comm, tiered_has_memory(count, call->type, reduces(call)));
+    return bytes < HUGE_BYTES || job_all_agree(call->comm, multilevel_has_memory(count, call->type, reduces(call)));
 }
 
 static struct contest *contest_for(struct history *history, enum collective kind, int bytes) {
@@ -139,7 +139,7 @@ static bool leaders_make(const struct collective_call *call, struct choice *choi
     /* Rounding must not depend on a clock, nor on how many calls came before. */
     bool is_fixed = choices.always || exactness == MAY_ROUND;
     history->calls++;
-    if (!history->is_surveyed && (is_fixed || bytes >= LARGE_BYTES || history->calls > CALLS_BEFORE_TIERS))
+    if (!history->is_surveyed && (is_fixed || bytes >= LARGE_BYTES || history->calls > CALLS_BEFORE_LEVELS))
         history_survey(history);
     const struct hierarchy *hierarchy = history->hierarchy;
     return hierarchy && !has_faulty_buffers(call, hierarchy) &&

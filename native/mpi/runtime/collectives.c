@@ -1,12 +1,12 @@
 /* Takes over the blocking collectives that leaders can speed up. */
 #include "mpi/interposer/interposer.h"
 #include "mpi/runtime/choice.h"
+#include "mpi/runtime/multilevel.h"
 #include "mpi/runtime/parts.h"
-#include "mpi/runtime/tiered.h"
 
 static int barrier(const struct mpi_functions *next, mpi_handle comm) {
     struct choice choice = choose((struct collective_call){.kind = BARRIER, .comm = comm});
-    return conclude(&choice, choice.hierarchy ? tiered_barrier(choice.hierarchy) : next->Barrier(comm));
+    return conclude(&choice, choice.hierarchy ? multilevel_barrier(choice.hierarchy) : next->Barrier(comm));
 }
 
 /* One rank may call the ordinary form of a collective while another calls its large-count form. */
@@ -15,7 +15,7 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
                              int root, mpi_handle comm) {                                                              \
         struct choice choice =                                                                                         \
             choose((struct collective_call){BCAST, comm, count, type, .root = root, .received = buffer});              \
-        return conclude(&choice, choice.hierarchy ? tiered_bcast(buffer, count, type, root, choice.hierarchy)          \
+        return conclude(&choice, choice.hierarchy ? multilevel_bcast(buffer, count, type, root, choice.hierarchy)      \
                                                   : next->Bcast##suffix(buffer, count, type, root, comm));             \
     }                                                                                                                  \
                                                                                                                        \
@@ -24,7 +24,7 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
         struct choice choice =                                                                                         \
             choose((struct collective_call){REDUCE, comm, count, type, op, root, sent, .received = received});         \
         if (choice.hierarchy)                                                                                          \
-            return conclude(&choice, tiered_reduce(sent, received, count, type, op, root, choice.hierarchy));          \
+            return conclude(&choice, multilevel_reduce(sent, received, count, type, op, root, choice.hierarchy));      \
         return conclude(&choice, next->Reduce##suffix(sent, received, count, type, op, root, comm));                   \
     }                                                                                                                  \
                                                                                                                        \
@@ -33,7 +33,7 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
         struct choice choice =                                                                                         \
             choose((struct collective_call){ALLREDUCE, comm, count, type, op, .sent = sent, .received = received});    \
         if (choice.hierarchy)                                                                                          \
-            return conclude(&choice, tiered_allreduce(sent, received, count, type, op, choice.hierarchy));             \
+            return conclude(&choice, multilevel_allreduce(sent, received, count, type, op, choice.hierarchy));         \
         return conclude(&choice, next->Allreduce##suffix(sent, received, count, type, op, comm));                      \
     }                                                                                                                  \
                                                                                                                        \
@@ -44,8 +44,8 @@ static int barrier(const struct mpi_functions *next, mpi_handle comm) {
             choose((struct collective_call){ALLGATHER, comm, count, type, .sent = sent, .received = received,          \
                                             .send_count = send_count, .send_type = send_type});                        \
         if (choice.hierarchy)                                                                                          \
-            return conclude(&choice,                                                                                   \
-                            tiered_allgather(sent, send_count, send_type, received, count, type, choice.hierarchy));   \
+            return conclude(                                                                                           \
+                &choice, multilevel_allgather(sent, send_count, send_type, received, count, type, choice.hierarchy));  \
         return conclude(&choice, next->Allgather##suffix(sent, send_count, send_type, received, count, type, comm));   \
     }
 

@@ -17,7 +17,7 @@ static int compare(int a, int b) {
 }
 
 static int by_claim_to_lead(const struct member *a, const struct member *b) {
-    int order = compare(b->is_near_card, a->is_near_card);
+    int order = compare(b->is_near_nic, a->is_near_nic);
     return order ? order : compare(a->world_rank, b->world_rank);
 }
 
@@ -68,7 +68,7 @@ static int count_parts(const struct seat *seats, int count, enum part part) {
 
 /* Joins the leaders of the `part`s that lie in this rank's own next larger part. Returns false if the library
  * cannot make one more communicator. */
-static bool add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct seat *seats, enum part part) {
+static bool add_level(struct hierarchy *hierarchy, mpi_handle comm, const struct seat *seats, enum part part) {
     const struct seat *own = &seats[hierarchy->place];
     int colour = own->leader[part + 1];
     int first = hierarchy->place;
@@ -78,28 +78,28 @@ static bool add_tier(struct hierarchy *hierarchy, mpi_handle comm, const struct 
     while (end < hierarchy->size && seats[end].leader[part + 1] == colour)
         end++;
 
-    struct tier tier = {.size = count_parts(&seats[first], end - first, part)};
-    bool joins = leads(own, part) && tier.size > 1;
-    bool is_split = errors_split(comm, joins ? colour : own->member->world_rank, hierarchy->place, &tier.comm);
+    struct level level = {.size = count_parts(&seats[first], end - first, part)};
+    bool joins = leads(own, part) && level.size > 1;
+    bool is_split = errors_split(comm, joins ? colour : own->member->world_rank, hierarchy->place, &level.comm);
     if (is_split)
-        hierarchy->comms[hierarchy->comm_count++] = tier.comm;
+        hierarchy->comms[hierarchy->comm_count++] = level.comm;
     if (!is_split || !joins)
         return is_split;
-    tier.position = mpi_comm_rank(tier.comm);
-    tier.spans = job_allocate(tier.size, sizeof *tier.spans);
+    level.position = mpi_comm_rank(level.comm);
+    level.spans = job_allocate(level.size, sizeof *level.spans);
     for (int i = first, position = -1; i < end; i++) {
         position += leads(&seats[i], part);
-        tier.spans[position]++;
-        if (position != tier.position)
-            hierarchy->sources[seats[i].member->rank] = (struct source){hierarchy->tier_count, position};
+        level.spans[position]++;
+        if (position != level.position)
+            hierarchy->sources[seats[i].member->rank] = (struct source){hierarchy->level_count, position};
     }
     hierarchy->reaches_top = end - first == hierarchy->size;
-    hierarchy->tiers[hierarchy->tier_count++] = tier;
+    hierarchy->levels[hierarchy->level_count++] = level;
     return true;
 }
 
 static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int size, bool has_sites) {
-    enum { NO_TIER = -1 };
+    enum { NO_LEVEL = -1 };
     struct hierarchy *hierarchy = job_allocate(1, sizeof *hierarchy);
     *hierarchy = (struct hierarchy){
         .size = size,
@@ -112,21 +112,21 @@ static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int si
     for (int i = 0; i < size; i++) {
         hierarchy->order[i] = seats[i].member->rank;
         hierarchy->world_ranks[seats[i].member->rank] = seats[i].member->world_rank;
-        hierarchy->sources[i].tier = NO_TIER;
+        hierarchy->sources[i].level = NO_LEVEL;
         if (hierarchy->order[i] == hierarchy->rank)
             hierarchy->place = i;
     }
     bool is_whole = true;
     for (enum part part = PART_RANK; part < (has_sites ? PART_ALL : PART_SITE); part++)
-        is_whole &= add_tier(hierarchy, comm, seats, part);
+        is_whole &= add_level(hierarchy, comm, seats, part);
     if (!job_all_agree(comm, is_whole)) {
         hierarchy_free(hierarchy);
         return NULL;
     }
     /* Whatever starts beyond this rank's outermost group comes through that group's leader. */
     for (int root = 0; root < size; root++)
-        if (hierarchy->sources[root].tier == NO_TIER)
-            hierarchy->sources[root] = (struct source){hierarchy->tier_count - 1, 0};
+        if (hierarchy->sources[root].level == NO_LEVEL)
+            hierarchy->sources[root] = (struct source){hierarchy->level_count - 1, 0};
     return hierarchy;
 }
 
@@ -151,8 +151,8 @@ void hierarchy_free(struct hierarchy *hierarchy) {
         return;
     for (int i = 0; i < hierarchy->comm_count; i++)
         pmpi.Comm_free(&hierarchy->comms[i]);
-    for (int i = 0; i < hierarchy->tier_count; i++)
-        free(hierarchy->tiers[i].spans);
+    for (int i = 0; i < hierarchy->level_count; i++)
+        free(hierarchy->levels[i].spans);
     free(hierarchy->sources);
     free(hierarchy->order);
     free(hierarchy->world_ranks);

@@ -1,41 +1,41 @@
-/* A communicator in tiers: the ranks of a host, the host leaders of a site, and the site leaders. */
+/* A communicator in levels: the ranks of a host, the host leaders of a site, and the site leaders. */
 #pragma once
 
 #include "mpi/runtime/job.h"
 
-enum { MAX_TIERS = 3 };
+enum { MAX_LEVELS = 3 };
 
-/* One of the groups that this rank is in. Its leader has position 0, and alone belongs to the next tier too. */
-struct tier {
+/* One of the groups that this rank is in. Its leader has position 0, and alone belongs to the next level too. */
+struct level {
     mpi_handle comm;
     int size, position;
     int *spans; /* for each position, how many ranks it speaks for, itself included */
 };
 
-/* Where a root's data comes to this rank from. In every other tier, this rank is the one that passes it on. */
+/* Where a root's data comes to this rank from. In every other level, this rank is the one that passes it on. */
 struct source {
-    int tier, position;
+    int level, position;
 };
 
 struct hierarchy {
     int size, rank;
     bool has_sites;
-    bool reaches_top;                  /* whether the last of `tiers` spans the communicator */
-    int tier_count;                    /* at least 1, since groups of one are all that is left out */
-    struct tier tiers[MAX_TIERS];      /* from the inside out */
+    bool reaches_top;                  /* whether the last of `levels` spans the communicator */
+    int level_count;                   /* at least 1, since groups of one are all that is left out */
+    struct level levels[MAX_LEVELS];   /* from the inside out */
     struct source *sources;            /* by root; this rank's own entry means nothing */
     int *order;                        /* the ranks, with each group in one stretch and its leader first */
     int place;                         /* of this rank in `order` */
     int *world_ranks;                  /* by rank */
-    mpi_handle proven_type, proven_op; /* the last that the library accepted together in the last tier */
-    /* The tiers', and one of its own for each tier that this rank is not in. A new communicator needs a number that is
-     * free on all members, so those that the runtime gives back must be the same on all. */
-    mpi_handle comms[MAX_TIERS];
+    mpi_handle proven_type, proven_op; /* the last that the library accepted together in the last level */
+    /* The levels', and one of its own for each level that this rank is not in. A new communicator needs a number that
+     * is free on all members, so those that the runtime gives back must be the same on all. */
+    mpi_handle comms[MAX_LEVELS];
     int comm_count;
 };
 
-/* Collective. Returns NULL, on all members alike, if leaders would save nothing or some member has no room for tiers.
- * Errors on tiers are kept: see errors.h. */
+/* Collective. Returns NULL, on all members alike, if leaders would save nothing or some member has no room for levels.
+ * Errors on levels are kept: see errors.h. */
 struct hierarchy *hierarchy_create(mpi_handle comm, bool has_room);
 
 /* Collective. NULL is allowed. */

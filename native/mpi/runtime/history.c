@@ -50,7 +50,7 @@ static int forget(mpi_handle comm, int keyval, void *value, void *extra) {
     pthread_mutex_lock(&histories.lock);
     struct hierarchy *hierarchy = take_hierarchy(history);
     pthread_mutex_unlock(&histories.lock);
-    /* Inside MPI_Finalize the library may have freed the tiers already. */
+    /* Inside MPI_Finalize the library may have freed the levels already. */
     if (histories.is_open)
         hierarchy_free(hierarchy);
     free(history->contests);

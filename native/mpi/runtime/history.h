@@ -1,4 +1,4 @@
-/* What the runtime keeps for each communicator, and how it gives tiers back to a program that needs their room. */
+/* What the runtime keeps for each communicator, and how it gives levels back to a program that needs their room. */
 #pragma once
 
 #include "mpi/runtime/hierarchy.h"

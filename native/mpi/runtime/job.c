@@ -50,10 +50,10 @@ void job_close(void) {
 }
 
 /* The rule by which topomap/launch/groups.py chooses leaders. Both lists ascend. */
-static bool is_near_card(const struct plan_rank *entry) {
-    if (entry->card_count == 0)
+static bool is_near_nic(const struct plan_rank *entry) {
+    if (entry->nic_count == 0)
         return false;
-    struct plan_indexes near = plan_rank_card(entry, 0).near_cpus;
+    struct plan_indexes near = plan_rank_nic(entry, 0).near_cpus;
     for (uint32_t i = 0, j = 0; i < near.count && j < entry->cpus.count;) {
         if (near.values[i] == entry->cpus.values[j])
             return true;
@@ -92,7 +92,7 @@ static bool describe(struct member *member, int rank, int world_rank) {
         .world_rank = world_rank,
         .site = (int)entry.site_leader,
         .host = (int)entry.host_index,
-        .is_near_card = is_near_card(&entry),
+        .is_near_nic = is_near_nic(&entry),
         .colours = entry.colours,
     };
     return true;

@@ -26,7 +26,7 @@ static struct {
     atomic_bool stop;
     pthread_mutex_t lock; /* held during each poll, and for all below */
     mpi_handle comm;      /* its own, or 0 */
-    int reasons_to_rest;
+    int reasons_to_pause;
     struct map partitioned; /* 1 for each partitioned request */
 } progress = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -34,7 +34,7 @@ static struct {
 static void poll_once(int round) {
     int found = 0;
     pthread_mutex_lock(&progress.lock);
-    if (!progress.reasons_to_rest)
+    if (!progress.reasons_to_pause)
         pmpi.Iprobe(mpi_abi.any_source, round, progress.comm ? progress.comm : mpi_abi.comm_world, &found,
                     mpi_abi.status_ignore);
     pthread_mutex_unlock(&progress.lock);
@@ -116,14 +116,14 @@ void progress_make_room(void) {
 }
 
 /* On return, no poll is under way. */
-static void add_reasons_to_rest(int change) {
+static void add_reasons_to_pause(int change) {
     pthread_mutex_lock(&progress.lock);
-    progress.reasons_to_rest += change;
+    progress.reasons_to_pause += change;
     pthread_mutex_unlock(&progress.lock);
 }
 
-static void rest_for_good(void) {
-    add_reasons_to_rest(1);
+static void pause_for_good(void) {
+    add_reasons_to_pause(1);
     warn_once("progress", "the progress thread stops, since it would run the program's own reduction operation");
 }
 
@@ -131,10 +131,10 @@ static void rest_for_good(void) {
 void runtime_reduces_later(mpi_handle op) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (progress.owner && mpi_may_be(MPI_KIND_OP, op) && !is_predefined_op(op))
-        pthread_once(&once, rest_for_good);
+        pthread_once(&once, pause_for_good);
 }
 
-/* Returns whether the request was marked before. One that memory does not suffice for keeps the thread at rest. */
+/* Returns whether the request was marked before. One that memory does not suffice for keeps the thread paused. */
 static bool mark_partitioned(const void *request, bool is_partitioned) {
     pthread_mutex_lock(&progress.lock);
     struct map_entry *entry = map_entry(&progress.partitioned, mpi_handle_at(request, 0), 0);
@@ -149,10 +149,10 @@ static bool mark_partitioned(const void *request, bool is_partitioned) {
 #define DEFINE_PARTITIONED(function, name, buffer_type)                                                                \
     static int function(const struct mpi_functions *next, buffer_type buffer, int partitions, int64_t count,           \
                         mpi_handle type, int peer, int tag, mpi_handle comm, mpi_handle info, void *request) {         \
-        add_reasons_to_rest(1);                                                                                        \
+        add_reasons_to_pause(1);                                                                                       \
         int error = next->name(buffer, partitions, count, type, peer, tag, comm, info, request);                       \
         if (error || mark_partitioned(request, true))                                                                  \
-            add_reasons_to_rest(-1);                                                                                   \
+            add_reasons_to_pause(-1);                                                                                  \
         return error;                                                                                                  \
     }
 
@@ -165,7 +165,7 @@ static int request_free(const struct mpi_functions *next, void *freed) {
     bool is_partitioned = freed && mark_partitioned(freed, false);
     int error = next->Request_free(freed);
     if (is_partitioned)
-        add_reasons_to_rest(-1);
+        add_reasons_to_pause(-1);
     return error;
 }
 

@@ -56,7 +56,7 @@ enum cell_type {    /* owner       detail     x           y          count      
     CELL_GAPS,      /*             bucket                            gaps                                   */
     CELL_FLOW,      /*             kind       src         dst                        peak bytes in flight   */
     CELL_SIZE,      /* flow        bucket                            messages        bytes                  */
-    CELL_RESTS,     /* flow                                          idle gaps       longest gap, ns        */
+    CELL_IDLE_GAPS, /* flow                                          idle gaps       longest gap, ns        */
     CELL_INTERVAL,  /* flow or     log2 of    its index              messages        bytes                  */
                     /* collective  its ns                                                                   */
     CELL_GROUP,     /*                        position    size       digest          size of the first side */

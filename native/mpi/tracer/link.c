@@ -36,7 +36,7 @@ static int spawn_collector(const char *folder, int listener) {
     char program[PATH_MAX];
     snprintf(program, sizeof program, "%.*s/" COLLECTOR_PROGRAM, (int)(slash - self.dli_fname), self.dli_fname);
 
-    /* Not fork: that would copy the rank's page tables, and disturb memory that a network card has pinned. */
+    /* Not fork: that would copy the rank's page tables, and disturb memory that a NIC has pinned. */
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, listener, STDIN_FILENO);

@@ -38,13 +38,13 @@ static void note_gaps(struct stream *flow) {
                 store_add((struct cell){.type = CELL_GAPS, .detail = bucket, .phase = recorder.phase->number}, NULL);
         (*gaps)->count++;
     }
-    if (LIKELY(flow->rests)) {
-        uint64_t rest_ns = now_ns - flow->latest_send_ns;
-        flow->rests->count += rest_ns > IDLE_GAP_NS;
-        if (rest_ns > flow->rests->amount)
-            flow->rests->amount = rest_ns;
+    if (LIKELY(flow->idle_gaps)) {
+        uint64_t gap_ns = now_ns - flow->latest_send_ns;
+        flow->idle_gaps->count += gap_ns > IDLE_GAP_NS;
+        if (gap_ns > flow->idle_gaps->amount)
+            flow->idle_gaps->amount = gap_ns;
     } else {
-        flow->rests = store_add((struct cell){.type = CELL_RESTS, .owner = flow->index}, NULL);
+        flow->idle_gaps = store_add((struct cell){.type = CELL_IDLE_GAPS, .owner = flow->index}, NULL);
     }
     latest_send_ns = flow->latest_send_ns = now_ns;
 }

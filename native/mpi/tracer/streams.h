@@ -18,7 +18,7 @@ struct stream {
     struct cell *latest_size;
     struct timeline timeline;
     /* For point-to-point flows with timing. */
-    struct cell *rests;
+    struct cell *idle_gaps;
     uint64_t latest_send_ns, bytes_in_flight;
 };
 

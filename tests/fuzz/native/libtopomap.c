@@ -4,16 +4,16 @@
 
 static volatile size_t sink;
 
-static void use_cards(const struct topomap *map) {
+static void use_nics(const struct topomap *map) {
     enum { BUFFER_BYTES = 100 };
-    int cards = topomap_card_count(map);
-    for (int card = 0; card < cards; card++) {
-        sink += strlen(topomap_card_name(map, card)) + strlen(topomap_card_interface(map, card));
-        sink += topomap_card_weight(map, card) > 0;
-        topomap_bind_near_card(map, card);
-        topomap_free(topomap_alloc_near_card(map, card, BUFFER_BYTES), BUFFER_BYTES);
+    int nics = topomap_card_count(map);
+    for (int nic = 0; nic < nics; nic++) {
+        sink += strlen(topomap_card_name(map, nic)) + strlen(topomap_card_interface(map, nic));
+        sink += topomap_card_weight(map, nic) > 0;
+        topomap_bind_near_card(map, nic);
+        topomap_free(topomap_alloc_near_card(map, nic, BUFFER_BYTES), BUFFER_BYTES);
     }
-    assert(!topomap_card_name(map, cards) && !topomap_card_name(map, -1));
+    assert(!topomap_card_name(map, nics) && !topomap_card_name(map, -1));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     sink += topomap_cpus(map, two, 2) + topomap_progress_cpus(map, two, 2) + topomap_memory_nodes(map, NULL, 0);
     for (int level = 0; topomap_level_name(map, level); level++)
         assert(topomap_color(map, topomap_level_name(map, level)) >= 0);
-    use_cards(map);
+    use_nics(map);
     topomap_close(map);
     return 0;
 }

@@ -44,11 +44,11 @@ static void read_rank(const struct plan_file *file, const struct plan_rank *entr
                                          entry->gpus.own, entry->gpus.visible,  entry->gpus.allowed};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         read_indexes(lists[i]);
-    for (uint32_t i = 0; i < entry->card_count; i++) {
-        struct plan_card card = plan_rank_card(entry, i);
-        sink += strlen(card.name) + strlen(card.interface);
-        read_indexes(card.near_cpus);
-        read_indexes(card.near_mems);
+    for (uint32_t i = 0; i < entry->nic_count; i++) {
+        struct plan_nic nic = plan_rank_nic(entry, i);
+        sink += strlen(nic.name) + strlen(nic.interface);
+        read_indexes(nic.near_cpus);
+        read_indexes(nic.near_mems);
     }
     for (uint32_t i = 0; i < entry->variable_count; i++) {
         struct plan_variable variable = plan_rank_variable(entry, i);

@@ -1,4 +1,4 @@
-/* A rank's network cards, and threads and buffers next to them. */
+/* A rank's NICs, and threads and buffers next to them. */
 #include <errno.h>
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
@@ -8,32 +8,32 @@
 #include "libtopomap/handle.h"
 #include "plan/placement.h"
 
-static bool find_card(const struct topomap *map, int position, struct plan_card *card) {
-    if ((uint32_t)position >= map->entry.card_count) {
+static bool find_nic(const struct topomap *map, int position, struct plan_nic *nic) {
+    if ((uint32_t)position >= map->entry.nic_count) {
         errno = ERANGE;
         return false;
     }
-    *card = plan_rank_card(&map->entry, position);
+    *nic = plan_rank_nic(&map->entry, position);
     return true;
 }
 
 int topomap_card_count(const struct topomap *map) {
-    return (int)map->entry.card_count;
+    return (int)map->entry.nic_count;
 }
 
 const char *topomap_card_name(const struct topomap *map, int card) {
-    struct plan_card found;
-    return find_card(map, card, &found) ? found.name : NULL;
+    struct plan_nic found;
+    return find_nic(map, card, &found) ? found.name : NULL;
 }
 
 const char *topomap_card_interface(const struct topomap *map, int card) {
-    struct plan_card found;
-    return find_card(map, card, &found) ? found.interface : NULL;
+    struct plan_nic found;
+    return find_nic(map, card, &found) ? found.interface : NULL;
 }
 
 double topomap_card_weight(const struct topomap *map, int card) {
-    struct plan_card found;
-    return find_card(map, card, &found) ? found.weight : -1;
+    struct plan_nic found;
+    return find_nic(map, card, &found) ? found.weight : -1;
 }
 
 /* Those of `near` that are also the rank's own, or all of them if none is. */
@@ -54,9 +54,9 @@ static bool choose_near(struct plan_indexes near, struct plan_indexes own, struc
 }
 
 int topomap_bind_near_card(const struct topomap *map, int card) {
-    struct plan_card found;
+    struct plan_nic found;
     struct index_set cpus;
-    bool bound = find_card(map, card, &found) && choose_near(found.near_cpus, map->entry.cpus, &cpus) &&
+    bool bound = find_nic(map, card, &found) && choose_near(found.near_cpus, map->entry.cpus, &cpus) &&
                  placement_set_cpus(&cpus);
     return bound ? 0 : -1;
 }
@@ -68,9 +68,9 @@ static bool prefer_nodes(void *buffer, size_t bytes, const struct index_set *nod
 }
 
 void *topomap_alloc_near_card(const struct topomap *map, int card, size_t bytes) {
-    struct plan_card found;
+    struct plan_nic found;
     struct index_set nodes;
-    if (!find_card(map, card, &found) || !choose_near(found.near_mems, map->entry.mems, &nodes))
+    if (!find_nic(map, card, &found) || !choose_near(found.near_mems, map->entry.mems, &nodes))
         return NULL;
     void *buffer = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (buffer == MAP_FAILED)
