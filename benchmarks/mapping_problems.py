@@ -11,8 +11,8 @@ from scipy.spatial import Delaunay, cKDTree
 
 import topomap
 from topomap.machine.cluster import AbstractTree
-from topomap.place.problem import Problem
-from topomap.place.slots.abstract import even_tree
+from topomap.model.tree import even_tree
+from topomap.place.engines.problem import Problem
 from topomap.trace.flows import Flows, flows_of
 from topomap.trace.grids import grid_traffic
 

@@ -23,8 +23,9 @@ import numpy as np
 from mapping_problems import Case, generated, listed, mesh, shuffled, stencil
 
 import topomap
-from topomap.place.engines import EFFORTS, match
+from topomap.place.engines.problem import EFFORTS
 from topomap.place.engines.scotch import bare_mapping
+from topomap.place.solve import match
 
 # Below this many ranks every method takes a blink, and topomap spends more on restarts.
 MIN_TIMED_RANKS = 4096

@@ -21,12 +21,11 @@ from pathlib import Path
 
 import numpy as np
 
-from topomap.place.engines import EFFORTS
+from topomap.model.tree import tree_of_distances
+from topomap.place.engines.problem import EFFORTS, Problem
 from topomap.place.evaluate import link_loads
-from topomap.place.network import tree_of_distances
-from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Problem
-from topomap.place.slots import in_order
+from topomap.place.prediction import Placements
+from topomap.place.slots.assembly import in_order
 from topomap.place.solve import solve
 from topomap.trace.flows import Flows, flows_of
 

@@ -14,7 +14,7 @@ from topomap.base.indexes import format_list
 from topomap.machine.hwloc import local_xml, parse_node, read_node
 from topomap.machine.hwloc.library import synthetic_xml
 from topomap.machine.hwloc.sysfs import with_live_facts
-from topomap.place.devices import fastest_nics
+from topomap.model.devices import fastest_nics
 
 
 @pytest.fixture

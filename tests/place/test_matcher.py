@@ -24,9 +24,9 @@ from support.matching import (
 )
 
 from topomap.base.errors import TopomapError
-from topomap.place.engines import EFFORTS, match
+from topomap.place.engines.problem import EFFORTS, Problem
 from topomap.place.evaluate import lower_bound
-from topomap.place.problem import Problem
+from topomap.place.solve import match
 from topomap.system import matcher
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows

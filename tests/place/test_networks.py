@@ -15,14 +15,14 @@ from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.profile import Speed
-from topomap.place.engines import match
+from topomap.model.network import build_network
+from topomap.place.engines.problem import Problem
 from topomap.place.evaluate import link_loads, score
 from topomap.place.fixed_routes import suit_fixed_routes
-from topomap.place.network import build_network, choose_hosts
 from topomap.place.options import Options
-from topomap.place.problem import Problem
-from topomap.place.slots import make_slots
-from topomap.place.solve import solve
+from topomap.place.slots.assembly import make_slots
+from topomap.place.slots.host_choice import choose_hosts
+from topomap.place.solve import match, solve
 from topomap.report.plan_summary import verdict
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows, flows_of

@@ -12,12 +12,12 @@ from support.commands import unavailable
 from support.matching import costs, even_tree, random_flows, stencil, uneven_tree
 
 from topomap.base.errors import TopomapError
-from topomap.place.engines import libscotch, match
+from topomap.model.tree import tree_of_distances
+from topomap.place.engines import libscotch
 from topomap.place.engines.peers import weights_of
+from topomap.place.engines.problem import Problem
 from topomap.place.engines.scotch import repaired
-from topomap.place.network import tree_of_distances
-from topomap.place.problem import Problem
-from topomap.place.solve import solve
+from topomap.place.solve import match, solve
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 

@@ -14,11 +14,11 @@ from support.planning import cluster_of, flows, plan_of
 
 from topomap.machine.fit import TreeFit
 from topomap.machine.profile import Speed
-from topomap.place.engines import EFFORTS
+from topomap.model.network import build_network
+from topomap.model.tree import ChildCosts, tree_of_distances
+from topomap.place.engines.approximation import halve
+from topomap.place.engines.problem import EFFORTS, Problem
 from topomap.place.evaluate import lower_bound, score
-from topomap.place.network import build_network, tree_of_distances
-from topomap.place.network.halving import halve
-from topomap.place.problem import ChildCosts, Problem
 from topomap.place.solve import solve
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows

@@ -13,7 +13,7 @@ import topomap
 from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc import read_node
-from topomap.place.devices import fastest_nics
+from topomap.model.devices import fastest_nics
 from topomap.place.slots.spread import apportion
 
 

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from topomap.place.problem import Problem, SlotTree
+from topomap.model.tree import SlotTree
+from topomap.place.engines.problem import Problem
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 

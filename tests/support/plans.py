@@ -12,8 +12,8 @@ from topomap.base.indexes import format_list
 from topomap.machine.cluster import Allowance, Cluster, Host
 from topomap.machine.hwloc import read_node
 from topomap.machine.node import Node
+from topomap.model.tree import SlotTree
 from topomap.place.plan import Binding, Plan
-from topomap.place.problem import SlotTree
 
 A, B = (sorted(os.sched_getaffinity(0)) * 2)[:2]
 """Two CPUs of this machine."""

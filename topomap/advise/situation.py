@@ -13,7 +13,7 @@ from topomap.advise.library import Library
 from topomap.base.errors import TopomapError
 from topomap.base.values import Floats, Int32s, Int64s, Table
 from topomap.launch.job import Job
-from topomap.place.paths import path_costs
+from topomap.model.tree import path_costs
 from topomap.place.plan import Plan, check_same_job
 from topomap.system.hostlist import match_hosts
 from topomap.trace.collectives import expand_collectives

@@ -8,7 +8,7 @@ from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats
 from topomap.machine.node import Node
-from topomap.place.devices import rail_nics
+from topomap.model.devices import rail_nics
 
 
 def advise(situation: Situation) -> Advice:

@@ -8,7 +8,7 @@ from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.situation import LONG_ROUND_TRIP_S, Situation
 from topomap.base.units import counted, format_bytes, format_rate, format_seconds, format_size
 from topomap.base.values import Floats
-from topomap.place.devices import nic_rate
+from topomap.model.devices import nic_rate
 from topomap.trace.tables import TcpConnections
 
 # The kernel books much of a starved connection's time to no cause: 64 KiB buffers on a 20 ms link show about a third.

@@ -4,8 +4,8 @@ import numpy as np
 
 from topomap.base.values import Int32s
 from topomap.launch.job import Job, Share
+from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
-from topomap.place.problem import SlotTree
 
 # In a matrix of latencies, hosts are at one site if they are this much closer than the farthest pair.
 _SITE_CONTRAST = 10

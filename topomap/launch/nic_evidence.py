@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from topomap.launch.job import Share
 from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
-from topomap.place.devices import crossed_by_rdma, fabric_nics, has_known_verbs, measured_rail, rail_nics
+from topomap.model.devices import crossed_by_rdma, fabric_nics, has_known_verbs, measured_rail, rail_nics
 from topomap.place.nic_choice import NICS_OPTION
 from topomap.system.nic import Nic
 

@@ -14,7 +14,7 @@ from topomap.launch.options import LaunchOptions
 from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.machine.nic_limits import LIMITS, has_own_provider, shuts_out, ucx_has_transport, within_settings
-from topomap.place.devices import has_known_verbs, measured_rail, nic_rate
+from topomap.model.devices import has_known_verbs, measured_rail, nic_rate
 from topomap.place.nic_choice import NICS_OPTION, exclusions
 from topomap.system.network_settings import inherited_settings
 from topomap.system.nic import TCP_KINDS, VERBS_KINDS, Nic

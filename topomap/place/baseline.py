@@ -12,13 +12,14 @@ from topomap.base.units import counted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Node
+from topomap.model.network import Network
+from topomap.model.tree import SlotTree
+from topomap.place.engines.problem import Problem
 from topomap.place.evaluate import score
-from topomap.place.network import Network
 from topomap.place.options import Options
 from topomap.place.plan import Score
-from topomap.place.problem import Problem, SlotTree
 from topomap.place.rankfile import Rankfile, overlaps, relative_host, slot_parts
-from topomap.place.slots import Slots, graft, in_order, network_of
+from topomap.place.slots.assembly import Slots, graft, in_order, network_of
 from topomap.place.slots.layout import slot_tree
 from topomap.system.hostlist import compress_hostlist, match_hosts
 from topomap.trace.flows import Flows

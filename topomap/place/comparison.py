@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from topomap.place.engines.problem import Problem
 from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.levels import group_ranks, levels_of
 from topomap.place.plan import Outcome, Plan, Score, check_same_job, collective_model
-from topomap.place.prediction import predict_flows
-from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Problem
+from topomap.place.prediction import Placements, predict_flows
 from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import ArrayValue, Floats, Int32s
-from topomap.place import libmatch
-from topomap.place.network import Network
-from topomap.place.network.links import LinkKind, LinkSet
-from topomap.place.paths import path_costs
+from topomap.model.links import LinkKind, LinkSet
+from topomap.model.network import Network
+from topomap.model.tree import machine_struct, path_costs
+from topomap.place.engines.problem import Problem
 from topomap.place.plan import Score
-from topomap.place.problem import Problem
 from topomap.system import matcher
 from topomap.trace.flows import Flows
 
@@ -78,7 +77,7 @@ def link_loads(
 def lower_bound(problem: Problem) -> float:
     """A cost that no placement beats. It is reached when disjoint all-to-alls each fit the machine's tightest part."""
     bound = np.zeros(1)
-    inputs = problem.flows.as_struct(), libmatch.machine_struct(problem.tree)
+    inputs = problem.flows.as_struct(), machine_struct(problem.tree)
     matcher.call("network_lower_bound", *inputs, bound)
     return float(bound[0])
 
@@ -126,6 +125,6 @@ def _evaluate(problem: Problem, slot: Int32s, links: LinkSet) -> tuple[float, Fl
     if slot.shape != (problem.flows.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
         raise ValueError("the placement does not give each rank a slot of its own")
     cost, parted_bytes, loads = np.zeros(1), np.zeros(len(tree.parent)), np.zeros((len(links.counted), 2))
-    inputs = problem.flows.as_struct(), libmatch.machine_struct(tree), links.as_struct()
+    inputs = problem.flows.as_struct(), machine_struct(tree), links.as_struct()
     matcher.call("network_evaluate", *inputs, slot, cost, parted_bytes, loads)
     return float(cost[0]), parted_bytes, loads

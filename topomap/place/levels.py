@@ -8,7 +8,7 @@ import numpy as np
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.node import DOMAIN_LEVELS, Node
-from topomap.place.paths import lineages
+from topomap.model.tree import lineages
 from topomap.place.plan import Plan
 from topomap.system.hostlist import compress_hostlist
 

@@ -7,7 +7,7 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Cluster
 from topomap.machine.nic_limits import LIMITS, excluded, shuts_out, within_settings
 from topomap.machine.node import Node
-from topomap.place.devices import fabric_nics, rail_nics
+from topomap.model.devices import fabric_nics, rail_nics
 from topomap.place.options import Options
 from topomap.system.network_settings import inherited_settings
 from topomap.system.nic import Nic

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.place.engines import ENGINES
-from topomap.place.engines.settings import Effort
+from topomap.place.engines.problem import Effort
 from topomap.trace.models import MODELS
 
 CoreKind = Literal["auto", "performance", "efficiency", "any"]

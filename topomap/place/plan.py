@@ -16,7 +16,7 @@ from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Node
 from topomap.machine.validation import check_cluster, check_indexes
-from topomap.place.problem import SlotTree
+from topomap.model.tree import SlotTree
 from topomap.trace.traffic import Traffic
 
 PLAN_FILE = "plan.npz"

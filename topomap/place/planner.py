@@ -10,23 +10,21 @@ import numpy as np
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import AbstractTree, Cluster
+from topomap.model.costs import describe_sources
+from topomap.model.tree import even_tree, pruned, tree_of_distances
 from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
-from topomap.place.costs import describe_sources
-from topomap.place.engines.settings import Settings
+from topomap.place.duration import duration_of, rounds_of
+from topomap.place.engines.problem import Problem, Settings
 from topomap.place.evaluate import Rating, lower_bound, rate, score
 from topomap.place.fixed_routes import suit_fixed_routes
-from topomap.place.network import tree_of_distances
-from topomap.place.nics import bindings_with_nics
-from topomap.place.nics.nuioa import settle_nics
-from topomap.place.nics.rails import Rails
+from topomap.place.nuioa import settle_nics
 from topomap.place.options import Options, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Baseline, Outcome, Plan
-from topomap.place.prediction import predict_flows
-from topomap.place.prediction.duration import duration_of, rounds_of
-from topomap.place.prediction.placements import Placements
-from topomap.place.problem import Problem
+from topomap.place.prediction import Placements, predict_flows
+from topomap.place.rails import Rails, bindings_with_nics
 from topomap.place.rankfile import Rankfile, read_rankfile
-from topomap.place.slots import Slots, abstract, in_order, make_slots
+from topomap.place.slots import abstract
+from topomap.place.slots.assembly import Slots, in_order, make_slots
 from topomap.place.slots.pins import pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
 from topomap.place.slots.symmetry import Symmetry
@@ -185,7 +183,7 @@ def _on_abstract_machine(flows: Flows, cluster: Cluster, options: Options, progr
             hint="leave it out, or describe real nodes with --node",
         )
     shape: AbstractTree | None = cluster.tree
-    tree = abstract.even_tree(shape) if shape else tree_of_distances(np.asarray(cluster.distances))
+    tree = even_tree(shape) if shape else tree_of_distances(np.asarray(cluster.distances))
     if flows.ranks > len(tree.leaves):
         raise TopomapError(
             f"rank {len(tree.leaves)} has no slot: the machine has {len(tree.leaves):,} for {flows.ranks:,} ranks",
@@ -195,7 +193,7 @@ def _on_abstract_machine(flows: Flows, cluster: Cluster, options: Options, progr
     usable = np.arange(len(tree.leaves), dtype=np.int32)
     if shape and not options.pack and flows.ranks < len(usable):
         usable = abstract.spread_slots(shape, flows.ranks)
-        problem = Problem(flows, abstract.pruned(tree, usable))
+        problem = Problem(flows, pruned(tree, usable))
 
     slot, outcome = usable[: flows.ranks], None
     if not _silent(flows):

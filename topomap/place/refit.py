@@ -11,7 +11,7 @@ from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted
 from topomap.machine.cluster import Allowance, Cluster
 from topomap.machine.node import Gpu, Node
-from topomap.place.devices import has_known_verbs
+from topomap.model.devices import has_known_verbs
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import match_hosts
 from topomap.system.nic import Nic

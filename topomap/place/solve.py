@@ -1,17 +1,18 @@
 """Places ranks on any machine: matches on the best-fitting tree, then refines on the true distances and links."""
 
 import dataclasses
+import importlib
 import time
 from typing import Any
 
 from topomap.base.values import Int32s
-from topomap.place import libmatch
-from topomap.place.engines import match
-from topomap.place.engines.settings import Settings
-from topomap.place.network import Network
-from topomap.place.network.fitting import FittedProblem
-from topomap.place.network.links import LinkSet
-from topomap.place.problem import Problem
+from topomap.model.links import LinkSet
+from topomap.model.network import Network
+from topomap.model.tree import machine_struct
+from topomap.place.engines import ENGINES
+from topomap.place.engines.approximation import FittedProblem
+from topomap.place.engines.native import search
+from topomap.place.engines.problem import Problem, Settings
 
 # Of a time limit, when refinement follows.
 _MATCHING_SHARE = 0.7
@@ -40,9 +41,16 @@ def solve(
         settings = dataclasses.replace(settings, time_limit_s=max(limit_s - (time.monotonic() - started), 1e-9))
     inputs = (
         problem.flows.as_struct(),
-        libmatch.machine_struct(problem.tree, fitted.clusters if fitted else None),
+        machine_struct(problem.tree, fitted.clusters if fitted else None),
         LinkSet(problem.tree, network, host_of_slot).as_struct(),
         problem.within,
     )
-    libmatch.search("network_refine", inputs, [slot], settings, "Refining")
+    search("network_refine", inputs, [slot], settings, "Refining")
+    return slot
+
+
+def match(problem: Problem, **fields: Any) -> Int32s:
+    """The slot of each rank. The keywords are the fields of `Settings`."""
+    settings = Settings(**fields)
+    slot: Int32s = importlib.import_module(ENGINES[settings.engine]).solve(problem, settings)
     return slot

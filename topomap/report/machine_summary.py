@@ -11,7 +11,7 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.fit import describe_misfit, fit_tree
 from topomap.machine.node import Node
-from topomap.place.devices import fabric_nics
+from topomap.model.devices import fabric_nics
 from topomap.system.hostlist import compress_hostlist
 
 _COUNTED_LEVELS = {"package": "package", "numa": "NUMA node", "l3": "L3 cache"}

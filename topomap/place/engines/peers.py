@@ -8,7 +8,8 @@ from scipy.sparse import coo_array, csr_array
 
 from topomap.base.errors import TopomapError
 from topomap.base.values import Int32s, Int64s
-from topomap.place.problem import Problem, SlotTree
+from topomap.model.tree import SlotTree
+from topomap.place.engines.problem import Problem
 
 # About 2 GB while the matrix is built.
 _MAX_ALL_TO_ALL_PAIRS = 50_000_000

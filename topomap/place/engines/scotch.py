@@ -12,8 +12,7 @@ import numpy as np
 from topomap.base.values import Floats, Int32s, Int64s
 from topomap.place.engines.libscotch import ScotchGraph, Target, graph_map
 from topomap.place.engines.peers import Branches, Level, Method, Weights, place_with, weights_of
-from topomap.place.engines.settings import Settings
-from topomap.place.problem import Problem
+from topomap.place.engines.problem import Problem, Settings
 from topomap.system.background import in_background
 
 # Scotch multiplies sums of weights by distances, and by further small factors, in 63 bits.

@@ -13,8 +13,7 @@ from scipy.sparse import coo_array, triu
 
 from topomap.base.values import Int32s, Int64s
 from topomap.place.engines.peers import Level, Method, Weights, place_with
-from topomap.place.engines.settings import Settings
-from topomap.place.problem import Problem
+from topomap.place.engines.problem import Problem, Settings
 
 # Up to this many possible groups, all are ranked. Beyond it, groups form around the heaviest pairs.
 _MAX_CANDIDATES = 30_000

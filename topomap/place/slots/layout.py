@@ -9,11 +9,12 @@ from topomap.base.indexes import Indexes
 from topomap.base.units import counted
 from topomap.base.values import Floats
 from topomap.machine.node import Node
-from topomap.place import costs
-from topomap.place.devices import choose_gpus, choose_memory, distance_table
+from topomap.model import costs
+from topomap.model.devices import distance_table
+from topomap.model.tree import ChildCosts, SlotTree
 from topomap.place.options import Options
 from topomap.place.plan import Binding
-from topomap.place.problem import ChildCosts, SlotTree
+from topomap.place.slots.devices import choose_gpus, choose_memory
 from topomap.place.slots.resources import Resources
 from topomap.place.slots.shares import Branch, carve, cpus_of, hierarchy
 

@@ -9,7 +9,7 @@ from topomap.base.units import counted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.place.options import Options
-from topomap.place.slots import Slots, in_order
+from topomap.place.slots.assembly import Slots, in_order
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
 

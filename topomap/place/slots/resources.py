@@ -10,7 +10,7 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.indexes import Indexes, parse_list
 from topomap.machine.cluster import Allowance, Cluster
 from topomap.machine.node import Gpu, Memory, Node
-from topomap.place.devices import fastest_nics
+from topomap.model.devices import fastest_nics
 from topomap.place.nic_choice import with_chosen_nics
 from topomap.place.options import Options
 from topomap.system.nic import Nic

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from topomap.base.indexes import Indexes
 from topomap.machine.node import Domain, Node
-from topomap.place.devices import LOCAL_DISTANCE, choose_gpus, distance_table
+from topomap.model.devices import LOCAL_DISTANCE, distance_table
 from topomap.place.options import Options
+from topomap.place.slots.devices import choose_gpus
 from topomap.place.slots.resources import Resources
 from topomap.place.slots.spread import apportion
 

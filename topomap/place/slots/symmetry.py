@@ -3,7 +3,7 @@
 import numpy as np
 
 from topomap.base.values import Int32s
-from topomap.place.problem import SlotTree
+from topomap.model.tree import SlotTree
 
 
 class Symmetry:

@@ -4,6 +4,7 @@ A rail is the same NIC on every host. Nothing says that two rails are connected,
 and the ones that it should avoid get a weight of 0: any two ranks then have a rail in common.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +12,11 @@ import numpy as np
 from topomap.base.values import Floats, Int32s
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
-from topomap.place.costs import SAME_COST, nic_costs
-from topomap.place.devices import fastest_nics, measured_rail, nic_rate, rail_nics
+from topomap.model.costs import SAME_COST, nic_costs
+from topomap.model.devices import device_distance, fastest_nics, measured_rail, nic_rate, rail_nics
+from topomap.place.nuioa import NO_NIC
+from topomap.place.plan import Binding
+from topomap.place.slots.assembly import Slots
 from topomap.place.slots.layout import Layout
 from topomap.system.nic import TCP_KINDS, Nic
 from topomap.trace.flows import Flows
@@ -110,3 +114,25 @@ def _peak_bytes_per_s(node: Node, nic: Nic, fabric: Fabric | None) -> float:
         path.receive_bytes_per_s for path in node.profile.devices if path.device == nic.name and not path.inferred
     ]
     return max(probed) if probed and measured_rail(nic, fabric) is None else nic_rate(nic, fabric)
+
+
+def bindings_with_nics(slots: Slots, nics: Int32s, rails: Rails | None) -> tuple[tuple[Binding, ...], Int32s]:
+    """The distinct bindings, and which one each slot has. `nics` has each slot's first NIC."""
+    known: dict[tuple[Layout, int, int], int] = {}
+    index = np.empty(len(nics), np.int32)
+    for host, layout in enumerate(slots.layouts):
+        span = slots.of_host(host)
+        index[span] = [known.setdefault((layout, *choice), len(known)) for choice in enumerate(nics[span].tolist())]
+    return tuple(_with_nic(*key, rails) for key in known), index
+
+
+def _with_nic(layout: Layout, position: int, nic: int, rails: Rails | None) -> Binding:
+    binding, resources = layout.bindings[position], layout.resources
+    near = binding.cpus
+    if nic != NO_NIC:
+        first = resources.nics[nic]
+        nics, weights = rails.split(layout, position, first) if rails else ((first.name,), (1.0,))
+        binding = dataclasses.replace(binding, nics=nics, nic_weights=weights)
+        near = first.near_cpus or near
+    progress_core = min(resources.progress_cores, key=lambda c: device_distance(resources.node, c, near), default=())
+    return dataclasses.replace(binding, progress_cpus=progress_core)

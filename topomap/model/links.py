@@ -5,15 +5,24 @@ from typing import Literal
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.place import libmatch
-from topomap.place.network.build import Network
-from topomap.place.problem import SlotTree
+from topomap.model.network import Network
+from topomap.model.routes import RoutesStruct
+from topomap.model.tree import SlotTree
+from topomap.system.matcher import INT64, POINTER, Struct, fields_of
 
 LinkKind = Literal["nic", "socket", "fabric", "uplink"]
 
 # One way between two sockets, for all cores together: two or three UPI or xGMI links. A slot tree holds only the rate
 # of one pair of cores.
 SOCKET_LINK_BYTES_PER_S = 50e9
+
+
+class LinksStruct(Struct):
+    _fields_ = (
+        *fields_of(INT64, "hosts tree_links"),
+        *fields_of(POINTER, "host_of_slot terminal_of_host tree_link_of_vertex per_byte"),
+        ("routes", RoutesStruct),
+    )
 
 
 class LinkSet:
@@ -59,17 +68,17 @@ class LinkSet:
         routes, link = self.network.routes, row - len(self.tree_vertices)
         return "fabric", f"link {routes.names[routes.links.a[link]]} - {routes.names[routes.links.b[link]]}"
 
-    def as_struct(self) -> libmatch.LinksStruct:
+    def as_struct(self) -> LinksStruct:
         tree_link_of_vertex = np.full(len(self.tree.parent), -1, np.int32)
         tree_link_of_vertex[self.tree_vertices] = np.arange(len(self.tree_vertices))
-        return libmatch.LinksStruct.of(
+        return LinksStruct.of(
             hosts=self.hosts,
             tree_links=len(self.tree_vertices),
             host_of_slot=self.host_of_slot,
             terminal_of_host=self.network.routes.terminal_of_host if self.network else None,
             tree_link_of_vertex=tree_link_of_vertex,
             per_byte=self.per_byte(),
-            routes=self.network.routes.as_struct() if self.network else libmatch.RoutesStruct(),
+            routes=self.network.routes.as_struct() if self.network else RoutesStruct(),
         )
 
     def _socket_name(self, link: int, network: Network) -> str:

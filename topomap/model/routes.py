@@ -1,20 +1,77 @@
-"""Reduces a fabric graph to what a job's traffic can meet: its terminals and the links between switches."""
+"""Which links of a fabric carry a flow.
 
+A flow takes all routes with the fewest hops, and splits at each fork in proportion to bandwidth.
+"""
+
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
-from topomap.base.values import Floats, Int32s
+from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import Speed
-from topomap.place.network.routes import Routes
+from topomap.system import matcher
 from topomap.system.hostlist import compress_hostlist
+from topomap.system.matcher import INT64, POINTER, Struct, fields_of
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 # Measured figures of like cables differ by a few percent. Those within this factor mostly count as the same.
 _LIKE_FIGURES = 1.25
+
+
+class RoutesStruct(Struct):
+    _fields_ = (*fields_of(INT64, "vertices terminals links"), *fields_of(POINTER, "relays a b bandwidth"))
+
+
+@dataclass(frozen=True, eq=False)
+class Routes(ArrayValue):
+    """A graph whose vertices are terminals and then switches. A terminal stands for hosts that are cabled alike.
+
+    Traffic passes only through `relays`. A link between two relays is `shared`; any other is a host's own cable.
+    """
+
+    terminal_of_host: Int32s
+    names: tuple[str, ...]
+    relays: Bools
+    links: Links
+
+    @functools.cached_property
+    def terminals(self) -> int:
+        return int(self.terminal_of_host.max()) + 1
+
+    @functools.cached_property
+    def shared(self) -> Bools:
+        return self.relays[self.links.a] & self.relays[self.links.b]
+
+    def as_struct(self) -> RoutesStruct:
+        links = self.links
+        return RoutesStruct.of(
+            vertices=len(self.relays),
+            terminals=self.terminals,
+            links=len(links),
+            relays=self.relays,
+            a=links.a,
+            b=links.b,
+            bandwidth=links.bandwidth_bytes_per_s,
+        )
+
+    def sums(self, by_link: Floats) -> Floats:
+        """The sum of a figure along the route between each two terminals; infinite where there is none."""
+        sums = np.empty((self.terminals, self.terminals))
+        matcher.call("network_route_sums", self.as_struct(), np.ascontiguousarray(by_link, float), sums)
+        return sums
+
+    def loads(self, demand: Floats) -> Floats:
+        """What each link carries from a to b and from b to a, given what each terminal sends to each other."""
+        loads = np.zeros((len(self.links), 2))
+        matcher.call("network_route_loads", self.as_struct(), np.ascontiguousarray(demand, float), loads)
+        return loads
 
 
 @dataclass(frozen=True)
@@ -32,6 +89,8 @@ class Wiring:
 
 def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int) -> Wiring:
     """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one terminal."""
+    import networkx as nx
+
     graph = _graph_of(fabric)
     hosts = len(fabric.hosts)
     # Only a host that is cabled straight to another host, as in a switchless torus, passes traffic on.
@@ -60,6 +119,8 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
 
 
 def _graph_of(fabric: Fabric) -> "nx.Graph[int]":
+    import networkx as nx
+
     graph: nx.Graph[int] = nx.empty_graph(len(fabric.hosts) + len(fabric.switches))
     for a, b, bandwidth, latency in zip(*(column.tolist() for column in fabric.links.columns().values()), strict=True):
         if a != b:

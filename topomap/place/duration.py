@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
+from topomap.model.network import Network
+from topomap.model.tree import path_costs
+from topomap.place.engines.problem import Problem
 from topomap.place.evaluate import rate
-from topomap.place.network import Network
-from topomap.place.paths import path_costs
-from topomap.place.problem import Problem
 from topomap.trace.flows import Flows
 from topomap.trace.tables import Call
 from topomap.trace.traffic import Traffic

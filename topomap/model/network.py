@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import numpy.typing as npt
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.profile import Speed
-from topomap.place.network.routes import Routes
-from topomap.place.problem import ChildCosts, SlotTree
+from topomap.model.fabric_costs import price_fabric, tree_of_fabric
+from topomap.model.routes import Routes, reduce_fabric
+from topomap.model.tree import SlotTree, star_tree
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
 # Costs between terminals take memory in the square of their number: 1 GB or so at this limit.
@@ -46,11 +46,6 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Spee
     names = tuple(host_names)
     if fabric is None:
         return _one_switch(names, nic, nics)
-    # These load NetworkX, which a job without a fabric should not wait for.
-    from topomap.place.network.costs import price_fabric
-    from topomap.place.network.hierarchy import tree_of_fabric
-    from topomap.place.network.wiring import reduce_fabric
-
     vertices = _find_hosts(fabric, names)
     wiring = reduce_fabric(fabric, vertices, nic, nics)
     if wiring.routes.terminals > MAX_TERMINALS:
@@ -69,31 +64,10 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Spee
     return Network(tree, hosts, names, nic_bytes_per_s, routes, message_ns, by_pairs=fabric.matrix is not None)
 
 
-def tree_of_distances(matrix: npt.ArrayLike) -> SlotTree:
-    """A root whose slots are the rows of a square matrix of costs a byte. The diagonal is ignored."""
-    per_byte = np.array(matrix, np.float64)
-    np.fill_diagonal(per_byte, 0)
-    slots = len(per_byte)
-    mean = per_byte.sum() / max(slots * (slots - 1), 1)
-    return _star(slots, mean, 0, "slot", {0: ChildCosts(per_byte, np.zeros(per_byte.shape))})
-
-
-def _star(leaves: int, per_byte: float, per_message: float, level: str, matrices: dict[int, ChildCosts]) -> SlotTree:
-    root = np.arange(leaves + 1) == 0
-    return SlotTree(
-        parent=-root.astype(np.int32),
-        per_byte=np.where(root, per_byte, 0),
-        per_message=np.where(root, per_message, 0),
-        level=np.zeros(leaves + 1, np.int32),
-        levels=(level,),
-        matrices=matrices,
-    )
-
-
 def _one_switch(names: tuple[str, ...], nic: Speed, nics: int) -> Network:
     count, per_byte = len(names), 1e9 / nic.bandwidth_bytes_per_s
     return Network(
-        tree=_star(count, per_byte, nic.latency_ns, "host", {}),
+        tree=star_tree(count, per_byte, nic.latency_ns, "host", {}),
         hosts=np.arange(count, dtype=np.int32),
         names=names,
         nic_bytes_per_s=np.full(count, nics * nic.bandwidth_bytes_per_s),

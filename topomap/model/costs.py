@@ -12,7 +12,7 @@ from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Memory, Node
 from topomap.machine.profile import Speed
-from topomap.place.devices import LOCAL_DISTANCE, distance_table, nic_rate
+from topomap.model.devices import LOCAL_DISTANCE, distance_table, nic_rate
 from topomap.system.nic import Nic
 
 SHARED = "shared"

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.values import Bools, Floats, Int32s, Int64s
-from topomap.place.network.build import Network
+from topomap.model.network import Network
 
 # Up to this many pairs over all possible choices, every choice is tried.
 _EXHAUSTIVE_PAIRS = 2_000_000

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int32s
-from topomap.place.costs import SAME_COST
+from topomap.model.costs import SAME_COST
+from topomap.place.engines.problem import Problem
 from topomap.place.evaluate import off_host_bytes
-from topomap.place.problem import Problem
-from topomap.place.slots import Slots
+from topomap.place.slots.assembly import Slots
 from topomap.place.slots.layout import Layout
 from topomap.place.slots.symmetry import Symmetry
 
