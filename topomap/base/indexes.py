@@ -45,3 +45,8 @@ def to_mask(indexes: Iterable[int]) -> int:
 
 def from_mask(mask: int) -> Indexes:
     return tuple(index for index, bit in enumerate(reversed(f"{mask:b}")) if bit == "1")
+
+
+def check_indexes(what: str, indexes: Iterable[int]) -> None:
+    if not all(0 <= index <= MAX_CPU_INDEX for index in indexes):
+        raise ValueError(f"{what} has an index outside 0 to {MAX_CPU_INDEX}")

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 
 from topomap.base.archive import Format
 from topomap.base.files import StrPath
-from topomap.base.indexes import Indexes
+from topomap.base.indexes import Indexes, check_indexes
 from topomap.base.values import ArrayValue, Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
-from topomap.machine.validation import check_cluster
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,10 @@ class Allowance:
     cpus: Indexes | None = None
     memories: Indexes | None = None
     gpus: Indexes | None = None
+
+    def check(self) -> None:
+        for indexes in vars(self).values():
+            check_indexes("a host's allowed cpuset", indexes or ())
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,19 @@ class Cluster(ArrayValue):
     def abstract(self) -> bool:
         return not self.hosts
 
+    def check(self) -> None:
+        """Raises ValueError for a stored one that has been edited into nonsense."""
+        for node in self.types:
+            node.check()
+        for allowed in {host.allowed for host in self.hosts}:
+            allowed.check()
+        if (tree := self.tree) and (len(tree.arities) != len(tree.costs) or min(tree.arities, default=0) < 1):
+            raise ValueError("the tree does not have a size and a cost at each level")
+        if self.distances is not None and self.distances.shape != (len(self.distances),) * 2:
+            raise ValueError("the distances are not a square matrix")
+
     def save(self, path: StrPath) -> None:
         CLUSTER_FORMAT.write(self, path)
 
 
-CLUSTER_FORMAT = Format("cluster", 1, Cluster, check=check_cluster)
+CLUSTER_FORMAT = Format("cluster", 1, Cluster, check=Cluster.check)

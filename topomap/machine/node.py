@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from topomap.base.indexes import Indexes
+from topomap.base.indexes import Indexes, check_indexes
 from topomap.machine.profile import Profile
 from topomap.system.nic import Nic
 
@@ -68,6 +68,24 @@ class Node:
     model: str = ""
     whole: bool = True
     profile: Profile = field(default_factory=Profile)
+
+    def check(self) -> None:
+        """Raises ValueError for a stored one that has been edited into nonsense."""
+        cpus = set(self.cpus)
+        if not cpus or len(cpus) < len(self.cpus) or not all(core.cpus for core in self.cores):
+            raise ValueError("a node or a core has no CPUs, or a CPU is in two cores")
+        check_indexes(
+            "a node", [*cpus, *(memory.os_index for memory in self.memories), *(gpu.index for gpu in self.gpus)]
+        )
+        nearby = [part.near_cpus for part in (*self.memories, *self.devices)]
+        if not all(map(cpus.issuperset, (*nearby, *(domain.cpus for domain in self.domains)))):
+            raise ValueError("a part of a node names a CPU that the node does not have")
+        if not all(domain.cpus and domain.level in DOMAIN_LEVELS for domain in self.domains):
+            raise ValueError("a domain has no CPUs, or an unknown level")
+        table = self.memory_distances
+        if not self.memories or (table and {len(table), *map(len, table)} != {len(self.memories)}):
+            raise ValueError("a node has no memory, or distances that do not fit it")
+        self.profile.check()
 
     @functools.cached_property
     def hardware(self) -> Hashable:

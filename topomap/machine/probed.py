@@ -11,7 +11,6 @@ from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.cluster import Allowance
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
-from topomap.machine.validation import check_network_probe, check_node_probe
 
 FOLDER_KIND = "probe"
 NODE_SUFFIX = ".probe"
@@ -93,6 +92,12 @@ class NodeProbe:
     sweep: tuple[SweepPoint, ...] = ()
     core_pairs: tuple[CorePair, ...] = ()
 
+    def check(self) -> None:
+        self.node.check()
+        self.allowed.check()
+        if not {cpu for pair in self.core_pairs for cpu in (pair.cpu, pair.other)} <= set(self.node.cpus):
+            raise ValueError("a measured CPU is not one of the node's")
+
     def with_profile(self, **figures: Any) -> "NodeProbe":
         """With these fields of the profile replaced."""
         return replace(self, node=replace(self.node, profile=replace(self.node.profile, **figures)))
@@ -124,6 +129,14 @@ class Route(ArrayValue):
         for shares in (self.latency_cpu_share, self.bandwidth_cpu_share):
             if shares is not None and (shares.shape != self.src.shape or not ((shares >= 0) & (shares <= 1)).all()):
                 raise ValueError("a route does not have a share of the CPU for each pair")
+
+    def check(self, hosts: int) -> None:
+        columns = (self.src, self.dst, self.alone, self.first_message_ns)
+        samples = (self.latency_samples_ns, self.bandwidth_samples_bytes_per_s)
+        if {column.shape for column in columns} | {table.shape[:-1] for table in samples} != {(len(self.src),)}:
+            raise ValueError("the figures of a route do not fit its pairs")
+        if not all(((end >= 0) & (end < hosts)).all() for end in (self.src, self.dst)):
+            raise ValueError("a measured pair names no host")
 
     @property
     def latency_ns(self) -> Floats:
@@ -169,6 +182,10 @@ class NetworkProbe:
     overlap_ratio: float | None = None
     mpi: str = ""
 
+    def check(self) -> None:
+        for route in self.routes:
+            route.check(len(self.fabric.hosts))
 
-NODE_PROBE_FORMAT = Format("node probe", 1, NodeProbe, check=check_node_probe)
-NETWORK_PROBE_FORMAT = Format("network probe", 1, NetworkProbe, check=check_network_probe)
+
+NODE_PROBE_FORMAT = Format("node probe", 1, NodeProbe, check=NodeProbe.check)
+NETWORK_PROBE_FORMAT = Format("network probe", 1, NetworkProbe, check=NetworkProbe.check)

@@ -80,6 +80,14 @@ class Profile:
     copies: tuple[CopyCurve, ...] = ()
     forbidden_copies: dict[str, str] = field(default_factory=dict)
 
+    def check(self) -> None:
+        for record in (*self.levels.values(), *self.memory, *self.devices):
+            values = [value for name, value in vars(record).items() if name.endswith(("_ns", "_per_s"))]
+            if any(value is not None and value <= 0 for value in values):
+                raise ValueError("a measured rate or latency is not above zero")
+        if not all(len(curve.sizes_bytes) == len(curve.bytes_per_s) > 0 for curve in self.copies):
+            raise ValueError("a curve does not have a rate for each size")
+
     def copy_curve(self, method: str, level: str, *, cold: bool) -> CopyCurve | None:
         return next((c for c in self.copies if (c.method, c.level, c.cold) == (method, level, cold)), None)
 

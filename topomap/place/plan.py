@@ -9,13 +9,12 @@ import numpy as np
 from topomap.base.archive import Format
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
-from topomap.base.indexes import Indexes
+from topomap.base.indexes import Indexes, check_indexes
 from topomap.base.input_file import InputFile
 from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Node
-from topomap.machine.validation import check_cluster, check_indexes
 from topomap.model.tree import SlotTree
 from topomap.trace.traffic import Traffic
 
@@ -156,7 +155,7 @@ class Plan(ArrayValue):
 
 
 def _check_stored(plan: Plan) -> None:
-    check_cluster(plan.cluster)
+    plan.cluster.check()
     tree = plan.tree
     if {column.shape for column in (tree.per_byte, tree.per_message, tree.level)} != {tree.parent.shape}:
         raise ValueError("the columns of the tree differ in length")
