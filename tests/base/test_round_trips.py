@@ -19,7 +19,6 @@ from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
 from topomap.launch.record import read_record
 from topomap.launch.settings_file import format_settings
-from topomap.launch.variables import Variable
 from topomap.machine.cluster import AbstractTree, Allowance, Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.node import Core, Domain, Gpu, Memory, Node
@@ -35,6 +34,7 @@ from topomap.machine.probed import (
 )
 from topomap.machine.profile import DevicePath, MemoryPath, Profile, Speed
 from topomap.report.describe import as_csv
+from topomap.system.environment import Variable
 from topomap.system.nic import Nic
 from topomap.trace.readers import read_traffic
 from topomap.trace.traffic import Traffic

@@ -11,10 +11,10 @@ import topomap
 from topomap.base.errors import Notice
 from topomap.launch import LaunchOptions, fitting, write_plan
 from topomap.launch.request import Request
-from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import Speed
 from topomap.place.refit import refit
+from topomap.system.environment import Variable
 from topomap.system.launcher import assumed_launcher
 
 ALL = {"mlx5_0", "mlx5_1", "mlx5_2"}

@@ -13,7 +13,7 @@ from topomap.launch import write_plan
 from topomap.launch.options import LaunchOptions
 from topomap.launch.request import Request
 from topomap.launch.settings_file import with_settings
-from topomap.launch.variables import Variable
+from topomap.system.environment import Variable
 from topomap.system.launcher import assumed_launcher
 
 SCRIPT = r"""#!/bin/bash

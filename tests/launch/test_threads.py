@@ -9,7 +9,7 @@ from support.plans import A, B, plan_of
 
 import topomap
 from topomap.launch import write_plan
-from topomap.system.mpi import require_mpi
+from topomap.system.mpi.detection import require_mpi
 from topomap.system.native import native_path
 
 HERE = socket.gethostname()

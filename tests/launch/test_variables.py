@@ -8,7 +8,7 @@ from support.plans import A, plan_of
 from support.released import FROZEN
 
 from topomap.launch import LaunchOptions, write_plan
-from topomap.launch.variables import Variable, is_as_planned
+from topomap.system.environment import Variable, is_as_planned
 from topomap.system.native import native_path
 
 

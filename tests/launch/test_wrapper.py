@@ -10,10 +10,10 @@ from support.commands import run, unavailable
 from support.plans import A, B, plan_of
 
 from topomap.launch import LaunchOptions, write_plan
-from topomap.launch.variables import Variable
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
 from topomap.machine.node import Gpu
+from topomap.system.environment import Variable
 from topomap.system.native import native_path
 from topomap.system.nic import Nic
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.runtime import EVERY_MPI, MIB, PROGRAMS, QUICK_MPIS, by_rank, figure, led_calls, round_robin
 
-from topomap.system.mpi import find_mpi
+from topomap.system.mpi.detection import find_mpi
 
 ROUNDS = 8
 # Frame headers and acknowledgements, and what the launcher sends.

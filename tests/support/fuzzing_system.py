@@ -21,7 +21,7 @@ from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.load import parse_tree
 from topomap.probe.room import room_bytes
 from topomap.system.launcher import assumed_launcher
-from topomap.system.mpi import identify
+from topomap.system.mpi.detection import identify
 from topomap.system.schedulers.current import current_allocation, expand_job_id
 from topomap.text import units
 from topomap.text.numbers import marks_that_fit, parse_number

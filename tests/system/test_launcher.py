@@ -8,7 +8,7 @@ from support.commands import ROOT, require
 
 from topomap.base.errors import TopomapError
 from topomap.system.launcher import Launcher, find_launcher, pass_variables, recognise, require_launcher
-from topomap.system.mpi import find_mpi
+from topomap.system.mpi.detection import find_mpi
 from topomap.system.spawn import one_task_a_host
 
 AWKWARD = "a b,c:$HOME;'d"

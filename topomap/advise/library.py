@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from topomap.system.mpi import identify
+from topomap.system.mpi.detection import identify
 
 
 @dataclass(frozen=True)

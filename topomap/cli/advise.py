@@ -13,7 +13,7 @@ from topomap.cli.traffic_options import TrafficOptions, traffic_options
 from topomap.launch.record import read_record
 from topomap.launch.settings_file import write_settings
 from topomap.place.plan import read_plan
-from topomap.system.mpi import MPI_NAMES, find_mpi
+from topomap.system.mpi.detection import MPI_NAMES, find_mpi
 from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.traffic import Traffic
 

@@ -11,7 +11,7 @@ from topomap.base.errors import notice
 from topomap.launch.options import Choices, GpuVisibility, LaunchOptions
 from topomap.launch.request import Request
 from topomap.system.launcher import LAUNCHER_NAMES
-from topomap.system.mpi import MPI_NAMES, require_mpi
+from topomap.system.mpi.detection import MPI_NAMES, require_mpi
 
 ResultT = TypeVar("ResultT")
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Literal
 
 from topomap.base.errors import TopomapError, quoted
+from topomap.launch.environment import thread_count
 from topomap.launch.folder import Launch
 from topomap.launch.run import unplanned_command
-from topomap.launch.settings_threads import thread_count
 from topomap.system.launcher import pass_variables, recognise
 from topomap.system.process import Command, run_job
 

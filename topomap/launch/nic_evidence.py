@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from topomap.launch.job import Share
-from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.model.devices import crossed_by_rdma, fabric_nics, has_known_verbs, measured_rail, rail_nics
 from topomap.place.nic_choice import NICS_OPTION
+from topomap.system.environment import Variable
 from topomap.system.nic import Nic
 
 # The settings with which a user or a site chooses a library's NICs, or makes some of them unusable.

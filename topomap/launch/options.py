@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
-from topomap.launch.variables import Variable
+from topomap.system.environment import Variable
 
 GpuVisibility = Literal["auto", "own", "by-rank", "all", "untouched"]
 """`own` hides the other GPUs, `by-rank` lists all by local rank, and `all` lists the rank's own first."""

@@ -14,11 +14,10 @@ import numpy.typing as npt
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
 from topomap.launch import groups
+from topomap.launch.environment import GpuList, gpu_list, share_variables
 from topomap.launch.job import Job, Share
 from topomap.launch.options import LaunchOptions
-from topomap.launch.settings import share_variables
-from topomap.launch.settings_gpus import GpuList, gpu_list
-from topomap.launch.variables import Action, Variable
+from topomap.system.environment import Action, Variable
 from topomap.system.network_settings import settings_files
 from topomap.system.nic import Nic
 

@@ -23,7 +23,7 @@ from topomap.system.launcher import (
     recognise,
     require_launcher,
 )
-from topomap.system.mpi import MpiLibrary, find_mpi
+from topomap.system.mpi.detection import MpiLibrary, find_mpi
 from topomap.system.schedulers.current import current_allocation
 from topomap.system.slurm_gpus import divides_gpus
 

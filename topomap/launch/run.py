@@ -10,6 +10,7 @@ from pathlib import Path
 
 from topomap.base.errors import FailedCheck
 from topomap.base.files import writing
+from topomap.launch.environment import check_exported_threads
 from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import SCRIPT, WRAPPER, Launch, prepare
 from topomap.launch.gpu_access import notice_shared_gpus
@@ -19,7 +20,6 @@ from topomap.launch.launchers.expression import Inexpressible
 from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.launch.record import read_record
 from topomap.launch.request import Request
-from topomap.launch.settings_threads import check_exported_threads
 from topomap.place.plan import Plan
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt, unwinding_on_signals

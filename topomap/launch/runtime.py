@@ -9,10 +9,10 @@ import numpy as np
 from topomap.base.errors import notice
 from topomap.launch import groups
 from topomap.launch.request import Request
-from topomap.launch.variables import Variable
 from topomap.model.network import TYPICAL_MESSAGE_BYTES
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
+from topomap.system.environment import Variable
 from topomap.trace.recorder import interposer_path, preload_list
 
 # Costs travel as whole numbers, which every locale reads alike.

@@ -17,8 +17,8 @@ from topomap.base.input_file import InputFile
 from topomap.launch.request import Request
 from topomap.launch.settings_names import MCA_PREFIX, check_settable, is_mca_parameter, mca_variable
 from topomap.launch.settings_words import expanded, reference_to, statements
-from topomap.launch.variables import Variable
-from topomap.system.mpi import MPI_NAMES
+from topomap.system.environment import Variable
+from topomap.system.mpi.detection import MPI_NAMES
 
 _HEADER = "# topomap settings for "
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)

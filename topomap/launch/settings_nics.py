@@ -11,11 +11,11 @@ from topomap.launch import nic_evidence as chosen
 from topomap.launch.job import Job, Share
 from topomap.launch.nic_evidence import Evidence
 from topomap.launch.options import LaunchOptions
-from topomap.launch.variables import Variable
 from topomap.machine.fabric import Fabric
 from topomap.machine.nic_limits import LIMITS, has_own_provider, shuts_out, ucx_has_transport, within_settings
 from topomap.model.devices import has_known_verbs, measured_rail, nic_rate
 from topomap.place.nic_choice import NICS_OPTION, exclusions
+from topomap.system.environment import Variable
 from topomap.system.network_settings import inherited_settings
 from topomap.system.nic import TCP_KINDS, VERBS_KINDS, Nic
 

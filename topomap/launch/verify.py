@@ -9,13 +9,13 @@ from topomap.base.errors import TopomapError
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
+from topomap.launch.environment import share_variables
 from topomap.launch.folder import WRAPPER, Launch
 from topomap.launch.job import Job, Share
 from topomap.launch.options import LaunchOptions
 from topomap.launch.run import LAUNCH_TIMEOUT_S, wrapper_complaints
-from topomap.launch.settings import share_variables
-from topomap.launch.variables import Variable, is_as_planned
 from topomap.launch.verify_gpus import gpu_comparisons
+from topomap.system.environment import Variable, is_as_planned
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from topomap.launch.environment import gpu_list
 from topomap.launch.job import Job
 from topomap.launch.options import GpuVisibility
-from topomap.launch.settings_gpus import gpu_list
 
 _Facts = Mapping[str, str]
 

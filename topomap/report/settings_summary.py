@@ -7,15 +7,14 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
+from topomap.launch.environment import gpu_list, share_variables
 from topomap.launch.gpu_access import with_gpu_default
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.launch.settings import share_variables
-from topomap.launch.settings_gpus import gpu_list
 from topomap.launch.settings_nics import inherited_choices
-from topomap.launch.variables import Action, Variable
 from topomap.place.nic_choice import exclusions
 from topomap.place.plan import Plan
+from topomap.system.environment import Action, Variable
 
 _HOW = {"set": "set", "unset": "removed", "prepend": "put first", "default": "unless inherited"}
 _SHOWN_VALUES = 4

@@ -36,7 +36,7 @@ from topomap.probe.network.rails import (
 from topomap.probe.network.rounds import partner_in, plan_rounds
 from topomap.probe.network.sharing import UplinkTest, measure_overlap, measure_uplink, overlap_bytes
 from topomap.probe.network.world import Dismissed, World
-from topomap.system.mpi import require_mpi
+from topomap.system.mpi.detection import require_mpi
 
 METHOD = (
     "Pairs of hosts are measured in rounds, through MPI and then over each rail by TCP or RDMA. Latency is half the "

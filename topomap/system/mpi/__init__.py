@@ -1,0 +1,1 @@
+"""The MPI libraries and their transports."""
