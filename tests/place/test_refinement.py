@@ -12,7 +12,7 @@ from support import fabrics, simgrid
 from support.matching import costs, even_tree, obeys_within, optimum, random_flows, random_within, stencil, uneven_tree
 from support.planning import cluster_of, flows, plan_of
 
-from topomap.machine.fit import TreeFit
+from topomap.machine.hierarchy import TreeFit
 from topomap.machine.profile import Speed
 from topomap.model.network import build_network
 from topomap.model.tree import ChildCosts, tree_of_distances

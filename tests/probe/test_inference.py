@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.probes import switch_groups
 
-from topomap.machine.fit import POOR_MISFIT
+from topomap.machine.hierarchy import POOR_MISFIT
 from topomap.machine.probed import Route, Uplink
 from topomap.probe.native import Samples
 from topomap.probe.network.infer import Figures, infer_switches

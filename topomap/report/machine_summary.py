@@ -9,7 +9,7 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_rate
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
-from topomap.machine.fit import describe_misfit, fit_tree
+from topomap.machine.hierarchy import describe_misfit, fit_tree
 from topomap.machine.node import Node
 from topomap.model.devices import fabric_nics
 from topomap.system.hostlist import compress_hostlist

@@ -10,7 +10,7 @@ import numpy as np
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_rate, format_seconds, format_size
 from topomap.machine.fabric import Fabric
-from topomap.machine.fit import describe_misfit
+from topomap.machine.hierarchy import describe_misfit
 from topomap.machine.probe_folder import Probes, SlowHost, alike, slow_hosts, typical_profile
 from topomap.machine.probed import NetworkProbe, NodeProbe, Part, Route
 from topomap.machine.profile import COPY_METHODS, DOUBLE_COPY, DevicePath, MemoryPath, Profile

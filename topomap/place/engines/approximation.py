@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int32s, Int64s
-from topomap.machine.fit import TreeFit, fit_tree
+from topomap.machine.hierarchy import TreeFit, fit_tree
 from topomap.model.tree import ChildCosts, SlotTree
 from topomap.place.engines.problem import Problem
 

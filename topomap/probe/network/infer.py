@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.values import Bools, Floats
-from topomap.machine.fit import fit_tree
+from topomap.machine.hierarchy import fit_tree
 from topomap.machine.probed import Route
 
 # Rates below this share of what the same hosts reach elsewhere were held back by something between them.

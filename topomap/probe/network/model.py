@@ -9,7 +9,7 @@ import numpy as np
 from topomap.base.units import format_rate, format_seconds
 from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric, HostMatrix, Links
-from topomap.machine.fit import POOR_MISFIT, relative_error
+from topomap.machine.hierarchy import POOR_MISFIT, relative_error
 from topomap.machine.probed import Uplink
 from topomap.machine.profile import Speed
 from topomap.probe.network.infer import SLOW, Figures, Switch

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topomap.machine.fit import POOR_MISFIT, fit_tree
+from topomap.machine.hierarchy import POOR_MISFIT, fit_tree
 
 
 def even_tree(arities, costs):
