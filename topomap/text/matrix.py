@@ -36,7 +36,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class Layout:
+class MatrixLayout:
     """`rows` are the first rows of numbers, which begin with a label if `labelled`."""
 
     header: Row | None
@@ -51,14 +51,14 @@ class Layout:
         )
 
 
-def find_layout(table: TextTable) -> Layout | None:
+def find_layout(table: TextTable) -> MatrixLayout | None:
     """None if the table does not begin with rows of numbers."""
     start = table.first_numeric_row()
     if start is None:
         return None
     head = table.head
     if _is_numbered_header(table, head[start : start + 3]):
-        return Layout(head[start], head[start + 1 :], labelled=True)
+        return MatrixLayout(head[start], head[start + 1 :], labelled=True)
     labelled = all(_is_label(row.cells[0]) for row in head[start:] if row.cells)
     while labelled and start and _is_shorter_labelled_row(head[start - 1], head[start]):
         start -= 1
@@ -67,7 +67,7 @@ def find_layout(table: TextTable) -> Layout | None:
     header = next(named, None)
     if header and not labelled and (header.cells[0] == "" or header.width == width - 1):
         labelled = is_number(head[start].cells[0]) and len(head) - start != width
-    return Layout(header, head[start:], labelled)
+    return MatrixLayout(header, head[start:], labelled)
 
 
 def _is_label(cell: str) -> bool:
@@ -148,12 +148,12 @@ def read_matrix(table: TextTable) -> Matrix:
     return replace(_aligned(table, matrix), corner=corner, titles=titles_of(table, layout))
 
 
-def titles_of(table: TextTable, layout: Layout) -> tuple[str, ...]:
+def titles_of(table: TextTable, layout: MatrixLayout) -> tuple[str, ...]:
     titles = [" ".join(row.cells) for row in table.head if row.line < layout.rows[0].line and row != layout.header]
     return (*titles, *(text for _, text in table.comments))
 
 
-def _read_body(table: TextTable, layout: Layout) -> Matrix:
+def _read_body(table: TextTable, layout: MatrixLayout) -> Matrix:
     first_line, skip = layout.rows[0].line, int(layout.labelled)
     lengths = {len(row.cells) for row in layout.rows}
     widths = [row.width - skip for row in table.rows(first_line)] if len(lengths) > 1 else []
@@ -195,7 +195,7 @@ def _right_aligned(numbers: Numbers) -> Numbers:
     return Numbers(values, blank, numbers.lines)
 
 
-def _squared(table: TextTable, matrix: Matrix, layout: Layout) -> Matrix:
+def _squared(table: TextTable, matrix: Matrix, layout: MatrixLayout) -> Matrix:
     filled = np.flatnonzero(~matrix.blank.all(axis=0))
     columns = max(int(filled.max(initial=0)) + 1, min(matrix.values.shape))
     if matrix.values.shape[1] == len(matrix.values) - 1 and matrix.row_labels and matrix.blank[[0, -1]].all(1).any():

@@ -4,7 +4,7 @@ import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.input_file import InputFile
-from topomap.text.matrix import Layout, Matrix, find_layout, read_matrix
+from topomap.text.matrix import Matrix, MatrixLayout, find_layout, read_matrix
 from topomap.text.numbers import NumberArray, is_number
 from topomap.text.rows import ABSENT, BLANKS, Row
 from topomap.text.table import TextTable
@@ -98,7 +98,7 @@ def _is_zero(cell: str) -> bool:
     return cell in BLANKS or (is_number(cell) and not cell.lower().partition("e")[0].strip("0.,"))
 
 
-def _is_numbered(layout: Layout) -> bool:
+def _is_numbered(layout: MatrixLayout) -> bool:
     """Whether ranks head the columns of a small matrix, by name or as a row `0,1,2` above a zero diagonal."""
     if layout.header:
         names = layout.header.cells[: layout.header.width]

@@ -8,7 +8,7 @@ import numpy as np
 from topomap.base.errors import quoted
 from topomap.base.input_file import InputFile
 from topomap.text.header import words_of
-from topomap.text.matrix import Layout, Matrix, plain_label, titles_of
+from topomap.text.matrix import Matrix, MatrixLayout, plain_label, titles_of
 from topomap.text.numbers import NumberArray, is_number
 from topomap.text.rows import ABSENT, Row, is_total
 from topomap.text.table import TextTable
@@ -20,7 +20,7 @@ _TOO_WIDE_FOR_EDGES = 5
 
 
 @dataclass(frozen=True)
-class Pivot(Layout):
+class Pivot(MatrixLayout):
     """`corner` names the rows first. `labels` are those of the columns, which a column of totals may follow."""
 
     corner: str
