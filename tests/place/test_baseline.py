@@ -14,7 +14,8 @@ from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.place.baseline import _Numbering
 from topomap.place.rankfile import read_rankfile
-from topomap.report.plan_summary import gain, verdict
+from topomap.place.verdict import judge
+from topomap.report.plan_summary import describe_verdict
 
 MB = 10**6
 # Ranks 0 and 2 talk, and so do 1 and 3.
@@ -94,7 +95,7 @@ def test_the_gain_and_the_prediction_are_against_the_rankfile(topomap_cli, rankf
     assert outcome["prediction"]["baseline_communication_s"] == pytest.approx(18 * MB / 12.5e9)
     assert (data["against"], outcome["prediction"]["baseline"]) == ("rankfile", "rankfile")
     shown = topomap_cli("show", "plan").stdout
-    assert "by 66% against your rankfile mine" in shown
+    assert "take 48% less time than with your rankfile mine" in shown
     assert "Predicted against your rankfile: communication 1.92 times as fast" in shown
 
 
@@ -102,22 +103,22 @@ def test_a_rankfile_that_is_as_good_is_kept_although_the_default_order_is_worse(
     plan = plan_of(CROSSED, pair, baseline=rankfile(*DEALT))
     assert hosts_of(plan) == ["n1", "n0", "n1", "n0"]
     assert [plan.bindings[index].cpus for index in plan.binding] == [(1,), (1,), (0,), (0,)]
-    assert gain(plan.outcome) == 0
-    assert re.match("Nothing to gain: your rankfile .* is as good as the plan", verdict(plan))
+    assert judge(plan.outcome).gain == 0
+    assert re.match("Nothing to gain: your rankfile .* is as good as the plan", describe_verdict(plan))
     topomap.write_report(CROSSED, tmp_path / "page.html", plan=plan)
     assert "Keep your rankfile" in (tmp_path / "page.html").read_text()
 
 
 def test_a_rankfile_that_packs_closer_than_the_plan_is_called_better(rankfile):
     plan = plan_of(CROSSED, cluster_of("pack:2 core:2 pu:1", 2), baseline=rankfile(*DEALT))
-    assert gain(plan.outcome) == pytest.approx(1 - 12 / 5, rel=1e-3)
-    assert "is better than the plan, whose communication costs 140% more" in verdict(plan)
+    assert judge(plan.outcome).gain == pytest.approx(1 - 12 / 5, rel=1e-3)
+    assert "is better than the plan, whose communication costs 140% more" in describe_verdict(plan)
 
 
 def test_a_rankfile_on_fewer_hosts_is_scored_on_those(rankfile):
     plan = plan_of(CROSSED, cluster_of("core:4 pu:1", 2), baseline=rankfile(*(f"n1 slot={core}" for core in range(4))))
     assert not plan.outcome.baseline.score.crossing_bytes.get("host")
-    assert verdict(plan).endswith("so keep it. The rankfile uses 1 host and the plan 2.")
+    assert describe_verdict(plan).endswith("so keep it. The rankfile uses 1 host and the plan 2.")
 
 
 def test_a_pin_outranks_the_rankfile(rankfile, pair):
@@ -134,7 +135,7 @@ def test_a_plans_own_rankfile_scores_what_the_plan_does(options, named, tmp_path
     topomap.write_plan(first, tmp_path / "plan", launcher="openmpi4")
     second = plan_of(traffic, cluster, baseline=tmp_path / "plan/rankfile", seed=1, **options)
     assert second.outcome.baseline.score.cost == pytest.approx(first.outcome.plan.cost)
-    assert gain(second.outcome) > -1e-9
+    assert judge(second.outcome).gain > -1e-9
 
 
 def test_the_whole_run_is_predicted_only_if_the_trace_ran_as_the_rankfile_says(rankfile):
@@ -171,7 +172,7 @@ def test_a_rankfile_that_does_not_fit_is_refused(last, message, rankfile, pair):
 def test_ranks_may_share_a_package_that_has_a_core_for_each(rankfile, pair):
     with pytest.warns(Notice, match="ranks 0 and 1 overlap on 'n0'"):
         plan = plan_of(CROSSED, pair, baseline=rankfile(*["n0 slot=0:*"] * 2, *["n1 slot=0:*"] * 2))
-    assert gain(plan.outcome) > 0.5
+    assert judge(plan.outcome).gain > 0.5
 
 
 def test_a_baseline_needs_traffic(rankfile, pair):

@@ -23,7 +23,7 @@ from topomap.place.options import Options
 from topomap.place.slots.assembly import make_slots
 from topomap.place.slots.host_choice import choose_hosts
 from topomap.place.solve import match, solve
-from topomap.report.plan_summary import verdict
+from topomap.report.plan_summary import describe_verdict
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows, flows_of
 
@@ -147,7 +147,7 @@ def test_hosts_of_a_switch_change_places_when_fixed_routes_would_crowd_an_uplink
     assert plan.outcome.fixed_route_gain == pytest.approx(0.5)
     assert plan.outcome.plan.cost == pytest.approx(plan.outcome.default.cost)
     assert plan.host[0] == 0
-    assert "takes up to 50% off the busiest link" in verdict(plan)
+    assert "takes up to 50% off the busiest link" in describe_verdict(plan)
     assert np.array_equal(plan_of(flows(16, *rows), cluster, within_nodes=True).host, block)
 
     fast_uplinks = cluster_of("core:2 pu:1", 8, fabric=fabrics.fat_tree(2, 4, 2, **FIGURES))

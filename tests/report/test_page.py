@@ -95,7 +95,12 @@ def test_without_graphviz_the_page_says_what_is_missing(monkeypatch, lammps_plan
 def test_whatever_load_opens_shows_a_summary_and_a_picture(tmp_path, lammps, lammps_plan, probes):
     require("dot")
     node, fabric = (topomap.load(ROOT / "examples" / name) for name in ("node.xml", "topology.conf"))
-    for value, words in ((lammps, "2×4×2 grid"), (lammps_plan, "cuts the cost"), (probes, "n0"), (node, "16 cores")):
+    for value, words in (
+        (lammps, "2×4×2 grid"),
+        (lammps_plan, "less time than with"),
+        (probes, "n0"),
+        (node, "16 cores"),
+    ):
         page = Page(value._repr_html_())
         assert words in page.text
         assert page.pictures

@@ -9,10 +9,11 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile
+from topomap.place.verdict import judge
 from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric, summarise_fit
-from topomap.report.plan_summary import gain, summarise_plan, verdict
+from topomap.report.plan_summary import describe_verdict, summarise_plan
 from topomap.report.probe_summary import summarise_probes
 from topomap.report.rankfile_summary import rankfile_csv, rankfile_data, summarise_rankfile
 from topomap.report.traffic_summary import summarise_traffic
@@ -63,8 +64,8 @@ def outcome_data(plan: Plan) -> dict[str, object]:
     return {
         "type": "plan",
         "ranks": plan.ranks,
-        "verdict": verdict(plan),
-        "gain": plan.outcome and gain(plan.outcome),
+        "verdict": describe_verdict(plan),
+        "gain": plan.outcome and judge(plan.outcome).gain,
         "against": plan.outcome and ("rankfile" if plan.outcome.baseline else "default"),
         "outcome": plan.outcome,
         "origin": plan.origin,

@@ -1,6 +1,7 @@
 """The report: one page that needs no other file, no script and no network."""
 
 import dataclasses
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
@@ -11,18 +12,26 @@ from topomap.advise.summary import summarise_advice
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, write_sealed, writing
-from topomap.base.summary import Grid
+from topomap.base.summary import Grid, Summary
+from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.place.comparison import Comparison, main_level
 from topomap.place.levels import group_ranks
-from topomap.place.plan import Plan
-from topomap.report import verdict
-from topomap.report.analysis import summarise_analysis
+from topomap.place.plan import Outcome, Plan
+from topomap.place.verdict import Prospect, Recommendation, judge, judge_traffic, reference
+from topomap.report.analysis import overall_name, summarise_analysis
 from topomap.report.figures import diagrams, placement, program
 from topomap.report.figures.matrix import matrix
 from topomap.report.figures.style import SQUARE
 from topomap.report.machine_summary import summarise_cluster
 from topomap.report.markup import diagram_html, figure_html, summary_html, text
-from topomap.report.plan_summary import boundary_name, describe_shape, summarise_plan
+from topomap.report.plan_summary import (
+    boundary_name,
+    describe_finding,
+    describe_shape,
+    describe_verdict,
+    summarise_plan,
+    summarise_prediction,
+)
 from topomap.report.traffic_summary import introduce_traffic, traffic_tables
 from topomap.trace.analysis.overview import Analysis, analyse
 from topomap.trace.traffic import Traffic
@@ -32,6 +41,27 @@ _CLOSE_UP_RANKS = 128
 _CLOSE_UP_FROM_RANKS = 512
 _MARK = '<meta name="generator" content="topomap">'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+# Each headline comes with the class that page.css colours it by.
+_PROSPECTS: dict[Prospect, tuple[str, str]] = {
+    "no-traffic": ("keep", "Keep the default order"),
+    "little-mpi": ("keep", "Keep the default order"),
+    "even-all-to-all": ("keep", "Reordering is unlikely to help"),
+    "may-help": ("open", "Placement may help: make a plan to find out"),
+}
+_RECOMMENDATIONS: dict[Recommendation, tuple[str, str]] = {
+    "use": ("gain", "Use the plan: the job should run about {speedup:.2f} times as fast"),
+    "try": ("gain", "Try the plan: the job should run about {speedup:.2f} times as fast"),
+    "try-untimed": ("gain", "Try the plan: communication should be about {speedup:.2f} times as fast"),
+    "gains": ("gain", "{finding}"),
+    "fixed-routes": ("open", "The plan helps only if the network's routes are fixed"),
+    "too-small": ("open", "The gain may be too small to notice"),
+    "not-noticeable": ("keep", "The plan will not make this run noticeably faster"),
+    "slower": ("keep", "The plan may make this run slower"),
+    "keep-default": ("keep", "Keep the default order"),
+    "keep-rankfile": ("keep", "Keep your rankfile"),
+}
+_NEXT_STEP = "`topomap place` makes a plan for your machine, and `topomap report --plan` then shows what it gains."
 
 
 @checked
@@ -44,9 +74,11 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
         _refuse_other_file(Path(path))
     analysis = analyse(traffic)
     comparison = None if plan is None else Comparison(traffic, plan)
-    judged = verdict.of_plan(comparison) if comparison else verdict.without_plan(analysis, traffic.ranks)
-    figures = verdict.key_figures(analysis, comparison.outcome if comparison else None)
-    parts = [_verdict(judged), _key_figures(figures)]
+    colour, headline, reasons = _plan_verdict(comparison) if comparison else _traffic_verdict(analysis, traffic.ranks)
+    parts = [
+        f'<section class="verdict {colour}"><h2>{text(headline)}</h2>{summary_html(reasons)}</section>',
+        f'<div class="key-figures">{"".join(_tiles(analysis, comparison.outcome if comparison else None))}</div>',
+    ]
     if comparison:
         parts.append(_section("Placement", *_placement(comparison)))
     parts.append(_section("The program", *_program(traffic, analysis, with_matrix=plan is None)))
@@ -55,7 +87,7 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
     if plan:
         parts.append(_section("The machine", *_machine(plan)))
     write_sealed(path, _document(traffic, plan, parts).encode(), b"<!-- %s -->")
-    return judged.headline
+    return headline
 
 
 def _refuse_other_file(page: Path) -> None:
@@ -94,14 +126,66 @@ def _document(traffic: Traffic, plan: Plan | None, parts: list[str]) -> str:
 """
 
 
-def _verdict(judged: verdict.Verdict) -> str:
-    heading = f"<h2>{text(judged.headline)}</h2>"
-    return f'<section class="verdict {judged.answer}">{heading}{summary_html(judged.reasons)}</section>'
+def _traffic_verdict(analysis: Analysis, ranks: int) -> tuple[str, str, Summary]:
+    prospect, share = judge_traffic(analysis, ranks), analysis.balance.mpi_share if analysis.balance else 0
+    reasons: dict[Prospect, Summary] = {
+        "no-traffic": ["No bytes pass between the ranks."],
+        "little-mpi": [f"The ranks spend {share:.1%} of their time in MPI, so faster messages can gain little."],
+        "even-all-to-all": [
+            "Every rank sends about as much to every other, so all orders cost about the same.",
+            _NEXT_STEP,
+        ],
+        "may-help": [_NEXT_STEP],
+    }
+    return *_PROSPECTS[prospect], reasons[prospect]
 
 
-def _key_figures(figures: list[verdict.KeyFigure]) -> str:
-    tiles = (f"<div>{text(each.name)}<strong>{text(each.value)}</strong>{text(each.note)}</div>" for each in figures)
-    return f'<div class="key-figures">{"".join(tiles)}</div>'
+def _plan_verdict(comparison: Comparison) -> tuple[str, str, Summary]:
+    outcome = comparison.outcome
+    verdict, prediction, finding = judge(outcome), outcome.prediction, describe_finding(outcome)
+    colour, headline = _RECOMMENDATIONS[verdict.recommendation]
+    speedup = (prediction.speedup or prediction.communication_speedup).expected if prediction else 1
+    headline = headline.format(speedup=speedup, finding=finding.removesuffix("."))
+    reasons: Summary = []
+    if not comparison.made_for_this:
+        origin = "for other traffic" if comparison.plan.outcome else "without traffic"
+        reasons.append(f"The plan was made {origin}. All numbers here are for this trace.")
+    if verdict.finding == "costlier" and not comparison.made_for_this:
+        reasons.append(f"It costs {-verdict.gain:.1%} more than the default order.")
+    elif (said := describe_verdict(dataclasses.replace(comparison.plan, outcome=outcome))) != f"{headline}.":
+        reasons.append(said)
+    return colour, headline, reasons + summarise_prediction(outcome)
+
+
+def _tiles(analysis: Analysis, outcome: Outcome | None) -> Iterator[str]:
+    """The few numbers that stand under the verdict."""
+    share = analysis.pattern.share
+    yield _tile("Pattern", overall_name(analysis), f"{share:.0%} of the bytes" * bool(share))
+    if balance := analysis.balance:
+        yield _tile("Time in MPI", f"{balance.mpi_share:.0%}", f"of {format_seconds(balance.wall_s)}")
+    if outcome is None:
+        if (median := analysis.character.median_message_bytes) is not None:
+            yield _tile("Median message", format_size(median))
+        return
+    before, after = reference(outcome), outcome.plan
+    against = "your rankfile" if outcome.baseline else "the default order"
+    if crossed := [level for level, size in before.crossing_bytes.items() if size]:
+        # Whatever passes between switches passes between hosts too.
+        levels = ("host", "switch") if crossed[0] in ("host", "switch") else crossed[:1]
+        sums = (sum(score.crossing_bytes.get(level, 0) for level in levels) for score in (before, after))
+        yield _change_tile(f"Between {boundary_name(levels[0])}", against, *sums)
+    if before.busiest_link:
+        yield _change_tile("On the busiest link", against, before.busiest_link_bytes, after.busiest_link_bytes)
+
+
+def _change_tile(name: str, against: str, before_bytes: float, after_bytes: float) -> str:
+    change = after_bytes / before_bytes - 1
+    note = f"{abs(change):.0%} {'more' if change > 0 else 'less'} than {format_bytes(before_bytes)}"
+    return _tile(name, format_bytes(after_bytes), f"as in {against}" if abs(change) < 0.005 else note)
+
+
+def _tile(name: str, value: str, note: str = "") -> str:
+    return f"<div>{text(name)}<strong>{text(value)}</strong>{text(note)}</div>"
 
 
 def _section(title: str, *parts: str) -> str:
@@ -136,7 +220,7 @@ def _placement(comparison: Comparison) -> list[str]:
         summary_html([f"Each square on the diagonal is one of the {groups}. Orange traffic has to leave it."]),
         _gallery(*matrices, figure_html(placement.levels, plan), figure_html(placement.links, traffic, plan)),
         _wide(diagram_html(diagrams.groups(traffic, plan), "The graph of traffic"), caption + "."),
-        _details("The plan in figures", summary_html([p for p in summarise_plan(plan) if isinstance(p, Grid)])),
+        _details("The plan in numbers", summary_html([p for p in summarise_plan(plan) if isinstance(p, Grid)])),
     ]
 
 
@@ -147,7 +231,7 @@ def _program(traffic: Traffic, analysis: Analysis, *, with_matrix: bool) -> list
     return [
         summary_html(summarise_analysis(analysis)),
         _gallery(*matrices, *charts),
-        _details("The traffic in figures", summary_html(traffic_tables(traffic))),
+        _details("The traffic in numbers", summary_html(traffic_tables(traffic))),
     ]
 
 
@@ -170,4 +254,4 @@ def _machine(plan: Plan) -> list[str]:
         return [tables]
     picture = diagram_html(diagrams.machine(plan), "The host of rank 0")
     caption = "The host of rank 0. Bold numbers are ranks, in the colour of the NIC that each one prefers."
-    return [_wide(picture, caption), _details("The machine in figures", tables)]
+    return [_wide(picture, caption), _details("The machine in numbers", tables)]

@@ -5,11 +5,10 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.place.plan import WORTHWHILE_GAIN, Baseline, Estimate, Outcome, Plan, Prediction, Score, weighted_nics
+from topomap.place.plan import Estimate, Outcome, Plan, Score, weighted_nics
+from topomap.place.verdict import Caveat, Finding, judge, reference
 
 _SAMPLE_RANKS = 8
-# The lower bound is loose on most traffic, and a wide margin would read as a promise of more.
-_WIDEST_MARGIN_SHOWN = 0.25
 _BASELINES = {"traced": "the traced placement", "default": "the default order", "rankfile": "your rankfile"}
 _BOUNDARIES = {
     "switch": "switches",
@@ -25,6 +24,26 @@ _BOUNDARIES = {
     "shared": "ranks on one core",
     "slot": "slots",
 }
+_SAME_COST = "The plan costs about as much as the default order"
+_FINDINGS: dict[Finding, str] = {
+    "faster": "Communication should take {time_saved:.0%} less time than with {predicted_against} (estimated).",
+    "cheaper": "Communication costs {gain:.0%} less than with {against}.",
+    "costlier": "With its pinned ranks the plan costs {loss:.1%} more than the default order.",
+    "faster-than-traced": _SAME_COST + ", but should be faster than the traced placement.",
+    "slower-than-traced": _SAME_COST + ", but should be slower than the traced placement.",
+    "fixed-routes": _SAME_COST + ". It gains only if the network's routes are fixed: "
+    "then its order of hosts takes up to {fixed_route_gain:.0%} off the busiest link.",
+    "equal": "Nothing to gain: no better order was found, so keep the default order.",
+    "nearly-equal": "Next to nothing to gain: the plan costs {gain:.2%} less. You may keep the default order.",
+    "rankfile-faster": "Keep {against}: the plan costs less, but its communication should take longer.",
+    "rankfile-equal": "Nothing to gain: {against} is as good as the plan, so keep it.",
+    "rankfile-cheaper": "Keep {against}: it is better than the plan, whose communication costs {loss:.0%} more.",
+}
+_CAVEATS: dict[Caveat, str] = {
+    "not-noticeable": "Reordering will not make this run noticeably faster.",
+    "too-small": "The gain may be too small to notice; `topomap compare` measures it.",
+    "slower": "The plan may be slower: check it with `topomap compare` before you use it.",
+}
 
 
 def boundary_name(level: str) -> str:
@@ -32,107 +51,59 @@ def boundary_name(level: str) -> str:
     return _BOUNDARIES.get(level, f"parts of {level}")
 
 
-def reference(outcome: Outcome) -> Score:
-    """What the plan is judged against: the user's rankfile, else the default order."""
-    return outcome.baseline.score if outcome.baseline else outcome.default
+def describe_finding(outcome: Outcome) -> str:
+    verdict, prediction = judge(outcome), outcome.prediction
+    against = f"your rankfile {outcome.baseline.source}" if outcome.baseline else "the default order"
+    return _FINDINGS[verdict.finding].format(
+        against=against,
+        predicted_against="the traced placement" if prediction and prediction.baseline == "traced" else against,
+        gain=verdict.gain,
+        loss=-verdict.gain,
+        time_saved=verdict.time_saved,
+        fixed_route_gain=outcome.fixed_route_gain,
+    )
 
 
-def gain(outcome: Outcome) -> float:
-    """The fraction of the reference's cost that the plan saves. Pins or a rankfile can make it negative."""
-    cost = reference(outcome).cost
-    return 1 - outcome.plan.cost / cost if cost else 0
-
-
-def beats_rankfile(outcome: Outcome) -> bool:
-    """A cheaper plan is no gain if its communication should take longer."""
-    slower = outcome.prediction is not None and outcome.prediction.communication_speedup.expected < 1 - 1e-6
-    return gain(outcome) >= WORTHWHILE_GAIN and not slower
-
-
-def gain_over_traced(outcome: Outcome) -> float:
-    """How much faster than it was traced the run should be, or else its communication. 0 if that is unknown."""
-    prediction = outcome.prediction
-    if prediction is None or prediction.baseline != "traced":
-        return 0
-    return (prediction.speedup or prediction.communication_speedup).expected - 1
-
-
-def verdict(plan: Plan) -> str:
+def describe_verdict(plan: Plan) -> str:
+    """The finding, and what else the user should know before acting on it."""
     if plan.outcome is None:
         return "There is no traffic to plan for, so the ranks stay in order."
-    if plan.outcome.baseline:
-        return _against_rankfile(plan, plan.outcome, plan.outcome.baseline)
-    saved = gain(plan.outcome)
-    binds = "" if plan.cluster.abstract else " The plan still binds each rank to its cores, memory and NIC."
-    if saved < -1e-6:
-        return f"With its pinned ranks the plan costs {-saved:.1%} more than the default order."
-    if saved >= WORTHWHILE_GAIN:
-        return f"The plan cuts the cost of communication by {saved:.0%} against the default order."
-    alike = "The plan costs about as much as the default order"
-    if abs(over_traced := gain_over_traced(plan.outcome)) >= WORTHWHILE_GAIN:
-        return f"{alike}, but should be {'faster' if over_traced > 0 else 'slower'} than the traced placement."
-    if plan.outcome.fixed_route_gain:
-        return (
-            f"{alike}. It gains only if the network's routes are fixed: "
-            f"then its order of hosts takes up to {plan.outcome.fixed_route_gain:.0%} off the busiest link."
-        )
-    if saved < 1e-6:
-        return "Nothing to gain: no better order was found, so keep the default order." + binds
-    return f"Next to nothing to gain: the plan costs {saved:.2%} less. You may keep the default order." + binds
-
-
-def _against_rankfile(plan: Plan, outcome: Outcome, baseline: Baseline) -> str:
-    saved, rankfile, hosts = gain(outcome), f"your rankfile {baseline.source}", len(np.unique(plan.host))
-    if beats_rankfile(outcome):
-        said = f"The plan cuts the cost of communication by {saved:.0%} against {rankfile}."
-    elif saved >= WORTHWHILE_GAIN:
-        said = f"Keep {rankfile}: the plan costs less, but its communication should take longer."
-    elif saved > -WORTHWHILE_GAIN:
-        said = f"Nothing to gain: {rankfile} is as good as the plan, so keep it."
-    else:
-        said = f"Keep {rankfile}: it is better than the plan, whose communication costs {-saved:.0%} more."
-    if hosts != baseline.hosts:
+    said, finding, baseline = describe_finding(plan.outcome), judge(plan.outcome).finding, plan.outcome.baseline
+    if finding in ("equal", "nearly-equal") and not plan.cluster.abstract:
+        return f"{said} The plan still binds each rank to its cores, memory and NIC."
+    if baseline is None:
+        return said
+    if baseline.hosts != (hosts := len(np.unique(plan.host))):
         return f"{said} The rankfile uses {counted(baseline.hosts, 'host')} and the plan {hosts:,}."
-    if baseline.kept and abs(saved) >= WORTHWHILE_GAIN:
+    if baseline.kept and finding != "rankfile-equal":
         return f"{said} The plan keeps its order on other CPUs. The cost does not count memory bandwidth."
     return said + " The plan keeps its order." * baseline.kept
 
 
 def summarise_outcome(plan: Plan) -> Summary:
     """What `place` prints."""
-    summary: Summary = [verdict(plan), describe_shape(plan)]
+    summary: Summary = [describe_verdict(plan), describe_shape(plan)]
     if outcome := plan.outcome:
-        summary += [_crossings(outcome), *_room_left(outcome)]
-        if outcome.prediction:
-            summary += summarise_prediction(outcome.prediction)
+        summary.append(_crossings(outcome))
+        if margin := judge(outcome).margin:
+            summary.append(f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}.")
+        elif margin == 0:
+            summary.append("No order on these slots costs less.")
+        summary += summarise_prediction(outcome)
     return summary
 
 
-def _room_left(outcome: Outcome) -> Summary:
-    if not (outcome.plan.cost and outcome.lower_bound):
+def summarise_prediction(outcome: Outcome) -> Summary:
+    if (prediction := outcome.prediction) is None:
         return []
-    margin = 1 - outcome.lower_bound / outcome.plan.cost
-    if margin > _WIDEST_MARGIN_SHOWN:
-        return []
-    if margin < 1e-6:
-        return ["No order on these slots costs less."]
-    return [f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}."]
-
-
-def summarise_prediction(prediction: Prediction) -> Summary:
-    against = _BASELINES[prediction.baseline]
-    communication = f"communication {_times_as_fast(prediction.communication_speedup)}"
-    if (run := prediction.speedup) is None:
-        lines = [f"Predicted against {against}: {communication}."]
-    else:
-        lines = [f"Predicted against {against}: the whole run {_times_as_fast(run)}, and {communication}."]
-        if run.high < 1 + WORTHWHILE_GAIN:
-            lines.append("Reordering will not make this run noticeably faster.")
-        elif run.low < 1 + WORTHWHILE_GAIN:
-            lines.append("The gain may be too small to notice; `topomap compare` measures it.")
-    if (run or prediction.communication_speedup).expected < 1 - WORTHWHILE_GAIN:
-        lines.append("The plan may be slower: check it with `topomap compare` before you use it.")
-    return ["\n".join([*lines, *(f"  - {assumption}" for assumption in prediction.assumptions)])]
+    run = f"the whole run {_times_as_fast(prediction.speedup)}, and " if prediction.speedup else ""
+    communication = _times_as_fast(prediction.communication_speedup)
+    lines = [
+        f"Predicted against {_BASELINES[prediction.baseline]}: {run}communication {communication}.",
+        *(_CAVEATS[caveat] for caveat in judge(outcome).caveats),
+        *(f"  - {assumption}" for assumption in prediction.assumptions),
+    ]
+    return ["\n".join(lines)]
 
 
 def _times_as_fast(estimate: Estimate) -> str:
@@ -158,7 +129,7 @@ def describe_shape(plan: Plan) -> str:
     first = plan.bindings[plan.binding[0]]
     cores = {plan.cluster.types[plan.cluster.hosts[plan.host[0]].type].core_of[cpu] for cpu in first.cpus}
     share = counted(len(first.places), "core" if len(cores) == len(first.places) else "hardware thread")
-    return f"{ranks} on {counted(len(loads), 'host')}, {each} a host, with {share} a rank."
+    return f"{ranks} on {counted(len(loads), 'host')}, {each} per node, with {share} per rank."
 
 
 def _crossings(outcome: Outcome) -> Grid:
@@ -177,7 +148,7 @@ def _crossings(outcome: Outcome) -> Grid:
     if outcome.default.busiest_link:
         rows.append(("on the busiest link", *(format_bytes(score.busiest_link_bytes) for score in scores.values())))
     rows.append(("relative cost", *(f"{score.cost / (reference(outcome).cost or 1):.3f}" for score in scores.values())))
-    return Grid("Bytes by the outermost boundary that they cross", ("between", *scores), tuple(rows))
+    return Grid("Where the bytes go (each counts in the first row that fits)", ("between", *scores), tuple(rows))
 
 
 def _first_ranks(plan: Plan) -> Grid:

@@ -20,7 +20,7 @@ _LINKS_SHOWN = 5
 
 @checked
 def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
-    """The bytes whose outermost boundary is each level, in the default order and in the plan."""
+    """The bytes between switches, between the hosts of one switch, and so on, in the default order and in the plan."""
     if plan.outcome is None:
         raise TopomapError("this plan was made without traffic", hint="give `make_plan` a trace")
     before, after = plan.outcome.default.crossing_bytes, plan.outcome.plan.crossing_bytes
@@ -28,7 +28,7 @@ def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     names = [style.plain(boundary_name(level)) for level in crossed]
     _paired_bars(ax, names, [before[at] for at in crossed], [after[at] for at in crossed])
-    style.label(ax, "Bytes by the outermost boundary that they cross", "bytes", "between")
+    style.label(ax, "Where the bytes go", "bytes", "between")
     return ax
 
 
