@@ -17,22 +17,22 @@ from topomap.machine.probe_folder import read_probes
 from topomap.machine.probed import NodeProbe
 from topomap.probe import devices, verbs
 from topomap.probe.channel import opened
+from topomap.probe.context import ProbeContext, ProbeOptions
 from topomap.probe.log import Log
-from topomap.probe.setting import Options, Setting
 from topomap.system.nic import Nic
 
 PROGRAMS = commands.ROOT / "tests/programs"
 
 
-def measure_io(setting):
+def measure_io(context):
     log = Log("io")
-    probe = devices.measure(setting, log, NodeProbe("here", setting.node))
+    probe = devices.measure(context, log, NodeProbe("here", context.node))
     return probe.node.profile.devices, log.finish("").notes
 
 
 def this_node_with(*, nics=(), gpus=()):
-    setting = Setting.of(xml_of(LOCAL), LOCAL, Options())
-    return dataclasses.replace(setting, node=dataclasses.replace(setting.node, nics=nics, gpus=gpus))
+    context = ProbeContext.of(xml_of(LOCAL), LOCAL, ProbeOptions())
+    return dataclasses.replace(context, node=dataclasses.replace(context.node, nics=nics, gpus=gpus))
 
 
 def with_gpu(pci="0000:17:00.0", vendor="nvidia"):
@@ -82,8 +82,8 @@ def test_a_gpu_that_cannot_be_measured_is_inferred_with_the_reason(fault, gpu, r
 
 
 def test_a_gpu_that_fails_does_not_stop_the_next(mock):
-    setting = with_gpu()
-    (good,) = setting.node.gpus
+    context = with_gpu()
+    (good,) = context.node.gpus
     gpus = (dataclasses.replace(good, pci="0000:99:00.0"), dataclasses.replace(good, name="gpu1"))
     paths, _ = measure_io(this_node_with(gpus=gpus))
     assert {(path.device, path.inferred) for path in paths} == {("gpu0", True), ("gpu1", False)}
@@ -92,16 +92,16 @@ def test_a_gpu_that_fails_does_not_stop_the_next(mock):
 @pytest.mark.parametrize(("fabric", "inferred"), [("infiniband", False), ("omnipath", True)])
 def test_a_loopback_that_the_driver_makes_itself_is_no_measurement_of_the_nic(fabric, inferred, mock, monkeypatch):
     monkeypatch.setattr(verbs, "loopback", lambda nic, buffer, _: opened("cuda", b"0000:17:00.0", ctypes.byref(buffer)))
-    setting = this_node_with(nics=(Nic("card0", this_node_with().node.cpus, fabric, "ib0"),))
-    paths, _ = measure_io(dataclasses.replace(setting, options=Options(quick=True)))
+    context = this_node_with(nics=(Nic("card0", this_node_with().node.cpus, fabric, "ib0"),))
+    paths, _ = measure_io(dataclasses.replace(context, options=ProbeOptions(quick=True)))
     assert {path.inferred for path in paths} == {inferred}
 
 
 def test_an_inferred_nic_is_best_from_its_own_node_and_one_of_unknown_place_is_left_out():
     node = node_of("numa:2 core:2 pu:1")
     nics = (Nic("eth0", (2, 3), interface="eth0", rate_bytes_per_s=4e9), Nic("eth1", (), interface="eth1"))
-    setting = Setting.of(xml_of("numa:2 core:2 pu:1"), "", Options())
-    paths, notes = measure_io(dataclasses.replace(setting, node=dataclasses.replace(node, nics=nics)))
+    context = ProbeContext.of(xml_of("numa:2 core:2 pu:1"), "", ProbeOptions())
+    paths, notes = measure_io(dataclasses.replace(context, node=dataclasses.replace(node, nics=nics)))
     assert [(p.device, p.memory_node, p.send_bytes_per_s, p.inferred) for p in paths] == [
         ("eth0", 0, 3e9, True),
         ("eth0", 1, 4e9, True),

@@ -23,10 +23,10 @@ from topomap.machine.probe_folder import read_probes
 from topomap.machine.profile import COPY_METHODS
 from topomap.probe import copies, cores, devices, memory, native
 from topomap.probe.buffers import anonymous_buffer
+from topomap.probe.context import ProbeContext, ProbeOptions
 from topomap.probe.cores import sampled_pairs
 from topomap.probe.node import probe_node
 from topomap.probe.room import room_bytes
-from topomap.probe.setting import Options, Setting
 
 HOST = socket.gethostname()
 CPUS = sorted(os.sched_getaffinity(0))
@@ -95,20 +95,20 @@ def test_two_sockets_of_96_cores_and_8_numa_nodes_are_scheduled_within_a_minute(
 
 @pytest.mark.parametrize("each", [1, 2, 4, 8])
 def test_that_node_keeps_to_a_minute_with_up_to_8_nics_and_8_gpus(each):
-    setting = Setting.of(xml_of(LARGE_NODE), "", Options())
+    context = ProbeContext.of(xml_of(LARGE_NODE), "", ProbeOptions())
     gpus = tuple(Gpu(f"gpu{index}", (0,), "nvidia", index, "") for index in range(each))
-    setting = dataclasses.replace(setting, node=node_of(LARGE_NODE, range(each), gpus=gpus))
-    stages = [stage for kind in (memory, cores, copies, devices) for stage in kind.schedule(setting)]
+    context = dataclasses.replace(context, node=node_of(LARGE_NODE, range(each), gpus=gpus))
+    stages = [stage for kind in (memory, cores, copies, devices) for stage in kind.schedule(context)]
     assert stages[-1].measurements == 2 * each * 8 * 5
     assert sum(stage.seconds for stage in stages) <= 60
 
 
 def test_every_class_of_pair_is_sampled():
-    setting = Setting.of(xml_of(LARGE_NODE), "", Options())
-    sampled = sampled_pairs(setting, 8)
-    assert set(sampled) == {setting.node.parting(0, cpu) for cpu in setting.node.cpus[1:]}
+    context = ProbeContext.of(xml_of(LARGE_NODE), "", ProbeOptions())
+    sampled = sampled_pairs(context, 8)
+    assert set(sampled) == {context.node.parting(0, cpu) for cpu in context.node.cpus[1:]}
     for level, pairs in sampled.items():
-        assert {setting.node.parting(*pair) for pair in pairs} == {level}
+        assert {context.node.parting(*pair) for pair in pairs} == {level}
         assert len(set(pairs)) == 8
 
 
@@ -169,7 +169,7 @@ def test_other_work_brings_a_warning(tmp_path):
         native.load(native.kernels("read")[0], CPUS * 3, buffer),
         pytest.warns(Notice, match="other work on"),
     ):
-        probe = probe_node(["cores"], Options(quick=True), tmp_path)
+        probe = probe_node(["cores"], ProbeOptions(quick=True), tmp_path)
     assert probe.parts["cores"].doubtful
 
 

@@ -11,9 +11,9 @@ from topomap.base.units import format_seconds
 from topomap.cli.output import print_json, progress_bar
 from topomap.machine.hwloc import LOCAL
 from topomap.probe import tcp
+from topomap.probe.context import ProbeOptions
 from topomap.probe.network.run import probe_network
 from topomap.probe.node import NODE_KINDS, probe_node, schedule_node
-from topomap.probe.setting import Options
 from topomap.report.probe_summary import summarise_network
 from topomap.system.schedulers.current import expand_job_id
 
@@ -75,7 +75,7 @@ def command(
         return
     kinds = tuple(dict.fromkeys(kinds)) or NODE_KINDS
     _check_options(kinds, {"--all-pairs": all_pairs, "--peer": peers, "--rail": rails, "--mpi": mpi})
-    options = Options(quick, all_pairs, peers)
+    options = ProbeOptions(quick, all_pairs, peers)
     if dry_run:
         _print_schedule(kinds, options, node or LOCAL, json)
     elif node is not None:
@@ -96,7 +96,7 @@ def _check_options(kinds: tuple[str, ...], given: dict[str, object]) -> None:
             raise click.UsageError(f"{option} applies only to the {kind} probe")
 
 
-def _print_schedule(kinds: tuple[str, ...], options: Options, node: str, json: bool) -> None:
+def _print_schedule(kinds: tuple[str, ...], options: ProbeOptions, node: str, json: bool) -> None:
     if _NETWORK in kinds:
         raise click.UsageError("--dry-run cannot foresee the network probe, whose time depends on the links")
     schedule = schedule_node(kinds, options, node)
@@ -113,7 +113,7 @@ def _print_schedule(kinds: tuple[str, ...], options: Options, node: str, json: b
     click.echo(as_text([Grid("Schedule", header, (*rows, ("all", "", "", f"{total_s:.1f}")), labels=2)]))
 
 
-def _run_node(kinds: tuple[str, ...], options: Options, folder: Path, force: bool, json: bool) -> None:
+def _run_node(kinds: tuple[str, ...], options: ProbeOptions, folder: Path, force: bool, json: bool) -> None:
     """One line for each host, since a thousand may be writing to the same log."""
     # A batch system's warning then ends the probe as Ctrl-C does, with no draft left behind. A rank of the network
     # probe must not do this: it may be waiting inside MPI, where Python's handlers never run.

@@ -15,10 +15,10 @@ from topomap.base.indexes import to_mask
 from topomap.base.units import format_bytes
 from topomap.machine.node import Memory
 from topomap.probe import native
+from topomap.probe.context import ProbeContext
 from topomap.probe.log import Log
 from topomap.probe.native import Buffer, Unmeasurable
 from topomap.probe.room import room_bytes
-from topomap.probe.setting import Setting
 from topomap.system.native import NUMA, find_library, load_library
 
 _HUGE_PAGE_BYTES = 2 << 20
@@ -44,16 +44,16 @@ def anonymous_buffer(size_bytes: int, *, huge: bool) -> Iterator[Buffer]:
 
 
 @contextlib.contextmanager
-def placed_buffer(setting: Setting, log: Log, memory: Memory, size_bytes: int, *, huge: bool) -> Iterator[Buffer]:
+def placed_buffer(context: ProbeContext, log: Log, memory: Memory, size_bytes: int, *, huge: bool) -> Iterator[Buffer]:
     """It is smaller than asked, with a note, if memory is short. Raises Unmeasurable if a page is elsewhere."""
     index = memory.os_index
     with anonymous_buffer(_affordable(log, index, size_bytes), huge=huge) as buffer:
         # Containers often forbid these calls, which matters only where there is a choice of node.
-        choice = len(setting.node.memories) > 1
+        choice = len(context.node.memories) > 1
         numa = load_library(NUMA) if choice else find_library(NUMA)
         if numa and not _bind(numa, buffer, index) and choice:
             raise Unmeasurable(f"cannot bind memory to NUMA node {index}: {os.strerror(ctypes.get_errno())}")
-        native.pass_over(native.kernels("write")[0], setting.cpus_near(memory), buffer)
+        native.pass_over(native.kernels("write")[0], context.cpus_near(memory), buffer)
         placed = _placed_fraction(numa, buffer, index) if numa else None
         if placed is not None:
             log.record_check("pages_on_node_fraction", placed, memory_node=index, size_bytes=buffer.bytes)

@@ -7,10 +7,10 @@ from topomap.machine.probed import NodeProbe
 from topomap.machine.profile import COPY_METHODS, CopyCurve
 from topomap.probe import native
 from topomap.probe.buffers import placed_buffer
+from topomap.probe.context import ProbeContext, Stage
 from topomap.probe.cores import Pair, sampled_pairs
 from topomap.probe.log import Log
 from topomap.probe.native import Unmeasurable, Windows
-from topomap.probe.setting import Setting, Stage
 
 METHOD = (
     "Two threads send a message to and fro, each from a buffer in its own memory: through a pair of 64 KiB shared "
@@ -25,28 +25,28 @@ _CACHE_MULTIPLE = 2
 _SMALL_PAGE_COST = 2
 
 
-def schedule(setting: Setting) -> list[Stage]:
-    pairs = _pairs(setting)
-    pool_bytes = sum(_pool_bytes(setting, cpu) for pair in pairs.values() for cpu in pair)
-    title = f"{len(_sizes(setting))} sizes, hot and cold, at {counted(len(pairs), 'level')}"
-    return [Stage.allocating(_SMALL_PAGE_COST * pool_bytes), Stage.of(title, _measurements(setting), _windows(setting))]
+def schedule(context: ProbeContext) -> list[Stage]:
+    pairs = _pairs(context)
+    pool_bytes = sum(_pool_bytes(context, cpu) for pair in pairs.values() for cpu in pair)
+    title = f"{len(_sizes(context))} sizes, hot and cold, at {counted(len(pairs), 'level')}"
+    return [Stage.allocating(_SMALL_PAGE_COST * pool_bytes), Stage.of(title, _measurements(context), _windows(context))]
 
 
-def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
-    pairs = _pairs(setting)
+def measure(context: ProbeContext, log: Log, probe: NodeProbe) -> NodeProbe:
+    pairs = _pairs(context)
     if not pairs:
         raise Unmeasurable("this job may use only one CPU")
     forbidden = {method: reason for method in COPY_METHODS if (reason := native.copy_refusal(method))}
     for method, reason in forbidden.items():
         log.note(f"this system forbids the copy method {method} ({reason})")
     methods = [method for method in COPY_METHODS if method not in forbidden]
-    curves = [curve for level, pair in pairs.items() for curve in _curves(setting, log, level, pair, methods)]
+    curves = [curve for level, pair in pairs.items() for curve in _curves(context, log, level, pair, methods)]
     return probe.with_profile(copies=tuple(curves), forbidden_copies=forbidden)
 
 
-def _curves(setting: Setting, log: Log, level: str, pair: Pair, methods: list[str]) -> list[CopyCurve]:
-    windows, sizes = _windows(setting), _sizes(setting)
-    near, far = (placed_buffer(setting, log, setting.home(cpu), _pool_bytes(setting, cpu), huge=False) for cpu in pair)
+def _curves(context: ProbeContext, log: Log, level: str, pair: Pair, methods: list[str]) -> list[CopyCurve]:
+    windows, sizes = _windows(context), _sizes(context)
+    near, far = (placed_buffer(context, log, context.home(cpu), _pool_bytes(context, cpu), huge=False) for cpu in pair)
     rates: dict[tuple[str, bool], list[float]] = {}
     with near as mine, far as theirs:
         for cold, size, method in itertools.product((False, True), sizes, methods):
@@ -57,22 +57,22 @@ def _curves(setting: Setting, log: Log, level: str, pair: Pair, methods: list[st
     return [CopyCurve(method, level, cold, sizes, tuple(curve)) for (method, cold), curve in rates.items()]
 
 
-def _pairs(setting: Setting) -> dict[str, Pair]:
-    return {level: pairs[0] for level, pairs in sampled_pairs(setting, 1).items()}
+def _pairs(context: ProbeContext) -> dict[str, Pair]:
+    return {level: pairs[0] for level, pairs in sampled_pairs(context, 1).items()}
 
 
-def _sizes(setting: Setting) -> tuple[int, ...]:
-    return _SIZES_BYTES[:: 4 if setting.options.quick else 1]
+def _sizes(context: ProbeContext) -> tuple[int, ...]:
+    return _SIZES_BYTES[:: 4 if context.options.quick else 1]
 
 
-def _pool_bytes(setting: Setting, cpu: int) -> int:
+def _pool_bytes(context: ProbeContext, cpu: int) -> int:
     largest = _SIZES_BYTES[-1]
-    return (_CACHE_MULTIPLE * setting.cache_bytes((cpu,)) // largest + 1) * largest
+    return (_CACHE_MULTIPLE * context.cache_bytes((cpu,)) // largest + 1) * largest
 
 
-def _measurements(setting: Setting) -> int:
-    return len(_pairs(setting)) * len(COPY_METHODS) * len(_sizes(setting)) * 2
+def _measurements(context: ProbeContext) -> int:
+    return len(_pairs(context)) * len(COPY_METHODS) * len(_sizes(context)) * 2
 
 
-def _windows(setting: Setting) -> Windows:
-    return setting.windows(_measurements(setting), _BUDGET_A_LEVEL_S * len(_pairs(setting)))
+def _windows(context: ProbeContext) -> Windows:
+    return context.windows(_measurements(context), _BUDGET_A_LEVEL_S * len(_pairs(context)))

@@ -10,9 +10,9 @@ from topomap.machine.probed import CorePair, NodeProbe
 from topomap.machine.profile import DOUBLE_COPY, Speed
 from topomap.probe import native
 from topomap.probe.buffers import placed_buffer
+from topomap.probe.context import ProbeContext, Stage
 from topomap.probe.log import Log
 from topomap.probe.native import Windows
-from topomap.probe.setting import Setting, Stage
 
 METHOD = (
     "Latency is half the round trip of a cache line that two threads write in turn, over 64 lines. Bandwidth is that "
@@ -28,15 +28,15 @@ _ALL_PAIRS_WINDOWS = Windows(3, 0.0005)
 Pair = tuple[int, int]
 
 
-def sampled_pairs(setting: Setting, most: int) -> dict[str, list[Pair]]:
+def sampled_pairs(context: ProbeContext, most: int) -> dict[str, list[Pair]]:
     """Up to `most` pairs of usable CPUs for each level at which any part, spread over the machine."""
-    cpus = [cpu for core in setting.cores for cpu in core]
+    cpus = [cpu for core in context.cores for cpu in core]
     # A hybrid CPU has classes that only its first cores show, and others that only its last ones do.
-    anchors = sorted({end for domain in setting.domains.values() for end in (domain[0], domain[-1])})
+    anchors = sorted({end for domain in context.domains.values() for end in (domain[0], domain[-1])})
     classes: dict[str, list[Pair]] = {}
     for cpu, other in sorted({(min(pair), max(pair)) for pair in itertools.product(anchors, cpus)}):
         if cpu != other:
-            classes.setdefault(setting.node.parting(cpu, other), []).append((cpu, other))
+            classes.setdefault(context.node.parting(cpu, other), []).append((cpu, other))
     return {
         level: [pairs[(2 * i + 1) * len(pairs) // (2 * count)] for i in range(count)]
         for level, pairs in classes.items()
@@ -44,21 +44,21 @@ def sampled_pairs(setting: Setting, most: int) -> dict[str, list[Pair]]:
     }
 
 
-def schedule(setting: Setting) -> list[Stage]:
-    pairs = _pairs(setting)
-    return [Stage.of(f"{counted(len(pairs), 'pair')} of CPUs", 2 * len(pairs), _windows(setting, len(pairs)))]
+def schedule(context: ProbeContext) -> list[Stage]:
+    pairs = _pairs(context)
+    return [Stage.of(f"{counted(len(pairs), 'pair')} of CPUs", 2 * len(pairs), _windows(context, len(pairs)))]
 
 
-def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
-    pairs = _pairs(setting)
+def measure(context: ProbeContext, log: Log, probe: NodeProbe) -> NodeProbe:
+    pairs = _pairs(context)
     if not pairs:
         raise native.Unmeasurable("this job may use only one CPU")
-    windows = _windows(setting, len(pairs))
-    homes = {cpu: setting.home(cpu) for cpu in set(itertools.chain(*pairs))}
+    windows = _windows(context, len(pairs))
+    homes = {cpu: context.home(cpu) for cpu in set(itertools.chain(*pairs))}
     measured = []
     with contextlib.ExitStack() as stack:
         buffers = {
-            (home, side): stack.enter_context(placed_buffer(setting, log, home, _MESSAGE_BYTES, huge=False))
+            (home, side): stack.enter_context(placed_buffer(context, log, home, _MESSAGE_BYTES, huge=False))
             for home in set(homes.values())
             for side in (0, 1)
         }
@@ -68,20 +68,20 @@ def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
             rate = native.copy(DOUBLE_COPY, (cpu, other), ends, _MESSAGE_BYTES, windows, cold=False)
             latency_ns = log.record("latency_ns", latency, cpu=cpu, other=other)
             bytes_per_s = log.record("bandwidth_bytes_per_s", rate, cpu=cpu, other=other)
-            measured.append(CorePair(cpu, other, setting.node.parting(cpu, other), latency_ns, bytes_per_s))
+            measured.append(CorePair(cpu, other, context.node.parting(cpu, other), latency_ns, bytes_per_s))
     return dataclasses.replace(probe.with_profile(levels=_levels(measured)), core_pairs=tuple(measured))
 
 
-def _pairs(setting: Setting) -> list[Pair]:
-    if setting.options.all_pairs:
-        threads = [(core[0], core[1]) for core in setting.cores if len(core) > 1]
-        return [*itertools.combinations(sorted(core[0] for core in setting.cores), 2), *threads]
-    most = 1 if setting.options.quick else _PAIRS_A_LEVEL
-    return list(itertools.chain(*sampled_pairs(setting, most).values()))
+def _pairs(context: ProbeContext) -> list[Pair]:
+    if context.options.all_pairs:
+        threads = [(core[0], core[1]) for core in context.cores if len(core) > 1]
+        return [*itertools.combinations(sorted(core[0] for core in context.cores), 2), *threads]
+    most = 1 if context.options.quick else _PAIRS_A_LEVEL
+    return list(itertools.chain(*sampled_pairs(context, most).values()))
 
 
-def _windows(setting: Setting, pairs: int) -> Windows:
-    windows = setting.windows(2 * pairs, _BUDGET_S)
+def _windows(context: ProbeContext, pairs: int) -> Windows:
+    windows = context.windows(2 * pairs, _BUDGET_S)
     return windows if pairs * windows.total_s <= _BUDGET_S else _ALL_PAIRS_WINDOWS
 
 

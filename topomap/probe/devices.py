@@ -15,9 +15,9 @@ from topomap.machine.profile import DevicePath
 from topomap.probe import native, tcp, verbs
 from topomap.probe.buffers import placed_buffer
 from topomap.probe.channel import DIRECTIONS, OVERSHOOT, TRANSFER_S, Channel, Direction, opened
+from topomap.probe.context import ProbeContext, Stage
 from topomap.probe.log import Log
 from topomap.probe.native import Buffer, Samples, Unmeasurable
-from topomap.probe.setting import Setting, Stage
 from topomap.system.nic import Nic
 
 METHOD = (
@@ -62,99 +62,99 @@ class _Results:
     failures: dict[str, str] = field(default_factory=dict)
 
 
-def schedule(setting: Setting) -> list[Stage]:
-    direct, peers, memories = _direct_count(setting), len(setting.options.peers), len(setting.memories)
-    streams_s = memories * _streams_a_cell(setting) * (direct * _direct_stream_s(setting) + peers * TRANSFER_S)
+def schedule(context: ProbeContext) -> list[Stage]:
+    direct, peers, memories = _direct_count(context), len(context.options.peers), len(context.memories)
+    streams_s = memories * _streams_a_cell(context) * (direct * _direct_stream_s(context) + peers * TRANSFER_S)
     cells = (direct + peers) * memories
     return [
-        Stage.allocating(_prepared_bytes(setting)),
-        Stage(f"{direct + peers} × {memories} matrices", cells * (_rates_a_cell(setting) + 1), streams_s),
+        Stage.allocating(_prepared_bytes(context)),
+        Stage(f"{direct + peers} × {memories} matrices", cells * (_rates_a_cell(context) + 1), streams_s),
     ]
 
 
-def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
+def measure(context: ProbeContext, log: Log, probe: NodeProbe) -> NodeProbe:
     paths: dict[str, list[DevicePath]] = {}
-    for peer in setting.options.peers:
-        paths |= _measure_through_peer(setting, log, peer)
-    direct = _measure_directly(setting, log)
+    for peer in context.options.peers:
+        paths |= _measure_through_peer(context, log, peer)
+    direct = _measure_directly(context, log)
     paths |= direct.paths
-    for device in _devices(setting):
+    for device in _devices(context):
         if device.name not in paths:
-            paths[device.name] = _inferred(setting, device)
+            paths[device.name] = _inferred(context, device)
             outcome = "inferred from the topology" if paths[device.name] else "left out, as its place is unknown"
             log.note(f"{device.name} is {outcome}: {direct.failures[device.name]}")
     return probe.with_profile(devices=tuple(path for name in sorted(paths) for path in paths[name]))
 
 
-def _devices(setting: Setting) -> list[Device]:
-    return [*(nic for nic in setting.node.nics if nic.active), *setting.node.gpus]
+def _devices(context: ProbeContext) -> list[Device]:
+    return [*(nic for nic in context.node.nics if nic.active), *context.node.gpus]
 
 
-def _direct_count(setting: Setting) -> int:
+def _direct_count(context: ProbeContext) -> int:
     return sum(
         device.vendor == "nvidia" if isinstance(device, Gpu) else verbs.speaks_verbs(device)
-        for device in _devices(setting)
+        for device in _devices(context)
     )
 
 
-def _rates_a_cell(setting: Setting) -> int:
-    return 4 if max(map(len, setting.domains.values())) > 1 else 2
+def _rates_a_cell(context: ProbeContext) -> int:
+    return 4 if max(map(len, context.domains.values())) > 1 else 2
 
 
-def _streams_a_cell(setting: Setting) -> float:
+def _streams_a_cell(context: ProbeContext) -> float:
     """Two streams agree on an idle node, growing to full length takes about one more, and each overshoots a little."""
-    return _rates_a_cell(setting) * (min(_most_streams(setting), 2) + 1) * OVERSHOOT
+    return _rates_a_cell(context) * (min(_most_streams(context), 2) + 1) * OVERSHOOT
 
 
-def _prepared_bytes(setting: Setting) -> int:
+def _prepared_bytes(context: ProbeContext) -> int:
     """Each pass over the NUMA nodes makes two buffers on each, and each cell pins or checks about two more."""
-    direct, peers, size_bytes = _direct_count(setting), len(setting.options.peers), _buffer_bytes(setting)
+    direct, peers, size_bytes = _direct_count(context), len(context.options.peers), _buffer_bytes(context)
     passes = bool(direct) + peers
-    return len(setting.memories) * (passes * (size_bytes + _load_bytes(setting)) + direct * 2 * size_bytes)
+    return len(context.memories) * (passes * (size_bytes + _load_bytes(context)) + direct * 2 * size_bytes)
 
 
-def _direct_stream_s(setting: Setting) -> float:
+def _direct_stream_s(context: ProbeContext) -> float:
     """A large node has shorter streams, to fit the budget. RDMA and a GPU, unlike TCP, are at full rate at once."""
-    streams = max(_direct_count(setting), 1) * len(setting.memories) * _streams_a_cell(setting)
-    fitting_s = (_BUDGET_S - Stage.allocating(_prepared_bytes(setting)).seconds) / streams
+    streams = max(_direct_count(context), 1) * len(context.memories) * _streams_a_cell(context)
+    fitting_s = (_BUDGET_S - Stage.allocating(_prepared_bytes(context)).seconds) / streams
     return min(max(fitting_s, _SHORTEST_STREAM_S), TRANSFER_S)
 
 
-def _measure_directly(setting: Setting, log: Log) -> _Results:
+def _measure_directly(context: ProbeContext, log: Log) -> _Results:
     results, ways = _Results(), []
     with contextlib.ExitStack() as stack:
-        for device in _devices(setting):
+        for device in _devices(context):
             try:
-                ways.append(_direct_way(setting, log, device, stack))
+                ways.append(_direct_way(context, log, device, stack))
             except Unmeasurable as reason:
                 results.failures[device.name] = str(reason)
-        _measure_ways(setting, log, ways, results)
-    for nic in setting.node.nics:
+        _measure_ways(context, log, ways, results)
+    for nic in context.node.nics:
         if nic.name in results.paths and verbs.loops_back_in_software(nic):
             del results.paths[nic.name]
             results.failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the NIC"
     return results
 
 
-def _direct_way(setting: Setting, log: Log, device: Device, stack: contextlib.ExitStack) -> _Way:
-    stream_s = _direct_stream_s(setting)
+def _direct_way(context: ProbeContext, log: Log, device: Device, stack: contextlib.ExitStack) -> _Way:
+    stream_s = _direct_stream_s(context)
     if isinstance(device, Gpu):
         if device.vendor != "nvidia":
             raise Unmeasurable("only NVIDIA GPUs can be measured")
         return _Way(device, "cuda", stream_s, lambda buffer: opened("cuda", device.pci.encode(), byref(buffer)))
     if not verbs.speaks_verbs(device):
         raise Unmeasurable("measuring it needs a --peer that is reached through it")
-    size_bytes, home = verbs.lockable_bytes(_buffer_bytes(setting)), setting.home(_beside(setting, device)[0])
-    other = stack.enter_context(placed_buffer(setting, log, home, size_bytes, huge=False))
+    size_bytes, home = verbs.lockable_bytes(_buffer_bytes(context)), context.home(_beside(context, device)[0])
+    other = stack.enter_context(placed_buffer(context, log, home, size_bytes, huge=False))
     return _Way(device, "verbs", stream_s, lambda buffer: verbs.loopback(device, buffer.head(size_bytes), other))
 
 
-def _measure_through_peer(setting: Setting, log: Log, peer: str) -> dict[str, list[DevicePath]]:
+def _measure_through_peer(context: ProbeContext, log: Log, peer: str) -> dict[str, list[DevicePath]]:
     results = _Results()
     with tcp.connection_to_server(peer) as connection, tcp.tcp_channel(connection, Buffer()) as control:
-        if nic := _nic_of(setting, connection):
+        if nic := _nic_of(context, connection):
             way = _Way(nic, "tcp", TRANSFER_S, functools.partial(tcp.checked_channel, connection, nic.interface))
-            _measure_ways(setting, log, [way], results)
+            _measure_ways(context, log, [way], results)
         else:
             results.failures[peer] = "traffic to it passes through none of this host's NICs"
         with contextlib.suppress(Unmeasurable):
@@ -164,14 +164,14 @@ def _measure_through_peer(setting: Setting, log: Log, peer: str) -> dict[str, li
     return results.paths
 
 
-def _nic_of(setting: Setting, connection: socket.socket) -> Nic | None:
+def _nic_of(context: ProbeContext, connection: socket.socket) -> Nic | None:
     own, far = connection.getsockname()[0], connection.getpeername()[0]
     addresses = tcp.interface_addresses()
-    nics = (nic for nic in setting.node.nics if addresses.get(nic.interface) == own)
+    nics = (nic for nic in context.node.nics if addresses.get(nic.interface) == own)
     return None if far in addresses.values() else next(nics, None)
 
 
-def _measure_ways(setting: Setting, log: Log, ways: Sequence[_Way], results: _Results) -> None:
+def _measure_ways(context: ProbeContext, log: Log, ways: Sequence[_Way], results: _Results) -> None:
     """All devices share the buffers of each NUMA node, which take longer to make than a device takes to measure."""
     paths: dict[_Way, list[DevicePath]] = {way: [] for way in ways}
 
@@ -180,14 +180,14 @@ def _measure_ways(setting: Setting, log: Log, ways: Sequence[_Way], results: _Re
         del paths[way]
 
     try:
-        for memory in itertools.takewhile(lambda _: paths, setting.memories):
+        for memory in itertools.takewhile(lambda _: paths, context.memories):
             with (
-                placed_buffer(setting, log, memory, _buffer_bytes(setting), huge=False) as buffer,
-                placed_buffer(setting, log, memory, _load_bytes(setting), huge=True) as bulk,
+                placed_buffer(context, log, memory, _buffer_bytes(context), huge=False) as buffer,
+                placed_buffer(context, log, memory, _load_bytes(context), huge=True) as bulk,
             ):
                 for way in list(paths):
                     try:
-                        paths[way].append(_path(setting, log, way, memory, buffer, bulk))
+                        paths[way].append(_path(context, log, way, memory, buffer, bulk))
                     except Unmeasurable as reason:
                         give_up(way, reason)
     except Unmeasurable as reason:
@@ -196,15 +196,15 @@ def _measure_ways(setting: Setting, log: Log, ways: Sequence[_Way], results: _Re
     results.paths |= {way.device.name: own for way, own in paths.items()}
 
 
-def _path(setting: Setting, log: Log, way: _Way, memory: Memory, buffer: Buffer, bulk: Buffer) -> DevicePath:
-    device, cpu = way.device, setting.cpus_near(memory)[-1]
-    loaders = tuple(other for other in _beside(setting, device) if other != cpu)
+def _path(context: ProbeContext, log: Log, way: _Way, memory: Memory, buffer: Buffer, bulk: Buffer) -> DevicePath:
+    device, cpu = way.device, context.cpus_near(memory)[-1]
+    loaders = tuple(other for other in _beside(context, device) if other != cpu)
     with _pinned(cpu), way.open(buffer) as channel:
         latency = channel.latency_ns(_LATENCY_SAMPLES)
         least_ns = min(latency.values)
 
         def streams(direction: Direction) -> Samples:
-            return channel.bandwidth(direction, least_ns, _most_streams(setting), way.stream_s)
+            return channel.bandwidth(direction, least_ns, _most_streams(context), way.stream_s)
 
         samples = {f"{direction}_bytes_per_s": streams(direction) for direction in DIRECTIONS}
         if loaders:
@@ -218,7 +218,7 @@ def _path(setting: Setting, log: Log, way: _Way, memory: Memory, buffer: Buffer,
     return DevicePath(device.name, memory.os_index, least_ns, inferred=False, **rates)
 
 
-def _inferred(setting: Setting, device: Device) -> list[DevicePath]:
+def _inferred(context: ProbeContext, device: Device) -> list[DevicePath]:
     if isinstance(device, Gpu):
         latency_ns, rate = _GPU_LATENCY_NS, _GPU_BYTES_PER_S
     elif device.fabric == "ethernet":
@@ -231,24 +231,24 @@ def _inferred(setting: Setting, device: Device) -> list[DevicePath]:
         reduced = rate * (_FAR_RATE if far else 1)
         return DevicePath(device.name, memory.os_index, latency_ns + far * _FAR_LATENCY_NS, reduced, reduced, True)
 
-    return [path(memory) for memory in setting.memories] if device.near_cpus else []
+    return [path(memory) for memory in context.memories] if device.near_cpus else []
 
 
-def _beside(setting: Setting, device: Device) -> tuple[int, ...]:
+def _beside(context: ProbeContext, device: Device) -> tuple[int, ...]:
     """The domain that has most CPUs near the device."""
-    return max(setting.domains.values(), key=lambda cpus: len(set(cpus) & set(device.near_cpus)))
+    return max(context.domains.values(), key=lambda cpus: len(set(cpus) & set(device.near_cpus)))
 
 
-def _buffer_bytes(setting: Setting) -> int:
-    return _QUICK_BUFFER_BYTES if setting.options.quick else _BUFFER_BYTES
+def _buffer_bytes(context: ProbeContext) -> int:
+    return _QUICK_BUFFER_BYTES if context.options.quick else _BUFFER_BYTES
 
 
-def _load_bytes(setting: Setting) -> int:
-    return _LOAD_CACHE_MULTIPLE * max(map(setting.cache_bytes, setting.domains.values()))
+def _load_bytes(context: ProbeContext) -> int:
+    return _LOAD_CACHE_MULTIPLE * max(map(context.cache_bytes, context.domains.values()))
 
 
-def _most_streams(setting: Setting) -> int:
-    return _QUICK_STREAMS if setting.options.quick else _MOST_STREAMS
+def _most_streams(context: ProbeContext) -> int:
+    return _QUICK_STREAMS if context.options.quick else _MOST_STREAMS
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ from topomap.machine.probed import NodeProbe, SweepPoint
 from topomap.machine.profile import MemoryPath
 from topomap.probe import native
 from topomap.probe.buffers import placed_buffer
+from topomap.probe.context import ProbeContext, Stage
 from topomap.probe.log import Log
 from topomap.probe.native import Buffer, Unmeasurable, Windows
-from topomap.probe.setting import Setting, Stage
 
 METHOD = (
     "Latency is the time of a load in one random cycle through the cache lines of a buffer on huge pages. Bandwidth is "
@@ -29,24 +29,24 @@ _MIB = 1 << 20
 _DIRECTIONS = ("read", "write")
 
 
-def schedule(setting: Setting) -> list[Stage]:
-    windows, memories = _windows(setting), len(setting.memories)
-    chain_bytes, stream_bytes = _buffer_bytes(setting)
-    crowds = len(_crowds(setting))
+def schedule(context: ProbeContext) -> list[Stage]:
+    windows, memories = _windows(context), len(context.memories)
+    chain_bytes, stream_bytes = _buffer_bytes(context)
+    crowds = len(_crowds(context))
     return [
         Stage.allocating(memories * (chain_bytes + stream_bytes) + stream_bytes),
-        Stage("linking random cycles", 0, (memories * chain_bytes + sum(_sweep_sizes(setting))) / _LINK_BYTES_PER_S),
+        Stage("linking random cycles", 0, (memories * chain_bytes + sum(_sweep_sizes(context))) / _LINK_BYTES_PER_S),
         Stage.of("racing the kernels", crowds * sum(map(len, map(native.kernels, _DIRECTIONS))), windows),
-        Stage.of("sweeping sizes", 2 * len(_sweep_sizes(setting)), windows),
-        Stage.of(f"{len(setting.domains)} × {memories} matrices", _matrix_measurements(setting), windows),
+        Stage.of("sweeping sizes", 2 * len(_sweep_sizes(context)), windows),
+        Stage.of(f"{len(context.domains)} × {memories} matrices", _matrix_measurements(context), windows),
     ]
 
 
-def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
-    meter = _Meter(setting, log)
+def measure(context: ProbeContext, log: Log, probe: NodeProbe) -> NodeProbe:
+    meter = _Meter(context, log)
     sweep = meter.race_and_sweep()
     paths: list[MemoryPath] = []
-    for memory in setting.memories:
+    for memory in context.memories:
         try:
             paths += meter.paths_to(memory)
         except Unmeasurable as reason:
@@ -56,30 +56,30 @@ def measure(setting: Setting, log: Log, probe: NodeProbe) -> NodeProbe:
 
 
 class _Meter:
-    def __init__(self, setting: Setting, log: Log) -> None:
-        self._setting = setting
+    def __init__(self, context: ProbeContext, log: Log) -> None:
+        self._context = context
         self._log = log
-        self._windows = _windows(setting)
-        self._chain_bytes, self._stream_bytes = _buffer_bytes(setting)
-        self._buffer = functools.partial(placed_buffer, setting, log, huge=True)
+        self._windows = _windows(context)
+        self._chain_bytes, self._stream_bytes = _buffer_bytes(context)
+        self._buffer = functools.partial(placed_buffer, context, log, huge=True)
         self._fastest: dict[tuple[str, bool], str] = {}
 
     def race_and_sweep(self) -> tuple[SweepPoint, ...]:
         """One thread and many can have different fastest kernels, so there is a race for each."""
-        crowds = _crowds(self._setting)
+        crowds = _crowds(self._context)
         cpu = crowds[0][0]
-        with self._buffer(self._setting.home(cpu), self._stream_bytes) as buffer:
+        with self._buffer(self._context.home(cpu), self._stream_bytes) as buffer:
             for cpus in crowds:
                 for direction in _DIRECTIONS:
                     self._fastest[direction, len(cpus) > 1] = self._race(direction, cpus, buffer)
-            sizes = [size for size in _sweep_sizes(self._setting) if size <= buffer.bytes]
+            sizes = [size for size in _sweep_sizes(self._context) if size <= buffer.bytes]
             return tuple(self._sweep_point(cpu, buffer.head(size)) for size in sizes)
 
     def paths_to(self, memory: Memory) -> list[MemoryPath]:
         """All latencies come first: the chase must not find lines that a stream has left in a cache."""
-        domains = self._setting.domains
+        domains = self._context.domains
         with self._buffer(memory, self._chain_bytes) as chain, self._buffer(memory, self._stream_bytes) as bulk:
-            linker = self._setting.cpus_near(memory)[0]
+            linker = self._context.cpus_near(memory)[0]
             native.link(linker, chain)
             native.pass_over(self._fastest["read", False], [linker], bulk.head(chain.bytes))
             where = {index: {"cpu_node": index, "memory_node": memory.os_index} for index in domains}
@@ -141,32 +141,32 @@ class _Meter:
         return rates
 
 
-def _crowds(setting: Setting) -> list[tuple[int, ...]]:
+def _crowds(context: ProbeContext) -> list[tuple[int, ...]]:
     """One CPU and, if it has more, the largest domain. The first CPU of a domain takes most interrupts."""
-    largest = max(setting.domains.values(), key=len)
+    largest = max(context.domains.values(), key=len)
     return [largest[-1:], largest] if len(largest) > 1 else [largest]
 
 
-def _buffer_bytes(setting: Setting) -> tuple[int, int]:
+def _buffer_bytes(context: ProbeContext) -> tuple[int, int]:
     """For one thread, and for a whole domain."""
-    multiple = _QUICK_CACHE_MULTIPLE if setting.options.quick else _CACHE_MULTIPLE
+    multiple = _QUICK_CACHE_MULTIPLE if context.options.quick else _CACHE_MULTIPLE
 
     def enough(teams: list[tuple[int, ...]]) -> int:
-        return -(-max(map(setting.cache_bytes, teams)) // _MIB) * _MIB * multiple
+        return -(-max(map(context.cache_bytes, teams)) // _MIB) * _MIB * multiple
 
-    domains = list(setting.domains.values())
+    domains = list(context.domains.values())
     return enough([cpus[-1:] for cpus in domains]), enough(domains)
 
 
-def _sweep_sizes(setting: Setting) -> list[int]:
-    largest = _buffer_bytes(setting)[0] // 2
+def _sweep_sizes(context: ProbeContext) -> list[int]:
+    largest = _buffer_bytes(context)[0] // 2
     sizes = [1 << power for power in range(largest.bit_length()) if 1 << power >= _SMALLEST_SWEEP_BYTES]
-    return sizes[:: 4 if setting.options.quick else 1]
+    return sizes[:: 4 if context.options.quick else 1]
 
 
-def _matrix_measurements(setting: Setting) -> int:
-    return len(setting.memories) * sum(7 if len(cpus) > 1 else 3 for cpus in setting.domains.values())
+def _matrix_measurements(context: ProbeContext) -> int:
+    return len(context.memories) * sum(7 if len(cpus) > 1 else 3 for cpus in context.domains.values())
 
 
-def _windows(setting: Setting) -> Windows:
-    return setting.windows(_matrix_measurements(setting), _BUDGET_S)
+def _windows(context: ProbeContext) -> Windows:
+    return context.windows(_matrix_measurements(context), _BUDGET_S)

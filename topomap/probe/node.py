@@ -13,17 +13,17 @@ from topomap.machine.hwloc import LOCAL, within_affinity, xml_of
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
 from topomap.probe import copies, cores, devices, memory, tcp
 from topomap.probe.annotate import annotated_xml
+from topomap.probe.context import ProbeContext, ProbeOptions, Stage
 from topomap.probe.folder import host_claimed, host_file, write_host_xml
 from topomap.probe.log import Log, warn_if_disturbed
 from topomap.probe.native import Unmeasurable
-from topomap.probe.setting import Options, Setting, Stage
 
 
 @dataclass(frozen=True)
 class _Kind:
     method: str
-    schedule: Callable[[Setting], list[Stage]]
-    measure: Callable[[Setting, Log, NodeProbe], NodeProbe]
+    schedule: Callable[[ProbeContext], list[Stage]]
+    measure: Callable[[ProbeContext, Log, NodeProbe], NodeProbe]
 
 
 _KINDS = {
@@ -33,14 +33,14 @@ _KINDS = {
 NODE_KINDS = tuple(_KINDS)
 
 
-def schedule_node(kinds: Sequence[str], options: Options, node: StrPath = LOCAL) -> dict[str, list[Stage]]:
+def schedule_node(kinds: Sequence[str], options: ProbeOptions, node: StrPath = LOCAL) -> dict[str, list[Stage]]:
     """What `probe_node` would do, here or on any node that `read_node` can read."""
-    setting = _setting(xml_of(node), node, options)
-    return {name: [stage for stage in _KINDS[name].schedule(setting) if stage.seconds] for name in kinds}
+    context = _context(xml_of(node), node, options)
+    return {name: [stage for stage in _KINDS[name].schedule(context) if stage.seconds] for name in kinds}
 
 
 def probe_node(
-    kinds: Sequence[str], options: Options, folder: Path, progress: Progress = no_progress, *, force: bool = False
+    kinds: Sequence[str], options: ProbeOptions, folder: Path, progress: Progress = no_progress, *, force: bool = False
 ) -> NodeProbe:
     """Writes FOLDER/HOST.probe and FOLDER/HOST.xml, and keeps earlier results of other kinds. See `host_claimed`."""
     for variable in ("HWLOC_XMLFILE", "HWLOC_SYNTHETIC"):
@@ -49,33 +49,33 @@ def probe_node(
     for peer in options.peers:
         tcp.parse_address(peer)
     xml = xml_of(LOCAL)
-    setting = _setting(xml, LOCAL, options)
+    context = _context(xml, LOCAL, options)
     with host_claimed(folder, kinds, force=force):
-        return _probed(kinds, setting, xml, folder, progress)
+        return _probed(kinds, context, xml, folder, progress)
 
 
-def _probed(kinds: Sequence[str], setting: Setting, xml: bytes, folder: Path, progress: Progress) -> NodeProbe:
-    probe = _resumed(folder, NodeProbe(socket.gethostname(), setting.node, setting.allowed))
-    if len(setting.cores) < len(setting.node.cores):
+def _probed(kinds: Sequence[str], context: ProbeContext, xml: bytes, folder: Path, progress: Progress) -> NodeProbe:
+    probe = _resumed(folder, NodeProbe(socket.gethostname(), context.node, context.allowed))
+    if len(context.cores) < len(context.node.cores):
         notice(
-            f"this process may use {len(setting.cores)} of the {len(setting.node.cores)} cores of {probe.host}, and "
+            f"this process may use {len(context.cores)} of the {len(context.node.cores)} cores of {probe.host}, and "
             "only those are measured; for all, start it unbound (`srun --cpu-bind=none`, `mpirun --bind-to none`)"
         )
     for name in kinds:
-        probe = _with_part(name, setting, probe, progress)
+        probe = _with_part(name, context, probe, progress)
         NODE_PROBE_FORMAT.write(probe, host_file(folder, NODE_SUFFIX))
         write_host_xml(folder, annotated_xml(xml, probe.node.profile))
     return probe
 
 
-def _setting(xml: bytes, source: StrPath, options: Options) -> Setting:
-    setting = Setting.of(xml, os.fspath(source), options)
+def _context(xml: bytes, source: StrPath, options: ProbeOptions) -> ProbeContext:
+    context = ProbeContext.of(xml, os.fspath(source), options)
     if source == LOCAL:
-        allowed = within_affinity(setting.node, setting.allowed, os.sched_getaffinity(0))
-        setting = dataclasses.replace(setting, allowed=allowed)
-    if not setting.cores or not setting.memories:
+        allowed = within_affinity(context.node, context.allowed, os.sched_getaffinity(0))
+        context = dataclasses.replace(context, allowed=allowed)
+    if not context.cores or not context.memories:
         raise TopomapError("this node has no CPU or no memory that a job may use", hint="check it with `lstopo`")
-    return setting
+    return context
 
 
 def _resumed(folder: Path, fresh: NodeProbe) -> NodeProbe:
@@ -93,11 +93,11 @@ def _resumed(folder: Path, fresh: NodeProbe) -> NodeProbe:
     return dataclasses.replace(earlier, node=node, allowed=fresh.allowed)
 
 
-def _with_part(name: str, setting: Setting, probe: NodeProbe, progress: Progress) -> NodeProbe:
+def _with_part(name: str, context: ProbeContext, probe: NodeProbe, progress: Progress) -> NodeProbe:
     kind = _KINDS[name]
-    log = Log(name, sum(stage.measurements for stage in kind.schedule(setting)), progress)
+    log = Log(name, sum(stage.measurements for stage in kind.schedule(context)), progress)
     try:
-        probe = kind.measure(setting, log, probe)
+        probe = kind.measure(context, log, probe)
     except Unmeasurable as reason:
         if name in probe.parts:
             notice(f"the {name} probe could not run ({reason}), so its earlier result is kept")

@@ -22,7 +22,7 @@ _UNKNOWN_CACHE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Options:
+class ProbeOptions:
     """`peers` are the HOST:PORT of each TCP server for the `io` probe."""
 
     quick: bool = False
@@ -54,14 +54,14 @@ class Cache:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ProbeContext:
     node: Node
     allowed: Allowance
     caches: tuple[Cache, ...]
-    options: Options
+    options: ProbeOptions
 
     @classmethod
-    def of(cls, xml: bytes, source: str, options: Options) -> "Setting":
+    def of(cls, xml: bytes, source: str, options: ProbeOptions) -> "ProbeContext":
         document = parse_document(xml, source)
         with document.interpreting():
             caches = tuple(
