@@ -1,10 +1,9 @@
 """Figures. Those of matplotlib take an `ax` and return it; `machine` and `groups` return Graphviz graphs."""
 
+from topomap.report.figures.charts import levels, links, mpi_time, sizes, timeline
 from topomap.report.figures.diagrams import groups, machine
 from topomap.report.figures.matrix import matrix
-from topomap.report.figures.placement import levels, links
 from topomap.report.figures.probes import bandwidth, cores, network, nuioa, numa
-from topomap.report.figures.program import mpi_time, sizes, timeline
 
 __all__ = [
     "bandwidth",

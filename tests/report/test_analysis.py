@@ -10,7 +10,7 @@ from support.planning import flows, random_traffic
 from support.traces import halo, timed, with_collective
 
 import topomap
-from topomap.report.analysis import pattern_name
+from topomap.report.traffic_summary import pattern_name
 
 
 def between(ranks, pairs, size=10**6):

@@ -9,7 +9,7 @@ from support.planning import cluster_of, flows, plan_of
 from support.traces import halo, timed, with_collective
 
 import topomap
-from topomap.report.csv_tables import plan_csv
+from topomap.report.tables import plan_csv
 
 MARKUP = '=<script>x</script><img src=x>"&lt;'
 

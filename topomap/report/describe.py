@@ -8,14 +8,13 @@ from topomap.base.summary import Summary
 from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
-from topomap.place.rankfile import Rankfile
+from topomap.place.rankfile import Rankfile, evident_overlaps
 from topomap.place.verdict import judge
-from topomap.report.csv_tables import cluster_csv, plan_csv, traffic_csv
 from topomap.report.loading import Loaded
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric, summarise_fit
-from topomap.report.plan_summary import describe_verdict, summarise_plan
+from topomap.report.plan_summary import describe_verdict, summarise_plan, summarise_rankfile
 from topomap.report.probe_summary import summarise_probes
-from topomap.report.rankfile_summary import rankfile_csv, rankfile_data, summarise_rankfile
+from topomap.report.tables import cluster_csv, plan_csv, rankfile_csv, traffic_csv
 from topomap.report.traffic_summary import summarise_traffic
 from topomap.trace.analysis.overview import Analysis, analyse
 from topomap.trace.tables import Kind
@@ -55,7 +54,7 @@ def as_data(value: Loaded) -> dict[str, object]:
     if isinstance(value, Plan):
         return {**outcome_data(value), **_assignment_data(value)}
     if isinstance(value, Rankfile):
-        return rankfile_data(value)
+        return _rankfile_data(value)
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return {"type": type(value).__name__.lower(), **fields}
 
@@ -99,3 +98,16 @@ def _analysis_data(analysis: Analysis) -> dict[str, object]:
     character = analysis.character
     words = {"frequency": character.frequency, "size": character.size, "synchronous": character.synchronous}
     return vars(analysis) | {"character": words | vars(character)}
+
+
+def _rankfile_data(rankfile: Rankfile) -> dict[str, object]:
+    position = {host: index for index, host in enumerate(dict.fromkeys(rankfile.hosts))}
+    return {
+        "type": "rankfile",
+        "ranks": rankfile.ranks,
+        "hosts": list(position),
+        "host": [position[host] for host in rankfile.hosts],
+        "slot": rankfile.slots,
+        "unit": rankfile.unit,
+        "overlaps": list(evident_overlaps(rankfile)),
+    }

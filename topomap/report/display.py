@@ -9,9 +9,9 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile
-from topomap.report.analysis import summarise_analysis
 from topomap.report.describe import summarise
 from topomap.report.loading import Loaded
+from topomap.report.traffic_summary import summarise_analysis
 from topomap.trace.analysis.overview import Analysis
 from topomap.trace.traffic import Traffic
 
@@ -45,7 +45,7 @@ def _as_html(value: Loaded | Analysis) -> str:
 
 
 def _pictures(value: Loaded) -> str:
-    from topomap.report.figures import diagrams, matrix, placement, probes, style
+    from topomap.report.figures import charts, diagrams, matrix, probes, style
     from topomap.report.markup import diagram_html, figure_html
 
     if isinstance(value, Traffic):
@@ -61,5 +61,5 @@ def _pictures(value: Loaded) -> str:
         curve = figure_html(probes.bandwidth, value) or figure_html(probes.bandwidth, value, "memory")
         return curve + "".join(figure_html(draw, value, size=style.SQUARE) for draw in maps)
     cluster: Cluster = value.cluster if isinstance(value, Plan) else value
-    levels = figure_html(placement.levels, value) if isinstance(value, Plan) else ""
+    levels = figure_html(charts.levels, value) if isinstance(value, Plan) else ""
     return levels + ("" if cluster.abstract else diagram_html(diagrams.machine(value), "The first host"))

@@ -18,8 +18,7 @@ from topomap.place.comparison import Comparison, main_level
 from topomap.place.levels import group_ranks
 from topomap.place.plan import Outcome, Plan
 from topomap.place.verdict import Prospect, Recommendation, judge, judge_traffic, reference
-from topomap.report.analysis import overall_name, summarise_analysis
-from topomap.report.figures import diagrams, placement, program
+from topomap.report.figures import charts, diagrams
 from topomap.report.figures.matrix import matrix
 from topomap.report.figures.style import SQUARE
 from topomap.report.machine_summary import summarise_cluster
@@ -32,7 +31,7 @@ from topomap.report.plan_summary import (
     summarise_plan,
     summarise_prediction,
 )
-from topomap.report.traffic_summary import introduce_traffic, traffic_tables
+from topomap.report.traffic_summary import introduce_traffic, overall_name, summarise_analysis, traffic_tables
 from topomap.trace.analysis.overview import Analysis, analyse
 from topomap.trace.traffic import Traffic
 
@@ -218,7 +217,7 @@ def _placement(comparison: Comparison) -> list[str]:
     caption = f"Traffic inside and between {groups} under the plan, both directions together"
     return [
         summary_html([f"Each square on the diagonal is one of the {groups}. Orange traffic has to leave it."]),
-        _gallery(*matrices, figure_html(placement.levels, plan), figure_html(placement.links, traffic, plan)),
+        _gallery(*matrices, figure_html(charts.levels, plan), figure_html(charts.links, traffic, plan)),
         _wide(diagram_html(diagrams.groups(traffic, plan), "The graph of traffic"), caption + "."),
         _details("The plan in numbers", summary_html([p for p in summarise_plan(plan) if isinstance(p, Grid)])),
     ]
@@ -227,10 +226,10 @@ def _placement(comparison: Comparison) -> list[str]:
 def _program(traffic: Traffic, analysis: Analysis, *, with_matrix: bool) -> list[str]:
     zooms = [None, _CLOSE_UP_RANKS] if traffic.ranks >= _CLOSE_UP_FROM_RANKS else [None]
     matrices = [figure_html(matrix, traffic, first=first, size=SQUARE) for first in zooms if with_matrix]
-    charts = [figure_html(draw, traffic) for draw in (program.sizes, program.timeline, program.mpi_time)]
+    drawn = [figure_html(draw, traffic) for draw in (charts.sizes, charts.timeline, charts.mpi_time)]
     return [
         summary_html(summarise_analysis(analysis)),
-        _gallery(*matrices, *charts),
+        _gallery(*matrices, *drawn),
         _details("The traffic in numbers", summary_html(traffic_tables(traffic))),
     ]
 

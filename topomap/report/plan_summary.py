@@ -1,4 +1,4 @@
-"""A plan in words: the verdict first."""
+"""Plans and rankfiles in words: the verdict first."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
 from topomap.place.plan import Estimate, Outcome, Plan, Score, weighted_nics
+from topomap.place.rankfile import Rankfile, evident_overlaps
 from topomap.place.verdict import Caveat, Finding, judge, reference
 
 _SAMPLE_RANKS = 8
@@ -44,6 +45,7 @@ _CAVEATS: dict[Caveat, str] = {
     "too-small": "The gain may be too small to notice; `topomap compare` measures it.",
     "slower": "The plan may be slower: check it with `topomap compare` before you use it.",
 }
+_SAMPLE = 8
 
 
 def boundary_name(level: str) -> str:
@@ -162,3 +164,33 @@ def _first_ranks(plan: Plan) -> Grid:
         devices = [",".join(names) or "-" for names in (weighted_nics(binding), binding.gpus)]
         rows.append((str(rank), host.name, format_list(binding.cpus), format_list(binding.mems), *devices))
     return Grid(title, ("rank", "host", "CPUs", "memory", "NICs", "GPUs"), tuple(rows), labels=6)
+
+
+def summarise_rankfile(rankfile: Rankfile) -> Summary:
+    by_host = rankfile.ranks_by_host()
+    least, most = min(map(len, by_host.values())), max(map(len, by_host.values()))
+    each = f"{least}" if least == most else f"{least} to {most}"
+    unit = rankfile.unit or "cores, unless mpirun is told to use hardware threads"
+    summary: Summary = [
+        f"An Open MPI rankfile: {counted(rankfile.ranks, 'rank')} on {counted(len(by_host), 'host')}, "
+        f"{each} per node. Slots are logical {unit}."
+    ]
+    if shared := list(evident_overlaps(rankfile)):
+        first, second = shared[0]
+        more = f" In all, {len(shared):,} ranks overlap an earlier one." * (len(shared) > 1)
+        summary.append(f"Ranks {first} and {second} overlap: their slots on {rankfile.hosts[first]} share CPUs.{more}")
+    hosts = tuple((host, _cut(format_list(ranks))) for host, ranks in list(by_host.items())[:_SAMPLE])
+    ranks = tuple(
+        (str(rank), rankfile.hosts[rank], rankfile.slots[rank]) for rank in range(min(rankfile.ranks, _SAMPLE))
+    )
+    whole = len(ranks) == rankfile.ranks
+    return [
+        *summary,
+        Grid("Hosts" if len(hosts) == len(by_host) else "The first hosts", ("host", "ranks"), hosts, labels=2),
+        Grid("Ranks" if whole else "The first ranks (--csv lists them all)", ("rank", "host", "slot"), ranks, labels=3),
+        "`topomap place TRAFFIC --baseline FILE` scores a plan against a rankfile.",
+    ]
+
+
+def _cut(text: str, limit: int = 60) -> str:
+    return text if len(text) <= limit else text[:limit].rpartition(",")[0] + ",..."

@@ -1,18 +1,23 @@
-"""Traffic in words."""
+"""Traffic in words, with what it says about its program."""
 
 import collections
 
 import numpy as np
 
 from topomap.base.summary import Grid, Summary
-from topomap.base.units import counted, format_bytes, format_size
-from topomap.report.analysis import summarise_analysis
-from topomap.trace.analysis.overview import analyse
+from topomap.base.units import counted, format_bytes, format_seconds, format_size
+from topomap.trace.analysis.balance import Balance
+from topomap.trace.analysis.character import Character
+from topomap.trace.analysis.overview import Analysis, Phase, analyse
+from topomap.trace.analysis.patterns import Pattern
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
 from topomap.trace.traffic import Traffic
 
 KIND_NAMES = {Kind.P2P: "point-to-point", Kind.RMA: "one-sided", Kind.COLLECTIVE: "collective, as pairs"}
 _HEAVIEST_PAIRS = 5
+_MIXED = "differs by phase"
+# A rank whose extra work takes this share of the run holds the others up noticeably.
+_NOTABLE_DELAY = 0.05
 
 
 def summarise_traffic(traffic: Traffic) -> Summary:
@@ -82,3 +87,93 @@ def _collectives(traffic: Traffic) -> Grid:
         for (operation, members), count in calls.most_common()
     )
     return Grid("Collectives", ("operation", "ranks", "calls", "mean size"), rows)
+
+
+def pattern_name(pattern: Pattern) -> str:
+    """As in "10×10×10 grid"."""
+    if pattern.kind == "grid":
+        grid = f"{'×'.join(map(str, pattern.shape))} grid"
+        return grid if pattern.blocks == 1 else f"{grid} in each of {pattern.blocks} blocks"
+    if pattern.kind == "ring":
+        return "ring" if all(pattern.periodic) else "chain"
+    if pattern.kind == "hub":
+        return f"hub at rank {pattern.hub}"
+    return pattern.kind
+
+
+def overall_name(analysis: Analysis) -> str:
+    regular_phases = any(phase.pattern.share for phase in analysis.phases)
+    return _MIXED if analysis.pattern.kind == "irregular" and regular_phases else pattern_name(analysis.pattern)
+
+
+def summarise_analysis(analysis: Analysis) -> Summary:
+    mixed = overall_name(analysis) == _MIXED
+    summary: Summary = ["Pattern: it differs from phase to phase." if mixed else _pattern_sentence(analysis.pattern)]
+    if analysis.character.size:
+        summary.append(_character_sentence(analysis.character))
+    if analysis.balance:
+        summary.append(_balance_sentence(analysis.balance))
+    # Where every pair is that light, the weights are a graph's and not bytes.
+    if 0 < (control := analysis.control).pairs < control.all_pairs:
+        summary.append(
+            f"Control traffic: {control.pairs:,} of {counted(control.all_pairs, 'pair')} carry only a few small "
+            f"messages, {format_bytes(control.bytes)} in all."
+        )
+    if analysis.phases:
+        summary.append(_phase_grid(analysis.phases))
+    return summary
+
+
+def _pattern_sentence(pattern: Pattern) -> str:
+    if pattern.kind == "none":
+        return "Pattern: none, since no bytes pass between ranks."
+    if pattern.kind == "irregular":
+        return "Pattern: irregular. No grid, ring, butterfly, all-to-all or hub explains most of the bytes."
+    detail = ""
+    if pattern.kind == "grid" and any(pattern.periodic):
+        axes = [str(axis) for axis, periodic in enumerate(pattern.periodic, 1) if periodic]
+        along = f" along {'axis' if len(axes) == 1 else 'axes'} {' and '.join(axes)}"
+        # A side of 2 looks the same whether it is periodic or not.
+        everywhere = len(axes) == sum(side > 2 for side in pattern.shape)
+        detail = ", periodic" + ("" if everywhere else along)
+    elif pattern.kind == "butterfly":
+        detail = f" of {len(pattern.shape)} stages"
+    elif pattern.kind == "all-to-all":
+        detail = f" among {' and '.join(f'{size:,}' for size in pattern.shape)} ranks"
+    return f"Pattern: {pattern_name(pattern)}{detail}, which explains {pattern.share:.0%} of the bytes."
+
+
+def _character_sentence(character: Character) -> str:
+    words = (character.frequency, character.size, "synchronous" if character.synchronous else None)
+    share = character.collective_share
+    rate = "" if character.messages_per_s is None else f"A rank sends {character.messages_per_s:,.0f} a second. "
+    return (
+        f"Character: {', '.join(filter(None, words))} messages. {rate}"
+        f"The median has {format_size(character.median_message_bytes or 0)}, and collectives move "
+        f"{'under 1%' if 0 < share < 0.01 else format(share, '.0%')} of the bytes."
+    )
+
+
+def _balance_sentence(balance: Balance) -> str:
+    uneven = (
+        f"Rank {balance.slowest_rank} works {balance.imbalance:.0%} longer than the mean outside MPI."
+        if balance.imbalance * (1 - balance.mpi_share) >= _NOTABLE_DELAY
+        else "No rank's work outside MPI holds the others up much."
+    )
+    return (
+        f"Time: the job ran for {format_seconds(balance.wall_s)}. Its ranks spent {balance.mpi_share:.0%} of that "
+        f"inside MPI, and {balance.waiting_share:.0%} in calls that wait. {uneven}"
+    )
+
+
+def _phase_grid(phases: tuple[Phase, ...]) -> Grid:
+    rows = tuple(
+        (
+            " to ".join(format_seconds(at) if at else "0" for at in phase.time_s) if phase.time_s else str(phase.name),
+            pattern_name(phase.pattern),
+            format_bytes(phase.bytes),
+        )
+        for phase in phases
+    )
+    title = "Phases, found in the timeline" if phases[0].time_s else "Phases, as the program marked them"
+    return Grid(title, ("phase", "pattern", "bytes"), rows, labels=2)

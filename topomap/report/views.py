@@ -1,32 +1,28 @@
 """Loaded values as pandas tables, SciPy matrices and NetworkX graphs."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.indexes import format_list
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
-from topomap.place.levels import group_ranks, levels_of
+from topomap.place.levels import group_ranks
 from topomap.place.plan import Plan, check_same_job
-from topomap.trace.analysis.character import size_histogram
-from topomap.trace.analysis.phases import activity
+from topomap.report import tables
+from topomap.report.tables import Columns
 from topomap.trace.collectives import expand_collectives, pair_blocks
-from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
-from topomap.trace.tables import UNKNOWN, Call, Kind, Pairs
+from topomap.trace.tables import UNKNOWN, Pairs
 from topomap.trace.traffic import Traffic, merged
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
     from scipy.sparse import csr_array
-
-Columns = Mapping[str, Any]
 
 # About 2 GB while the rows are sorted.
 _MAX_LISTED_PAIRS = 1 << 24
@@ -45,11 +41,11 @@ def to_pandas(
     """
     import pandas as pd
 
-    tables = _TABLES[type(value)]
-    if table is not None and table not in tables:
-        raise TopomapError(f"there is no table {quoted(table)} here", hint=f"choose from {', '.join(tables)}")
+    known = _TABLES[type(value)]
+    if table is not None and table not in known:
+        raise TopomapError(f"there is no table {quoted(table)} here", hint=f"choose from {', '.join(known)}")
     if plan is None:
-        return pd.DataFrame(tables[table or next(iter(tables))](value))
+        return pd.DataFrame(known[table or next(iter(known))](value))
     if not isinstance(value, Traffic) or table not in (None, "pairs"):
         raise TopomapError("only the pairs of traffic can be grouped", hint="leave out plan=")
     pairs, names = _grouped_pairs(value, plan, by)
@@ -81,7 +77,7 @@ def to_networkx(
     import networkx as nx
 
     if not isinstance(value, Traffic):
-        return _fabric_of(value).to_networkx()
+        return tables.fabric_of(value).to_networkx()
     pairs, vertices = _between(value, plan, by)
     graph: nx.Graph[Any] = nx.DiGraph() if value.directed else nx.Graph()
     if not value.directed:
@@ -95,14 +91,6 @@ def to_networkx(
         for src, dst, size, count in rows
     )
     return graph
-
-
-def _fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
-    holder = value.network if isinstance(value, Probes) else value
-    fabric = holder if isinstance(holder, Fabric) else getattr(holder, "fabric", None)
-    if not isinstance(fabric, Fabric):
-        raise TopomapError("there is no network in this", hint="measure one with `topomap probe network`")
-    return fabric
 
 
 def _between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
@@ -135,11 +123,11 @@ def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[
         pairs = (np.outer(members, members) - np.diag(members)).ravel()
         ends = np.repeat(used, len(used)), np.tile(used, len(used))
         parts.append((*ends, np.rint(pairs * exchange.bytes), np.rint(pairs * exchange.messages)))
-    tables = [
+    blocks = [
         Pairs(src, dst, size, count, np.zeros(len(src), np.uint8), np.zeros(len(src), np.int32))
         for src, dst, size, count in parts
     ]
-    rows = merged(Pairs.concat(tables))
+    rows = merged(Pairs.concat(blocks))
     return rows.take((rows.bytes != 0) | (rows.messages != 0)), grouping.names
 
 
@@ -154,88 +142,20 @@ def _pairs(traffic: Traffic) -> Columns:
     return {"src": pairs.src, "dst": pairs.dst, **_amounts(pairs)}
 
 
-def _collectives(traffic: Traffic) -> Columns:
-    calls = traffic.collectives
-    return {
-        "operation": [call.operation for call in calls],
-        "ranks": [len(traffic.groups[call.group].members) for call in calls],
-        "phase": [traffic.phases[call.phase] for call in calls],
-        "calls": [call.calls for call in calls],
-        "mean_bytes": [call.bytes.mean() / call.calls for call in calls],
-    }
-
-
-def _sizes(traffic: Traffic) -> Columns:
-    if (histogram := size_histogram(traffic)) is None:
-        raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
-    used = histogram[0] > 0
-    messages, sent = np.rint(histogram[:, used]).astype(np.int64)
-    return {"from_bytes": SMALLEST_IN_BUCKET[used].astype(np.int64), "messages": messages, "bytes": sent}
-
-
-def _timeline(traffic: Traffic) -> Columns:
-    timing = require_timing(traffic)
-    sent = activity(traffic, timing)
-    start_s = np.arange(timing.intervals) * timing.interval_s
-    return {"start_s": start_s, **{f"{kind.name.lower()}_bytes": sent[kind] for kind in Kind}}
-
-
-def _time(traffic: Traffic) -> Columns:
-    timing = require_timing(traffic)
-    mpi_s = timing.mpi_s(traffic.ranks)
-    by_call = {f"{call.name.lower()}_s": mpi_s[:, call] for call in Call}
-    return {"rank": np.arange(traffic.ranks), "wall_s": timing.wall_s(traffic.ranks), **by_call}
-
-
-def _ranks(plan: Plan) -> Columns:
-    columns: dict[str, Any] = {"rank": np.arange(plan.ranks), "slot": plan.slot}
-    for level in levels_of(plan):
-        grouping = group_ranks(plan, level)
-        columns[level] = np.array(grouping.names, object)[grouping.of_rank]
-    if not plan.cluster.abstract:
-        cells = [(format_list(b.cpus), format_list(b.mems), ",".join(b.nics), ",".join(b.gpus)) for b in plan.bindings]
-        columns |= zip(("cpus", "mems", "nics", "gpus"), np.array(cells, object)[plan.binding].T, strict=True)
-    return columns
-
-
-def _levels(plan: Plan) -> Columns:
-    if (outcome := plan.outcome) is None:
-        raise TopomapError("this plan was made without traffic", hint="give `make_plan` a trace")
-    levels = list(outcome.plan.crossing_bytes)
-    scores = {"default_bytes": outcome.default, "plan_bytes": outcome.plan}
-    return {"level": levels, **{name: [s.crossing_bytes[level] for level in levels] for name, s in scores.items()}}
-
-
-def _of_hosts(records: Callable[[Any], Any]) -> Callable[[Probes], list[Columns]]:
-    return lambda probes: [{"host": probe.host, **vars(record)} for probe in probes.nodes for record in records(probe)]
-
-
-def _copies(probes: Probes) -> list[Columns]:
-    return [
-        {"host": probe.host, "method": c.method, "level": c.level, "cold": c.cold, "bytes": size, "bytes_per_s": rate}
-        for probe in probes.nodes
-        for c in probe.node.profile.copies
-        for size, rate in zip(c.sizes_bytes, c.bytes_per_s, strict=True)
-    ]
-
-
-def _network(probes: Probes) -> list[Columns]:
-    hosts = _fabric_of(probes).hosts
-    return [
-        {"route": route.name, "src": hosts[src], "dst": hosts[dst], "latency_ns": ns, "bandwidth_bytes_per_s": rate}
-        for route in (probes.network.routes if probes.network else ())
-        for src, dst, ns, rate in zip(route.src, route.dst, route.latency_ns, route.bandwidth_bytes_per_s, strict=True)
-    ]
-
-
 _TABLES: dict[type, dict[str, Callable[[Any], Any]]] = {
-    Traffic: {"pairs": _pairs, "collectives": _collectives, "sizes": _sizes, "timeline": _timeline, "time": _time},
-    Plan: {"ranks": _ranks, "levels": _levels},
+    Traffic: {
+        "pairs": _pairs,
+        "collectives": tables.collectives,
+        "sizes": tables.sizes,
+        "timeline": tables.timeline,
+        "time": tables.times,
+    },
+    Plan: {"ranks": tables.ranks, "levels": tables.levels},
     Probes: {
-        "memory": _of_hosts(lambda probe: probe.node.profile.memory),
-        "cores": _of_hosts(lambda probe: probe.core_pairs),
-        "copies": _copies,
-        "devices": _of_hosts(lambda probe: probe.node.profile.devices),
-        "network": _network,
+        "memory": tables.of_hosts(lambda probe: probe.node.profile.memory),
+        "cores": tables.of_hosts(lambda probe: probe.core_pairs),
+        "copies": tables.copies,
+        "devices": tables.of_hosts(lambda probe: probe.node.profile.devices),
+        "network": tables.network,
     },
 }
