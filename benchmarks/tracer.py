@@ -47,8 +47,8 @@ def overhead(work: Path, rounds: int) -> None:
     counting, timing = (Recording.prepare(work / name, counts_only=name == "counts") for name in ("counts", "timed"))
     lines = {
         "No tracer": [*launch, *PLAIN],
-        "`topomap trace --counts-only`": counting.command([*launch, *PLAIN]).words,
-        "`topomap trace`": timing.command([*launch, *PLAIN]).words,
+        "`topomap trace --counts-only`": counting.command([*launch, *PLAIN]).argv,
+        "`topomap trace`": timing.command([*launch, *PLAIN]).argv,
         "Open MPI's monitoring": [*launch, *MONITORING],
         "EZTrace": [*launch, *PLAIN, "eztrace", "-t", "openmpi"],
     }

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from topomap import launch
 from topomap.base.arguments import check_keywords, checked
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath
+from topomap.launch import folder as plan_folder
 from topomap.launch.hosts import find_cluster
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions
@@ -47,7 +47,7 @@ def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, forc
 
     The default launcher is the traced one, or else the one on PATH. A plan for an abstract machine has no line.
     """
-    return launch.write_plan(plan, folder, launcher=launcher, force=force)
+    return plan_folder.write_plan(plan, folder, launcher=launcher, force=force)
 
 
 def _check_options(function: str, given: Iterable[str], options: type) -> None:

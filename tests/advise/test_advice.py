@@ -9,13 +9,13 @@ from support.planning import cluster_of, flows, node_of, plan_of
 
 from topomap.advise import KINDS, Library, advice_for
 from topomap.base.errors import TopomapError
-from topomap.launch import write_plan
+from topomap.launch.context import LaunchContext
+from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.launch.request import Request
 from topomap.launch.settings_file import format_settings, with_settings
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import CopyCurve, Profile
-from topomap.system.launcher import assumed_launcher
+from topomap.system.launchers.detect import assumed_launcher
 from topomap.system.nic import Nic
 from topomap.trace.tables import (
     NO_ROOT,
@@ -227,7 +227,7 @@ def test_each_nics_domain_should_have_ranks_of_its_own(ranks_per_node, wanted):
 
 
 def applied(path, mpi="openmpi4"):
-    request = with_settings(Request(assumed_launcher("openmpi4"), None, LaunchOptions(mpi=mpi)), path)
+    request = with_settings(LaunchContext(assumed_launcher("openmpi4"), None, LaunchOptions(mpi=mpi)), path)
     return {variable.name: variable.value for variable in request.options.variables}
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.planning import bindings_of, cluster_of, flows, node_of, plan_of, random_traffic
+from topomap.place.patterns.grid import grid_traffic
 
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
@@ -14,7 +15,6 @@ from topomap.launch.settings_nics import nic_variables
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import DevicePath, Profile, Speed
-from topomap.place.patterns.grid import grid_traffic
 from topomap.system.nic import Nic
 
 FOUR_NODES = "pack:4 numa:1 core:1 pu:1"
@@ -45,7 +45,7 @@ def all_to_all(ranks):
 def variables(plan, mpi=None):
     job = Job(plan)
     by_share = nic_variables(job, LaunchOptions(mpi=mpi))
-    return [{entry.name: entry.value for entry in by_share[share]} for share in job.share]
+    return [{entry.name: entry.value for entry in by_share[share]} for share in job.resource_index]
 
 
 def ethernet(measured_mbit, declared_mbit=(0, 0, 0), hosts=2):

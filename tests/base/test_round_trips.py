@@ -16,8 +16,7 @@ from support.traces import timed, with_collective
 import topomap
 from topomap.base.indexes import parse_list
 from topomap.launch.folder import write_plan
-from topomap.launch.options import LaunchOptions
-from topomap.launch.record import read_record
+from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.launch.settings_file import format_settings
 from topomap.machine.cluster import AbstractTree, Allowance, Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
@@ -164,7 +163,7 @@ def test_a_plan_comes_back_from_its_folder_with_its_options(tmp_path_factory, la
     folder, options = tmp_path_factory.mktemp("plan"), LaunchOptions(variables=variables)
     write_plan(plan, folder, launcher="slurm", options=options)
     assert topomap.load(folder) == plan
-    assert read_record(folder).options == options
+    assert read_manifest(folder).options == options
 
 
 @few

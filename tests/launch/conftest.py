@@ -4,7 +4,7 @@ import pytest
 from support.mpis import get_mpi
 from support.plans import A, B, plan_of
 
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 
 
 @pytest.fixture

@@ -37,9 +37,9 @@ def test_equal_programs_are_called_different_about_once_in_twenty():
 
 
 def test_a_baseline_gets_the_program_unless_it_has_it():
-    assert own_baseline("A='b c' mpirun -n 2", ["./app", "in"]).words == ("mpirun", "-n", "2", "./app", "in")
+    assert own_baseline("A='b c' mpirun -n 2", ["./app", "in"]).argv == ("mpirun", "-n", "2", "./app", "in")
     assert own_baseline("A='b c' mpirun -n 2", ["./app"]).variables == {"A": "b c"}
-    assert own_baseline("mpirun ./app other", ["./app", "in"]).words == ("mpirun", "./app", "other")
+    assert own_baseline("mpirun ./app other", ["./app", "in"]).argv == ("mpirun", "./app", "other")
 
 
 @pytest.mark.parametrize("line", ["", "A=b", "mpirun 'open", "mpirun ./app < in"])

@@ -9,8 +9,9 @@ from support.gpus import MOCK, finding_mock_gpus
 from support.mpis import get_mpi
 from support.plans import A, B, plan_of
 
-from topomap.launch import LaunchOptions, write_plan
-from topomap.launch.request import request_for_files
+from topomap.launch.context import context_for_files
+from topomap.launch.folder import write_plan
+from topomap.launch.options import LaunchOptions
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
 from topomap.machine.job_gpus import VISIBLE_LISTS
@@ -130,4 +131,4 @@ def test_a_plan_in_which_ranks_share_gpus_says_so(topomap_cli, tmp_path, ranks, 
 )
 def test_a_traced_line_that_gave_each_task_its_gpus_hides_the_others(line, divided):
     require("srun")
-    assert request_for_files("flux", LaunchOptions(), (), line.split()).hides_gpus == divided
+    assert context_for_files("flux", LaunchOptions(), (), line.split()).hides_gpus == divided

@@ -13,7 +13,7 @@ from support.gpus import MOCK, finding_mock_gpus
 from support.mpis import get_mpi
 from support.plans import A, B, plan_of
 
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
 from topomap.machine.job_gpus import VISIBLE_LISTS

@@ -9,7 +9,7 @@ from support.commands import ROOT, require, run
 from support.mpis import get_mpi
 from support.plans import A, B, plan_of, reported, where_program
 
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.system.native import native_path
 
 HERE = socket.gethostname()

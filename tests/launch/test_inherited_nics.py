@@ -9,13 +9,15 @@ from support.nic_nodes import NODES, ethernet, infiniband, rank_environment, roc
 
 import topomap
 from topomap.base.errors import Notice
-from topomap.launch import LaunchOptions, fitting, write_plan
-from topomap.launch.request import Request
+from topomap.launch import run as launching
+from topomap.launch.context import LaunchContext
+from topomap.launch.folder import write_plan
+from topomap.launch.options import LaunchOptions
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import Speed
 from topomap.place.refit import refit
 from topomap.system.environment import Variable
-from topomap.system.launcher import assumed_launcher
+from topomap.system.launchers.detect import assumed_launcher
 
 ALL = {"mlx5_0", "mlx5_1", "mlx5_2"}
 ALL_PORTS = "mlx5_0:1,mlx5_1:1,mlx5_2:1"
@@ -209,8 +211,8 @@ def test_ucx_keeps_tcp_on_the_interfaces_that_are_known_to_have_addresses(cluste
 def test_a_plan_from_an_export_gets_the_interfaces_for_tcp_from_the_hosts(cluster, written, monkeypatch):
     plan = topomap.make_plan(4, cluster(NODES["infiniband"]))
     host = (with_nics(plan, addressed=True).cluster.types[0], plan.cluster.hosts[0].allowed)
-    monkeypatch.setattr(fitting, "discover", lambda names, *_, **__: [host] * len(names))
-    fitted, stored = fitting.fit_to_hosts(plan, Request(assumed_launcher("openmpi4"), None, LaunchOptions()))
+    monkeypatch.setattr(launching, "discover", lambda names, *_, **__: [host] * len(names))
+    fitted, stored = launching.fit_to_hosts(plan, LaunchContext(assumed_launcher("openmpi4"), None, LaunchOptions()))
     assert (rank_environment(written(fitted))["UCX_NET_DEVICES"], stored) == ("mlx5_0:1,ib0,eth0", True)
 
 

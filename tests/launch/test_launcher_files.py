@@ -8,10 +8,10 @@ from support.planning import node_of
 from support.plans import plan_of
 
 from topomap.base.errors import Notice, TopomapError
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import parse_node, xml_of
-from topomap.system.launcher import LAUNCHER_NAMES
+from topomap.system.launchers.detect import LAUNCHER_NAMES
 
 NODE = node_of("pack:2 core:2 pu:2(indexes=0,4,2,6,1,5,3,7)"), Allowance()
 # Read from position to rank this is 1,3,0,2, and its inverse is 2,0,3,1.

@@ -12,12 +12,11 @@ from support.planning import node_of
 from support.plans import A, B, expected, plan_of, reported
 
 from topomap.base.errors import TopomapError
-from topomap.launch import write_plan
-from topomap.launch.folder import prepare
+from topomap.launch.context import LaunchContext
+from topomap.launch.folder import prepare, write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.launch.request import Request
 from topomap.machine.cluster import Allowance
-from topomap.system.launcher import Launcher
+from topomap.system.launchers.detect import Launcher
 
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A,)), ("n0", (B,)), ("n1", (A,))]
 CYCLIC = [("n1", (B,)), ("n2", (A,)), ("n0", (A,)), ("n1", (A,))]
@@ -62,10 +61,10 @@ def test_the_wrapper_binds_what_an_early_open_mpi_5_counts_wrongly(cpus, cgroup,
         warnings.simplefilter("always")
         launch = prepare(
             plan_of([("n0", cpus)], node),
-            Request(Launcher("openmpi5", "mpirun", version), None, LaunchOptions()),
+            LaunchContext(Launcher("openmpi5", "mpirun", version), None, LaunchOptions()),
             tmp_path,
         )
-    assert ("--bind" not in launch.command().words, not notices) == (binds, binds)
+    assert ("--bind" not in launch.command().argv, not notices) == (binds, binds)
 
 
 def test_mpich_4_3_gets_repeating_blocks_and_any_other_order_needs_a_newer_mpiexec(load, bed, tmp_path):

@@ -9,7 +9,7 @@ from support.mpis import get_mpi
 from support.plans import A, B, expected, plan_of, reported, where_program
 
 from topomap.base.errors import Notice, TopomapError
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.launch.launchers import mpich, openmpi4, openmpi5
 
 # No order here is its own inverse. In the first two, the hosts' lists of masks differ from each other.

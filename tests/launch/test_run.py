@@ -17,7 +17,7 @@ from support.plans import A, B, expected, plan_of, reported, where_program
 
 import topomap
 from topomap.base.indexes import parse_list
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
 
 HERE = socket.gethostname()

@@ -9,12 +9,12 @@ from support.mpis import get_mpi
 from support.plans import A, plan_of
 
 from topomap.base.errors import Notice, TopomapError
-from topomap.launch import write_plan
+from topomap.launch.context import LaunchContext
+from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.launch.request import Request
 from topomap.launch.settings_file import with_settings
 from topomap.system.environment import Variable
-from topomap.system.launcher import assumed_launcher
+from topomap.system.launchers.detect import assumed_launcher
 
 SCRIPT = r"""#!/bin/bash
 set -euo pipefail
@@ -41,7 +41,7 @@ def read(tmp_path, monkeypatch):
 
     def variables(text, mpi="openmpi4"):
         (tmp_path / "settings").write_text(text)
-        request = Request(assumed_launcher("openmpi4"), None, LaunchOptions(mpi=mpi))
+        request = LaunchContext(assumed_launcher("openmpi4"), None, LaunchOptions(mpi=mpi))
         return with_settings(request, tmp_path / "settings").options.variables
 
     return variables

@@ -8,7 +8,7 @@ from support.commands import ROOT, run
 from support.plans import A, B, plan_of
 
 import topomap
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.system.mpi.detection import require_mpi
 from topomap.system.native import native_path
 

@@ -7,7 +7,7 @@ from support.commands import ROOT, TOPOMAP
 from support.mpis import get_mpi
 
 from topomap.launch.traced_line import TracedLine
-from topomap.system.launcher import find_launcher
+from topomap.system.launchers.detect import find_launcher
 
 SALLOC = ["salloc", "--quiet", "--nodes=2", "--nodelist=n[1-2]", "--ntasks-per-node=2", "--exclusive"]
 COMMAND = shlex.join(TOPOMAP)

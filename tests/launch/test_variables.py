@@ -7,7 +7,8 @@ from support.commands import run
 from support.plans import A, plan_of
 from support.released import FROZEN
 
-from topomap.launch import LaunchOptions, write_plan
+from topomap.launch.folder import write_plan
+from topomap.launch.options import LaunchOptions
 from topomap.system.environment import Variable, is_as_planned
 from topomap.system.native import native_path
 

@@ -9,7 +9,8 @@ import pytest
 from support.commands import run, unavailable
 from support.plans import A, B, plan_of
 
-from topomap.launch import LaunchOptions, write_plan
+from topomap.launch.folder import write_plan
+from topomap.launch.options import LaunchOptions
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
 from topomap.machine.node import Gpu

@@ -12,7 +12,7 @@ from support.commands import require, run
 from support.planning import cluster_of, node_of, plan_of
 from support.runtime import TWO_SITES_LATENCIES, build_view, views
 
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.hwloc import read_node
 from topomap.system.native import NATIVE_DIR, native_path

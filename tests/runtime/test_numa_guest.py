@@ -10,12 +10,12 @@ from support.mpis import get_mpi
 from support.planning import node_of, plan_of
 from support.runtime import MIB, PROGRAMS, build_view, by_rank, views
 
-from topomap.launch import write_plan
+from topomap.launch.context import LaunchContext
+from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.launch.request import Request
 from topomap.launch.runtime import Runtime
 from topomap.machine.cluster import Cluster, Host
-from topomap.system.launcher import assumed_launcher
+from topomap.system.launchers.detect import assumed_launcher
 from topomap.system.nic import Nic
 
 CARD_NODES = (0, 2)
@@ -43,7 +43,7 @@ def write_guest_plan(folder):
     cards = [Nic("eth0", node.memories[numa].near_cpus, "ethernet", "eth0") for numa in CARD_NODES]
     types = tuple(dataclasses.replace(node, nics=(card,)) for card in cards)
     plan = plan_of(8, Cluster(types, (Host("n0", 0), Host("n1", 1))))
-    request = Request(assumed_launcher("openmpi4"), None, LaunchOptions())
+    request = LaunchContext(assumed_launcher("openmpi4"), None, LaunchOptions())
     options = Runtime(hierarchical=True, always=True).added_to(request, plan).options
     write_plan(plan, folder, launcher="openmpi4", options=options)
     return folder

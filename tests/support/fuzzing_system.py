@@ -10,17 +10,16 @@ from unittest import mock
 
 from topomap.base.indexes import format_list, parse_list
 from topomap.launch.compare import own_baseline
+from topomap.launch.context import LaunchContext
 from topomap.launch.discover import _read_answers
-from topomap.launch.options import LaunchOptions
-from topomap.launch.record import read_record
-from topomap.launch.request import Request
+from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.launch.settings_file import format_settings, with_settings
 from topomap.machine.hwloc import parse_node
 from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.load import parse_tree
 from topomap.probe.room import room_bytes
-from topomap.system.launcher import assumed_launcher
+from topomap.system.launchers.detect import assumed_launcher
 from topomap.system.mpi.detection import identify
 from topomap.system.schedulers.current import current_allocation, expand_job_id
 from topomap.text import units
@@ -87,7 +86,7 @@ def quantity(data: bytes) -> None:
 def options(data: bytes) -> None:
     first, _, second = _text(data).partition("|")
     is_synthetic(first)
-    assert own_baseline(first, ["./app"]).words
+    assert own_baseline(first, ["./app"]).argv
     tree = parse_tree(first, second or None)
     assert len(tree.arities) == len(tree.costs) and all(map(math.isfinite, tree.costs))
 
@@ -111,12 +110,12 @@ def free_memory(data: bytes) -> None:
 
 def launch_record(data: bytes) -> None:
     with _folder_of({"launch.json": data}) as folder:
-        assert read_record(folder) is not None
+        assert read_manifest(folder) is not None
 
 
 def read_settings(data: bytes) -> dict[str, str]:
     with _folder_of({"settings": data}) as folder:
-        request = Request(assumed_launcher("openmpi4"), None, LaunchOptions(mpi="openmpi4"))
+        request = LaunchContext(assumed_launcher("openmpi4"), None, LaunchOptions(mpi="openmpi4"))
         return {entry.name: entry.value for entry in with_settings(request, folder / "settings").options.variables}
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from support.commands import ROOT, run
 from support.plans import A, B, plan_of
-from topomap.launch import write_plan
+from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import read_node
 from topomap.machine.node import Gpu

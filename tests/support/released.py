@@ -17,7 +17,7 @@ import topomap
 from support.commands import ROOT, run
 from support.released_results import results
 from topomap.cli.main import cli
-from topomap.launch.record import Record
+from topomap.launch.options import Manifest
 from topomap.machine.cluster import CLUSTER_FORMAT
 from topomap.machine.load import MachineOptions
 from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
@@ -49,7 +49,7 @@ def schema_path(name, version):
 def schemas():
     """Those of the current versions, by their place in the manual."""
     current = {schema_path(stored.name, stored.version): stored.schema() for stored in FORMATS.values()}
-    return current | {schema_path("launch", Record.version): msgspec.json.schema(Record)}
+    return current | {schema_path("launch", Manifest.version): msgspec.json.schema(Manifest)}
 
 
 def interface():

@@ -7,7 +7,7 @@ import pytest
 from support.commands import ROOT, require
 
 from topomap.base.errors import TopomapError
-from topomap.system.launcher import Launcher, find_launcher, pass_variables, recognise, require_launcher
+from topomap.system.launchers.detect import Launcher, find_launcher, pass_variables, recognise, require_launcher
 from topomap.system.mpi.detection import find_mpi
 from topomap.system.spawn import one_task_a_host
 
@@ -39,7 +39,7 @@ def test_a_program_names_its_own_library_whatever_is_on_path(mpi):
 
 def test_variables_reach_one_task_on_each_host(loaded, bed):
     start = one_task_a_host(find_launcher(), ["n2", "n1", "n3"])
-    command = pass_variables([*start.words, *SHOW], {"CARRIED": AWKWARD})
+    command = pass_variables([*start.argv, *SHOW], {"CARRIED": AWKWARD})
     lines = bed.run(["sh", "-c", command], mpi=loaded).stdout.splitlines()
     assert sorted(lines) == [f"n{host}={AWKWARD}" for host in (1, 2, 3)]
 
@@ -56,14 +56,14 @@ def test_variables_reach_every_program_of_a_job(loaded, bed):
 @pytest.mark.parametrize("export", [[], ["--export=NONE"], ["--export", "PATH"]])
 def test_variables_pass_srun_whatever_the_user_exports(slurm_bed, export):
     start = one_task_a_host(Launcher("slurm", "srun"), ["n1", "n3"])
-    command = pass_variables([*start.words, *export, "/bin/sh", *SHOW[1:]], {"CARRIED": AWKWARD})
+    command = pass_variables([*start.argv, *export, "/bin/sh", *SHOW[1:]], {"CARRIED": AWKWARD})
     assert sorted(slurm_bed.run(["sh", "-c", command]).stdout.splitlines()) == [f"n1={AWKWARD}", f"n3={AWKWARD}"]
 
 
 @pytest.mark.parametrize("options", [["-n", "2"], ["-J", "test", "--export=NONE"], ["--overlap"]])
 def test_the_programs_own_export_option_is_left_alone(options):
     require("srun")
-    words = pass_variables(["srun", *options, "/bin/echo", "--export=out.h5"], {"CARRIED": "x"}).words
+    words = pass_variables(["srun", *options, "/bin/echo", "--export=out.h5"], {"CARRIED": "x"}).argv
     assert words == ("srun", *(word.replace("NONE", "CARRIED") for word in options), "/bin/echo", "--export=out.h5")
 
 

@@ -62,8 +62,8 @@ def _by_host(job: Job, by_rank: Int64s) -> Int64s:
 
 def _nics_by_host(job: Job) -> Int64s:
     """A host whose NICs are not listed has one."""
-    weighted = [weighted_nics(share.binding) for share in job.shares]
-    shares = (np.unique(job.share[ranks]).tolist() for ranks in job.ranks_by_host)
+    weighted = [weighted_nics(share.binding) for share in job.resources]
+    shares = (np.unique(job.resource_index[ranks]).tolist() for ranks in job.ranks_by_host)
     return np.array([len(set().union(*(weighted[share] for share in own))) or 1 for own in shares], np.int64)
 
 
@@ -125,9 +125,9 @@ def _sockets(situation: Situation) -> Int64s:
     src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > default_limit_bytes(situation)
 
     first, weighted = _rails_by_share(job)
-    taken = first[job.share[src]] | (weighted[job.share[dst]] & large[:, None])
+    taken = first[job.resource_index[src]] | (weighted[job.resource_index[dst]] & large[:, None])
     keys = np.minimum(src, dst).astype(np.int64) * job.ranks + np.maximum(src, dst)
-    sockets = _symbolic_peers(situation) * weighted.sum(axis=1)[job.share]
+    sockets = _symbolic_peers(situation) * weighted.sum(axis=1)[job.resource_index]
     for on_rail in taken.T:
         sockets += np.bincount(np.concatenate(np.divmod(np.unique(keys[on_rail]), job.ranks)), minlength=job.ranks)
     possible = (job.ranks - np.bincount(job.host)[job.host]) * first.shape[1]
@@ -136,8 +136,8 @@ def _sockets(situation: Situation) -> Int64s:
 
 def _rails_by_share(job: Job) -> tuple[Bools, Bools]:
     """With a column for each rail: which one a share's small messages take, and which its large ones."""
-    first, weighted = np.zeros((2, len(job.shares), max(1, *(len(share.nics) for share in job.shares))), bool)
-    for row, share in enumerate(job.shares):
+    first, weighted = np.zeros((2, len(job.resources), max(1, *(len(share.nics) for share in job.resources))), bool)
+    for row, share in enumerate(job.resources):
         rails = sorted(share.binding.nics)
         used = [rails.index(name) for name in weighted_nics(share.binding)] or [0]
         first[row, used[0]] = weighted[row, used] = True

@@ -33,7 +33,7 @@ class _Choice:
 
 def advise(situation: Situation) -> Advice:
     choice = _choice(situation.library)
-    profiles = [share.node.profile for share in situation.job.shares]
+    profiles = [share.node.profile for share in situation.job.resources]
     if reason := max(profile.forbidden_copies.get(_SINGLE_COPY, "") for profile in profiles):
         refusal = f"The system refused process_vm_readv to the probe: {reason}."
         return Advice("Turn the single copy off.", (refusal,), {}, _settings(situation.library, _NEVER))
@@ -93,10 +93,12 @@ def _priced(situation: Situation) -> tuple[Messages, Floats, Floats]:
     messages = messages.take(inside & (messages.size_bytes >= _SMALLEST_BYTES))
     if not len(messages):
         raise NoEvidence(f"no message of {format_size(_SMALLEST_BYTES)} or more stays inside a host")
-    share_pairs, pair = np.unique(np.c_[job.share[messages.src], job.share[messages.dst]], axis=0, return_inverse=True)
+    share_pairs, pair = np.unique(
+        np.c_[job.resource_index[messages.src], job.resource_index[messages.dst]], axis=0, return_inverse=True
+    )
     paths: dict[tuple[int, str], tuple[Profile, list[int]]] = {}
     for index, (one, other) in enumerate(share_pairs.tolist()):
-        node, cpus = job.shares[one].node, (job.shares[one].binding.cpus[0], job.shares[other].binding.cpus[0])
+        node, cpus = job.resources[one].node, (job.resources[one].binding.cpus[0], job.resources[other].binding.cpus[0])
         if cpus[0] != cpus[1]:
             paths.setdefault((id(node), node.parting(*cpus)), (node.profile, []))[1].append(index)
     seconds = np.full((2, len(messages)), np.nan)

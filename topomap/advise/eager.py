@@ -37,8 +37,8 @@ def advise(situation: Situation) -> Advice:
         raise NoEvidence("the links are short, and nothing here measures better than the library's own limit does")
 
     # An eager message takes one rail, and so loses what the others would have carried.
-    first_weight = np.array([max(share.binding.nic_weights, default=1) for share in situation.job.shares])
-    least_share = np.maximum(1 / first_weight[situation.job.share[messages.src]] - 1, _LEAST_SHARE_OF_TRANSFER)
+    first_weight = np.array([max(share.binding.nic_weights, default=1) for share in situation.job.resources])
+    least_share = np.maximum(1 / first_weight[situation.job.resource_index[messages.src]] - 1, _LEAST_SHARE_OF_TRANSFER)
     transfer_s = messages.size_bytes * situation.seconds_per_byte(messages.src, messages.dst)
     gains = (rtt_s >= least_share * transfer_s) & (messages.size_bytes < _LARGEST_BYTES)
     waited_s = np.bincount(messages.src, messages.count * rtt_s * gains)

@@ -55,7 +55,7 @@ def advise(situation: Situation) -> Advice:
 
 
 def _has_core(situation: Situation) -> bool:
-    return all(share.binding.progress_cpus for share in situation.job.shares)
+    return all(share.binding.progress_cpus for share in situation.job.resources)
 
 
 def _cost_of_cores(situation: Situation) -> float:
@@ -64,6 +64,8 @@ def _cost_of_cores(situation: Situation) -> float:
         return 0
     job = situation.job
     ranks = max(job.ranks_by_host, key=len)
-    node = job.shares[job.share[ranks[0]]].node
-    used = {node.core_of[cpu] for share in job.share[ranks].tolist() for cpu in job.shares[share].binding.cpus}
+    node = job.resources[job.resource_index[ranks[0]]].node
+    used = {
+        node.core_of[cpu] for share in job.resource_index[ranks].tolist() for cpu in job.resources[share].binding.cpus
+    }
     return 0 if len(used) < len(node.cores) else 1 / max(len(used) - 1, 1)

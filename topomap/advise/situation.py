@@ -62,7 +62,7 @@ class Situation:
     @functools.cached_property
     def transport(self) -> Transport:
         """What carries messages between hosts: as traced, or else what a library takes on the plan's NICs."""
-        fabrics = {share.nics[0].fabric for share in self.job.shares if share.nics}
+        fabrics = {share.nics[0].fabric for share in self.job.resources if share.nics}
         if (self.traffic.tcp is not None and len(self.traffic.tcp)) or fabrics == {"ethernet"}:
             return "tcp"
         return "verbs" if fabrics and fabrics <= {"infiniband", "roce"} else "other"

@@ -17,7 +17,7 @@ def advise(situation: Situation) -> Advice:
     if not sent_bytes.any():
         raise NoEvidence("no message leaves its host under this plan")
     host = int(sent_bytes.argmax())
-    shares = [job.shares[share] for share in job.share[job.ranks_by_host[host]].tolist()]
+    shares = [job.resources[share] for share in job.resource_index[job.ranks_by_host[host]].tolist()]
     node = shares[0].node
     places = _places(situation, node)
     cores = len({node.core_of[cpu] for share in shares for cpu in share.binding.cpus})

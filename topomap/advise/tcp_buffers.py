@@ -106,7 +106,7 @@ def _account(tcp: TcpConnections, row: int, rate: float) -> tuple[str, ...]:
 def _link_bytes_per_s(situation: Situation, achieved: float) -> tuple[float, str]:
     """A probe that ran with the same small buffers read no more than the job did, and says nothing of the link."""
     fabric = situation.plan.cluster.fabric
-    rate = max((nic_rate(nic, fabric) for share in situation.job.shares for nic in share.nics), default=0)
+    rate = max((nic_rate(nic, fabric) for share in situation.job.resources for nic in share.nics), default=0)
     return (rate, "the NIC's rate") if rate > 3 * achieved else (max(_ASSUMED_BYTES_PER_S, 3 * achieved), "assumed")
 
 

@@ -10,7 +10,7 @@ from topomap.advise.summary import settings_text, summarise_advice
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch.record import read_record
+from topomap.launch.options import read_manifest
 from topomap.launch.settings_file import write_settings
 from topomap.place.plan import read_plan
 from topomap.system.mpi.detection import MPI_NAMES, find_mpi
@@ -74,7 +74,7 @@ def _library(choice: str | None, traffic: Traffic, folder: Path) -> Library:
     traced = Library.from_title(traffic.mpi_library)
     if choice == traced.name or (choice is None and traffic.mpi_library):
         return traced
-    if choice is None and (record := read_record(folder)) and record.options.mpi in MPI_NAMES:
+    if choice is None and (record := read_manifest(folder)) and record.options.mpi in MPI_NAMES:
         choice = record.options.mpi
     if choice in MPI_NAMES:
         return Library(choice)

@@ -22,9 +22,8 @@ from topomap.launch.compare import (
     stated_ranks,
     take_turns,
 )
-from topomap.launch.options import Choices
-from topomap.launch.record import read_record
-from topomap.launch.request import make_request
+from topomap.launch.context import launch_context
+from topomap.launch.options import Choices, read_manifest
 from topomap.launch.run import checked_command, refitted
 from topomap.place.plan import read_plan
 
@@ -68,7 +67,7 @@ def command(
         raise TopomapError(
             f"--baseline starts {ranks:,} ranks, and the plan {plan.ranks:,}", hint="compare jobs of the same size"
         )
-    with refitted(plan, make_request(choices, read_record(folder), program, plan.traced_line), folder) as launch:
+    with refitted(plan, launch_context(choices, read_manifest(folder), program, plan.traced_line), folder) as launch:
         planned = checked_command(launch).then(*program)
         usual = usual or default_baseline(launch, program)
         click.echo(as_text([f"baseline: {usual}"]), err=True)

@@ -6,11 +6,10 @@ import click
 
 from topomap.cli.launch_options import launch_options, options_for_files
 from topomap.cli.output import print_json
-from topomap.launch import write_plan
+from topomap.launch.context import stored_args
+from topomap.launch.folder import write_plan
 from topomap.launch.job import require_hosts
-from topomap.launch.options import Choices, LaunchOptions
-from topomap.launch.record import read_record
-from topomap.launch.request import stored_args
+from topomap.launch.options import Choices, LaunchOptions, read_manifest
 from topomap.place.plan import read_plan
 from topomap.system.schedulers.current import expand_job_id
 
@@ -37,7 +36,7 @@ def command(
     """Write the same plan for another launcher, and print its command."""
     plan = read_plan(folder)
     require_hosts(plan)
-    record = read_record(folder)
+    record = read_manifest(folder)
     launcher = choices.launcher or (record.launcher if record and (record.chosen or record.launcher_args) else None)
     options = options_for_files(choices, record.options if record else LaunchOptions())
     words = choices.launcher_args or (stored_args(record, launcher) if launcher else ())

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, get_args
 import click
 
 from topomap.base.errors import notice
+from topomap.launch.context import LaunchContext
 from topomap.launch.options import Choices, GpuVisibility, LaunchOptions
-from topomap.launch.request import Request
-from topomap.system.launcher import LAUNCHER_NAMES
+from topomap.system.launchers.detect import LAUNCHER_NAMES
 from topomap.system.mpi.detection import MPI_NAMES, require_mpi
 
 ResultT = TypeVar("ResultT")
@@ -67,7 +67,7 @@ def launch_options(command: Callable[..., ResultT]) -> Callable[..., ResultT]:
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_options)
 
 
-def within_hosts(planning: dict[str, Any], request: Request) -> dict[str, Any]:
+def within_hosts(planning: dict[str, Any], request: LaunchContext) -> dict[str, Any]:
     """The planning options for a launcher that cannot put any rank on any host."""
     if not planning["within_nodes"]:
         notice(f"{request.launcher.title} cannot give MPICH any order of hosts, so ranks move only within their hosts")

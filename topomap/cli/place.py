@@ -12,11 +12,11 @@ from topomap.cli.launch_options import launch_options, options_for_files, within
 from topomap.cli.output import print_json
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch import write_plan
+from topomap.launch.context import context_for_files
+from topomap.launch.folder import write_plan
 from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
 from topomap.launch.options import Choices, LaunchOptions
-from topomap.launch.request import request_for_files
 from topomap.place.slots.threads import exported_threads
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
@@ -69,7 +69,7 @@ def command(
         wanted = _grid_traffic(grid) if grid is not None else ranks or _allocated_ranks()
     options = options_for_files(choices, LaunchOptions(threads=planning["threads_per_rank"] or exported_threads() or 0))
     if isinstance(wanted, Traffic) and not (planning["tree"] or planning["distances"]):
-        request = request_for_files(choices.launcher, options, choices.launcher_args, wanted.launch_line)
+        request = context_for_files(choices.launcher, options, choices.launcher_args, wanted.launch_line)
         planning = within_hosts(planning, request) if request.needs_blocks else planning
     plan = plan_from_options(wanted, planning, choices.launcher, choices.launcher_args)
     line = write_plan(

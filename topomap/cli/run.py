@@ -17,13 +17,11 @@ from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.runtime_options import runtime_options
 from topomap.cli.trace import finish_trace
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch import write_plan
-from topomap.launch.fitting import fit_to_hosts, fit_to_launcher
+from topomap.launch.context import LaunchContext, launch_context
+from topomap.launch.folder import write_plan
 from topomap.launch.launchers import moves_ranks_freely
-from topomap.launch.options import Choices
-from topomap.launch.record import read_record
-from topomap.launch.request import Request, make_request
-from topomap.launch.run import checked_command, fallback_command, staged
+from topomap.launch.options import Choices, read_manifest
+from topomap.launch.run import checked_command, fallback_command, fit_to_hosts, fit_to_launcher, staged
 from topomap.launch.runtime import Runtime
 from topomap.launch.settings_file import with_settings
 from topomap.place.plan import Plan, read_plan
@@ -112,8 +110,8 @@ def command(
     _check_program(program, source)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)
-    record = read_record(source.folder) if source.stored else None
-    request = make_request(choices, record, program, source.read(traffic, reading))
+    record = read_manifest(source.folder) if source.stored else None
+    request = launch_context(choices, record, program, source.read(traffic, reading))
     if not source.stored:
         threads = request.options.threads or planning["threads_per_rank"] or 0
         request = dataclasses.replace(request, options=dataclasses.replace(request.options, threads=threads))
@@ -142,8 +140,8 @@ def _unused_folder() -> Path:
 
 def _run_traced(job: Command, folder: Path, force: bool) -> int:
     recording = Recording.prepare(folder, force=force)
-    traced = recording.command(job.words)
-    return finish_trace(recording, job.words, run_job(Command(traced.words, {**job.variables, **traced.variables})))
+    traced = recording.command(job.argv)
+    return finish_trace(recording, job.argv, run_job(Command(traced.argv, {**job.variables, **traced.variables})))
 
 
 def _refuse_planning_options(names: list[str]) -> None:
@@ -168,7 +166,7 @@ def _check_program(program: tuple[str, ...], source: _Source) -> None:
         raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")
 
 
-def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force: bool) -> tuple[Plan, bool]:
+def _new_plan(source: _Source, request: LaunchContext, planning: dict[str, Any], force: bool) -> tuple[Plan, bool]:
     """As `fit_to_hosts`."""
     traffic = source.traffic
     check_replaceable(source.folder, "plan", force=force)
@@ -191,7 +189,7 @@ def _new_plan(source: _Source, request: Request, planning: dict[str, Any], force
     return (plan, True) if discovered else fit_to_hosts(plan, request)
 
 
-def _unplanned(error: TopomapError, source: _Source, request: Request, fallback: bool) -> Command:
+def _unplanned(error: TopomapError, source: _Source, request: LaunchContext, fallback: bool) -> Command:
     start = fallback_command(request, source.plan, source.ranks) if fallback else None
     if start is None:
         raise error

@@ -9,8 +9,7 @@ import click
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import TrafficOptions, traffic_options
-from topomap.launch.options import LaunchOptions
-from topomap.launch.record import read_record
+from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
 from topomap.report.loading import load
@@ -68,5 +67,5 @@ def command(
 def _options(plan: str) -> LaunchOptions:
     """Those that the plan's folder was written with."""
     path = Path(plan)
-    record = read_record(path if path.is_dir() else path.parent) if path.is_dir() or path.name == PLAN_FILE else None
+    record = read_manifest(path if path.is_dir() else path.parent) if path.is_dir() or path.name == PLAN_FILE else None
     return record.options if record else LaunchOptions()

@@ -9,16 +9,15 @@ from topomap.base.errors import notice
 from topomap.base.summary import as_text
 from topomap.cli.launch_options import launch_options
 from topomap.cli.output import print_json
+from topomap.launch.context import launch_context
 from topomap.launch.folder import SCRIPT
-from topomap.launch.options import Choices
-from topomap.launch.record import read_record
-from topomap.launch.request import make_request
+from topomap.launch.options import Choices, read_manifest
 from topomap.launch.run import differs_from_script, refitted
 from topomap.launch.traced_line import TracedLine
 from topomap.launch.verify import verify
 from topomap.place.plan import read_plan
-from topomap.system.launcher import recognise
-from topomap.system.slurm_gpus import divides_gpus
+from topomap.system.launchers.detect import recognise
+from topomap.system.launchers.slurm_gpus import divides_gpus
 
 _EXAMPLES = """\b
 Examples:
@@ -46,7 +45,7 @@ def command(
     plan = read_plan(folder)
     if choices.launcher is None and (found := recognise(own_line)):
         choices = dataclasses.replace(choices, launcher=found[1].name)
-    request = make_request(choices, read_record(folder), (), plan.traced_line)
+    request = launch_context(choices, read_manifest(folder), (), plan.traced_line)
     if own_line:
         # Such a line uses the folder's table, in which only the traced line can have changed the default.
         request = dataclasses.replace(request, hides_gpus=divides_gpus(TracedLine.of(plan.traced_line).options))

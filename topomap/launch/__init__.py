@@ -1,6 +1,1 @@
-"""A plan as files and commands: one module a launcher, library settings, running and verification."""
-
-from topomap.launch.folder import write_plan
-from topomap.launch.options import LaunchOptions
-
-__all__ = ["LaunchOptions", "write_plan"]
+"""A plan as files and commands: its folder, library settings, and running, verifying and timing a job."""

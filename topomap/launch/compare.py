@@ -15,7 +15,7 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.launch.environment import thread_count
 from topomap.launch.folder import Launch
 from topomap.launch.run import unplanned_command
-from topomap.system.launcher import pass_variables, recognise
+from topomap.system.launchers.detect import pass_variables, recognise
 from topomap.system.process import Command, run_job
 
 CONFIDENCE = 0.95
@@ -69,24 +69,24 @@ def own_baseline(line: str, program: Sequence[str]) -> Command:
 
 def default_baseline(launch: Launch, program: Sequence[str]) -> Command:
     """The launcher's own order, with the plan's threads and as many cores for them, so that the contest is fair."""
-    job, request = launch.job, launch.request
-    start = unplanned_command(request, job.plan, job.ranks)
-    threads = min(len(share.binding.places) for share in job.shares)
+    job, context = launch.job, launch.context
+    start = unplanned_command(context, job.plan, job.ranks)
+    threads = min(len(share.binding.places) for share in job.resources)
     room: tuple[str, ...] = ()
-    if request.launcher.name.startswith("openmpi") and (threads > 1 or job.oversubscribed):
+    if context.launcher.name.startswith("openmpi") and (threads > 1 or job.oversubscribed):
         room = ("--bind-to", "none") if job.oversubscribed else ("--map-by", f"slot:PE={threads}")
-    elif request.launcher.name == "slurm":
+    elif context.launcher.name == "slurm":
         room = ("--overcommit",) if job.oversubscribed else (f"--cpus-per-task={threads}",)
-    count = thread_count(job, job.shares[0], request.options)
-    return pass_variables(start.then(*room, *program).words, {"OMP_NUM_THREADS": str(count)} if count else {})
+    count = thread_count(job, job.resources[0], context.options)
+    return pass_variables(start.then(*room, *program).argv, {"OMP_NUM_THREADS": str(count)} if count else {})
 
 
 def stated_ranks(baseline: Command, program: Sequence[str]) -> int | None:
     """The number of ranks that a launch line asks for, if it plainly does."""
-    found = recognise(baseline.words)
-    if found is None or ":" in baseline.words:
+    found = recognise(baseline.argv)
+    if found is None or ":" in baseline.argv:
         return None
-    options = shlex.join(baseline.words[found[0] : baseline.words.index(program[0])])
+    options = shlex.join(baseline.argv[found[0] : baseline.argv.index(program[0])])
     match = re.search(r" (?:-np?|--np|--ntasks)[ =]?(\d+)\b", options)
     return int(match[1]) if match else None
 

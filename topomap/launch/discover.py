@@ -22,7 +22,7 @@ from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.system.hostlist import match_hosts, same_host
-from topomap.system.launcher import Launcher, pass_variables
+from topomap.system.launchers.detect import Launcher, pass_variables
 from topomap.system.process import Command, capture, excerpt
 from topomap.system.schedulers.current import current_allocation
 from topomap.system.spawn import one_task_a_host
@@ -85,10 +85,10 @@ def _ask(hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str])
     package_root = Path(__file__).resolve().parents[2]
     # OpenBLAS would start a thread for each core of each host.
     command = pass_variables(
-        [*start.words, sys.executable, "-c", _TASK, str(package_root)], {"OPENBLAS_NUM_THREADS": "1"}
+        [*start.argv, sys.executable, "-c", _TASK, str(package_root)], {"OPENBLAS_NUM_THREADS": "1"}
     )
     result = capture(
-        Command(command.words, {**start.variables, **command.variables}),
+        Command(command.argv, {**start.variables, **command.variables}),
         timeout_s=_TIMEOUT_S,
         complete=(lambda output: len(_read_answers(output)) == len(hosts)) if launcher.misses_quick_exits else None,
     )

@@ -11,7 +11,7 @@ from topomap.base.units import counted
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.place.engines.libscotch import find_scotch
 from topomap.system.hostlist import compress_hostlist
-from topomap.system.launcher import find_launcher
+from topomap.system.launchers.detect import find_launcher
 from topomap.system.mpi.detection import find_mpi
 from topomap.system.native import HWLOC, NATIVE_DIR, NUMA, SystemLibrary, find_library, native_path
 from topomap.system.schedulers.current import current_allocation

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from topomap.base.errors import TopomapError, notice
 from topomap.base.indexes import Indexes, runs
 from topomap.base.units import counted
-from topomap.launch.job import Job, Share
+from topomap.launch.job import Job, RankResources
 from topomap.launch.options import GpuVisibility, LaunchOptions
 from topomap.launch.settings_nics import nic_variables
 from topomap.machine.job_gpus import VISIBLE_LISTS, addresses
@@ -20,9 +20,9 @@ _WITHOUT_MVAPICH_BINDING = [
 
 
 def share_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
-    """For each of `job.shares`, in the order in which they are applied."""
+    """For each of `job.resources`, in the order in which they are applied."""
     found = []
-    for share, of_nics in zip(job.shares, nic_variables(job, options), strict=True):
+    for share, of_nics in zip(job.resources, nic_variables(job, options), strict=True):
         of_library = [*of_nics, *(_WITHOUT_MVAPICH_BINDING if options.mpi in (None, "other", "mvapich") else ())]
         found.append(
             [
@@ -35,7 +35,7 @@ def share_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     return found
 
 
-def thread_count(job: Job, share: Share, options: LaunchOptions) -> int | None:
+def thread_count(job: Job, share: RankResources, options: LaunchOptions) -> int | None:
     """What OMP_NUM_THREADS becomes in a rank that inherits none.
 
     Only a count that the user stated is set, since a program that is given its own, as GROMACS is, stops at another.
@@ -46,7 +46,7 @@ def thread_count(job: Job, share: Share, options: LaunchOptions) -> int | None:
     return count or (len(share.binding.places) if options.pin_threads else None)
 
 
-def thread_variables(job: Job, share: Share, options: LaunchOptions) -> list[Variable]:
+def thread_variables(job: Job, share: RankResources, options: LaunchOptions) -> list[Variable]:
     count = thread_count(job, share, options) if options.set_variables or options.pin_threads else None
     variables = (
         [Variable("OMP_NUM_THREADS", str(count), "default", "the thread count that you asked for")] if count else []
@@ -68,12 +68,12 @@ def check_exported_threads(job: Job) -> None:
     threads = exported_threads()
     if threads is None:
         return
-    if threads > (cpus := min(len(share.binding.cpus) for share in job.shares)):
+    if threads > (cpus := min(len(share.binding.cpus) for share in job.resources)):
         raise TopomapError(
             f"OMP_NUM_THREADS is {threads}, and the plan gives a rank {counted(cpus, 'CPU')}",
             hint=f"place again with --threads-per-rank {threads}, or lower OMP_NUM_THREADS",
         )
-    if threads < (cores := min(len(share.binding.places) for share in job.shares)):
+    if threads < (cores := min(len(share.binding.places) for share in job.resources)):
         notice(f"OMP_NUM_THREADS stays at {threads}, although each rank has {cores} cores")
 
 
@@ -117,7 +117,7 @@ class GpuList:
     allowed: Indexes = ()
 
 
-def gpu_list(share: Share, visibility: GpuVisibility) -> GpuList:
+def gpu_list(share: RankResources, visibility: GpuVisibility) -> GpuList:
     if not share.binding.gpus:
         return GpuList()
     own = tuple(gpu.index for gpu in share.gpus)
@@ -127,7 +127,7 @@ def gpu_list(share: Share, visibility: GpuVisibility) -> GpuList:
     return GpuList(VISIBLE_LISTS[share.gpus[0].vendor], (*own, *shown), tuple(gpu.index for gpu in allowed))
 
 
-def gpu_variables(share: Share, visibility: GpuVisibility) -> list[Variable]:
+def gpu_variables(share: RankResources, visibility: GpuVisibility) -> list[Variable]:
     if not share.binding.gpus:
         return []
     vendor = share.gpus[0].vendor

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.files import StrPath, atomic_folder
+from topomap.launch.context import LaunchContext, context_for_files
 from topomap.launch.gpu_access import reaching_gpus, with_gpu_default
 from topomap.launch.job import Job
 from topomap.launch.launchers import express
-from topomap.launch.launchers.expression import Expression
+from topomap.launch.launchers.expression import LaunchCommand
 from topomap.launch.launchers.rankfile import RANKFILE
-from topomap.launch.options import LaunchOptions
+from topomap.launch.options import LaunchOptions, Manifest, write_manifest
 from topomap.launch.rank_table import RANKS_FILE, rank_table
-from topomap.launch.record import Record, write_record
-from topomap.launch.request import Request, request_for_files
 from topomap.launch.slurm_pmi import sharing_options
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan
 from topomap.system.native import native_path
@@ -33,8 +32,8 @@ class Launch:
     """A job in one launcher's terms, with its files in `folder` and the wrapper's in `table`. Paths are absolute."""
 
     job: Job
-    request: Request
-    expression: Expression
+    context: LaunchContext
+    expression: LaunchCommand
     folder: Path
     table: Path
 
@@ -48,14 +47,14 @@ class Launch:
             native_path(WRAPPER),
             f"--launcher={self.expression.rank_source}",
             *([] if self.expression.binds else ["--bind"]),
-            *([] if self.request.options.guard else ["--no-guard"]),
+            *([] if self.context.options.guard else ["--no-guard"]),
             *(["--keep-going"] if keep_going else []),
             self.table,
         )
 
     @functools.cached_property
     def _launcher_args(self) -> tuple[str, ...]:
-        return (*(sharing_options(self.job) if self.request.needs_blocks else ()), *self.request.launcher_args)
+        return (*(sharing_options(self.job) if self.context.needs_blocks else ()), *self.context.launcher_args)
 
     def script(self) -> str:
         return f'#!/bin/sh\n# Usage: {SCRIPT} PROGRAM [ARGUMENT...]\nexec {self.command()} "$@"\n'
@@ -66,17 +65,17 @@ class Launch:
             (destination / name).write_text(text)
 
 
-def prepare(plan: Plan, request: Request, folder: Path) -> Launch:
+def prepare(plan: Plan, context: LaunchContext, folder: Path) -> Launch:
     """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
     job, absolute = Job(plan), folder.resolve()
-    expression = express(job, request.launcher, absolute)
-    options = with_gpu_default(request.options, job, hide=request.hides_gpus)
-    command = reaching_gpus(expression.command, job, request.launcher, request.options, options)
-    request, expression = (
-        dataclasses.replace(request, options=options),
+    expression = express(job, context.launcher, absolute)
+    options = with_gpu_default(context.options, job, hide=context.hides_gpus)
+    command = reaching_gpus(expression.command, job, context.launcher, context.options, options)
+    context, expression = (
+        dataclasses.replace(context, options=options),
         dataclasses.replace(expression, command=command),
     )
-    return Launch(job, request, expression, absolute, absolute / RANKS_FILE)
+    return Launch(job, context, expression, absolute, absolute / RANKS_FILE)
 
 
 def write_plan(
@@ -97,14 +96,16 @@ def write_plan(
         PLAN_FORMAT.write(plan, draft / PLAN_FILE)
         if plan.cluster.abstract:
             return None
-        request = request_for_files(launcher, options or LaunchOptions(), launcher_args, plan.traced_line)
-        found, chosen = request.launcher, launcher is not None
-        write_record(Record(found.name, chosen, request.options, found.version, launcher_args=request.own_args), draft)
+        context = context_for_files(launcher, options or LaunchOptions(), launcher_args, plan.traced_line)
+        found, chosen = context.launcher, launcher is not None
+        write_manifest(
+            Manifest(found.name, chosen, context.options, found.version, launcher_args=context.own_args), draft
+        )
         if plan.cluster.named:
-            return _write_launch(prepare(plan, request, Path(folder)), draft)
+            return _write_launch(prepare(plan, context, Path(folder)), draft)
         # Only Open MPI can count hosts that have no names yet.
         if found.name.startswith("openmpi") and (
-            text := prepare(plan, request, Path(folder)).expression.files.get(RANKFILE)
+            text := prepare(plan, context, Path(folder)).expression.files.get(RANKFILE)
         ):
             (draft / RANKFILE).write_text(text)
         return shlex.join(["topomap", "run", str(folder), "--"])
@@ -112,7 +113,7 @@ def write_plan(
 
 def _write_launch(launch: Launch, draft: Path) -> str:
     launch.write_launcher_files(draft)
-    (draft / RANKS_FILE).write_bytes(rank_table(launch.job, launch.request.options))
+    (draft / RANKS_FILE).write_bytes(rank_table(launch.job, launch.context.options))
     script = draft / SCRIPT
     script.write_text(launch.script(), errors="surrogateescape")
     mode = script.stat().st_mode

@@ -15,10 +15,10 @@ from topomap.base.errors import notice, quoted
 from topomap.base.units import counted
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.system.launcher import Launcher
+from topomap.system.launchers.detect import Launcher
+from topomap.system.launchers.slurm_gpus import daemon_gpus, undivided
 from topomap.system.process import Command, capture
 from topomap.system.schedulers.current import current_allocation
-from topomap.system.slurm_gpus import daemon_gpus, undivided
 
 _NAMING_GPUS = ("map", "mask")
 _LOADED = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x|not found)", re.M)
@@ -46,7 +46,7 @@ def with_gpu_default(options: LaunchOptions, job: Job, *, hide: bool) -> LaunchO
     if hide:
         return dataclasses.replace(options, gpu_visibility="own")
     # A plan counts Intel's GPUs whole, and a program that deals out their tiles would find half as many devices.
-    if job.ranks > len(job.names) and any(gpu.vendor == "intel" for share in job.shares for gpu in share.gpus):
+    if job.ranks > len(job.names) and any(gpu.vendor == "intel" for share in job.resources for gpu in share.gpus):
         notice("the list of Intel GPUs is left alone; if the program always takes device 0, pass --gpu-visibility own")
         return dataclasses.replace(options, gpu_visibility="untouched")
     return options
@@ -57,12 +57,12 @@ def reaching_gpus(command: Command, job: Job, launcher: Launcher, given: LaunchO
 
     `used` is what `with_gpu_default` made of `given`.
     """
-    if not any(share.binding.gpus for share in job.shares):
+    if not any(share.binding.gpus for share in job.resources):
         return command
     if launcher.name != "slurm":
         if _slurm_binding() in _NAMING_GPUS:
             notice(f"{launcher.title} does not apply the job's --gpu-bind; --launcher slurm keeps it")
-        return Command(command.words, {**command.variables, **daemon_gpus(launcher)})
+        return Command(command.argv, {**command.variables, **daemon_gpus(launcher)})
     if used.gpu_visibility == "untouched":
         return command
     return undivided(command, keep_map=given.gpu_visibility == "auto")
@@ -70,7 +70,7 @@ def reaching_gpus(command: Command, job: Job, launcher: Launcher, given: LaunchO
 
 def notice_shared_gpus(job: Job) -> None:
     for name, ranks in zip(job.names, job.ranks_by_host, strict=True):
-        used = [gpu for share in job.share[ranks].tolist() for gpu in job.shares[share].binding.gpus]
+        used = [gpu for share in job.resource_index[ranks].tolist() for gpu in job.resources[share].binding.gpus]
         if len(set(used)) < len(used):
             where = quoted(name) if job.named else "a node"
             gpus = counted(len(set(used)), "GPU")

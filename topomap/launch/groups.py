@@ -3,7 +3,7 @@
 import numpy as np
 
 from topomap.base.values import Int32s
-from topomap.launch.job import Job, Share
+from topomap.launch.job import Job, RankResources
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
 
@@ -30,7 +30,7 @@ def colours(plan: Plan) -> Int32s:
 
 def node_leaders(job: Job) -> Int32s:
     """By host: its lowest rank that is next to its own first NIC, or else its lowest rank."""
-    near = np.array([_next_to_nic(share) for share in job.shares])[job.share]
+    near = np.array([_next_to_nic(share) for share in job.resources])[job.resource_index]
     return np.array([ranks[near[ranks].argmax()] for ranks in job.ranks_by_host], np.int32)
 
 
@@ -58,5 +58,5 @@ def site_leaders(plan: Plan, leaders: Int32s) -> Int32s:
     return lowest[site]
 
 
-def _next_to_nic(share: Share) -> bool:
+def _next_to_nic(share: RankResources) -> bool:
     return any(not set(nic.near_cpus).isdisjoint(share.binding.cpus) for nic in share.nics[:1])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from topomap.launch.discover import discover
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions, load_cluster
-from topomap.system.launcher import require_launcher
+from topomap.system.launchers.detect import require_launcher
 from topomap.system.schedulers.current import check_only_this_host, current_allocation
 
 

@@ -16,7 +16,7 @@ from topomap.system.nic import Nic
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class RankResources:
     """A binding on one kind of host. All ranks that have the same share get the same numbers and variables."""
 
     node: Node
@@ -49,9 +49,9 @@ class Job:
         kind = np.array([numbers.setdefault((entry.type, entry.allowed), len(numbers)) for entry in hosts], np.int64)
         kinds = [(plan.cluster.types[node_type], allowed) for node_type, allowed in numbers]
         keys, share = np.unique(kind[host] * len(plan.bindings) + plan.binding, return_inverse=True)
-        self.share: Int32s = share.astype(np.int32)
+        self.resource_index: Int32s = share.astype(np.int32)
         pairs = (divmod(int(key), len(plan.bindings)) for key in keys)
-        self.shares = [Share(*kinds[number], plan.bindings[binding]) for number, binding in pairs]
+        self.resources = [RankResources(*kinds[number], plan.bindings[binding]) for number, binding in pairs]
 
     @property
     def ranks(self) -> int:
@@ -73,9 +73,9 @@ class Job:
 
         @functools.cache
         def cpus(shares: tuple[int, ...]) -> tuple[Indexes, ...]:
-            return tuple(self.shares[share].binding.cpus for share in shares)
+            return tuple(self.resources[share].binding.cpus for share in shares)
 
-        return [cpus(tuple(self.share[ranks].tolist())) for ranks in self.ranks_by_host]
+        return [cpus(tuple(self.resource_index[ranks].tolist())) for ranks in self.ranks_by_host]
 
     @functools.cached_property
     def common_cpus(self) -> tuple[Indexes, ...] | None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from topomap.launch.job import Share
+from topomap.launch.job import RankResources
 from topomap.machine.fabric import Fabric
 from topomap.model.devices import crossed_by_rdma, fabric_nics, has_known_verbs, measured_rail, rail_nics
 from topomap.place.nic_choice import NICS_OPTION
@@ -50,7 +50,7 @@ CHOICES = (
 class Evidence:
     """About one share. `settings` are the inherited ones, as far as they are known before the launch."""
 
-    share: Share
+    share: RankResources
     fabric: Fabric | None
     one_card: bool
     settings: Mapping[str, str]

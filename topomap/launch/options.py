@@ -2,8 +2,12 @@
 
 import dataclasses
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+import msgspec
+
+from topomap.base.errors import TopomapError
 from topomap.system.environment import Variable
 
 GpuVisibility = Literal["auto", "own", "by-rank", "all", "untouched"]
@@ -49,3 +53,47 @@ class Choices:
         return dataclasses.replace(
             options, **{name: value for name in names if (value := getattr(self, name)) is not None}
         )
+
+
+_MANIFEST = "launch.json"
+_MANIFEST_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a folder's files were written for. With `chosen`, the user named the launcher.
+
+    `launcher_version` is empty if the launcher was not at hand. `launcher_args` are the user's own.
+    """
+
+    launcher: str
+    chosen: bool
+    options: LaunchOptions
+    launcher_version: tuple[int, ...] = ()
+    version: int = _MANIFEST_VERSION
+    launcher_args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    version: int
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    (folder / _MANIFEST).write_bytes(msgspec.json.encode(manifest) + b"\n")
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if there is none, as beside a bare plan file. One that cannot be read would lose the user's options."""
+    path = folder / _MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        content = path.read_bytes()
+        if (version := msgspec.json.decode(content, type=_Versioned).version) > _MANIFEST_VERSION:
+            raise TopomapError(f"a newer topomap wrote this, in format {version}", hint="upgrade topomap", path=path)
+        return msgspec.json.decode(content, type=Manifest)
+    except (OSError, RecursionError, UnicodeError, msgspec.MsgspecError) as error:
+        raise TopomapError(
+            f"cannot read this: {error}", hint="remove it, and write the folder again with `topomap export`", path=path
+        ) from error

@@ -15,7 +15,7 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
 from topomap.launch import groups
 from topomap.launch.environment import GpuList, gpu_list, share_variables
-from topomap.launch.job import Job, Share
+from topomap.launch.job import Job, RankResources
 from topomap.launch.options import LaunchOptions
 from topomap.system.environment import Action, Variable
 from topomap.system.network_settings import settings_files
@@ -64,14 +64,14 @@ def rank_table(job: Job, options: LaunchOptions) -> bytes:
     words = _Words()
     shares = [
         _share(words, share, gpu_list(share, options.gpu_visibility), variables)
-        for share, variables in zip(job.shares, share_variables(job, options), strict=True)
+        for share, variables in zip(job.resources, share_variables(job, options), strict=True)
     ]
     colours = groups.colours(job.plan)
     local_rank = np.empty(job.ranks, np.int32)
     for ranks in job.ranks_by_host:
         local_rank[ranks] = np.arange(len(ranks))
     spans = (
-        *words.span(np.column_stack([job.host, local_rank, np.array(shares)[job.share], colours])),
+        *words.span(np.column_stack([job.host, local_rank, np.array(shares)[job.resource_index], colours])),
         *words.span(_hosts(words, job)),
         *words.span([words.text(level) for level in job.plan.tree.levels]),
     )
@@ -86,7 +86,7 @@ def _hosts(words: _Words, job: Job) -> list[tuple[int, ...]]:
     return [(words.text(name if job.named else ""), node, site, *words.span(ranks)) for name, node, site, ranks in rows]
 
 
-def _share(words: _Words, share: Share, gpus: GpuList, variables: list[Variable]) -> int:
+def _share(words: _Words, share: RankResources, gpus: GpuList, variables: list[Variable]) -> int:
     binding = share.binding
     weights = binding.nic_weights or [1 / len(binding.nics) for _ in binding.nics]
     nics = [_nic(words, share, nic, weight) for nic, weight in zip(share.nics, weights, strict=True)]
@@ -115,7 +115,7 @@ def _variable(words: _Words, variable: Variable) -> tuple[int, ...]:
     return (*change, *words.conditions[variable.unless])
 
 
-def _nic(words: _Words, share: Share, nic: Nic, weight: float) -> tuple[int, ...]:
+def _nic(words: _Words, share: RankResources, nic: Nic, weight: float) -> tuple[int, ...]:
     near = set(nic.near_cpus)
     local = [memory for memory in share.node.memories if memory.kind != "gpu" and not near.isdisjoint(memory.near_cpus)]
     ordinary = [memory for memory in local if memory.kind == "dram"] or local

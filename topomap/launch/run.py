@@ -8,20 +8,27 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from topomap.base.errors import FailedCheck
+import numpy as np
+
+from topomap.base.errors import FailedCheck, TopomapError, notice
 from topomap.base.files import writing
+from topomap.launch.context import LaunchContext
+from topomap.launch.discover import discover
 from topomap.launch.environment import check_exported_threads
-from topomap.launch.fitting import fit_to_hosts
 from topomap.launch.folder import SCRIPT, WRAPPER, Launch, prepare
 from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
-from topomap.launch.launchers import express
+from topomap.launch.launchers import express, moves_ranks_freely
 from topomap.launch.launchers.expression import Inexpressible
+from topomap.launch.options import read_manifest
 from topomap.launch.rank_table import RANKS_FILE, rank_table
-from topomap.launch.record import read_record
-from topomap.launch.request import Request
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.node import Node
 from topomap.place.plan import Plan
+from topomap.place.refit import refit
+from topomap.system.launchers.detect import Launcher
 from topomap.system.native import native_path
+from topomap.system.nic import Nic
 from topomap.system.process import Command, capture, excerpt, unwinding_on_signals
 from topomap.system.schedulers.current import current_allocation
 from topomap.system.spawn import default_launch
@@ -34,7 +41,7 @@ _SHOWN_RANKS = 5
 
 
 @contextlib.contextmanager
-def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Iterator[Launch]:
+def staged(plan: Plan, context: LaunchContext, folder: Path, *, stored: bool) -> Iterator[Launch]:
     """The launch, with its files in a private folder until the block ends, so that several jobs can share a plan.
 
     With `stored`, `folder` holds this very plan. Its launcher files are then used as they stand, if they are for this
@@ -46,27 +53,27 @@ def staged(plan: Plan, request: Request, folder: Path, *, stored: bool) -> Itera
         with writing(parent):
             temporary = tempfile.TemporaryDirectory(prefix=".topomap-run-", dir=parent, ignore_cleanup_errors=True)
             private = Path(stack.enter_context(temporary)).resolve()
-            launch = _from_own_files(plan, request, folder) if stored else None
+            launch = _from_own_files(plan, context, folder) if stored else None
             if launch is None:
-                launch = prepare(plan, request, private)
+                launch = prepare(plan, context, private)
                 launch.write_launcher_files(private)
             launch = dataclasses.replace(launch, table=private / RANKS_FILE)
-            launch.table.write_bytes(rank_table(launch.job, launch.request.options))
+            launch.table.write_bytes(rank_table(launch.job, launch.context.options))
         yield launch
 
 
-def refitted(plan: Plan, request: Request, folder: Path) -> contextlib.AbstractContextManager[Launch]:
+def refitted(plan: Plan, context: LaunchContext, folder: Path) -> contextlib.AbstractContextManager[Launch]:
     """As `staged`, for the plan that `folder` holds, on the hosts at hand."""
-    fitted, stored = fit_to_hosts(plan, request)
-    return staged(fitted, request, folder, stored=stored)
+    fitted, stored = fit_to_hosts(plan, context)
+    return staged(fitted, context, folder, stored=stored)
 
 
 def checked_command(launch: Launch) -> Command:
     """Launches the wrapper alone first, so that no rank of the program starts unless all can. Raises FailedCheck."""
     check_exported_threads(launch.job)
     notice_shared_gpus(launch.job)
-    command, request = launch.command(), launch.request
-    trial = _trial(command, request, launch.job.ranks)
+    command, context = launch.command(), launch.context
+    trial = _trial(command, context, launch.job.ranks)
     output = trial.stdout + trial.stderr
     complaints = wrapper_complaints(output)
     if complaints:
@@ -76,7 +83,7 @@ def checked_command(launch: Launch) -> Command:
         )
     if trial.returncode:
         raise FailedCheck(
-            f"{request.launcher.title} did not launch the plan (status {trial.returncode}){excerpt(output)}",
+            f"{context.launcher.title} did not launch the plan (status {trial.returncode}){excerpt(output)}",
             hint="check that every host can read the plan's folder and topomap's installation",
         )
     return command
@@ -95,57 +102,164 @@ def differs_from_script(launch: Launch, folder: Path) -> bool:
     return script.is_file() and script.read_text(errors="surrogateescape") != stored.script()
 
 
-def unplanned_command(request: Request, plan: Plan | None, ranks: int) -> Command:
+def unplanned_command(context: LaunchContext, plan: Plan | None, ranks: int) -> Command:
     """The launcher's default placement."""
     slots: list[tuple[str, int]] = []
     if current_allocation() is None and plan is not None and plan.cluster.named and not plan.cluster.abstract:
         job = Job(plan)
         slots = list(zip(job.names, map(len, job.ranks_by_host), strict=True))
-    return default_launch(request.launcher, ranks, slots).then(*request.launcher_args)
+    return default_launch(context.launcher, ranks, slots).then(*context.launcher_args)
 
 
-def fallback_command(request: Request, plan: Plan | None, ranks: int | None) -> Command | None:
+def fallback_command(context: LaunchContext, plan: Plan | None, ranks: int | None) -> Command | None:
     """The launch without a plan, or None if neither the allocation nor `ranks` gives the job's size."""
     allocation = current_allocation()
     if allocation is not None:
         ranks = (allocation.ranks or ranks) if allocation.counts_ranks else (ranks or allocation.ranks)
     if ranks is None:
         return None
-    start = unplanned_command(request, plan, ranks).then(*_room_for_threads(request, plan))
+    start = unplanned_command(context, plan, ranks).then(*_room_for_threads(context, plan))
     guarded = start.then(native_path(WRAPPER), f"--no-plan={ranks}")
     # Hosts that cannot see topomap's installation are one reason to fall back.
-    return guarded if request.options.guard and not _trial(guarded, request, ranks).returncode else start
+    return guarded if context.options.guard and not _trial(guarded, context, ranks).returncode else start
 
 
-def _room_for_threads(request: Request, plan: Plan | None) -> tuple[str, ...]:
+def _room_for_threads(context: LaunchContext, plan: Plan | None) -> tuple[str, ...]:
     """These launchers would confine a rank's threads to one core."""
     allocation = current_allocation()
     cpus = allocation.cpus_per_rank if allocation else None
     planned = max((len(binding.places) for binding in (plan.bindings if plan else ())), default=1)
-    if (cpus or max(planned, request.options.threads or 1)) == 1:
+    if (cpus or max(planned, context.options.threads or 1)) == 1:
         return ()
-    if request.launcher.name == "slurm":
+    if context.launcher.name == "slurm":
         return (f"--cpus-per-task={cpus}" if cpus else "--cpu-bind=none",)
-    return ("--bind-to", "none") if request.launcher.name.startswith("openmpi") else ()
+    return ("--bind-to", "none") if context.launcher.name.startswith("openmpi") else ()
 
 
-def _trial(wrapper_alone: Command, request: Request, ranks: int) -> subprocess.CompletedProcess[str]:
+def _trial(wrapper_alone: Command, context: LaunchContext, ranks: int) -> subprocess.CompletedProcess[str]:
     def all_reported(output: str) -> bool:
         return output.count(_IN_PLACE) + output.count(_WRAPPER_SAYS) >= ranks
 
-    complete = all_reported if request.launcher.misses_quick_exits else None
+    complete = all_reported if context.launcher.misses_quick_exits else None
     return capture(wrapper_alone, timeout_s=LAUNCH_TIMEOUT_S, complete=complete)
 
 
-def _from_own_files(plan: Plan, request: Request, folder: Path) -> Launch | None:
-    record = read_record(folder)
-    if record is None or record.launcher != request.launcher.name:
+def _from_own_files(plan: Plan, context: LaunchContext, folder: Path) -> Launch | None:
+    manifest = read_manifest(folder)
+    if manifest is None or manifest.launcher != context.launcher.name:
         return None
-    launch = prepare(plan, request, folder)
+    launch = prepare(plan, context, folder)
     files = launch.expression.files
     # Another version of the launcher may need other files of the same names.
-    writer = dataclasses.replace(request.launcher, version=record.launcher_version)
+    writer = dataclasses.replace(context.launcher, version=manifest.launcher_version)
     with contextlib.suppress(Inexpressible):
-        if writer == request.launcher or express(launch.job, writer, launch.folder).files == files:
+        if writer == context.launcher or express(launch.job, writer, launch.folder).files == files:
             return launch if all((folder / name).is_file() for name in files) else None
     return None
+
+
+_HYDRA_REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
+
+
+def fit_to_hosts(plan: Plan, context: LaunchContext) -> tuple[Plan, bool]:
+    """Asks the allocated hosts, or outside a job the plan's own, what they are, and refits the plan to them.
+
+    Also returns whether its stored files serve as they are. If it does not fit, a TopomapError says what differs.
+    """
+    job = Job(plan)
+    names = _hosts_at_hand(job)
+    described = discover(names, context.launcher, context.launcher_args)
+    nodes = {id(node): node for node, _ in described}
+    position = {key: index for index, key in enumerate(nodes)}
+    hosts = (Host(name, position[id(node)], allowed) for name, (node, allowed) in zip(names, described, strict=True))
+    fitted = _with_planned_devices(refit(plan, Cluster(tuple(nodes.values()), tuple(hosts))), plan)
+    fitted = fit_to_launcher(fitted, context.launcher)
+    return fitted, plan.cluster.named and _launch_facts(job) == _launch_facts(Job(fitted))
+
+
+def fit_to_launcher(plan: Plan, launcher: Launcher) -> Plan:
+    """Exchanges equal hosts so that they come in the allocation's order, if the launcher knows no other.
+
+    Hydra starts its hosts through srun inside a Slurm job, and then gives the first host that it has seen to Slurm's
+    first, whatever their names. Only MPICH's rank map gets round that.
+    """
+    if not _deals_in_slurm_order(launcher):
+        return plan
+    used, first_rank = np.unique(plan.host, return_index=True)
+    as_seen = used[np.argsort(first_rank)]
+    if np.array_equal(as_seen, used):
+        return plan
+    kinds = [(host.type, host.allowed) for host in plan.cluster.hosts]
+    if plan.cluster.fabric is not None or [kinds[host] for host in as_seen] != [kinds[host] for host in used]:
+        raise Inexpressible(
+            f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, and this plan needs another",
+            hint="launch with --launcher slurm, or place with --within-nodes",
+        )
+    notice(f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, so equal hosts change places")
+    renamed = np.zeros(len(kinds), np.int32)
+    renamed[as_seen] = used
+    return dataclasses.replace(plan, host=renamed[plan.host])
+
+
+def _deals_in_slurm_order(launcher: Launcher) -> bool:
+    if launcher.name != "intelmpi" and moves_ranks_freely(launcher):
+        return False
+    allocation = current_allocation()
+    through_srun = all(os.environ.get(name, "slurm") == "slurm" for name in _HYDRA_REMOTE_SHELLS)
+    return through_srun and allocation is not None and allocation.scheduler == "slurm"
+
+
+def _hosts_at_hand(job: Job) -> list[str]:
+    allocation = current_allocation()
+    if allocation is None:
+        if not job.named:
+            raise TopomapError(
+                "this plan's hosts have no names yet, and this is not inside a batch job",
+                hint="run it from a job script, or place it again with --hosts",
+            )
+        return job.names
+    # Other schedulers' slots often count cores.
+    if allocation.counts_ranks and allocation.ranks not in (None, job.ranks):
+        raise TopomapError(
+            f"the plan is for {job.ranks:,} ranks, and the job was allocated {allocation.ranks:,}",
+            hint=f"ask for --ntasks={job.ranks}, or make a plan for this size",
+        )
+    return list(allocation.hosts)
+
+
+def _launch_facts(job: Job) -> list[object]:
+    """All that a launch takes from the hosts: their names, what Open MPI counts, and the job's CPUs and GPUs."""
+    shares = [job.resources[job.resource_index[ranks[0]]] for ranks in job.ranks_by_host]
+    limits = [(share.node.cores, share.allowed) for share in shares]
+    return [job.names, job.host.tolist(), limits]
+
+
+def _with_planned_devices(fitted: Plan, plan: Plan) -> Plan:
+    """Keeps what only the plan knows of each host: its measurements, and the places that the user gave for NICs."""
+    planned_type = np.zeros(len(fitted.cluster.hosts), np.int32)
+    planned_type[fitted.host] = np.array([host.type for host in plan.cluster.hosts])[plan.host]
+    pairs = [(host.type, planned) for host, planned in zip(fitted.cluster.hosts, planned_type.tolist(), strict=True)]
+    new_type = {pair: position for position, pair in enumerate(dict.fromkeys(pairs))}
+    found, known = fitted.cluster.types, plan.cluster.types
+    used = {name for binding in plan.bindings for name in binding.nics}
+    types = (
+        dataclasses.replace(found[a], nics=_with_addresses(known[b], found[a], used), profile=known[b].profile)
+        for a, b in new_type
+    )
+    hosts = (dataclasses.replace(h, type=new_type[pair]) for h, pair in zip(fitted.cluster.hosts, pairs, strict=True))
+    cluster = Cluster(tuple(types), tuple(hosts), plan.cluster.fabric, source=plan.cluster.source)
+    return dataclasses.replace(fitted, cluster=cluster)
+
+
+def _with_addresses(planned: Node, found: Node, used: set[str]) -> tuple[Nic, ...]:
+    """`lstopo` exports no addresses, and without them a list for UCX would shut TCP out.
+
+    The plan's Ethernet rails stay as they are, since an address would vouch for weights that came from PCI slots.
+    """
+    addressed = {nic.interface for nic in found.nics if nic.addressed}
+    return tuple(
+        dataclasses.replace(nic, addressed=nic.interface in addressed)
+        if nic.name not in used or nic.fabric == "infiniband"
+        else nic
+        for nic in planned.nics
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from topomap.base.errors import notice
 from topomap.launch import groups
-from topomap.launch.request import Request
+from topomap.launch.context import LaunchContext
 from topomap.model.network import TYPICAL_MESSAGE_BYTES
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
@@ -33,17 +33,17 @@ class Runtime:
     progress: bool = False
     halos: bool = False
 
-    def added_to(self, request: Request, plan: Plan) -> Request:
-        """The request, with what its ranks need in their environment. Gives notice of parts that cannot help."""
+    def added_to(self, context: LaunchContext, plan: Plan) -> LaunchContext:
+        """The context, with what its ranks need in their environment. Gives notice of parts that cannot help."""
         parts = [name for name, is_on in dataclasses.asdict(self).items() if is_on]
         if not parts:
-            return request
+            return context
         self._notice_misfits(plan)
         variables = [_preload(), Variable("TOPOMAP_RUNTIME", ",".join(parts))]
         if self.reorder:
             variables.append(Variable("TOPOMAP_RUNTIME_COSTS", ",".join(map(str, crossing_costs(plan.tree)))))
-        options = dataclasses.replace(request.options, variables=(*request.options.variables, *variables))
-        return dataclasses.replace(request, options=options)
+        options = dataclasses.replace(context.options, variables=(*context.options.variables, *variables))
+        return dataclasses.replace(context, options=options)
 
     def _notice_misfits(self, plan: Plan) -> None:
         if self.hierarchical and len(np.unique(plan.host)) == 1:

@@ -14,7 +14,7 @@ from pathlib import Path
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.input_file import InputFile
-from topomap.launch.request import Request
+from topomap.launch.context import LaunchContext
 from topomap.launch.settings_names import MCA_PREFIX, check_settable, is_mca_parameter, mca_variable
 from topomap.launch.settings_words import expanded, reference_to, statements
 from topomap.system.environment import Variable
@@ -58,7 +58,7 @@ def write_settings(text: str, path: StrPath, *, force: bool) -> None:
     write_sealed(target, text.encode(), b"# %s")
 
 
-def with_settings(request: Request, path: StrPath | None) -> Request:
+def with_settings(request: LaunchContext, path: StrPath | None) -> LaunchContext:
     """A library ignores another's settings without a word, so a file for another library is an error."""
     if path is None:
         return request

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from topomap.base.errors import notice
 from topomap.launch import nic_evidence as chosen
-from topomap.launch.job import Job, Share
+from topomap.launch.job import Job, RankResources
 from topomap.launch.nic_evidence import Evidence
 from topomap.launch.options import LaunchOptions
 from topomap.machine.fabric import Fabric
@@ -31,10 +31,10 @@ _WATCHED = dict.fromkeys((*LIMITS, *chosen.CHOICES))
 
 
 def nic_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
-    """For each of `job.shares`. Where the library is not known, each one's variables are set."""
+    """For each of `job.resources`. Where the library is not known, each one's variables are set."""
     given = {entry.name: entry.value for entry in options.variables if entry.value and entry.name in _WATCHED}
     settings = inherited_choices() | given
-    shares = _within(job.shares, settings)
+    shares = _within(job.resources, settings)
     found = [_own_list(share) for share in shares]
     if shut_out := exclusions([nic for share in shares for nic in share.nics]):
         if len(job.names) > 1:
@@ -64,7 +64,7 @@ def inherited_choices() -> dict[str, str]:
     return inherited_settings(_WATCHED)
 
 
-def _within(shares: list[Share], settings: dict[str, str]) -> list[Share]:
+def _within(shares: list[RankResources], settings: dict[str, str]) -> list[RankResources]:
     """The plan may have been made without these settings. `--nics` outranks them."""
     nodes = {id(share.node): share.node for share in shares}
     limited = {
@@ -74,12 +74,12 @@ def _within(shares: list[Share], settings: dict[str, str]) -> list[Share]:
     return [dataclasses.replace(share, node=limited[id(share.node)]) for share in shares]
 
 
-def _own_list(share: Share) -> list[Variable]:
+def _own_list(share: RankResources) -> list[Variable]:
     names = [nic.name for nic in share.nics if not nic.excluded_by]
     return [Variable("TOPOMAP_NICS", ",".join(names), reason="the rank's NICs, best first")] if names else []
 
 
-def _weights(share: Share) -> tuple[float, ...]:
+def _weights(share: RankResources) -> tuple[float, ...]:
     return share.binding.nic_weights or tuple(1 / len(share.nics) for _ in share.nics)
 
 
@@ -260,10 +260,10 @@ def _cray(job: Job, evidence: list[Evidence]) -> list[Variable]:
     if not all(own.rails(chosen.MPICH_CHOICES) for own in evidence):
         return []
     nic_of_share = [nics.index(own.share.nics[0]) for own, nics in zip(evidence, listed, strict=True)]
-    maps = {tuple(nic_of_share[share] for share in job.share[ranks].tolist()) for ranks in job.ranks_by_host}
+    maps = {tuple(nic_of_share[share] for share in job.resource_index[ranks].tolist()) for ranks in job.ranks_by_host}
     if len(maps) > 1:
         # NUMA ends a job in MPI_Init if any rank has CPUs on two NUMA nodes.
-        confined = all(len(share.node.homes(share.binding.cpus)) == 1 for share in job.shares)
+        confined = all(len(share.node.homes(share.binding.cpus)) == 1 for share in job.resources)
         values = {"MPICH_OFI_NIC_POLICY": "NUMA" if confined else "BLOCK"}
         return _above_libfabric(evidence[0], values, "hosts need different maps from NICs to ranks")
     ranks_of: dict[int, list[str]] = {}

@@ -9,7 +9,7 @@ from topomap.base.errors import TopomapError, notice
 from topomap.launch.job import Job
 from topomap.launch.launchers.expression import Inexpressible
 from topomap.system.hostlist import compress_hostlist
-from topomap.system.launcher import Launcher, version_numbers
+from topomap.system.launchers.detect import Launcher, version_numbers
 from topomap.system.mpi.detection import is_open_mpi
 from topomap.system.process import Command, capture
 from topomap.system.schedulers.current import current_allocation

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from topomap.system.launcher import Launcher, recognise
+from topomap.system.launchers.detect import Launcher, recognise
 
 # Options that say how many ranks go where, in any launcher's spelling. The plan decides that.
 _PLACEMENT = (

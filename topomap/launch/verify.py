@@ -11,7 +11,7 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
 from topomap.launch.environment import share_variables
 from topomap.launch.folder import WRAPPER, Launch
-from topomap.launch.job import Job, Share
+from topomap.launch.job import Job, RankResources
 from topomap.launch.options import LaunchOptions
 from topomap.launch.run import LAUNCH_TIMEOUT_S, wrapper_complaints
 from topomap.launch.verify_gpus import gpu_comparisons
@@ -72,14 +72,14 @@ class Verdict:
 
 def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verdict:
     """Runs the checker under the plan's command, or under the user's `own_line`, which ends where a program goes."""
-    request = launch.request
-    if request.library is None:
+    context = launch.context
+    if context.library is None:
         raise TopomapError(
             "no MPI library was found for the checker to load",
             hint="load your MPI module, or pass --mpi with the path of libmpi.so",
         )
     start = Command(tuple(own_line)) if own_line else launch.command(keep_going=True)
-    command = start.then(native_path("topomap-checker"), request.library.path, launch.table)
+    command = start.then(native_path("topomap-checker"), context.library.path, launch.table)
     result = capture(command, timeout_s=LAUNCH_TIMEOUT_S)
     facts: dict[int, _Facts] = defaultdict(dict)
     for rank, name, value in _FACT.findall(result.stdout):
@@ -87,12 +87,12 @@ def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verdict:
     job = launch.job
     failure = _other_size(job, facts)
     wrapped = not own_line or any("$TOPOMAP_RANK" in found for found in facts.values())
-    differences = tuple(_differences(job, facts, request.options, wrapped)) if facts and not failure else ()
+    differences = tuple(_differences(job, facts, context.options, wrapped)) if facts and not failure else ()
     if result.returncode or not facts:
         failure += f"The checker's job ended with status {result.returncode}.{excerpt(result.stderr)}"
     elif not differences and (complaints := wrapper_complaints(result.stderr + result.stdout)):
         failure += f"The wrapper would not start the program:{complaints}"
-    titles = (request.launcher.title, request.library.title)
+    titles = (context.launcher.title, context.library.title)
     return Verdict(job.ranks, len(job.names), *titles, differences, failure, wrapped)
 
 
@@ -106,11 +106,11 @@ def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
 
 def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wrapped: bool) -> Iterator[Difference]:
     variables = [{entry.name: entry for entry in of_share} for of_share in share_variables(job, options)]
-    for rank, (host, position) in enumerate(zip(job.host.tolist(), job.share.tolist(), strict=True)):
+    for rank, (host, position) in enumerate(zip(job.host.tolist(), job.resource_index.tolist(), strict=True)):
         if rank not in facts:
             yield Difference(rank, "report", "one", "none")
             continue
-        share, found = job.shares[position], facts[rank]
+        share, found = job.resources[position], facts[rank]
         comparisons = [
             ("host", job.names[host], found.get("host")),
             ("ranks that share memory", str(len(job.ranks_by_host[host])), found.get("sharing")),
@@ -126,7 +126,7 @@ def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wra
     yield from (Difference(rank, what, planned, seen) for rank, what, planned, seen in of_gpus if planned != seen)
 
 
-def _placement(share: Share, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
+def _placement(share: RankResources, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
     binding, mems = share.binding, format_list(share.binding.mems)
     yield "CPUs", format_list(binding.cpus), found.get("cpus")
     policy = "local" if binding.memory_policy == "local" else f"{binding.memory_policy} {mems}"

@@ -13,9 +13,9 @@ def gpu_comparisons(
     job: Job, facts: Mapping[int, _Facts], visibility: GpuVisibility
 ) -> Iterator[tuple[int, str, str, str]]:
     """A rank, what is compared, and its planned and found value. A line without the wrapper leaves GPUs untouched."""
-    lists = [gpu_list(share, visibility) for share in job.shares]
+    lists = [gpu_list(share, visibility) for share in job.resources]
     for of_host in job.ranks_by_host:
-        ranks = {rank: lists[job.share[rank]] for rank in of_host.tolist() if rank in facts}
+        ranks = {rank: lists[job.resource_index[rank]] for rank in of_host.tolist() if rank in facts}
         ranks = {rank: gpus for rank, gpus in ranks.items() if gpus.variable}
         for rank, gpus in ranks.items() if visibility != "untouched" else ():
             found = facts[rank]

@@ -40,7 +40,7 @@ def planned_settings(plan: Plan, options: LaunchOptions) -> list[Setting]:
     job = Job(plan)
     options = with_gpu_default(options, job, hide=False)
     shares: dict[str, dict[Variable, list[int]]] = {}
-    for position, (share, variables) in enumerate(zip(job.shares, share_variables(job, options), strict=True)):
+    for position, (share, variables) in enumerate(zip(job.resources, share_variables(job, options), strict=True)):
         gpus, fixed = gpu_list(share, options.gpu_visibility), options.gpu_visibility in ("own", "all")
         reason = "the GPUs that the rank sees, which the wrapper names as the job does"
         visible = (
@@ -74,7 +74,7 @@ def summarise_settings(plan: Plan, options: LaunchOptions) -> Summary:
 
 
 def _ranks(job: Job, shares: list[int]) -> str:
-    return format_list(np.flatnonzero(np.isin(job.share, shares)).tolist())
+    return format_list(np.flatnonzero(np.isin(job.resource_index, shares)).tolist())
 
 
 def _rows(settings: list[Setting]) -> list[tuple[str, ...]]:

@@ -25,12 +25,12 @@ _EXCERPT_END_LINES = 5
 class Command:
     """A program with its arguments, and changes to its environment, in which None removes a variable."""
 
-    words: tuple[str, ...]
+    argv: tuple[str, ...]
     variables: Mapping[str, str | None] = field(default_factory=dict)
 
-    def then(self, *words: str | Path) -> "Command":
+    def then(self, *argv: str | Path) -> "Command":
         """The same command with more arguments."""
-        return replace(self, words=(*self.words, *map(str, words)))
+        return replace(self, argv=(*self.argv, *map(str, argv)))
 
     def environment(self) -> dict[str, str]:
         return {name: value for name, value in {**os.environ, **self.variables}.items() if value is not None}
@@ -39,7 +39,7 @@ class Command:
         """The line for a POSIX shell."""
         removed = [word for name, value in self.variables.items() if value is None for word in ("-u", name)]
         assigned = [f"{name}={value}" for name, value in self.variables.items() if value is not None]
-        return shlex.join([*(["env", *removed, *assigned] if self.variables else []), *self.words])
+        return shlex.join([*(["env", *removed, *assigned] if self.variables else []), *self.argv])
 
 
 def run_job(command: Command, *, stop_too: bool = False, **streams: IO[Any]) -> int:
@@ -69,14 +69,14 @@ def capture(
                 status, out, err = _outcome(process, timeout_s, complete)
         except subprocess.TimeoutExpired:
             raise TopomapError(
-                f"{quoted(command.words[0])} did not finish within {timeout_s:g} s",
+                f"{quoted(command.argv[0])} did not finish within {timeout_s:g} s",
                 hint=f"see what it waits for by running it yourself: {command}",
             ) from None
         finally:
             _stop(process)
     for number in received:
         signal.raise_signal(number)
-    return subprocess.CompletedProcess(command.words, status, out, err)
+    return subprocess.CompletedProcess(command.argv, status, out, err)
 
 
 def _outcome(
@@ -121,10 +121,10 @@ def excerpt(output: str) -> str:
 
 def _start(command: Command, **options: Any) -> subprocess.Popen[str]:
     try:
-        return subprocess.Popen(command.words, env=command.environment(), **options)
+        return subprocess.Popen(command.argv, env=command.environment(), **options)
     except OSError as error:
         raise TopomapError(
-            f"cannot start {quoted(command.words[0])}: {error.strerror}",
+            f"cannot start {quoted(command.argv[0])}: {error.strerror}",
             hint="check the spelling and PATH, and load the module that provides it",
         ) from error
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from topomap.system.hostlist import compress_hostlist, launchable
-from topomap.system.launcher import Launcher
+from topomap.system.launchers.detect import Launcher
+from topomap.system.launchers.slurm_gpus import daemon_gpus, finding_gpus, unplanned_gpus
 from topomap.system.process import Command
-from topomap.system.slurm_gpus import daemon_gpus, finding_gpus, unplanned_gpus
 
 # srun takes these from the batch job as options. A count of CPUs a task would shrink the step to part of each node,
 # and the others contradict a layout of our own.

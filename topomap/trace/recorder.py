@@ -10,7 +10,7 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
-from topomap.system.launcher import pass_variables, recognise
+from topomap.system.launchers.detect import pass_variables, recognise
 from topomap.system.native import native_path
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder

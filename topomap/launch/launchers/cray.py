@@ -4,15 +4,15 @@ from pathlib import Path
 
 from topomap.base.indexes import format_list
 from topomap.launch.job import Job
-from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Expression, Inexpressible
-from topomap.system.launcher import Launcher
+from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Inexpressible, LaunchCommand
+from topomap.system.launchers.detect import Launcher
 from topomap.system.process import Command
 
 _ORDER = "MPICH_RANK_ORDER"
 _HOSTFILE = "hostfile"
 
 
-def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+def express(job: Job, launcher: Launcher, folder: Path) -> LaunchCommand:
     hosts = sorted(range(len(job.names)), key=lambda host: -len(job.ranks_by_host[host]))
     counts = [len(job.ranks_by_host[host]) for host in hosts]
     if len(set(counts[:-1])) > 1:
@@ -31,4 +31,4 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
         (launcher.program, "-n", str(job.ranks), "--ppn", str(counts[0]), "--hostfile", str(folder / _HOSTFILE)),
         {"MPICH_RANK_REORDER_METHOD": "3", "MPICH_RANK_REORDER_FILE": str(folder / _ORDER)},
     )
-    return Expression(files, command.then("--cpu-bind", f"list:{lists}" if binds else "none"), "cray", binds)
+    return LaunchCommand(files, command.then("--cpu-bind", f"list:{lists}" if binds else "none"), "cray", binds)

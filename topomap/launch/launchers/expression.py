@@ -15,7 +15,7 @@ class Inexpressible(TopomapError):
 
 
 @dataclass(frozen=True)
-class Expression:
+class LaunchCommand:
     """`command` ends where the wrapper goes, and `rank_source` is the wrapper's `--launcher`.
 
     Without `binds`, the launcher leaves CPUs alone and the wrapper binds them.

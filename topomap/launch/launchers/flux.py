@@ -4,14 +4,14 @@ from pathlib import Path
 
 from topomap.base.indexes import format_list
 from topomap.launch.job import Job
-from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Expression
-from topomap.system.launcher import Launcher
+from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, LaunchCommand
+from topomap.system.launchers.detect import Launcher
 from topomap.system.spawn import flux_run
 
 _HOSTFILE = "hostfile"
 
 
-def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+def express(job: Job, launcher: Launcher, folder: Path) -> LaunchCommand:
     lists = ";".join(map(format_list, job.common_cpus or ()))
     binds = 0 < len(lists) <= MAX_ARGUMENT_BYTES
     command = flux_run(launcher, job.names, job.ranks).then(
@@ -20,4 +20,4 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
         *("-o", "gpu-affinity=off"),
         *("-o", "exit-on-error"),
     )
-    return Expression({_HOSTFILE: job.host_lines()}, command, "flux", binds)
+    return LaunchCommand({_HOSTFILE: job.host_lines()}, command, "flux", binds)

@@ -10,8 +10,8 @@ import numpy as np
 
 from topomap.base.indexes import Indexes, format_list
 from topomap.launch.job import Job
-from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Expression, Inexpressible
-from topomap.system.launcher import Launcher
+from topomap.launch.launchers.expression import MAX_ARGUMENT_BYTES, Inexpressible, LaunchCommand
+from topomap.system.launchers.detect import Launcher
 from topomap.system.process import Command
 
 _HOSTFILE = "hostfile"
@@ -25,7 +25,7 @@ def has_rank_map(launcher: Launcher) -> bool:
     return not launcher.older_than(5, 0, 2)
 
 
-def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+def express(job: Job, launcher: Launcher, folder: Path) -> LaunchCommand:
     command = Command((launcher.program, "-n", str(job.ranks), "-f", str(folder / _HOSTFILE)))
     blocks = _repeating_blocks(job)
     # Inside a Slurm job only a file in the allocation's order is obeyed, and the rank map allows that.
@@ -36,7 +36,7 @@ def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
     bindings = list(map(binding, job.cpus_by_host))
     binds = max(map(len, bindings)) <= _BINDING_CHARACTERS
     lines = [f"{job.names[host]}:{count}{bindings[host] if binds else ''}\n" for host, count in blocks]
-    return Expression(
+    return LaunchCommand(
         {_HOSTFILE: "".join(lines)}, command if binds else command.then("-bind-to", "none"), "hydra", binds
     )
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from topomap.launch.job import Job
-from topomap.launch.launchers.expression import Expression, refuse_characters
+from topomap.launch.launchers.expression import LaunchCommand, refuse_characters
 from topomap.launch.launchers.rankfile import RANKFILE, SEQUENCE, make_rankfile
-from topomap.system.launcher import Launcher
+from topomap.system.launchers.detect import Launcher
 from topomap.system.process import Command
 
 # The parser prints the host and the slots into one small buffer, and aborts beyond this.
@@ -14,13 +14,13 @@ _HOST_AND_SLOTS_CHARACTERS = 57
 _INTERPRETED = ',"$`\\!\n'
 
 
-def express(job: Job, launcher: Launcher, folder: Path) -> Expression:
+def express(job: Job, launcher: Launcher, folder: Path) -> LaunchCommand:
     refuse_characters(folder, _INTERPRETED, "Open MPI 4")
     # A scheduler's slots on each host need not be the plan's, and the plan has already checked that the CPUs exist.
     start = Command((launcher.program, "-n", str(job.ranks), "--oversubscribe"))
     rankfile = make_rankfile(job, lambda host: _HOST_AND_SLOTS_CHARACTERS - len(host))
     if rankfile is None:
         command = start.then("--hostfile", folder / SEQUENCE, "--mca", "rmaps", "seq", "--bind-to", "none")
-        return Expression({SEQUENCE: job.host_lines()}, command, "openmpi", binds=False)
+        return LaunchCommand({SEQUENCE: job.host_lines()}, command, "openmpi", binds=False)
     command = start.then("--rankfile", folder / RANKFILE, *(["--use-hwthread-cpus"] if rankfile.threads else []))
-    return Expression({RANKFILE: rankfile.text}, command, "openmpi", binds=True)
+    return LaunchCommand({RANKFILE: rankfile.text}, command, "openmpi", binds=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from topomap.base.errors import notice
 from topomap.base.indexes import Indexes, format_list
-from topomap.launch.job import Job, Share
+from topomap.launch.job import Job, RankResources
 
 RANKFILE = "rankfile"
 SEQUENCE = "hosts"
@@ -34,8 +34,8 @@ class _Numbering:
 
 def make_rankfile(job: Job, longest_list: Callable[[str], int]) -> Rankfile | None:
     """None if a rank's list of slots has more characters than `longest_list(host)`, which the parser can take."""
-    numberings = _numberings(job.shares)
-    planned = [(numbering, share.binding.cpus) for numbering, share in zip(numberings, job.shares, strict=True)]
+    numberings = _numberings(job.resources)
+    planned = [(numbering, share.binding.cpus) for numbering, share in zip(numberings, job.resources, strict=True)]
     threads = not all(numbering.whole_cores(cpus) for numbering, cpus in planned)
     slots = [
         format_list((numbering.thread_of if threads else numbering.core_of)[cpu] for cpu in cpus)
@@ -43,7 +43,7 @@ def make_rankfile(job: Job, longest_list: Callable[[str], int]) -> Rankfile | No
     ]
     names = job.names if job.named else [f"+n{position}" for position in range(len(job.names))]
     limits = [longest_list(name) for name in names]
-    places = list(zip(job.host.tolist(), job.share.tolist(), strict=True))
+    places = list(zip(job.host.tolist(), job.resource_index.tolist(), strict=True))
     if any(len(slots[share]) > limits[host] for host, share in places):
         notice("a rank's CPUs are too scattered for Open MPI's rankfile, so there is none and topomap-exec binds them")
         return None
@@ -55,7 +55,7 @@ def make_rankfile(job: Job, longest_list: Callable[[str], int]) -> Rankfile | No
     return Rankfile(header + "".join(lines), threads)
 
 
-def _numberings(shares: list[Share]) -> list[_Numbering]:
+def _numberings(shares: list[RankResources]) -> list[_Numbering]:
     nodes = {id(share.node): share.node for share in shares}
 
     @functools.cache

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.system.launcher import Launcher, find_launcher, version_numbers
+from topomap.system.launchers.detect import Launcher, find_launcher, version_numbers
 from topomap.system.process import Command, capture
 
 # Each library, and the kind of launcher that comes with it.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from topomap.base.errors import notice
 from topomap.system.hostlist import same_host
-from topomap.system.launcher import Launcher
+from topomap.system.launchers.detect import Launcher
 from topomap.system.native import native_path
 from topomap.system.process import Command
 from topomap.system.schedulers.current import current_allocation
@@ -41,12 +41,12 @@ def undivided(srun: Command, *, keep_map: bool = False) -> Command:
     helper = (str(native_path("topomap-slurm-gpus")), *(["--keep-map"] if keep_map else []))
     # The script reads this one before it removes it.
     variables = {name: value for name, value in srun.variables.items() if name != "SLURM_TRES_PER_TASK"}
-    return Command((*helper, *srun.words), variables)
+    return Command((*helper, *srun.argv), variables)
 
 
 def finding_gpus(srun: Command, hosts: Sequence[str]) -> Command:
     """Completes a line that names `hosts`, so that what follows runs once on each, with the GPUs of all its ranks."""
-    words = srun.words
+    words = srun.argv
     kept = (
         word
         for before, word in zip(("", *words), words, strict=False)

@@ -1,4 +1,4 @@
-"""`Request`: the launcher, library and options with which a plan is to be launched."""
+"""`LaunchContext`: the launcher, library and options with which a plan is to be launched."""
 
 import dataclasses
 import functools
@@ -10,12 +10,11 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.gpu_access import hides_by_default
-from topomap.launch.options import Choices, LaunchOptions
-from topomap.launch.record import Record
+from topomap.launch.options import Choices, LaunchOptions, Manifest
 from topomap.launch.slurm_pmi import interface_options
 from topomap.launch.traced_line import TracedLine
 from topomap.place.slots.threads import exported_threads
-from topomap.system.launcher import (
+from topomap.system.launchers.detect import (
     LAUNCHER_TITLES,
     Launcher,
     assumed_launcher,
@@ -23,9 +22,9 @@ from topomap.system.launcher import (
     recognise,
     require_launcher,
 )
+from topomap.system.launchers.slurm_gpus import divides_gpus
 from topomap.system.mpi.detection import MpiLibrary, find_mpi
 from topomap.system.schedulers.current import current_allocation
-from topomap.system.slurm_gpus import divides_gpus
 
 _FALLBACK_LAUNCHER = "openmpi5"
 # These run the command that follows their own options.
@@ -33,7 +32,7 @@ _PREFIXES = {"time", "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "tas
 
 
 @dataclass(frozen=True)
-class Request:
+class LaunchContext:
     """`own_args` are the user's words for the launcher's command line, and `carried_args` those of the traced line.
 
     `library` is None if none was found. With `hides_gpus`, the default of `gpu_visibility` is `own`.
@@ -63,35 +62,35 @@ class Request:
         return self.launcher.name == "slurm" and self.mpi in ("mpich", "mvapich") and pmi2
 
 
-def make_request(
-    choices: Choices, record: Record | None = None, program: Sequence[str] = (), traced_line: Sequence[str] = ()
-) -> Request:
+def launch_context(
+    choices: Choices, manifest: Manifest | None = None, program: Sequence[str] = (), traced_line: Sequence[str] = ()
+) -> LaunchContext:
     """For a launch here and now.
 
-    What the user leaves open comes from the folder's `record`, then from the traced line, then from this system.
+    What the user leaves open comes from the folder's `manifest`, then from the traced line, then from this system.
     """
     _check_program(program)
     traced = TracedLine.of(traced_line, program)
-    launcher = _launcher(choices.launcher, record, traced)
+    launcher = _launcher(choices.launcher, manifest, traced)
     if launcher.name == "slurm":
         _require_slurm_job()
-    options = choices.over(record.options if record else LaunchOptions())
+    options = choices.over(manifest.options if manifest else LaunchOptions())
     library = find_mpi(choices.mpi, program=program[0] if program else None, launcher=launcher, likely=options.mpi)
     options = dataclasses.replace(
         options, mpi=library.name if library else None, threads=exported_threads() or options.threads
     )
-    own_args = choices.launcher_args or stored_args(record, launcher.name)
-    named = bool(choices.launcher or (record and record.chosen) or traced.launcher)
+    own_args = choices.launcher_args or stored_args(manifest, launcher.name)
+    named = bool(choices.launcher or (manifest and manifest.chosen) or traced.launcher)
     hides = divides_gpus(traced.options) or hides_by_default(program, launcher, launcher_named=named)
-    request = Request(launcher, library, options, own_args, traced.carried(launcher, own_args), hides)
+    context = LaunchContext(launcher, library, options, own_args, traced.carried(launcher, own_args), hides)
     if program:
-        _notice_differences(traced, request, program)
-    return request
+        _notice_differences(traced, context, program)
+    return context
 
 
-def request_for_files(
+def context_for_files(
     name: str | None, options: LaunchOptions, own_args: Sequence[str], traced_line: Sequence[str]
-) -> Request:
+) -> LaunchContext:
     """For files that may be used elsewhere, so neither the launcher nor the library need be installed here."""
     traced = TracedLine.of(traced_line)
     launcher = traced.launcher if name is None and traced.launcher else find_launcher(name)
@@ -103,17 +102,17 @@ def request_for_files(
     # Only srun's line depends on the library.
     library = find_mpi(launcher=launcher) if launcher and launcher.name == "slurm" and options.mpi is None else None
     launcher = launcher or assumed_launcher(name or _FALLBACK_LAUNCHER)
-    return Request(
+    return LaunchContext(
         launcher, library, options, tuple(own_args), traced.carried(launcher, own_args), divides_gpus(traced.options)
     )
 
 
-def stored_args(record: Record | None, launcher: str) -> tuple[str, ...]:
+def stored_args(manifest: Manifest | None, launcher: str) -> tuple[str, ...]:
     """One launcher's options mean nothing to another."""
-    if record is None or record.launcher == launcher or not record.launcher_args:
-        return record.launcher_args if record else ()
+    if manifest is None or manifest.launcher == launcher or not manifest.launcher_args:
+        return manifest.launcher_args if manifest else ()
     notice(
-        f"the plan's own --launcher-arg {quoted(' '.join(record.launcher_args))} is for another launcher, and left out"
+        f"the plan's own --launcher-arg {quoted(' '.join(manifest.launcher_args))} is for another launcher, and left out"
     )
     return ()
 
@@ -134,18 +133,18 @@ def _check_program(program: Sequence[str]) -> None:
             return
 
 
-def _notice_differences(traced: TracedLine, request: Request, program: Sequence[str]) -> None:
-    if differences := traced.differences(request.launcher, request.launcher_args, program):
+def _notice_differences(traced: TracedLine, context: LaunchContext, program: Sequence[str]) -> None:
+    if differences := traced.differences(context.launcher, context.launcher_args, program):
         notice(f"this launch differs from the traced one, `{shlex.join(traced.words)}`: {'; '.join(differences)}")
 
 
-def _launcher(name: str | None, record: Record | None, traced: TracedLine) -> Launcher:
-    if name is None and record and record.chosen and record.launcher in LAUNCHER_TITLES:
-        if chosen := find_launcher(record.launcher):
+def _launcher(name: str | None, manifest: Manifest | None, traced: TracedLine) -> Launcher:
+    if name is None and manifest and manifest.chosen and manifest.launcher in LAUNCHER_TITLES:
+        if chosen := find_launcher(manifest.launcher):
             return chosen
         found = require_launcher()
         notice(
-            f"the plan was written for {LAUNCHER_TITLES[record.launcher]}, which is not on PATH; using {found.title}"
+            f"the plan was written for {LAUNCHER_TITLES[manifest.launcher]}, which is not on PATH; using {found.title}"
         )
         return found
     # A scheduler's launcher would queue a job of its own outside an allocation.
