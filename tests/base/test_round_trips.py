@@ -27,7 +27,7 @@ from topomap.machine.probed import (
     CorePair,
     NetworkProbe,
     NodeProbe,
-    Part,
+    ProbePart,
     Route,
     Series,
 )
@@ -74,7 +74,7 @@ nodes = st.builds(
 series = st.builds(
     Series, texts, st.dictionaries(texts, texts | st.integers(0, 99), max_size=2), *[tuples_of(figures)] * 2
 )
-parts = st.builds(Part, texts, figures, figures, tuples_of(series))
+parts = st.builds(ProbePart, texts, figures, figures, tuples_of(series))
 
 
 @st.composite

@@ -10,7 +10,7 @@ from support.planning import node_of
 from topomap.base.summary import as_text
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.probe_folder import probed_nodes, read_probes
-from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT, NetworkProbe, NodeProbe, Part
+from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT, NetworkProbe, NodeProbe, ProbePart
 from topomap.machine.profile import CopyCurve, DevicePath, MemoryPath, Profile
 from topomap.report.probe_summary import summarise_probes
 
@@ -41,7 +41,7 @@ def test_show_prints_the_matrices_and_names_only_the_slow_host(tmp_path):
 @pytest.mark.parametrize(("disturbed", "warned"), [(0.1, False), (0.6, True)])
 def test_a_plan_from_a_disturbed_network_probe_comes_with_a_warning(disturbed, warned, tmp_path, topomap_cli):
     fabric = Fabric(("n0", "n1"), ("switch",), Links([0, 1], [2, 2], [1e9, 1e9], [1e3, 1e3]), measured=True)
-    probe = NetworkProbe(fabric, (), 0, Part("", 0, 1, disturbed=disturbed))
+    probe = NetworkProbe(fabric, (), 0, ProbePart("", 0, 1, disturbed=disturbed))
     NETWORK_PROBE_FORMAT.write(probe, tmp_path / "network.fabric")
     machine = ["--node", "core:1 pu:1", "--hosts", "n[0-1]", "--fabric", "network.fabric"]
     result = topomap_cli("place", "--ranks", 2, *machine, "--launcher", "slurm", "-o", "plan")

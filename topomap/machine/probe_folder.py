@@ -75,13 +75,13 @@ def probed_nodes(folder: StrPath) -> dict[str, Node]:
             "only the network was probed here", hint="run `topomap probe -o DIR` on a compute node too", path=folder
         )
     nodes = {}
-    for group in alike(probes):
+    for group in identical_hosts(probes):
         shared = dataclasses.replace(group[0].node, profile=typical_profile([probe.node.profile for probe in group]))
         nodes.update({probe.host: shared for probe in group})
     return nodes
 
 
-def alike(probes: Iterable[NodeProbe]) -> list[list[NodeProbe]]:
+def identical_hosts(probes: Iterable[NodeProbe]) -> list[list[NodeProbe]]:
     return _grouped(probes, lambda probe: probe.node.hardware)
 
 

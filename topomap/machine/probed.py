@@ -46,7 +46,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Part:
+class ProbePart:
     """One kind of probe. `disturbed` is the fraction of its samples in which other work took a measuring CPU."""
 
     method: str
@@ -88,7 +88,7 @@ class NodeProbe:
     host: str
     node: Node
     allowed: Allowance = field(default_factory=Allowance)
-    parts: dict[str, Part] = field(default_factory=dict)
+    parts: dict[str, ProbePart] = field(default_factory=dict)
     sweep: tuple[SweepPoint, ...] = ()
     core_pairs: tuple[CorePair, ...] = ()
 
@@ -176,7 +176,7 @@ class NetworkProbe:
     fabric: Fabric
     routes: tuple[Route, ...]
     misfit: float
-    part: Part
+    part: ProbePart
     uplinks: tuple[Uplink, ...] = ()
     slow: tuple[str, ...] = ()
     overlap_ratio: float | None = None

@@ -4,7 +4,7 @@ import statistics
 import time
 
 from topomap.base.errors import Progress, no_progress, notice
-from topomap.machine.probed import Part, Series
+from topomap.machine.probed import ProbePart, Series
 from topomap.probe.native import Samples
 
 # A thread that has its CPU to itself still loses a few percent to interrupts.
@@ -21,7 +21,7 @@ def disturbed_fraction(cpu_shares: list[float]) -> float:
     return sum(share < _UNDISTURBED_SHARE for share in cpu_shares) / max(len(cpu_shares), 1)
 
 
-def warn_if_disturbed(kind: str, where: str, part: Part) -> None:
+def warn_if_disturbed(kind: str, where: str, part: ProbePart) -> None:
     if part.doubtful:
         notice(
             f"other work on {where} took the CPU in {part.disturbed:.0%} of the {kind} probe's samples, so its figures "
@@ -57,8 +57,8 @@ class Log:
     def note(self, text: str) -> None:
         self._notes[text] = None
 
-    def finish(self, method: str) -> Part:
-        return Part(
+    def finish(self, method: str) -> ProbePart:
+        return ProbePart(
             method,
             self._started_unix_s,
             time.monotonic() - self._started_s,

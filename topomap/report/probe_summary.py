@@ -11,8 +11,8 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_rate, format_seconds, format_size
 from topomap.machine.fabric import Fabric
 from topomap.machine.hierarchy import describe_misfit
-from topomap.machine.probe_folder import Probes, SlowHost, alike, slow_hosts, typical_profile
-from topomap.machine.probed import NetworkProbe, NodeProbe, Part, Route
+from topomap.machine.probe_folder import Probes, SlowHost, identical_hosts, slow_hosts, typical_profile
+from topomap.machine.probed import NetworkProbe, NodeProbe, ProbePart, Route
 from topomap.machine.profile import COPY_METHODS, DOUBLE_COPY, DevicePath, MemoryPath, Profile
 from topomap.system.hostlist import compress_hostlist
 
@@ -39,7 +39,7 @@ _MOST_LINKS = 40
 
 def summarise_probes(probes: Probes) -> Summary:
     summary: Summary = [*map(_describe_slow_host, slow_hosts(probes.nodes))]
-    for group in alike(probes.nodes):
+    for group in identical_hosts(probes.nodes):
         summary += _summarise_identical(group)
     return summary + (summarise_network(probes.network) if probes.network else [])
 
@@ -163,7 +163,7 @@ def _device_grid(paths: Sequence[DevicePath]) -> Grid:
 
 
 def _parts_grid(group: Sequence[NodeProbe]) -> Grid:
-    def row(kind: str, parts: list[Part]) -> tuple[str, ...]:
+    def row(kind: str, parts: list[ProbePart]) -> tuple[str, ...]:
         spreads = [series.spread for part in parts for series in part.series if len(series.samples) > 1]
         return (
             kind,

@@ -15,7 +15,7 @@ import numpy as np
 from topomap.base.errors import Progress, TopomapError, no_progress, quoted
 from topomap.machine.hwloc import LOCAL, read_node
 from topomap.machine.node import Node
-from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT, NetworkProbe, Part, Route
+from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT, NetworkProbe, ProbePart, Route
 from topomap.probe import native
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.folder import claim_network
@@ -179,7 +179,7 @@ class _Survey:
         self._cpu_shares += shares
         return route
 
-    def _part(self) -> Part:
+    def _part(self) -> ProbePart:
         return dataclasses.replace(self._log.finish(METHOD), disturbed=disturbed_fraction(self._cpu_shares))
 
 
