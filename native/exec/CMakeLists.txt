@@ -1,5 +1,5 @@
 add_library(topomap_rank STATIC bind.c environment.c gpus.c host.c inherited.c problem.c rank.c)
-target_link_libraries(topomap_rank PUBLIC topomap_job_gpus topomap_plan_file)
+target_link_libraries(topomap_rank PUBLIC topomap_job_gpus topomap_launchers topomap_plan_file)
 
 add_executable(topomap-exec guarding.c main.c)
 target_link_libraries(topomap-exec PRIVATE topomap_guard_orders topomap_rank)

@@ -12,6 +12,7 @@
 #include "exec/guarding.h"
 #include "exec/host.h"
 #include "exec/rank.h"
+#include "launchers/launchers.h"
 
 /* As env(1) has them, so that they stand apart from the program's own. */
 enum { EXIT_NOT_PLACED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
@@ -23,7 +24,7 @@ static const char USAGE[] =
     "Gives this rank its planned memory policy and variables, checks its host and CPUs, and runs PROGRAM.\n"
     "Exits with 125 if the rank is not where the plan says. Without PROGRAM it only checks.\n"
     "  --bind           bind the CPUs too, because the launcher does not\n"
-    "  --launcher NAME  whose rank variable to read: openmpi, hydra, slurm, cray, flux or torchrun\n"
+    "  --launcher NAME  whose rank variable to read: %s\n"
     "  --keep-going     run PROGRAM even if the rank is not in its place\n"
     "  --no-guard       preload nothing that watches for separate jobs and changed bindings\n"
     "  --no-plan RANKS  in place of PLAN/ranks.bin: only guard a job of so many ranks\n";
@@ -93,7 +94,8 @@ int main(int argc, char **argv) {
         options.launcher = code == 'l' ? optarg : options.launcher;
     }
     if (code != -1 || (optind >= argc && !options.ranks_without_plan)) {
-        (void)fputs(USAGE, code == 'h' ? stdout : stderr);
+        char names[LAUNCHER_NAMES_SIZE];
+        (void)fprintf(code == 'h' ? stdout : stderr, USAGE, launcher_names(names));
         return code == 'h' ? 0 : EXIT_NOT_PLACED;
     }
     /* `topomap verify` wants every rank's report, and judges for itself. */

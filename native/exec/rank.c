@@ -4,23 +4,7 @@
 #include <string.h>
 
 #include "exec/host.h"
-
-struct launcher {
-    const char *name;
-    const char *rank_variable;
-    const char *size_variable;
-    bool counts_on_host; /* Cray MPICH renumbers ranks after the launch, so only the position on the host holds. */
-};
-
-/* Launchers nest, and the outer one's variables are inherited, so inner ones come first. */
-static const struct launcher LAUNCHERS[] = {
-    {"torchrun", "RANK", "WORLD_SIZE", false},
-    {"openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", false},
-    {"cray", "PALS_LOCAL_RANKID", "PMI_SIZE", true},
-    {"hydra", "PMI_RANK", "PMI_SIZE", false},
-    {"flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", false},
-    {"slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", false},
-};
+#include "launchers/launchers.h"
 
 static bool read_number(const char *variable, uint32_t *number) {
     const char *text = getenv(variable);
@@ -33,9 +17,9 @@ static bool read_number(const char *variable, uint32_t *number) {
 }
 
 static const struct launcher *find_launcher(const char *name) {
-    for (size_t i = 0; i < sizeof LAUNCHERS / sizeof *LAUNCHERS; i++)
-        if (name ? strcmp(name, LAUNCHERS[i].name) == 0 : getenv(LAUNCHERS[i].rank_variable) != NULL)
-            return &LAUNCHERS[i];
+    for (const struct launcher *row = launchers; row < launchers + launcher_count; row++)
+        if (row->name && (name ? strcmp(name, row->name) == 0 : getenv(row->rank_variable) != NULL))
+            return row;
     return NULL;
 }
 
@@ -50,12 +34,8 @@ static bool rank_on_this_host(const struct plan_file *file, uint32_t local_rank,
     return fail(problem, "the plan has no host of this name; `topomap run` refits a plan to the allocated hosts");
 }
 
-bool find_rank(const struct plan_file *file, const char *launcher_name, uint32_t *rank, struct problem *problem) {
-    const struct launcher *launcher = find_launcher(launcher_name);
-    if (!launcher && launcher_name)
-        return fail(problem, "--launcher takes openmpi, hydra, slurm, cray, flux or torchrun, not '%s'", launcher_name);
-    if (!launcher)
-        return fail(problem, "no launcher's rank variable is set; start this through mpirun, mpiexec, srun or flux");
+static bool read_rank(const struct plan_file *file, const struct launcher *launcher, uint32_t *rank,
+                      struct problem *problem) {
     uint32_t number, size;
     if (!read_number(launcher->rank_variable, &number))
         return fail(problem, "%s holds no rank; use the launcher that this command was written for",
@@ -68,4 +48,14 @@ bool find_rank(const struct plan_file *file, const char *launcher_name, uint32_t
     *rank = number;
     return number < plan_file_ranks(file) ||
            fail(problem, "this is rank %u, but the plan is for %u ranks", number, plan_file_ranks(file));
+}
+
+bool find_rank(const struct plan_file *file, const char *launcher_name, uint32_t *rank, struct problem *problem) {
+    const struct launcher *launcher = find_launcher(launcher_name);
+    char names[LAUNCHER_NAMES_SIZE];
+    if (launcher)
+        return read_rank(file, launcher, rank, problem);
+    if (!launcher_name)
+        return fail(problem, "no launcher's rank variable is set; start this through mpirun, mpiexec, srun or flux");
+    return fail(problem, "--launcher takes %s, not '%s'", launcher_names(names), launcher_name);
 }

@@ -1,4 +1,4 @@
-/* Programs that the guard knows by name. */
+/* Whether the program that is starting is a launcher, or a container's runtime. */
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "guard/guard.h"
+#include "launchers/launchers.h"
 
 #define PATTERNS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -67,17 +68,15 @@ static bool joins_other_nodes(const struct arguments *arguments) {
 }
 
 static bool starts_job(const char *program) {
-    bool is_mpi = matches(program, PATTERNS("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "mpirun.mpich",
-                                            "mpiexec.mpich", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun",
-                                            "prterun", "prun", "srun", "aprun", "jsrun"));
-    if (!is_mpi && !matches(program, PATTERNS("flux", "torchrun", "python*")))
+    const struct launcher *launcher = launcher_of_program(program);
+    if (!launcher && !matches(program, PATTERNS("torchrun", "python*")))
         return false;
     struct arguments arguments;
     read_arguments(&arguments);
-    if (is_mpi)
+    if (launcher && launcher->subcommand)
+        return strcmp(after(&arguments, arguments.text), launcher->subcommand) == 0;
+    if (launcher)
         return !only_asks(&arguments, program);
-    if (strcmp(program, "flux") == 0)
-        return strcmp(after(&arguments, arguments.text), "run") == 0;
     bool is_torch = strcmp(program, "torchrun") == 0 ||
                     find(&arguments, PATTERNS("torch.distributed.run", "torch.distributed.launch", "*/torchrun"));
     return is_torch && !only_asks(&arguments, "torchrun") && !joins_other_nodes(&arguments);

@@ -1,0 +1,1 @@
+add_library(topomap_launchers STATIC launchers.c)
