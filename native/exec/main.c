@@ -25,6 +25,7 @@ static const char USAGE[] =
     "Exits with 125 if the rank is not where the plan says. Without PROGRAM it only checks.\n"
     "  --bind           bind the CPUs too, because the launcher does not\n"
     "  --launcher NAME  whose rank variable to read: %s\n"
+    "                   for any other launcher, give the names of its variables as RANK_VARIABLE,SIZE_VARIABLE\n"
     "  --keep-going     run PROGRAM even if the rank is not in its place\n"
     "  --no-guard       preload nothing that watches for separate jobs and changed bindings\n"
     "  --no-plan RANKS  in place of PLAN/ranks.bin: only guard a job of so many ranks\n";

@@ -50,6 +50,19 @@ static bool read_rank(const struct plan_file *file, const struct launcher *launc
            fail(problem, "this is rank %u, but the plan is for %u ranks", number, plan_file_ranks(file));
 }
 
+/* `variables` is "RANK_VARIABLE,SIZE_VARIABLE". */
+static bool read_rank_from(const struct plan_file *file, const char *variables, uint32_t *rank,
+                           struct problem *problem) {
+    const char *comma = strchr(variables, ',');
+    char *rank_variable = strndup(variables, comma - variables);
+    if (!rank_variable)
+        return fail(problem, "cannot read --launcher: out of memory");
+    struct launcher launcher = {.rank_variable = rank_variable, .size_variable = comma + 1};
+    bool found = read_rank(file, &launcher, rank, problem);
+    free(rank_variable);
+    return found;
+}
+
 bool find_rank(const struct plan_file *file, const char *launcher_name, uint32_t *rank, struct problem *problem) {
     const struct launcher *launcher = find_launcher(launcher_name);
     char names[LAUNCHER_NAMES_SIZE];
@@ -57,5 +70,8 @@ bool find_rank(const struct plan_file *file, const char *launcher_name, uint32_t
         return read_rank(file, launcher, rank, problem);
     if (!launcher_name)
         return fail(problem, "no launcher's rank variable is set; start this through mpirun, mpiexec, srun or flux");
-    return fail(problem, "--launcher takes %s, not '%s'", launcher_names(names), launcher_name);
+    if (launcher_name[0] != ',' && strchr(launcher_name, ','))
+        return read_rank_from(file, launcher_name, rank, problem);
+    return fail(problem, "--launcher takes a name (%s) or RANK_VARIABLE,SIZE_VARIABLE, not '%s'", launcher_names(names),
+                launcher_name);
 }

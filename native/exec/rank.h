@@ -5,8 +5,9 @@
 #include "exec/problem.h"
 #include "plan/plan_file.h"
 
-/* `launcher` names a row of the table in launchers/launchers.c, or is NULL for the innermost launcher that left its
- * variables. Fails if there is no rank, or if the job has another size than the plan. */
+/* `launcher` names a row of the table in launchers/launchers.c, or two variables as "RANK_VARIABLE,SIZE_VARIABLE".
+ * NULL means the innermost launcher that left its variables.
+ * Fails if there is no rank, or if the job has another size than the plan. */
 bool find_rank(const struct plan_file *file, const char *launcher, uint32_t *rank, struct problem *problem);
 
 #endif
