@@ -20,8 +20,8 @@ def measure(launcher: str) -> str:
 
     import topomap
     from topomap.place import planner
-    from topomap.place.patterns.grid import grid_traffic
     from topomap.system.nic import Nic
+    from topomap.trace.grids import grid_traffic
 
     cluster = topomap.read_cluster(node="pack:2 numa:4 l3:2 core:8 pu:2", hosts="n[000-999]")
     node = cluster.types[0]

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.planning import bindings_of, cluster_of, flows, node_of, plan_of, random_traffic
-from topomap.place.patterns.grid import grid_traffic
 
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
@@ -16,6 +15,7 @@ from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import DevicePath, Profile, Speed
 from topomap.system.nic import Nic
+from topomap.trace.grids import grid_traffic
 
 FOUR_NODES = "pack:4 numa:1 core:1 pu:1"
 
