@@ -21,7 +21,7 @@ import scipy.io
 import scipy.sparse
 
 REPEATS = 3
-TOPOMAP = ("from topomap.trace.readers import read_traffic", "read_traffic(path).pairs.bytes.sum()")
+TOPOMAP = ("from topomap.trace.readers.formats import read_traffic", "read_traffic(path).pairs.bytes.sum()")
 PEER_IMPORTS = "import pandas as pd, scipy.io, scipy.sparse as sp"
 EDGES = "(lambda t: sp.csr_array((t.bytes, (t.src, t.dst))))(pd.read_csv(path{})).sum()"
 # The high-water mark in /proc starts afresh at exec, whereas getrusage inherits the parent's.

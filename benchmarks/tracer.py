@@ -32,7 +32,7 @@ NEIGHBOUR_STEPS = (1, -1, 50, -50, 2500, -2500)
 MESSAGE_BYTES = 4096
 LOAD = """
 import sys, time
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 def peak_mb():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 start, before_mb = time.process_time(), peak_mb()

@@ -35,7 +35,7 @@ from topomap.machine.profile import DevicePath, MemoryPath, Profile, Speed
 from topomap.report.describe import as_csv
 from topomap.system.environment import Variable
 from topomap.system.nic import Nic
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 from topomap.trace.traffic import Traffic
 
 CPUS = tuple(range(8))

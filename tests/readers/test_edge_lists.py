@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.readers import bytes_by_pair
 
 from topomap.base.errors import TopomapError
-from topomap.trace.readers import is_traffic, read_traffic
+from topomap.trace.readers.formats import is_traffic, read_traffic
 
 CLEAN = "src,dst,bytes\n0,1,1500000\n1,2,2048\n2,0,7\n0,3,1234\n"
 BODY = CLEAN.partition("\n")[2]

@@ -5,7 +5,7 @@ from support.commands import require, run
 from support.readers import bytes_by_pair
 
 from topomap.base.errors import TopomapError
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 VERTICES = 7
 ends = st.tuples(st.integers(0, VERTICES - 1), st.integers(0, VERTICES - 1)).filter(lambda pair: pair[0] < pair[1])

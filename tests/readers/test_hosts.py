@@ -8,7 +8,7 @@ from topomap.base.errors import TopomapError
 from topomap.machine.fabrics import is_fabric
 from topomap.machine.hosts import read_hosts
 from topomap.system.hostlist import compress_hostlist, expand_hostlist, match_hosts
-from topomap.trace.readers import is_traffic
+from topomap.trace.readers.formats import is_traffic
 
 
 def slots(source):

@@ -17,7 +17,7 @@ from support.commands import ROOT, TOPOMAP, run
 MEMORY_CAP_BYTES = 800 << 20
 CPU_CAP_S = 20
 READERS = {
-    "traffic": "from topomap.trace.readers import read_traffic as read",
+    "traffic": "from topomap.trace.readers.formats import read_traffic as read",
     "hosts": "from topomap.machine.hosts import read_hosts as read",
     "fabric": "from topomap.machine.fabrics import read_fabric as read",
     "distances": "from topomap.machine.distances import read_distances as read",

@@ -13,8 +13,8 @@ from support.readers import as_matrix, bytes_by_pair
 
 from topomap.base.errors import TopomapError
 from topomap.machine.distances import read_distances
-from topomap.trace.readers import read_traffic
 from topomap.trace.readers.arrays import traffic_from_matrix
+from topomap.trace.readers.formats import read_traffic
 
 matrices = st.integers(5, 9).flatmap(lambda n: arrays(np.int64, (n, n), elements=st.integers(0, 2**52)))
 

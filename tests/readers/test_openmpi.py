@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.readers import bytes_by_pair
 
 from topomap.base.errors import TopomapError
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 PROGRAM = """
 #include <mpi.h>

@@ -11,7 +11,7 @@ from support.mpis import get_mpi
 from support.tracing import KNOWN_RING, PROGRAMS, expanded, matrix, trace
 
 from topomap.base.errors import TopomapError
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 NO_ROOT = 2**32 - 1
 

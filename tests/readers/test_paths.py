@@ -10,14 +10,14 @@ from support.commands import ROOT, TOPOMAP, run
 from support.released import FROZEN
 
 import topomap
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 NODE = ROOT / "examples/node.xml"
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
 READ_EACH = """
 import sys, topomap
 from topomap.place.plan import read_plan
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 for read in (topomap.load, read_traffic, read_plan, lambda path: topomap.read_cluster(node=path)):
     for path in sys.argv[1:]:

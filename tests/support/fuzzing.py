@@ -30,7 +30,7 @@ from topomap.report.describe import as_csv, summarise
 from topomap.report.loading import load
 from topomap.system.hostlist import compress_hostlist, expand_hostlist
 from topomap.text.table import TextTable
-from topomap.trace.readers import is_traffic, read_traffic
+from topomap.trace.readers.formats import is_traffic, read_traffic
 from topomap.trace.recording import layout
 from topomap.trace.recording.folder import read_folder
 from topomap.trace.traffic import Traffic

@@ -24,7 +24,7 @@ from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
 from topomap.place.options import Options
 from topomap.place.plan import PLAN_FORMAT
 from topomap.system.native import native_path
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 from topomap.trace.traffic import TRAFFIC_FORMAT
 
 FORMATS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from support import commands
 from support.mpis import Mpi
 from topomap.trace import collectives
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 from topomap.trace.tables import Pairs
 from topomap.trace.traffic import Traffic
 

@@ -12,7 +12,7 @@ from support.mpis import get_mpi
 from support.tracing import PROGRAMS, expanded, matrix, trace
 
 from topomap.trace.models import MODELS
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 MONITORING = {
     "OMPI_MCA_pml": "ob1,monitoring",

@@ -13,7 +13,7 @@ from support.mpis import get_mpi
 from support.tracing import KNOWN_RING, known_traffic, matrix
 
 from topomap.base.errors import TopomapError
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 from topomap.trace.recording.folder import merge
 from topomap.trace.tables import Call
 

@@ -13,7 +13,7 @@ from support.tracing import KNOWN_RING, known_traffic, matrix, started
 
 from topomap.base.errors import TopomapError
 from topomap.system.native import NATIVE_DIR
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 HOSTS = ("n0", "n1", "n2", "n3")
 

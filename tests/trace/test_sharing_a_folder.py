@@ -16,7 +16,7 @@ from support.mpis import get_mpi
 from support.tracing import PROGRAMS, matrix, ring
 
 from topomap.base.errors import Notice, TopomapError
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 from topomap.trace.recording import folder as trace_folder
 
 FROZEN = commands.ROOT / "tests/frozen/trace-1"

@@ -11,7 +11,7 @@ from support import commands
 from support.mpis import get_mpi
 from support.tracing import KNOWN_RING, PROGRAMS, known_traffic, matrix, started, trace
 
-from topomap.trace.readers import read_traffic
+from topomap.trace.readers.formats import read_traffic
 
 
 @pytest.fixture

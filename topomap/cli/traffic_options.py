@@ -9,7 +9,7 @@ import click
 
 from topomap.base.files import StrPath
 from topomap.text.numbers import DECIMAL_MARKS
-from topomap.trace.readers import FORMATS, read_traffic
+from topomap.trace.readers.formats import FORMATS, read_traffic
 from topomap.trace.traffic import Traffic
 
 ResultT = TypeVar("ResultT")

@@ -17,7 +17,7 @@ from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.probe_folder import Probes, is_probe_result, read_probes
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
 from topomap.place.rankfile import Rankfile, is_rankfile, read_rankfile
-from topomap.trace.readers import is_traffic, read_traffic
+from topomap.trace.readers.formats import is_traffic, read_traffic
 from topomap.trace.traffic import Traffic
 
 Loaded = Traffic | Plan | Cluster | Fabric | Probes | Rankfile
