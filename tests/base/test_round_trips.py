@@ -36,6 +36,7 @@ from topomap.report.describe import as_csv
 from topomap.system.environment import Variable
 from topomap.system.nic import Nic
 from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
 CPUS = tuple(range(8))
@@ -122,7 +123,7 @@ def test_traffic_comes_back(tmp_path_factory, traffic, calls, note, with_timing)
 def test_traffic_comes_back_from_its_csv(tmp_path_factory, traffic):
     path = tmp_path_factory.mktemp("csv") / "file"
     path.write_text("".join(as_csv(traffic)))
-    again = read_traffic(path, ranks=traffic.ranks)
+    again = read_traffic(path, ReadOptions(ranks=traffic.ranks))
     for column in ("bytes", "messages"):
         assert bytes_by_pair(again, column) == bytes_by_pair(traffic, column)
 

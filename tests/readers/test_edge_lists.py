@@ -9,6 +9,7 @@ from support.readers import bytes_by_pair
 
 from topomap.base.errors import TopomapError
 from topomap.trace.readers.formats import is_traffic, read_traffic
+from topomap.trace.readers.options import ReadOptions
 
 CLEAN = "src,dst,bytes\n0,1,1500000\n1,2,2048\n2,0,7\n0,3,1234\n"
 BODY = CLEAN.partition("\n")[2]
@@ -105,7 +106,7 @@ def test_bad_or_ambiguous_input_is_named_with_its_line_and_remedy(saved, content
     ],
 )
 def test_the_option_that_a_message_names_settles_the_file(saved, content, options, ranks, expected):
-    traffic = read_traffic(saved(content), **options)
+    traffic = read_traffic(saved(content), ReadOptions(**options))
     assert (traffic.ranks, bytes_by_pair(traffic)) == (ranks, expected)
 
 
@@ -166,7 +167,7 @@ def test_64_bit_weights_are_exact_in_any_spelling(tmp_path_factory, pairs, separ
     rows = [("src", "dst", "bytes"), *([style.format(n) for n in (*ends, weight)] for ends, weight in pairs.items())]
     path = tmp_path_factory.mktemp("edges") / "input"
     path.write_bytes("".join(separator.join(row[i] for i in order) + ending for row in rows).encode(encoding))
-    assert bytes_by_pair(read_traffic(path, one_based=False)) == pairs
+    assert bytes_by_pair(read_traffic(path, ReadOptions(one_based=False))) == pairs
 
 
 @pytest.mark.parametrize("header", ["# sizes in MB\nsrc,dst,size", "src,dst,size (Mbit)"])

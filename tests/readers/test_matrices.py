@@ -15,6 +15,7 @@ from topomap.base.errors import TopomapError
 from topomap.machine.distances import read_distances
 from topomap.trace.readers.arrays import traffic_from_matrix
 from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 
 matrices = st.integers(5, 9).flatmap(lambda n: arrays(np.int64, (n, n), elements=st.integers(0, 2**52)))
 
@@ -64,7 +65,7 @@ def test_a_three_by_three_block_needs_its_format_named(saved):
     path = saved("0 1 2\n1 0 3\n2 3 0\n")
     with pytest.raises(TopomapError, match="--format matrix or --format edges"):
         read_traffic(path)
-    assert as_matrix(read_traffic(path, format="matrix")) == [[0, 1, 2], [1, 0, 3], [2, 3, 0]]
+    assert as_matrix(read_traffic(path, ReadOptions(format="matrix"))) == [[0, 1, 2], [1, 0, 3], [2, 3, 0]]
 
 
 @pytest.mark.parametrize(
@@ -166,12 +167,12 @@ def test_a_distance_missing_in_both_directions_is_refused(saved):
 
 def test_a_second_matrix_gives_the_message_counts(saved):
     volume = saved("0,5\n0,0\n")
-    traffic = read_traffic(volume, messages=saved("0,2\n3,0\n", "counts"))
+    traffic = read_traffic(volume, ReadOptions(messages=saved("0,2\n3,0\n", "counts")))
     assert bytes_by_pair(traffic) == {(0, 1): 5, (1, 0): 0}
     assert bytes_by_pair(traffic, "messages") == {(0, 1): 2, (1, 0): 3}
     assert traffic == traffic_from_matrix([[0, 5], [0, 0]], scipy.sparse.csr_array([[0, 2], [3, 0]]))
     with pytest.raises(TopomapError, match="rank 0 sends bytes to rank 1, but no messages"):
-        read_traffic(volume, messages=saved("0,0\n3,0\n", "counts"))
+        read_traffic(volume, ReadOptions(messages=saved("0,0\n3,0\n", "counts")))
 
 
 @pytest.mark.parametrize("matrix", [[[0, 1]], [[0, 1], [2]], [[0, -1], [1, 0]], [[np.nan]], [["a"]], [[1j]], [[2**63]]])
@@ -199,7 +200,7 @@ def test_a_cut_matrix_market_file_is_noticed(saved):
 
 def test_recorded_matrices_and_edge_lists_agree_with_pandas(shared_data):
     size, count = (shared_data / f"traffic/maplib/amg.{name}.csv" for name in ("size", "count"))
-    traffic = read_traffic(size, messages=count)
+    traffic = read_traffic(size, ReadOptions(messages=count))
     assert as_matrix(traffic) == pd.read_csv(size, header=None).to_numpy().tolist()
     assert traffic.pairs.messages.sum() == pd.read_csv(count, header=None).to_numpy().sum()
     for path in (shared_data / "traffic/cenat").glob("*.gz"):

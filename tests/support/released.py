@@ -24,7 +24,7 @@ from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
 from topomap.place.options import Options
 from topomap.place.plan import PLAN_FORMAT
 from topomap.system.native import native_path
-from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import TRAFFIC_FORMAT
 
 FORMATS = {
@@ -36,7 +36,7 @@ INTERFACE = FROZEN / "interface.txt"
 RESULTS = FROZEN / "results.txt"
 # What the functions with **keywords accept.
 _KEYWORDS = {
-    "topomap.load": list(read_traffic.__kwdefaults__),
+    "topomap.load": [field.name for field in dataclasses.fields(ReadOptions)],
     "topomap.read_cluster": [field.name for field in dataclasses.fields(MachineOptions)],
     "topomap.make_plan": [field.name for field in dataclasses.fields(Options)],
 }

@@ -9,12 +9,14 @@ from topomap.advise import Library, advice_for
 from topomap.advise.summary import settings_text, summarise_advice
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
-from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import read_manifest
 from topomap.launch.settings_file import write_settings
 from topomap.place.plan import read_plan
 from topomap.system.mpi.detection import MPI_NAMES, find_mpi
 from topomap.system.schedulers.current import expand_job_id
+from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b
@@ -43,14 +45,13 @@ def command(
     output: str | None,
     force: bool,
     json: bool,
-    ranks: int | None,
-    reading: TrafficOptions,
+    reading: ReadOptions,
 ) -> None:
     """Suggest library and system settings, each with its evidence. Nothing on the system is changed.
 
     The evidence is the trace, with --tcp for a job over TCP, and whatever probes the plan was made from.
     """
-    plan, traffic = read_plan(folder), reading.read(source, ranks)
+    plan, traffic = read_plan(folder), read_traffic(source, reading)
     advisory = advice_for(traffic, plan, _library(mpi, traffic, Path(folder)))
     summary = summarise_advice(advisory)
     if output is not None:

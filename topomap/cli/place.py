@@ -11,7 +11,7 @@ from topomap.base.summary import as_text
 from topomap.cli.launch_options import launch_options, options_for_files, within_hosts
 from topomap.cli.output import print_json
 from topomap.cli.plan_options import plan_from_options, plan_options
-from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.cli.traffic_options import traffic_options
 from topomap.launch.context import context_for_files
 from topomap.launch.folder import write_plan
 from topomap.launch.gpu_access import notice_shared_gpus
@@ -21,6 +21,8 @@ from topomap.place.slots.threads import exported_threads
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.schedulers.current import current_allocation, expand_job_id
+from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b
@@ -48,25 +50,24 @@ def command(
     traffic: str | None,
     output: str,
     force: bool,
-    ranks: int | None,
     grid: str | None,
     phase: str | None,
     choices: Choices,
     json: bool,
-    reading: TrafficOptions,
+    reading: ReadOptions,
     **planning: Any,
 ) -> None:
     """Compute a plan for TRAFFIC, and write it with the launcher's files and the exact launch command."""
     folder = expand_job_id(output)
     check_replaceable(folder, "plan", force=force)
-    if grid is not None and (traffic is not None or ranks is not None):
+    if grid is not None and (traffic is not None or reading.ranks is not None):
         raise click.UsageError("--grid stands for TRAFFIC and --ranks; give only one of them")
-    if traffic is None and (phase is not None or reading.given):
+    if traffic is None and (phase is not None or reading.need_a_file):
         raise click.UsageError("--phase and the options for reading traffic need TRAFFIC")
     if traffic is not None:
-        wanted: Traffic | int = reading.read(traffic, ranks).select(phase=phase)
+        wanted: Traffic | int = read_traffic(traffic, reading).select(phase=phase)
     else:
-        wanted = _grid_traffic(grid) if grid is not None else ranks or _allocated_ranks()
+        wanted = _grid_traffic(grid) if grid is not None else reading.ranks or _allocated_ranks()
     options = options_for_files(choices, LaunchOptions(threads=planning["threads_per_rank"] or exported_threads() or 0))
     if isinstance(wanted, Traffic) and not (planning["tree"] or planning["distances"]):
         request = context_for_files(choices.launcher, options, choices.launcher_args, wanted.launch_line)

@@ -3,9 +3,11 @@
 import click
 
 from topomap.base.summary import printable
-from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.cli.traffic_options import traffic_options
 from topomap.place.plan import read_plan
 from topomap.system.schedulers.current import expand_job_id
+from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 
 _EXAMPLES = """\b
 Examples:
@@ -28,13 +30,12 @@ def command(
     output: str,
     force: bool,
     phase: str | None,
-    ranks: int | None,
-    reading: TrafficOptions,
+    reading: ReadOptions,
 ) -> None:
     """Write one HTML page about TRAFFIC that works offline, with the verdict first."""
     from topomap.report.page import write_report
 
     page = expand_job_id(output)
-    selected = reading.read(traffic, ranks).select(phase=phase)
+    selected = read_traffic(traffic, reading).select(phase=phase)
     verdict = write_report(selected, page, read_plan(plan) if plan else None, force=force)
     click.echo(printable(f"{verdict}.\nThe report is in {page}."))

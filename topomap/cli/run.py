@@ -16,7 +16,7 @@ from topomap.cli.launch_options import launch_options, within_hosts
 from topomap.cli.plan_options import plan_from_options, plan_options
 from topomap.cli.runtime_options import runtime_options
 from topomap.cli.trace import finish_trace
-from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.cli.traffic_options import traffic_options
 from topomap.launch.context import LaunchContext, launch_context
 from topomap.launch.folder import write_plan
 from topomap.launch.launchers import moves_ranks_freely
@@ -28,6 +28,8 @@ from topomap.place.plan import Plan, read_plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.process import Command, run_job
 from topomap.system.schedulers.current import current_allocation, expand_job_id
+from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.recorder import Recording
 from topomap.trace.traffic import Traffic
 
@@ -53,7 +55,7 @@ class _Source:
     plan: Plan | None = None
     unreadable: TopomapError | None = None
 
-    def read(self, traffic: str | None, reading: TrafficOptions) -> tuple[str, ...]:
+    def read(self, traffic: str | None, reading: ReadOptions) -> tuple[str, ...]:
         """Returns the traced launch line. An error is kept, because a fallback first needs to know the launcher."""
         try:
             if self.stored:
@@ -61,7 +63,7 @@ class _Source:
                 self.ranks = self.plan.ranks
                 return self.plan.traced_line
             if traffic is not None:
-                self.traffic = reading.read(traffic, self.ranks)
+                self.traffic = read_traffic(traffic, reading)
                 self.ranks = self.traffic.ranks
                 return self.traffic.launch_line
         except TopomapError as error:
@@ -90,23 +92,22 @@ def command(
     trace: str | None,
     runtime: Runtime,
     traffic: str | None,
-    ranks: int | None,
     output: str | None,
     force: bool,
-    reading: TrafficOptions,
+    reading: ReadOptions,
     **planning: Any,
 ) -> int:
     """Launch a program under a plan, refitted to the allocated hosts, and return its exit status.
 
     No rank of the program starts unless every rank is in its place. The options from --traffic on plan first.
     """
-    if traffic is None and ranks is None:
+    if traffic is None and reading.ranks is None:
         _refuse_planning_options([*planning, *vars(reading), "output"])
         source, program = _Source(Path(words[0] if words else ""), stored=True), words[1:]
-    elif traffic is None and reading.given:
+    elif traffic is None and reading.need_a_file:
         raise click.UsageError("the options for reading traffic need --traffic")
     else:
-        source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, ranks), words
+        source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, reading.ranks), words
     _check_program(program, source)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)

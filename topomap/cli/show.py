@@ -8,13 +8,14 @@ import click
 
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
-from topomap.cli.traffic_options import TrafficOptions, traffic_options
+from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
 from topomap.report.loading import load
 from topomap.report.settings_summary import planned_settings, summarise_settings
 from topomap.trace.models import MODELS
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.tables import Kind
 from topomap.trace.traffic import Traffic
 
@@ -43,13 +44,12 @@ def command(
     kind: str | None,
     phase: str | None,
     collectives: str | None,
-    ranks: int | None,
-    reading: TrafficOptions,
+    reading: ReadOptions,
 ) -> None:
     """Summarise THING: traffic, a plan, a probe result, a network, a rankfile, or a node (XML, synthetic, 'local')."""
     if csv and json:
         raise click.UsageError("give either --csv or --json")
-    value = load(thing, ranks=ranks, **dataclasses.asdict(reading))
+    value = load(thing, **dataclasses.asdict(reading))
     if kind or phase or collectives:
         if not isinstance(value, Traffic):
             raise click.UsageError("--kind, --phase and --collectives apply only to traffic")

@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import click
 
-from topomap.base.files import StrPath
 from topomap.text.numbers import DECIMAL_MARKS
-from topomap.trace.readers.formats import FORMATS, read_traffic
-from topomap.trace.traffic import Traffic
+from topomap.trace.readers.formats import FORMATS
+from topomap.trace.readers.options import ReadOptions
 
 ResultT = TypeVar("ResultT")
 
@@ -23,29 +22,12 @@ _OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class TrafficOptions:
-    format: str | None
-    one_based: bool | None
-    columns: str | None
-    decimal: str | None
-    messages: str | None
-
-    @property
-    def given(self) -> bool:
-        """Whether the user set any of them."""
-        return any(value is not None for value in asdict(self).values())
-
-    def read(self, path: StrPath, ranks: int | None = None) -> Traffic:
-        return read_traffic(path, ranks=ranks, **asdict(self))
-
-
 def traffic_options(command: Callable[..., ResultT]) -> Callable[..., ResultT]:
-    """Adds the options to a command, which receives them as one argument, `reading: TrafficOptions`."""
+    """Adds the options to a command, which receives them and its own `--ranks` as `reading: ReadOptions`."""
 
     @functools.wraps(command)
     def with_options(*args: Any, **values: Any) -> ResultT:
-        reading = TrafficOptions(**{field.name: values.pop(field.name) for field in fields(TrafficOptions)})
+        reading = ReadOptions(**{field.name: values.pop(field.name) for field in fields(ReadOptions)})
         return command(*args, reading=reading, **values)
 
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_options)

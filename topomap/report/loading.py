@@ -18,6 +18,7 @@ from topomap.machine.probe_folder import Probes, is_probe_result, read_probes
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
 from topomap.place.rankfile import Rankfile, is_rankfile, read_rankfile
 from topomap.trace.readers.formats import is_traffic, read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
 Loaded = Traffic | Plan | Cluster | Fabric | Probes | Rankfile
@@ -29,12 +30,12 @@ _XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|topology|!)")
 def load(path: StrPath, **reading: Any) -> Loaded:
     """Traffic, a plan, a probe result, a network, an Open MPI rankfile, or one node as a `Cluster`.
 
-    Keyword arguments are those of `read_traffic`, and say that the file is traffic.
+    Keyword arguments are those of `ReadOptions`, and say that the file is traffic.
     """
-    check_keywords("load", sorted(reading), read_traffic.__kwdefaults__ or {}, "keyword")
+    check_keywords("load", sorted(reading), ReadOptions.__annotations__, "keyword")
     file = InputFile.of(path)
     if any(value is not None for value in reading.values()):
-        return read_traffic(file, **reading)
+        return read_traffic(file, ReadOptions(**reading))
     if file.is_folder:
         file.check_access()
     stored = stored_format(file)

@@ -103,6 +103,11 @@ def abandon(claim: Claim) -> None:
     claim.lock.release()
 
 
+def is_trace_folder(folder: Path) -> bool:
+    """By content too, because `cp DIR/* COPY` leaves the hidden marker behind."""
+    return folder_kind(folder) == KIND or (folder / MERGED_FILE).exists() or has_node_files(folder)
+
+
 def has_node_files(folder: Path) -> bool:
     return bool(_node_files(folder))
 
