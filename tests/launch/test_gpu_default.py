@@ -13,7 +13,7 @@ from topomap.launch.context import context_for_files
 from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
 from topomap.machine.cluster import Allowance
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.machine.job_gpus import VISIBLE_LISTS
 from topomap.machine.node import Gpu
 from topomap.place.plan import Binding

@@ -15,7 +15,7 @@ from support.plans import A, B, plan_of
 
 from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.machine.job_gpus import VISIBLE_LISTS
 from topomap.machine.node import Gpu
 from topomap.system.native import native_path

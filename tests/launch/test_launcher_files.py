@@ -10,7 +10,7 @@ from support.plans import plan_of
 from topomap.base.errors import Notice, TopomapError
 from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
-from topomap.machine.hwloc import parse_node, xml_of
+from topomap.machine.hwloc.reader import parse_node, xml_of
 from topomap.system.launchers.detect import LAUNCHER_NAMES
 
 NODE = node_of("pack:2 core:2 pu:2(indexes=0,4,2,6,1,5,3,7)"), Allowance()

@@ -11,8 +11,8 @@ from support.commands import require, run
 import topomap
 from topomap.base.errors import Notice, TopomapError
 from topomap.base.indexes import format_list
-from topomap.machine.hwloc import local_xml, parse_node, read_node
 from topomap.machine.hwloc.library import synthetic_xml
+from topomap.machine.hwloc.reader import local_xml, parse_node, read_node
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.model.devices import fastest_nics
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.machine.job_gpus import within_job_gpus
 from topomap.machine.node import Gpu
 

@@ -12,7 +12,7 @@ from support.planning import bindings_of, cluster_of, hosts_of, node_of, plan_of
 import topomap
 from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.model.devices import fastest_nics
 from topomap.place.slots.spread import apportion
 

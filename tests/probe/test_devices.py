@@ -11,7 +11,7 @@ from support import beds, commands
 from support.planning import node_of
 from support.probes import reshape
 
-from topomap.machine.hwloc import LOCAL, xml_of
+from topomap.machine.hwloc.reader import LOCAL, xml_of
 from topomap.machine.node import Gpu
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.probed import NodeProbe

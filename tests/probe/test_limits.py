@@ -6,7 +6,8 @@ import resource
 import pytest
 from support import commands
 
-from topomap.machine.hwloc import LOCAL, library, read_node
+from topomap.machine.hwloc import library
+from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.probe_folder import read_probes
 from topomap.probe.room import room_bytes
 

@@ -17,7 +17,7 @@ from support import commands
 from support.planning import node_of
 
 from topomap.base.errors import Notice
-from topomap.machine.hwloc import xml_of
+from topomap.machine.hwloc.reader import xml_of
 from topomap.machine.node import Gpu
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.profile import COPY_METHODS

@@ -14,7 +14,7 @@ from support.runtime import TWO_SITES_LATENCIES, build_view, views
 
 from topomap.launch.folder import write_plan
 from topomap.machine.fabrics import read_fabric
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.system.native import NATIVE_DIR, native_path
 from topomap.system.nic import Nic
 

@@ -14,8 +14,8 @@ from topomap.launch.context import LaunchContext
 from topomap.launch.discover import _read_answers
 from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.launch.settings_file import format_settings, with_settings
-from topomap.machine.hwloc import parse_node
 from topomap.machine.hwloc.library import is_synthetic
+from topomap.machine.hwloc.reader import parse_node
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.load import parse_tree
 from topomap.probe.room import room_bytes

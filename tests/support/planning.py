@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from topomap.machine.cluster import Allowance, Cluster, Host
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Node
 from topomap.place.options import Options
 from topomap.place.planner import place

@@ -10,7 +10,7 @@ from support.commands import ROOT
 from support.mpis import Mpi
 from topomap.base.indexes import format_list
 from topomap.machine.cluster import Allowance, Cluster, Host
-from topomap.machine.hwloc import read_node
+from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Node
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Binding, Plan

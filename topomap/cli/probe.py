@@ -9,7 +9,7 @@ from topomap.base.errors import notice
 from topomap.base.summary import Grid, as_text
 from topomap.base.units import format_seconds
 from topomap.cli.output import print_json, progress_bar
-from topomap.machine.hwloc import LOCAL
+from topomap.machine.hwloc.reader import LOCAL
 from topomap.probe import tcp
 from topomap.probe.context import ProbeOptions
 from topomap.probe.network.run import probe_network

@@ -19,7 +19,7 @@ import msgspec
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Allowance
-from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.system.hostlist import match_hosts, same_host
 from topomap.system.launchers.detect import Launcher, pass_variables

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from topomap.base.errors import TopomapError
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
-from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.place.engines.libscotch import find_scotch
 from topomap.system.hostlist import compress_hostlist
 from topomap.system.launchers.detect import find_launcher

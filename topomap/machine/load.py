@@ -15,7 +15,7 @@ from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Allowance, Clu
 from topomap.machine.distances import read_distances
 from topomap.machine.fabrics import read_fabric
 from topomap.machine.hosts import read_hosts
-from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.machine.probe_folder import probed_nodes
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX

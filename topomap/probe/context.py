@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from topomap.base.indexes import Indexes
 from topomap.machine.cluster import Allowance
-from topomap.machine.hwloc import parse_node
 from topomap.machine.hwloc.document import bitmap, parse_document
+from topomap.machine.hwloc.reader import parse_node
 from topomap.machine.node import Memory, Node
 from topomap.probe.native import Windows
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from topomap.base.errors import Progress, TopomapError, no_progress, quoted
-from topomap.machine.hwloc import LOCAL, read_node
+from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT, NetworkProbe, ProbePart, Route
 from topomap.probe import native

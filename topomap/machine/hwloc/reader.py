@@ -1,0 +1,84 @@
+"""A `Node` and its allowed cpuset, from an XML file, a synthetic string or this machine."""
+
+import dataclasses
+import os
+
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.files import StrPath
+from topomap.base.input_file import InputFile
+from topomap.machine.cluster import Allowance
+from topomap.machine.hwloc.cpus import read_cores, read_domains
+from topomap.machine.hwloc.devices import read_gpus, read_nics
+from topomap.machine.hwloc.document import Document, bitmap, parse_document
+from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
+from topomap.machine.hwloc.memory import read_distances, read_memories
+from topomap.machine.hwloc.sysfs import with_live_facts
+from topomap.machine.job_gpus import within_job_gpus
+from topomap.machine.node import Node
+
+LOCAL = "local"
+
+
+def read_node(source: StrPath) -> tuple[Node, Allowance]:
+    """The hardware in an XML file, a synthetic string or "local", and the part of it that may be used."""
+    if os.fspath(source) != LOCAL:
+        return parse_node(xml_of(source), os.fspath(source))
+    node, allowed = parse_node(local_xml(), "this machine")
+    return node, within_job_gpus(node, within_affinity(node, allowed, os.sched_getaffinity(0)))
+
+
+def xml_of(source: StrPath) -> bytes:
+    """The XML behind anything that `read_node` takes, in UTF-8."""
+    text, file = os.fspath(source), InputFile.of(source)
+    if text == LOCAL:
+        return local_xml()
+    if file.has_content:
+        return file.text.lstrip().encode()
+    if is_synthetic(text):
+        return synthetic_xml(text)
+    file.check_access()
+    raise TopomapError(
+        f"there is no file {quoted(text, 200)}",
+        hint="give hwloc XML (`lstopo node.xml`), a folder of probe results, a string like 'pack:2 core:8 pu:2', "
+        "or 'local'",
+    )
+
+
+def parse_node(xml: bytes, source: str) -> tuple[Node, Allowance]:
+    """As `read_node`, for XML in memory. `source` names it in messages."""
+    return _node_of(parse_document(xml, source))
+
+
+def local_xml() -> bytes:
+    """This whole machine as XML, with what the cgroup forbids marked and with each NIC's live rate and state."""
+    return with_live_facts(discovered_xml())
+
+
+def within_affinity(node: Node, allowed: Allowance, affinity: set[int]) -> Allowance:
+    """Narrows the usable CPUs to a process's affinity mask, which hwloc's allowed set knows nothing of."""
+    usable = node.cpus if allowed.cpus is None else allowed.cpus
+    narrowed = tuple(cpu for cpu in usable if cpu in affinity)
+    # Under HWLOC_XMLFILE or HWLOC_SYNTHETIC the mask describes another machine than the node does, unless the file
+    # is this machine's own, as sites keep it to start jobs faster.
+    is_own = os.environ.get("HWLOC_THISSYSTEM") == "1" and len(node.cpus) == os.cpu_count()
+    pretended = ("HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ) and not is_own
+    return allowed if pretended or narrowed == usable else dataclasses.replace(allowed, cpus=narrowed)
+
+
+def _node_of(document: Document) -> tuple[Node, Allowance]:
+    with document.interpreting():
+        cores = read_cores(document)
+        cpus = tuple(sorted(cpu for core in cores for cpu in core.cpus))
+        memories = read_memories(document, cpus)
+        node = Node(
+            cores=cores,
+            domains=read_domains(document, cores, memories),
+            memories=memories,
+            memory_distances=read_distances(document, memories),
+            model=document.first_info("CPUModel"),
+            whole=set(bitmap(document.machine.get("complete_cpuset", ""))) <= set(cpus),
+        )
+        node = dataclasses.replace(node, nics=read_nics(document, node), gpus=read_gpus(document, node))
+        allowed_cpus = document.allowed("allowed_cpuset", cpus)
+        allowed_memories = document.allowed("allowed_nodeset", tuple(memory.os_index for memory in memories))
+    return node, Allowance(cgroup_cpus=allowed_cpus, cpus=allowed_cpus, memories=allowed_memories)
