@@ -13,7 +13,7 @@ from support.planning import cluster_of, flows, hosts_of, node_of, plan_of
 from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
-from topomap.machine.fabrics import read_fabric
+from topomap.machine.fabrics.formats import read_fabric
 from topomap.machine.profile import Speed
 from topomap.model.network import build_network
 from topomap.place.engines.problem import Problem

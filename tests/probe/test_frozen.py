@@ -6,7 +6,7 @@ from support.commands import ROOT
 import topomap
 from topomap.base.errors import Notice
 from topomap.base.summary import as_text
-from topomap.machine.fabrics import read_fabric
+from topomap.machine.fabrics.formats import read_fabric
 from topomap.machine.probe_folder import read_probes
 from topomap.report.probe_summary import summarise_probes
 

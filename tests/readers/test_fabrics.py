@@ -10,7 +10,7 @@ from support.readers import cables
 
 from topomap import load
 from topomap.base.errors import TopomapError
-from topomap.machine.fabrics import is_fabric, read_fabric
+from topomap.machine.fabrics.formats import is_fabric, read_fabric
 from topomap.trace.readers.formats import is_traffic
 
 CONF = "SwitchName=s1 Nodes=n[1-2]\nSwitchName=s2 Nodes=n[2-3]\nSwitchName=top Switches=s[1-2]\n"

@@ -5,7 +5,7 @@ from support import beds
 from support.commands import require, run
 
 from topomap.base.errors import TopomapError
-from topomap.machine.fabrics import is_fabric
+from topomap.machine.fabrics.formats import is_fabric
 from topomap.machine.hosts import read_hosts
 from topomap.system.hostlist import compress_hostlist, expand_hostlist, match_hosts
 from topomap.trace.readers.formats import is_traffic

@@ -13,7 +13,7 @@ from support.planning import cluster_of, node_of, plan_of
 from support.runtime import TWO_SITES_LATENCIES, build_view, views
 
 from topomap.launch.folder import write_plan
-from topomap.machine.fabrics import read_fabric
+from topomap.machine.fabrics.formats import read_fabric
 from topomap.machine.hwloc.reader import read_node
 from topomap.system.native import NATIVE_DIR, native_path
 from topomap.system.nic import Nic

@@ -8,7 +8,7 @@ from support.planning import cluster_of, plan_of
 from support.runtime import EVERY_MPI, TWO_SITES_LATENCIES, best_half, by_rank, halo_cut, round_robin
 
 from topomap.launch.runtime import crossing_costs
-from topomap.machine.fabrics import read_fabric
+from topomap.machine.fabrics.formats import read_fabric
 
 ROWS, COLUMNS, BYTES, ROUNDS = 2, 4, 1 << 18, 4
 

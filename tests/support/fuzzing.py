@@ -22,7 +22,7 @@ from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.launch.rank_table import rank_table
 from topomap.machine.distances import read_distances
-from topomap.machine.fabrics import is_fabric, read_fabric
+from topomap.machine.fabrics.formats import is_fabric, read_fabric
 from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc.reader import parse_node
 from topomap.place.plan import read_plan

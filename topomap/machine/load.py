@@ -13,7 +13,7 @@ from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS, MAX_RANKS, MAX_TREE_DEPTH
 from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Allowance, Cluster, Host
 from topomap.machine.distances import read_distances
-from topomap.machine.fabrics import read_fabric
+from topomap.machine.fabrics.formats import read_fabric
 from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node

@@ -11,7 +11,7 @@ from topomap.base.files import StrPath, folder_kind
 from topomap.base.input_file import InputFile
 from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics import is_fabric, is_plainly_fabric, read_fabric
+from topomap.machine.fabrics.formats import is_fabric, is_plainly_fabric, read_fabric
 from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.probe_folder import Probes, is_probe_result, read_probes

@@ -1,0 +1,86 @@
+"""Tells the format of a network's description from its content, and reads it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from topomap.base.archive import NPY_MAGIC, ZIP_MAGIC, stored_format
+from topomap.base.errors import TopomapError, notice
+from topomap.base.files import StrPath
+from topomap.base.input_file import InputFile
+from topomap.machine.fabric import Fabric
+from topomap.machine.fabrics import iblinkinfo, ibnetdiscover, latencies, links, slurm_conf, slurm_yaml
+from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT
+
+
+class FabricFormat(NamedTuple):
+    """A format that is no `table` has words of its own, which no other kind of file has."""
+
+    recognises: Callable[[InputFile], bool]
+    read: Callable[[InputFile], Fabric]
+    table: bool = False
+
+
+def _read_probed(file: InputFile) -> Fabric:
+    probe = NETWORK_PROBE_FORMAT.read(file)
+    if probe.part.doubtful:
+        notice(
+            f"other work disturbed {probe.part.disturbed:.0%} of the samples in {file.path}, so its switches and rates "
+            "are unsure; run `topomap probe network` again on idle hosts"
+        )
+    return replace(probe.fabric, overlap_ratio=probe.overlap_ratio)
+
+
+# The first to recognise a file reads it, so the formats without a signature come last.
+FORMATS = {
+    # Any stored value is taken, so that one of another kind is refused by name.
+    "a network probe's result": FabricFormat(lambda file: stored_format(file) is not None, _read_probed),
+    "Slurm's topology.conf": FabricFormat(slurm_conf.recognises, slurm_conf.read),
+    "Slurm's topology.yaml": FabricFormat(slurm_yaml.recognises, slurm_yaml.read),
+    "the output of ibnetdiscover": FabricFormat(ibnetdiscover.recognises, ibnetdiscover.read),
+    "the output of iblinkinfo": FabricFormat(iblinkinfo.recognises, iblinkinfo.read),
+    "a list of links a,b": FabricFormat(links.recognises, links.read, table=True),
+    "a matrix of latencies with the hosts' names": FabricFormat(latencies.recognises, latencies.read, table=True),
+}
+
+
+def read_fabric(path: StrPath) -> Fabric:
+    """Reads a file of any of the `FORMATS`, or a probe's folder. `topology.yaml:NAME` picks one of its topologies."""
+    file = InputFile.of(path)
+    if file.is_folder:
+        file = InputFile(file.path / NETWORK_FILE)
+    elif choice := _choice(file):
+        return replace(slurm_yaml.read(*choice), source=str(file))
+    format = _detect(file)
+    if format is None:
+        raise file.error("this does not describe a network", "give one of: " + "; ".join(FORMATS))
+    return replace(format.read(file), source=str(file))
+
+
+def _choice(file: InputFile) -> tuple[InputFile, str] | None:
+    stem, _, name = str(file).rpartition(":")
+    whole = InputFile(stem)
+    return (whole, name) if not file.has_content and not file.is_folder and whole.has_content else None
+
+
+def is_plainly_fabric(file: InputFile) -> bool:
+    """Whether this is a network by its own words or by its name, however much of it looks like a table of numbers."""
+    try:
+        if not file.has_content:
+            return _choice(file) is not None
+        is_text = not file.data.startswith((NPY_MAGIC, ZIP_MAGIC))
+        return is_text and any(format.recognises(file) for format in FORMATS.values() if not format.table)
+    except TopomapError:
+        return False
+
+
+def _detect(file: InputFile) -> FabricFormat | None:
+    return next((format for format in FORMATS.values() if format.recognises(file)), None)
+
+
+def is_fabric(path: StrPath) -> bool:
+    """Whether a file that is not traffic describes a network, rather than listing hosts."""
+    try:
+        return _detect(InputFile.of(path)) is not None
+    except TopomapError:
+        return False
