@@ -15,7 +15,7 @@ from topomap.model.devices import fabric_nics
 from topomap.system.hostlist import compress_hostlist
 
 _COUNTED_LEVELS = {"package": "package", "numa": "NUMA node", "l3": "L3 cache"}
-_MEMORY_KINDS = {"dram": "ordinary", "hbm": "high-bandwidth", "gpu": "GPU", "slow": "slower tier"}
+_MEMORY_KINDS = {"dram": "ordinary", "hbm": "high-bandwidth", "gpu": "GPU", "slow": "slow"}
 _SAMPLE_SWITCHES = 12
 
 
@@ -50,7 +50,7 @@ def summarise_node(node: Node, fabric: Fabric | None = None) -> Summary:
     )
     summary: Summary = [
         f"{node.model.strip() or 'A node'}: {', '.join(parts)}.",
-        Grid("Memory", ("node", "kind", "near CPUs", "size"), memories, labels=3),
+        Grid("Memory", ("NUMA node", "kind", "near CPUs", "size"), memories, labels=3),
     ]
     if node.nics:
         summary.append(_nics(node, fabric))
@@ -85,7 +85,7 @@ def summarise_fabric(fabric: Fabric) -> Summary:
     rows = [(switch, compress_hostlist(names)) for switch, names in attached.items()]
     summary: Summary = [
         f"A network of {counted(hosts, 'host')}, {counted(len(fabric.switches), 'switch', 'switches')} and "
-        f"{counted(len(fabric.links), 'link')}{', with figures between all hosts' * (fabric.matrix is not None)}."
+        f"{counted(len(fabric.links), 'link')}{', with measurements between all hosts' * (fabric.matrix is not None)}."
     ]
     if rows:
         title = "Switches with hosts" + (f" (the first of {len(rows)})" if len(rows) > _SAMPLE_SWITCHES else "")

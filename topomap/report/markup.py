@@ -1,12 +1,11 @@
 """Summaries and pictures as HTML. Every text passes through `text`, and a picture is an image, which runs no script."""
 
 import base64
-import contextlib
 import html
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import graphviz
@@ -24,21 +23,21 @@ _MAX_ROWS = 64
 _SVG_SETTINGS: Any = {"svg.hashsalt": "topomap", "svg.fonttype": "path", "svg.image_inline": True, "text.usetex": False}
 
 
-def text(words: str) -> str:
-    return html.escape(printable(words))
+def text(plain: str) -> str:
+    return html.escape(printable(plain))
 
 
-def _with_code(words: str) -> str:
-    return _CODE.sub(r"<code>\1</code>", text(words))
+def _with_code(plain: str) -> str:
+    return _CODE.sub(r"<code>\1</code>", text(plain))
 
 
 def summary_html(summary: Summary) -> str:
     return "\n".join(_grid(part) if isinstance(part, Grid) else _paragraph(part) for part in summary)
 
 
-def _paragraph(words: str) -> str:
+def _paragraph(plain: str) -> str:
     """Indented lines become a list."""
-    lead, *items = (_with_code(part).replace("\n", "<br>") for part in _ITEM.split(words))
+    lead, *items = (_with_code(part).replace("\n", "<br>") for part in _ITEM.split(plain))
     return f"<p>{lead}</p>" + f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul>" * bool(items)
 
 
@@ -60,7 +59,9 @@ def _grid(grid: Grid) -> str:
 
 def figure_html(draw: Callable[..., Axes], *arguments: Any, size: tuple[float, float] = WIDE, **options: Any) -> str:
     """Calls a function of `topomap.plot`. Empty if the data for that figure are missing."""
-    with _quiet_fonts(), rc_context(_SVG_SETTINGS):
+    with warnings.catch_warnings(), rc_context(_SVG_SETTINGS):
+        # A name in a script that the font lacks shows as boxes; the tables beside the figure have it right.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         try:
             ax = draw(*arguments, ax=detached_axes(size), **options)
         except TopomapError:
@@ -68,14 +69,6 @@ def figure_html(draw: Callable[..., Axes], *arguments: Any, size: tuple[float, f
         picture = io.BytesIO()
         ax.figure.figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
     return _image(picture.getvalue(), ax.get_title("left"))
-
-
-@contextlib.contextmanager
-def _quiet_fonts() -> Iterator[None]:
-    """A name in a script that the font lacks shows as boxes; the tables beside the figure have it right."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
 
 
 def diagram_html(graph: graphviz.Graph, description: str) -> str:

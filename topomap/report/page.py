@@ -31,7 +31,7 @@ from topomap.report.plan_summary import (
     summarise_plan,
     summarise_prediction,
 )
-from topomap.report.traffic_summary import introduce_traffic, overall_name, summarise_analysis, traffic_tables
+from topomap.report.traffic_summary import introduce_traffic, pattern_name, summarise_analysis, traffic_tables
 from topomap.trace.analysis.overview import Analysis, analyse
 from topomap.trace.traffic import Traffic
 
@@ -158,8 +158,9 @@ def _plan_verdict(comparison: Comparison) -> tuple[str, str, Summary]:
 
 def _tiles(analysis: Analysis, outcome: Outcome | None) -> Iterator[str]:
     """The few numbers that stand under the verdict."""
-    share = analysis.pattern.share
-    yield _tile("Pattern", overall_name(analysis), f"{share:.0%} of the bytes" * bool(share))
+    pattern = analysis.pattern
+    name = "differs by phase" if analysis.differs_by_phase else pattern_name(pattern)
+    yield _tile("Pattern", name, f"{pattern.share:.0%} of the bytes" * bool(pattern.share))
     if balance := analysis.balance:
         yield _tile("Time in MPI", f"{balance.mpi_share:.0%}", f"of {format_seconds(balance.wall_s)}")
     if outcome is None:

@@ -9,7 +9,7 @@ from topomap.place.plan import Estimate, Outcome, Plan, Score, weighted_nics
 from topomap.place.rankfile import Rankfile, evident_overlaps
 from topomap.place.verdict import Caveat, Finding, judge, reference
 
-_SAMPLE_RANKS = 8
+_SAMPLE = 8
 _BASELINES = {"traced": "the traced placement", "default": "the default order", "rankfile": "your rankfile"}
 _BOUNDARIES = {
     "switch": "switches",
@@ -45,7 +45,6 @@ _CAVEATS: dict[Caveat, str] = {
     "too-small": "The gain may be too small to notice; `topomap compare` measures it.",
     "slower": "The plan may be slower: check it with `topomap compare` before you use it.",
 }
-_SAMPLE = 8
 
 
 def boundary_name(level: str) -> str:
@@ -122,16 +121,18 @@ def summarise_plan(plan: Plan) -> Summary:
 
 
 def describe_shape(plan: Plan) -> str:
-    ranks = counted(plan.ranks, "rank")
     if plan.cluster.abstract:
-        return f"{ranks} on {counted(len(plan.tree.leaves), 'slot')} of an abstract machine."
-    loads = np.bincount(plan.host)
-    loads = loads[loads > 0]
-    each = str(loads[0]) if loads.min() == loads.max() else f"{loads.min()} to {loads.max()}"
+        return f"{counted(plan.ranks, 'rank')} on {counted(len(plan.tree.leaves), 'slot')} of an abstract machine."
+    loads = np.unique(plan.host, return_counts=True)[1].tolist()
     first = plan.bindings[plan.binding[0]]
     cores = {plan.cluster.types[plan.cluster.hosts[plan.host[0]].type].core_of[cpu] for cpu in first.cpus}
     share = counted(len(first.places), "core" if len(cores) == len(first.places) else "hardware thread")
-    return f"{ranks} on {counted(len(loads), 'host')}, {each} per node, with {share} per rank."
+    return f"{_ranks_on_hosts(loads)}, with {share} per rank."
+
+
+def _ranks_on_hosts(loads: list[int]) -> str:
+    each = " to ".join(map(str, sorted({min(loads), max(loads)})))
+    return f"{counted(sum(loads), 'rank')} on {counted(len(loads), 'host')}, {each} per node"
 
 
 def _crossings(outcome: Outcome) -> Grid:
@@ -154,7 +155,7 @@ def _crossings(outcome: Outcome) -> Grid:
 
 
 def _first_ranks(plan: Plan) -> Grid:
-    ranks = range(min(plan.ranks, _SAMPLE_RANKS))
+    ranks = range(min(plan.ranks, _SAMPLE))
     title = "Ranks" if len(ranks) == plan.ranks else "The first ranks (`topomap show PLAN --csv` lists them all)"
     if plan.cluster.abstract:
         return Grid(title, ("rank", "slot"), tuple((str(rank), str(plan.slot[rank])) for rank in ranks))
@@ -168,13 +169,9 @@ def _first_ranks(plan: Plan) -> Grid:
 
 def summarise_rankfile(rankfile: Rankfile) -> Summary:
     by_host = rankfile.ranks_by_host()
-    least, most = min(map(len, by_host.values())), max(map(len, by_host.values()))
-    each = f"{least}" if least == most else f"{least} to {most}"
     unit = rankfile.unit or "cores, unless mpirun is told to use hardware threads"
-    summary: Summary = [
-        f"An Open MPI rankfile: {counted(rankfile.ranks, 'rank')} on {counted(len(by_host), 'host')}, "
-        f"{each} per node. Slots are logical {unit}."
-    ]
+    shape = _ranks_on_hosts([len(ranks) for ranks in by_host.values()])
+    summary: Summary = [f"An Open MPI rankfile: {shape}. Slots are logical {unit}."]
     if shared := list(evident_overlaps(rankfile)):
         first, second = shared[0]
         more = f" In all, {len(shared):,} ranks overlap an earlier one." * (len(shared) > 1)

@@ -13,71 +13,66 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.levels import group_ranks, levels_of
-from topomap.place.plan import Binding, Plan
+from topomap.place.plan import Binding, Plan, check_same_job
 from topomap.place.rankfile import Rankfile
 from topomap.trace.analysis.character import size_histogram
 from topomap.trace.analysis.phases import activity
-from topomap.trace.collectives import pair_blocks
+from topomap.trace.collectives import expand_collectives, pair_blocks
 from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
-from topomap.trace.tables import UNKNOWN, Call, Kind
-from topomap.trace.traffic import Traffic
+from topomap.trace.tables import UNKNOWN, Call, Kind, Pairs
+from topomap.trace.traffic import Traffic, merged
 
 Columns = Mapping[str, Any]
 
-_ROWS_A_PIECE = 1 << 16
-_BINDING_COLUMNS = ("cpus", "mems", "nics", "gpus", "memory_policy", "nic_weights", "progress_cpus")
+# About 2 GB while the rows are sorted.
+_MAX_LISTED_PAIRS = 1 << 24
+_ROWS_PER_PIECE = 1 << 16
+_BINDING_COLUMNS: dict[str, Callable[[Binding], str]] = {
+    "cpus": lambda binding: format_list(binding.cpus),
+    "mems": lambda binding: format_list(binding.mems),
+    "nics": lambda binding: ",".join(binding.nics),
+    "gpus": lambda binding: ",".join(binding.gpus),
+    "memory_policy": lambda binding: binding.memory_policy,
+    "nic_weights": lambda binding: ",".join(f"{weight:.3g}" for weight in binding.nic_weights),
+    "progress_cpus": lambda binding: format_list(binding.progress_cpus),
+}
 
 
-def text_cell(text: str) -> str:
-    """Keeps a spreadsheet from taking a name for a formula."""
-    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
-
-
-def csv_line(cells: Iterable[object]) -> str:
-    """Without its line end."""
-    line = io.StringIO()
-    csv.writer(line).writerow(text_cell(cell) if isinstance(cell, str) else cell for cell in cells)
-    return line.getvalue().removesuffix("\r\n")
+def _csv_line(cells: Iterable[object], end: str = "\n") -> str:
+    """A leading apostrophe keeps a spreadsheet from taking a name for a formula."""
+    line, formula = io.StringIO(), ("=", "+", "-", "@", "\t", "\r")
+    csv.writer(line).writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.startswith(formula) else cell for cell in cells
+    )
+    return line.getvalue().removesuffix("\r\n") + end
 
 
 def plan_csv(plan: Plan) -> Iterator[str]:
-    yield csv_line(("rank", "host", "slot", *_BINDING_COLUMNS)) + "\n"
-    hosts = [csv_line([host.name]) for host in plan.cluster.hosts]
-    bindings = [_binding_cells(binding) for binding in plan.bindings]
+    yield _csv_line(("rank", "host", "slot", *_BINDING_COLUMNS))
+    hosts = [_csv_line([host.name], end="") for host in plan.cluster.hosts]
+    bindings = [_csv_line(cell(binding) for cell in _BINDING_COLUMNS.values()) for binding in plan.bindings]
     unbound = "," * len(_BINDING_COLUMNS)
-    for first in range(0, plan.ranks, _ROWS_A_PIECE):
-        piece = slice(first, first + _ROWS_A_PIECE)
+    for first in range(0, plan.ranks, _ROWS_PER_PIECE):
+        piece = slice(first, first + _ROWS_PER_PIECE)
         slots = enumerate(plan.slot[piece].tolist(), first)
         if plan.cluster.abstract:
             yield "".join(f"{rank},,{slot}{unbound}\n" for rank, slot in slots)
         else:
             rows = zip(slots, plan.host[piece].tolist(), plan.binding[piece].tolist(), strict=True)
-            yield "".join(f"{rank},{hosts[host]},{slot},{bindings[binding]}\n" for (rank, slot), host, binding in rows)
+            yield "".join(f"{rank},{hosts[host]},{slot},{bindings[binding]}" for (rank, slot), host, binding in rows)
 
 
-def _binding_cells(binding: Binding) -> str:
-    return csv_line(
-        (
-            format_list(binding.cpus),
-            format_list(binding.mems),
-            ",".join(binding.nics),
-            ",".join(binding.gpus),
-            binding.memory_policy,
-            ",".join(f"{weight:.3g}" for weight in binding.nic_weights),
-            format_list(binding.progress_cpus),
-        )
-    )
+def pair_rows(pairs: Pairs) -> Iterator[tuple[int, int, int, int]]:
+    """The source, destination, bytes and messages of each pair."""
+    return zip(pairs.src.tolist(), pairs.dst.tolist(), pairs.bytes.tolist(), pairs.messages.tolist(), strict=True)
 
 
 def traffic_csv(traffic: Traffic, collective_model: str | None = None) -> Iterator[str]:
-    """One row a pair. An unknown message count is an empty cell."""
+    """One row per pair. An unknown message count is an empty cell."""
     yield "src,dst,bytes,messages\n"
     for block in pair_blocks(traffic, collective_model):
-        for first in range(0, len(block), _ROWS_A_PIECE):
-            pairs = block.take(slice(first, first + _ROWS_A_PIECE))
-            rows = zip(
-                *(column.tolist() for column in (pairs.src, pairs.dst, pairs.bytes, pairs.messages)), strict=True
-            )
+        for first in range(0, len(block), _ROWS_PER_PIECE):
+            rows = pair_rows(block.take(slice(first, first + _ROWS_PER_PIECE)))
             yield "".join(f"{src},{dst},{size},{'' if count == UNKNOWN else count}\n" for src, dst, size, count in rows)
 
 
@@ -91,16 +86,19 @@ def cluster_csv(cluster: Cluster) -> Iterator[str]:
         for position, core in enumerate(node.cores):
             places = [next((at for at, d in enumerate(level) if core.cpus[0] in d.cpus), "") for level in levels]
             homes = format_list(memory.os_index for memory in node.homes(core.cpus))
-            yield csv_line((index, position, format_list(core.cpus), core.kind, *places, homes)) + "\n"
+            yield _csv_line((index, position, format_list(core.cpus), core.kind, *places, homes))
 
 
 def rankfile_csv(rankfile: Rankfile) -> Iterator[str]:
     yield "rank,host,slot\n"
-    for row in zip(range(rankfile.ranks), rankfile.hosts, rankfile.slots, strict=True):
-        yield csv_line(row) + "\n"
+    yield from map(_csv_line, zip(range(rankfile.ranks), rankfile.hosts, rankfile.slots, strict=True))
 
 
-def collectives(traffic: Traffic) -> Columns:
+def no_message_counts() -> TopomapError:
+    return TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
+
+
+def _collectives(traffic: Traffic) -> Columns:
     calls = traffic.collectives
     return {
         "operation": [call.operation for call in calls],
@@ -111,36 +109,36 @@ def collectives(traffic: Traffic) -> Columns:
     }
 
 
-def sizes(traffic: Traffic) -> Columns:
+def _sizes(traffic: Traffic) -> Columns:
     if (histogram := size_histogram(traffic)) is None:
-        raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
+        raise no_message_counts()
     used = histogram[0] > 0
     messages, sent = np.rint(histogram[:, used]).astype(np.int64)
     return {"from_bytes": SMALLEST_IN_BUCKET[used].astype(np.int64), "messages": messages, "bytes": sent}
 
 
-def timeline(traffic: Traffic) -> Columns:
+def _timeline(traffic: Traffic) -> Columns:
     timing = require_timing(traffic)
     sent = activity(traffic, timing)
     start_s = np.arange(timing.intervals) * timing.interval_s
     return {"start_s": start_s, **{f"{kind.name.lower()}_bytes": sent[kind] for kind in Kind}}
 
 
-def times(traffic: Traffic) -> Columns:
+def _times(traffic: Traffic) -> Columns:
     timing = require_timing(traffic)
     mpi_s = timing.mpi_s(traffic.ranks)
     by_call = {f"{call.name.lower()}_s": mpi_s[:, call] for call in Call}
     return {"rank": np.arange(traffic.ranks), "wall_s": timing.wall_s(traffic.ranks), **by_call}
 
 
-def ranks(plan: Plan) -> Columns:
+def _ranks(plan: Plan) -> Columns:
     columns: dict[str, Any] = {"rank": np.arange(plan.ranks), "slot": plan.slot}
     for level in levels_of(plan):
         grouping = group_ranks(plan, level)
         columns[level] = np.array(grouping.names, object)[grouping.of_rank]
     if not plan.cluster.abstract:
-        cells = [(format_list(b.cpus), format_list(b.mems), ",".join(b.nics), ",".join(b.gpus)) for b in plan.bindings]
-        columns |= zip(("cpus", "mems", "nics", "gpus"), np.array(cells, object)[plan.binding].T, strict=True)
+        for name in ("cpus", "mems", "nics", "gpus"):
+            columns[name] = np.array([*map(_BINDING_COLUMNS[name], plan.bindings)], object)[plan.binding]
     return columns
 
 
@@ -152,11 +150,11 @@ def levels(plan: Plan) -> Columns:
     return {"level": levels, **{name: [s.crossing_bytes[level] for level in levels] for name, s in scores.items()}}
 
 
-def of_hosts(records: Callable[[Any], Any]) -> Callable[[Probes], list[Columns]]:
+def _of_hosts(records: Callable[[Any], Any]) -> Callable[[Probes], list[Columns]]:
     return lambda probes: [{"host": probe.host, **vars(record)} for probe in probes.nodes for record in records(probe)]
 
 
-def copies(probes: Probes) -> list[Columns]:
+def _copies(probes: Probes) -> list[Columns]:
     return [
         {"host": probe.host, "method": c.method, "level": c.level, "cold": c.cold, "bytes": size, "bytes_per_s": rate}
         for probe in probes.nodes
@@ -165,7 +163,7 @@ def copies(probes: Probes) -> list[Columns]:
     ]
 
 
-def network(probes: Probes) -> list[Columns]:
+def _network(probes: Probes) -> list[Columns]:
     hosts = fabric_of(probes).hosts
     return [
         {"route": route.name, "src": hosts[src], "dst": hosts[dst], "latency_ns": ns, "bandwidth_bytes_per_s": rate}
@@ -180,3 +178,70 @@ def fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
     if not isinstance(fabric, Fabric):
         raise TopomapError("there is no network in this", hint="measure one with `topomap probe network`")
     return fabric
+
+
+def pairs_between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
+    """The pairs of ranks, or of a plan's groups, and the names of their ends."""
+    if plan is not None:
+        return _grouped_pairs(traffic, plan, by)
+    _check_listable(sum(len(exchange.members) ** 2 for exchange in expand_collectives(traffic)[1]))
+    return Pairs.concat(list(pair_blocks(traffic))), range(traffic.ranks)
+
+
+def _check_listable(pairs: int) -> None:
+    if pairs > _MAX_LISTED_PAIRS:
+        raise TopomapError(
+            f"the collectives would make {pairs:,} pairs, which is too many to hold",
+            hint='group them by a coarser level with plan= and by=, or leave them out with select(kind="p2p")',
+        )
+
+
+def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[str, ...]]:
+    """One row for each two groups that talk, a group and itself included; and the groups' names."""
+    check_same_job(traffic, plan)
+    grouping = group_ranks(plan, by)
+    group = grouping.of_rank
+    listed, all_to_alls = expand_collectives(traffic, onto=traffic.pairs)
+    parts = [(group[listed.src], group[listed.dst], listed.bytes, listed.messages)]
+    for exchange in all_to_alls:
+        used, members = np.unique(group[exchange.members], return_counts=True)
+        _check_listable(len(used) ** 2)
+        pairs = (np.outer(members, members) - np.diag(members)).ravel()
+        ends = np.repeat(used, len(used)), np.tile(used, len(used))
+        parts.append((*ends, np.rint(pairs * exchange.bytes), np.rint(pairs * exchange.messages)))
+    blocks = [
+        Pairs(src, dst, size, count, np.zeros(len(src), np.uint8), np.zeros(len(src), np.int32))
+        for src, dst, size, count in parts
+    ]
+    rows = merged(Pairs.concat(blocks))
+    return rows.take((rows.bytes != 0) | (rows.messages != 0)), grouping.names
+
+
+def pairs_table(traffic: Traffic, plan: Plan | None = None, by: str = "host") -> Columns:
+    import pandas as pd
+
+    pairs, names = pairs_between(traffic, plan, by)
+    ends: Columns = {"src": pairs.src, "dst": pairs.dst}
+    if plan is not None:
+        ends = {name: pd.Categorical.from_codes(end, pd.Index(map(str, names))) for name, end in ends.items()}
+    messages = pd.arrays.IntegerArray(pairs.messages, pairs.messages == UNKNOWN)
+    return {**ends, "bytes": pairs.bytes, "messages": messages}
+
+
+TABLES: dict[type, dict[str, Callable[[Any], Any]]] = {
+    Traffic: {
+        "pairs": pairs_table,
+        "collectives": _collectives,
+        "sizes": _sizes,
+        "timeline": _timeline,
+        "time": _times,
+    },
+    Plan: {"ranks": _ranks, "levels": levels},
+    Probes: {
+        "memory": _of_hosts(lambda probe: probe.node.profile.memory),
+        "cores": _of_hosts(lambda probe: probe.core_pairs),
+        "copies": _copies,
+        "devices": _of_hosts(lambda probe: probe.node.profile.devices),
+        "network": _network,
+    },
+}

@@ -15,9 +15,6 @@ from topomap.trace.traffic import Traffic
 
 KIND_NAMES = {Kind.P2P: "point-to-point", Kind.RMA: "one-sided", Kind.COLLECTIVE: "collective, as pairs"}
 _HEAVIEST_PAIRS = 5
-_MIXED = "differs by phase"
-# A rank whose extra work takes this share of the run holds the others up noticeably.
-_NOTABLE_DELAY = 0.05
 
 
 def summarise_traffic(traffic: Traffic) -> Summary:
@@ -89,6 +86,10 @@ def _collectives(traffic: Traffic) -> Grid:
     return Grid("Collectives", ("operation", "ranks", "calls", "mean size"), rows)
 
 
+def format_moment(seconds: float) -> str:
+    return format_seconds(seconds) if seconds else "0"
+
+
 def pattern_name(pattern: Pattern) -> str:
     """As in "10×10×10 grid"."""
     if pattern.kind == "grid":
@@ -101,14 +102,8 @@ def pattern_name(pattern: Pattern) -> str:
     return pattern.kind
 
 
-def overall_name(analysis: Analysis) -> str:
-    regular_phases = any(phase.pattern.share for phase in analysis.phases)
-    return _MIXED if analysis.pattern.kind == "irregular" and regular_phases else pattern_name(analysis.pattern)
-
-
 def summarise_analysis(analysis: Analysis) -> Summary:
-    mixed = overall_name(analysis) == _MIXED
-    summary: Summary = ["Pattern: it differs from phase to phase." if mixed else _pattern_sentence(analysis.pattern)]
+    summary: Summary = [_pattern_sentence(analysis)]
     if analysis.character.size:
         summary.append(_character_sentence(analysis.character))
     if analysis.balance:
@@ -124,7 +119,10 @@ def summarise_analysis(analysis: Analysis) -> Summary:
     return summary
 
 
-def _pattern_sentence(pattern: Pattern) -> str:
+def _pattern_sentence(analysis: Analysis) -> str:
+    pattern = analysis.pattern
+    if analysis.differs_by_phase:
+        return "Pattern: it differs from phase to phase."
     if pattern.kind == "none":
         return "Pattern: none, since no bytes pass between ranks."
     if pattern.kind == "irregular":
@@ -146,7 +144,7 @@ def _pattern_sentence(pattern: Pattern) -> str:
 def _character_sentence(character: Character) -> str:
     words = (character.frequency, character.size, "synchronous" if character.synchronous else None)
     share = character.collective_share
-    rate = "" if character.messages_per_s is None else f"A rank sends {character.messages_per_s:,.0f} a second. "
+    rate = "" if character.messages_per_s is None else f"A rank sends {character.messages_per_s:,.0f} per second. "
     return (
         f"Character: {', '.join(filter(None, words))} messages. {rate}"
         f"The median has {format_size(character.median_message_bytes or 0)}, and collectives move "
@@ -155,21 +153,18 @@ def _character_sentence(character: Character) -> str:
 
 
 def _balance_sentence(balance: Balance) -> str:
-    uneven = (
-        f"Rank {balance.slowest_rank} works {balance.imbalance:.0%} longer than the mean outside MPI."
-        if balance.imbalance * (1 - balance.mpi_share) >= _NOTABLE_DELAY
-        else "No rank's work outside MPI holds the others up much."
-    )
+    extra = f"computes {balance.imbalance:.0%} longer than the mean, a delay of {balance.delay_share:.1%} of the run"
+    load = f"uneven: rank {balance.slowest_rank}" if balance.uneven else "balanced: the slowest rank"
     return (
         f"Time: the job ran for {format_seconds(balance.wall_s)}. Its ranks spent {balance.mpi_share:.0%} of that "
-        f"inside MPI, and {balance.waiting_share:.0%} in calls that wait. {uneven}"
+        f"inside MPI, and {balance.waiting_share:.0%} in calls that wait. Load is {load} {extra}."
     )
 
 
 def _phase_grid(phases: tuple[Phase, ...]) -> Grid:
     rows = tuple(
         (
-            " to ".join(format_seconds(at) if at else "0" for at in phase.time_s) if phase.time_s else str(phase.name),
+            " to ".join(map(format_moment, phase.time_s)) if phase.time_s else str(phase.name),
             pattern_name(phase.pattern),
             format_bytes(phase.bytes),
         )

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from topomap.base.arguments import checked
-from topomap.base.errors import TopomapError
-from topomap.base.units import format_bytes, format_rate, format_seconds, format_size
+from topomap.base.units import format_bytes, format_rate, format_size
 from topomap.place.comparison import Comparison
 from topomap.place.plan import Plan
+from topomap.report import tables
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
-from topomap.report.traffic_summary import KIND_NAMES
+from topomap.report.traffic_summary import KIND_NAMES, format_moment
 from topomap.trace.analysis.balance import mpi_seconds
 from topomap.trace.analysis.character import size_histogram
 from topomap.trace.analysis.phases import activity, stretches_of
@@ -41,7 +42,7 @@ def sizes(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     """The share of the messages, and of the bytes, in each power of two of size."""
     histogram = size_histogram(traffic)
     if histogram is None or not histogram[0].any():
-        raise TopomapError("this traffic has no message counts", hint="record it with `topomap trace`")
+        raise tables.no_message_counts()
     ax = style.axes(ax)
     used = np.flatnonzero(histogram[0])
     buckets = np.arange(max(used[0] - 1, 0), min(used[-1] + 2, histogram.shape[1]))
@@ -71,7 +72,7 @@ def timeline(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     for stretch in stretches_of(traffic)[1:]:
         ax.axvline(stretch.start_s, color=style.INK, linestyle="--", linewidth=1)
     ax.set_xlim(0, edges_s[-1])
-    style.in_units(ax.xaxis, lambda seconds: format_seconds(seconds) if seconds else "0")
+    style.in_units(ax.xaxis, format_moment)
     style.in_units(ax.yaxis, format_rate)
     style.as_chart(ax, ax.yaxis)
     style.label(ax, "Traffic over time", "time since MPI_Init", "sent by all ranks")
@@ -101,7 +102,7 @@ def mpi_time(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
         ax.stairs(least, edges, baseline=None, color=style.BLACK, linewidth=0.7, label="least in MPI")
     ax.set(xlim=(edges[0], edges[-1]), ylim=(0, None))
     style.whole_numbers(ax.xaxis)
-    style.in_units(ax.yaxis, lambda seconds: format_seconds(seconds) if seconds else "0")
+    style.in_units(ax.yaxis, format_moment)
     style.as_chart(ax, ax.yaxis)
     style.label(ax, "Time in MPI", "rank" + f" (means of {width:,})" * (width > 1), "time")
     style.legend_below(ax)
@@ -111,13 +112,12 @@ def mpi_time(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
 @checked
 def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     """The bytes between switches, between the hosts of one switch, and so on, in the default order and in the plan."""
-    if plan.outcome is None:
-        raise TopomapError("this plan was made without traffic", hint="give `make_plan` a trace")
-    before, after = plan.outcome.default.crossing_bytes, plan.outcome.plan.crossing_bytes
-    crossed = [level for level in after if before[level] or after[level]]
+    table = tables.levels(plan)
+    rows = [
+        (style.plain(boundary_name(level)), *sent) for level, *sent in zip(*table.values(), strict=True) if any(sent)
+    ]
     ax = style.axes(ax)
-    names = [style.plain(boundary_name(level)) for level in crossed]
-    _paired_bars(ax, names, [before[at] for at in crossed], [after[at] for at in crossed])
+    _paired_bars(ax, rows)
     style.label(ax, "Where the bytes go", "bytes", "between")
     return ax
 
@@ -131,20 +131,22 @@ def links(traffic: Traffic, plan: Plan, *, ax: Axes | None = None) -> Axes:
     # The busiest of the two orders take turns, so that the plan's own bottleneck is never left out.
     in_turn = np.stack([np.argsort(-load / bandwidth, kind="stable") for load in (before, after)], axis=1).ravel()
     rows = [row for row in dict.fromkeys(in_turn[: 2 * _LINKS_SHOWN].tolist()) if before[row] or after[row]]
-    rows = rows[:_LINKS_SHOWN]
     ax = style.axes(ax)
-    rates = ["" if plan.cluster.abstract else f"\n{format_rate(bandwidth[row])}" for row in rows]
-    names = [style.plain(loads[0].names[row]) + rate for row, rate in zip(rows, rates, strict=True)]
-    _paired_bars(ax, names, before[rows].tolist(), after[rows].tolist())
+    rates = {row: "" if plan.cluster.abstract else f"\n{format_rate(bandwidth[row])}" for row in rows[:_LINKS_SHOWN]}
+    _paired_bars(
+        ax, [(style.plain(loads[0].names[row]) + rate, before[row], after[row]) for row, rate in rates.items()]
+    )
     style.label(ax, "The busiest links", "bytes in the busier direction")
     return ax
 
 
-def _paired_bars(ax: Axes, names: Sequence[str], before: Sequence[float], after: Sequence[float]) -> None:
+def _paired_bars(ax: Axes, bars: Sequence[Sequence[Any]]) -> None:
+    """Each of `bars` is a name, the bytes in the default order, and those in the plan."""
+    names, before, after = ([bar[column] for bar in bars] for column in range(3))
     rows = np.arange(len(names))
     for values, name, colour, offset in ((before, "default order", style.GREY, -0.2), (after, "plan", style.BLUE, 0.2)):
-        bars = ax.barh(rows + offset, values, 0.38, color=colour, label=name)
-        ax.bar_label(bars, list(map(format_bytes, values)), padding=3, fontsize=8, color=style.INK)
+        drawn = ax.barh(rows + offset, values, 0.38, color=colour, label=name)
+        ax.bar_label(drawn, list(map(format_bytes, values)), padding=3, fontsize=8, color=style.INK)
     ax.set_yticks(rows, names)
     ax.set(ylim=(max(len(names), 1) - 0.4, -0.6), xlim=(0, 1.17 * max(10, 0, *before, *after)))
     ax.xaxis.set_major_locator(MaxNLocator(4))

@@ -12,13 +12,14 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
-from topomap.base.values import Floats, Int32s
+from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
 from topomap.place.comparison import main_level
 from topomap.place.levels import Grouping, group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job, collective_model
 from topomap.report.figures import style
+from topomap.report.figures.matrix import both_ways, bytes_by_cell
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
@@ -26,7 +27,7 @@ from topomap.trace.traffic import Traffic
 _FONT = {"fontname": "Helvetica", "fontsize": "10", "fontcolor": style.INK}
 _TINTS = ("#cfe5f4", "#fbdcc0", "#c6eadf", "#f3dbe9", "#faf3b5", "#dcd7f2")
 _DOMAINS = {"group": "Group", "package": "Package", "die": "Die", "numa": "NUMA", "l3": "L3", "l2": "L2"}
-_CORES_A_ROW = 16
+_CORES_PER_ROW = 16
 _MAX_VERTICES = 12
 _MAX_EDGES = 30
 _MAX_LABELLED_EDGES = 8
@@ -90,7 +91,7 @@ class _HostDrawing:
                 self.users[name].append(rank)
 
     def table(self, host: str) -> str:
-        return self._box(f"<b>{_text(host)}</b>", None, list(range(len(self.node.cores))), 0, _CORES_A_ROW)
+        return self._box(f"<b>{_text(host)}</b>", None, list(range(len(self.node.cores))), 0, _CORES_PER_ROW)
 
     def _chain(self, cpu: int) -> list[Domain]:
         """The domains that are drawn around a CPU: each splits the one outside it, and holds several cores."""
@@ -162,7 +163,8 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     """
     check_same_job(traffic, plan)
     grouping, titles = _bundled(group_ranks(plan, by or main_level(plan)))
-    sent, switch = _bytes_between(traffic, plan, grouping), _switch_of(grouping, plan)
+    flows, switch = flows_of(traffic, collective_model(plan)), _switch_of(grouping, plan)
+    sent = both_ways(bytes_by_cell(flows, grouping.of_rank, len(titles), grouping.of_rank)).sum(axis=0)
     graph = graphviz.Graph(
         "traffic",
         engine="neato",
@@ -181,17 +183,6 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
         )
     _add_edges(graph, [(float(sent[a, b]), a, b) for a, b in np.argwhere(np.triu(sent, 1)).tolist()])
     return graph
-
-
-def _bytes_between(traffic: Traffic, plan: Plan, grouping: Grouping) -> Floats:
-    """Both directions together."""
-    flows, group, count = flows_of(traffic, collective_model(plan)), grouping.of_rank, len(grouping.names)
-    sent = np.zeros((count, count))
-    sent += np.bincount(group[flows.src] * count + group[flows.dst], flows.bytes, count**2).reshape(count, count)
-    for exchange in flows.all_to_alls:
-        members = np.bincount(group[exchange.members], minlength=count)
-        sent += exchange.bytes * (np.outer(members, members) - np.diag(members))
-    return np.asarray(sent + sent.T - np.diag(sent.diagonal()))
 
 
 def _switch_of(grouping: Grouping, plan: Plan) -> Int32s:

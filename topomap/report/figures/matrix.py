@@ -52,7 +52,7 @@ def matrix(
     cells = _Cells(flows, min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
-        layers = cells.fill(everyone, np.zeros_like(everyone))
+        layers, _ = cells.fill(everyone, np.zeros_like(everyone))
         ax = style.axes(ax, style.SQUARE)
         _draw(ax, cells, layers, layers.sum(axis=0), ["bytes"])
         style.label(ax, "Traffic in rank order", "receiving rank" + cells.note, "sending rank")
@@ -69,49 +69,47 @@ class _Cells:
         self.width = math.ceil(shown / _MAX_CELLS)
         self.count = math.ceil(shown / self.width)
         part = f"first {shown:,}" * (shown < flows.ranks)
-        notes = ", ".join(filter(None, (part, f"{self.width:,} to a cell" * (self.width > 1))))
+        notes = ", ".join(filter(None, (part, f"{self.width:,} per cell" * (self.width > 1))))
         self.note = f" ({notes})" if notes else ""
 
-    def fill(self, position: Int32s, group: Int32s) -> Floats:
-        """Two matrices: the bytes that stay inside a group, and those that leave one."""
-        flows, side = self.flows, self.count + 1
-        cell = np.where(position < self.shown, position // self.width, self.count).astype(np.int64)
-        index = ((group[flows.src] != group[flows.dst]) * side + cell[flows.src]) * side + cell[flows.dst]
-        layers = np.bincount(index, flows.bytes, 2 * side * side).astype(float).reshape(2, side, side)
-        for exchange in flows.all_to_alls:
-            where = group[exchange.members], cell[exchange.members]
-            by_group = coo_array((np.ones(len(exchange.members)), where), (int(group.max()) + 1, side)).tocsr()
-            members, together = np.bincount(where[1], minlength=side), (by_group.T @ by_group).toarray()
-            layers[0] += exchange.bytes * (together - np.diag(members))
-            layers[1] += exchange.bytes * (np.outer(members, members) - together)
-        if not self.directed:
-            layers = layers + layers.transpose(0, 2, 1) * (1 - np.eye(side))
-        return layers[:, :-1, :-1]
+    def fill(self, position: Int32s, group: Int32s) -> tuple[Floats, float]:
+        """The layers of `bytes_by_cell`, and the bytes that leave a group in the whole job."""
+        cell = np.where(position < self.shown, position // self.width, self.count)
+        layers = bytes_by_cell(self.flows, cell, self.count + 1, group)
+        return (layers if self.directed else both_ways(layers))[:, :-1, :-1], float(layers[1].sum())
 
-    def crossing_bytes(self, group: Int32s) -> float:
-        """In the whole job."""
-        crossing = self.flows.bytes[group[self.flows.src] != group[self.flows.dst]].sum()
-        for exchange in self.flows.all_to_alls:
-            crossing += exchange.bytes * (
-                len(exchange.members) ** 2 - (np.bincount(group[exchange.members]) ** 2).sum()
-            )
-        return float(crossing)
+
+def bytes_by_cell(flows: Flows, cell: Int32s, side: int, group: Int32s) -> Floats:
+    """Two matrices between the ranks' cells: the bytes that stay inside a group, and those that leave one."""
+    index = ((group[flows.src] != group[flows.dst]) * side + cell[flows.src]) * side + cell[flows.dst]
+    layers = np.bincount(index, flows.bytes, 2 * side * side).astype(float).reshape(2, side, side)
+    for exchange in flows.all_to_alls:
+        where = group[exchange.members], cell[exchange.members]
+        by_group = coo_array((np.ones(len(exchange.members)), where), (int(group.max()) + 1, side)).tocsr()
+        members, together = np.bincount(where[1], minlength=side), (by_group.T @ by_group).toarray()
+        layers[0] += exchange.bytes * (together - np.diag(members))
+        layers[1] += exchange.bytes * (np.outer(members, members) - together)
+    return layers
+
+
+def both_ways(layers: Floats) -> Floats:
+    return np.asarray(layers + layers.transpose(0, 2, 1) * (1 - np.eye(layers.shape[1])))
 
 
 def _on_plan(cells: _Cells, plans: dict[str, Plan], order: str, level: str, ax: Axes | None) -> Axes:
     groupings = {name: group_ranks(plan, level) for name, plan in plans.items()}
-    layers = {
+    filled = {
         name: cells.fill(np.argsort(np.argsort(plan.slot)).astype(np.int32), groupings[name].of_rank)
         for name, plan in plans.items()
     }
     ax = style.axes(ax, style.SQUARE)
     groups = boundary_name(level)
-    both = np.array([each.sum(axis=0) for each in layers.values()])
-    _draw(ax, cells, layers[order], both, [f"inside {groups}", f"between {groups}"])
+    both = np.array([layers.sum(axis=0) for layers, _ in filled.values()])
+    layers, crossing_bytes = filled[order]
+    _draw(ax, cells, layers, both, [f"inside {groups}", f"between {groups}"])
     _outline(ax, groupings[order], cells.shown)
-    crossing = format_bytes(cells.crossing_bytes(groupings[order].of_rank))
-    title = f"{'Planned' if order == 'plan' else 'Default'} order: {crossing} between {groups}"
-    style.label(ax, title, "receiving ranks by place" + cells.note, "sending ranks by place")
+    title = f"{'Planned' if order == 'plan' else 'Default'} order: {format_bytes(crossing_bytes)} between {groups}"
+    style.label(ax, title, "receiving ranks by slot" + cells.note, "sending ranks by slot")
     return ax
 
 

@@ -1,4 +1,4 @@
-"""Figures of probe results. `host` picks one node of a folder, by default the first."""
+"""Figures of probe results. `host` picks one of a folder's hosts, by default the first."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
@@ -10,18 +10,19 @@ from matplotlib.ticker import LogLocator
 
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.units import format_bytes, format_rate, format_seconds
+from topomap.base.units import format_bytes, format_rate
 from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.machine.probed import NodeProbe
 from topomap.machine.profile import COPY_METHODS
 from topomap.report.figures import style
+from topomap.report.probe_summary import format_latency
 from topomap.system.hostlist import compress_hostlist
 
 _MAX_ANNOTATED_COLUMNS = 8
 _MAX_ANNOTATED_ROWS = 16
-# Figures that differ by more than this ratio, as those within and between sites do, get a logarithmic scale.
+# Measurements that differ by more than this ratio, as those within and between locations do, get a logarithmic scale.
 _MAX_LINEAR_RATIO = 30
 
 
@@ -85,7 +86,7 @@ def cores(
 def network(
     probes: Probes | Fabric, quantity: Literal["latency", "bandwidth"] = "latency", *, ax: Axes | None = None
 ) -> Axes:
-    """One-way figures between hosts, from a network probe or a table of latencies."""
+    """One-way measurements between hosts, from a network probe or a table of latencies."""
     field = {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"}[quantity]
     if isinstance(probes, Probes) and probes.network is not None:
         hosts, route = probes.network.fabric.hosts, probes.network.routes[0]
@@ -162,9 +163,9 @@ def _heat_map(
     if not (known := values[values > 0]).size:
         raise _not_probed(kind)
     ax = style.axes(ax, style.SQUARE)
-    text: Callable[[float], str] = (lambda ns: format_seconds(ns / 1e9)) if quantity == "latency" else format_rate
+    text: Callable[[float], str] = format_latency if quantity == "latency" else format_rate
     low, high = known.min(), known.max()
-    # The scale spans at least a fifth of the figures, so that noise does not look like structure.
+    # The scale spans at least a fifth of the values, so that noise does not look like structure.
     norm = LogNorm(low, high) if high > _MAX_LINEAR_RATIO * low else Normalize(min(low, 0.8 * high), high)
     colours = "cividis_r" if quantity == "latency" else "cividis"
     image = ax.imshow(values, colours, norm, aspect="auto", interpolation="none")
@@ -178,6 +179,6 @@ def _heat_map(
         for row, column in np.argwhere(values > 0).tolist():
             value = values[row, column]
             ink = "black" if (norm(value) > 0.5) != (quantity == "latency") else "white"
-            words = text(value) if len(columns) <= 4 else text(value).replace(" ", "\n")
-            ax.text(column, row, words, ha="center", va="center", color=ink, fontsize=8)
+            label = text(value) if len(columns) <= 4 else text(value).replace(" ", "\n")
+            ax.text(column, row, label, ha="center", va="center", color=ink, fontsize=8)
     return ax
