@@ -1,6 +1,5 @@
 """The environment variables through which OpenMP, MPI libraries and GPU runtimes learn a rank's share."""
 
-import itertools
 from dataclasses import dataclass
 
 from topomap.base.errors import TopomapError, notice
@@ -40,9 +39,7 @@ def thread_count(job: Job, share: RankResources, options: LaunchOptions) -> int 
 
     Only a count that the user stated is set, since a program that is given its own, as GROMACS is, stops at another.
     """
-    words = job.plan.origin.get("options", "").split()
-    stated = next((int(count) for flag, count in itertools.pairwise(words) if flag == "--threads-per-rank"), 0)
-    count = stated if options.threads is None else options.threads
+    count = job.plan.options.threads_per_rank if options.threads is None else options.threads
     return count or (len(share.binding.places) if options.pin_threads else None)
 
 

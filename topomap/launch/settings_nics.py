@@ -43,8 +43,7 @@ def nic_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     # Hosts with different networks must be left to find the one that they share.
     if len({nic.fabric for share in shares for nic in share.nics}) != 1 or not all(share.nics for share in shares):
         return found
-    one_card = "--one-card" in job.plan.origin.get("options", "").split()
-    evidence = [Evidence(share, job.plan.cluster.fabric, one_card, settings) for share in shares]
+    evidence = [Evidence(share, job.plan.cluster.fabric, job.plan.options.one_card, settings) for share in shares]
     tellers = [_ucx, _nccl, _libfabric]
     if len(job.names) > 1 and options.mpi in (None, "openmpi4", "openmpi5"):
         tellers += [_open_mpi_list, _open_mpi_weights]

@@ -10,7 +10,7 @@ import numpy as np
 from topomap.place.engines.problem import Problem
 from topomap.place.evaluate import LinkLoads, link_loads, score
 from topomap.place.levels import group_ranks, levels_of
-from topomap.place.plan import Outcome, Plan, Score, check_same_job, collective_model
+from topomap.place.plan import Outcome, Plan, Score, check_same_job
 from topomap.place.prediction import Placements, predict_flows
 from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
@@ -19,7 +19,7 @@ from topomap.trace.traffic import Traffic
 def in_default_order(plan: Plan) -> Plan:
     """The ranks in order on the plan's own slots."""
     if plan.cluster.abstract:
-        spread = plan.cluster.tree is not None and "--pack" not in plan.origin.get("options", "").split()
+        spread = plan.cluster.tree is not None and not plan.options.pack
         slot = np.sort(plan.slot) if spread else np.arange(plan.ranks, dtype=np.int32)
         return dataclasses.replace(plan, slot=slot, outcome=None)
     order = np.lexsort((plan.slot, plan.host))
@@ -40,7 +40,7 @@ class Comparison:
         self.traffic = traffic
         self.plan = plan
         self._slots = in_default_order(plan).slot, plan.slot
-        self._problem = Problem(flows_of(traffic, collective_model(plan)), plan.tree)
+        self._problem = Problem(flows_of(traffic, plan.options.collectives), plan.tree)
         self._placements = placements = None if plan.cluster.abstract else Placements(plan)
         self._machine: dict[str, Any] = (
             {"network": placements.network, "host_of_slot": placements.host_of_slot} if placements else {}

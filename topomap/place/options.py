@@ -1,14 +1,14 @@
-"""Everything that a user can ask of a plan."""
+"""Everything that a user can ask of a plan. A plan stores them, so their names and types are part of its format."""
 
 import os
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
-from typing import Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.files import StrPath
 from topomap.place.engines import ENGINES
 from topomap.place.engines.problem import Effort
 from topomap.trace.models import MODELS
@@ -16,63 +16,51 @@ from topomap.trace.models import MODELS
 CoreKind = Literal["auto", "performance", "efficiency", "any"]
 MemoryChoice = Literal["local", "strict", "hbm"]
 
-_CHOICES = {
-    "core_kind": get_args(CoreKind),
-    "memory": get_args(MemoryChoice),
-    "collectives": tuple(MODELS),
-    "effort": get_args(Effort),
-    "engine": tuple(ENGINES),
-}
-_LEAST = {"ranks_per_node": 1, "threads_per_rank": 1, "gpus_per_rank": 0, "seed": 0, "jobs": 1}
+_Count = Annotated[int, msgspec.Meta(ge=1, le=(1 << 63) - 1, description="a whole number from 1")]
+_Whole = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1, description="a whole number from 0")]
+_Seconds = Annotated[float, msgspec.Meta(gt=0, description="a positive number of seconds")]
+_CpuList = Annotated[str, msgspec.Meta(description='a list of CPUs as text, as in "0-1,64"')]
+_Rankfile = Annotated[str, msgspec.Meta(description="the path of a rankfile")]
+_Names = Annotated[
+    str,
+    msgspec.Meta(pattern=r"^\s*[^,\s][^,]*(,\s*[^,\s][^,]*)*$", description='names with commas, as in "mlx5_0,mlx5_1"'),
+]
+_NumaNodes = Annotated[dict[str, int], msgspec.Meta(description='the NUMA node of each device, as in {"mlx5_0": 1}')]
+_Hosts = Annotated[dict[int, str], msgspec.Meta(description='the host of each rank, as in {0: "n01"}')]
+_Model = Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(MODELS)})$", description=f"one of {', '.join(MODELS)}")]
+_Engine = Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(ENGINES)})$", description=f"one of {', '.join(ENGINES)}")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Each field is the option of `topomap place` with the same name; docs/planning.md explains them."""
 
-    ranks_per_node: int | None = None
-    threads_per_rank: int | None = None
-    gpus_per_rank: int | None = None
+    ranks_per_node: _Count | None = None
+    threads_per_rank: _Count | None = None
+    gpus_per_rank: _Whole | None = None
     oversubscribe: bool = False
     pack: bool = False
     hwthreads: bool = False
     core_kind: CoreKind = "auto"
-    reserve_cpus: str = ""
+    reserve_cpus: _CpuList = ""
     progress_core: bool = False
-    nics: str | None = None
+    nics: _Names | None = None
     one_card: bool = False
     memory: MemoryChoice = "local"
-    device_node: Mapping[str, int] = field(default_factory=dict)
-    pin: Mapping[int, str] = field(default_factory=dict)
+    device_node: _NumaNodes = field(default_factory=dict)
+    pin: _Hosts = field(default_factory=dict)
     within_nodes: bool = False
-    baseline: StrPath | None = None
-    collectives: str | None = None
+    baseline: _Rankfile | None = None
+    collectives: _Model | None = None
     effort: Effort = "default"
-    engine: str = "native"
-    seed: int = 0
-    jobs: int | None = None
-    time_limit: float | None = None
+    engine: _Engine = "native"
+    seed: _Whole = 0
+    jobs: _Count | None = None
+    time_limit: _Seconds | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name in _CHOICES and value not in _CHOICES[name] and (name, value) != ("collectives", None):
-                raise TopomapError(
-                    f"{flag_of(name)} cannot be {quoted(value)}", hint=f"choose from {', '.join(_CHOICES[name])}"
-                )
-            if name in _LEAST and value is not None and not _is_count(value, _LEAST[name]):
-                raise TopomapError(
-                    f"{flag_of(name)} cannot be {value!r}", hint=f"give a whole number from {_LEAST[name]}"
-                )
-        if not isinstance(self.reserve_cpus, str):
-            raise TopomapError("the CPUs to reserve are given as text", hint='write reserve_cpus="0-1,64"')
-        if self.nics is not None and not (isinstance(self.nics, str) and all(self.nic_names)):
-            raise TopomapError(
-                f"--nics cannot be {quoted(self.nics)}", hint='give names with commas between, as in "mlx5_0,mlx5_1"'
-            )
-        if not isinstance(self.baseline, str | os.PathLike | None):
-            raise TopomapError("the baseline is given as the path of a rankfile", hint='write baseline="rankfile"')
-        if self.time_limit is not None and not self.time_limit > 0:
-            raise TopomapError(f"--time-limit cannot be {self.time_limit}", hint="give a positive number of seconds")
+        for name, wanted in Options.__annotations__.items():
+            object.__setattr__(self, name, _converted(name, getattr(self, name), wanted))
 
     @property
     def nic_names(self) -> list[str]:
@@ -80,22 +68,55 @@ class Options:
 
     def given(self) -> dict[str, object]:
         """Those that differ from their defaults."""
-        defaults = vars(Options())
-        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+        return {name: value for name, value in vars(self).items() if value != getattr(_DEFAULTS, name)}
 
     def as_flags(self) -> str:
-        """The command-line options that make the same plan. `--jobs` changes nothing in it."""
-        words = []
+        """For people to read. Code takes the fields."""
+        argv = []
         for name, value in self.given().items():
-            values = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else [value]
-            for each in values if name != "jobs" else ():
-                words += [flag_of(name), *([] if each is True else [str(each)])]
-        return shlex.join(words)
+            for each in [f"{key}={item}" for key, item in value.items()] if isinstance(value, dict) else [value]:
+                argv += [flag_of(name), *([] if each is True else [str(each)])]
+        return shlex.join(argv)
 
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _is_count(value: object, least: int) -> bool:
-    return isinstance(value, Integral) and least <= int(value) < 1 << 63
+def _converted(name: str, value: object, wanted: Any) -> object:
+    """Python's callers may give NumPy's numbers, paths, and any truth value for a switch."""
+    if wanted is bool:
+        return bool(value)
+    try:
+        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), wanted)
+    except (TypeError, ValueError):
+        notes = [get_args(kind)[1].description for kind in (wanted, *get_args(wanted)) if get_origin(kind) is Annotated]
+        raise TopomapError(
+            f"{flag_of(name)} cannot be {quoted(value) if isinstance(value, str) else value}",
+            hint=f"give {notes[0]}" if notes else f"give one of {', '.join(get_args(wanted))}",
+        ) from None
+
+
+def _builtin(value: Any) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else {**value}
+
+
+def options_from_flags(flags: str) -> dict[str, object]:
+    """The stored form of the options that a plan of format 1 has only as text, such as "--pack --pin 0=n01"."""
+    found: dict[str, Any] = {}
+    argv = iter(shlex.split(flags))
+    for flag in argv:
+        name = flag.removeprefix("--").replace("-", "_")
+        default = getattr(_DEFAULTS, name, None)
+        if isinstance(default, dict):
+            key, _, value = next(argv, "").partition("=")
+            found.setdefault(name, {})[key] = value
+        elif flag.startswith("--"):
+            found[name] = default is False or next(argv, "")
+    stored: dict[str, object] = msgspec.to_builtins(msgspec.convert(found, Options, strict=False))
+    return stored
+
+
+_DEFAULTS = Options()

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Node
 from topomap.model.tree import SlotTree
+from topomap.place.options import Options, options_from_flags
 from topomap.trace.traffic import Traffic
 
 PLAN_FILE = "plan.npz"
@@ -122,7 +123,7 @@ class Plan(ArrayValue):
 
     On an abstract machine `host` and `binding` are empty. A host may hold no rank. `outcome` is None for a plan that
     was made without traffic. `origin` says in words where the inputs, settings and cost figures came from.
-    `traced_line` is the launch line of the traffic's trace.
+    `traced_line` is the launch line of the traffic's trace, and `options` are those that the plan was made with.
     """
 
     cluster: Cluster
@@ -134,6 +135,7 @@ class Plan(ArrayValue):
     outcome: Outcome | None = None
     origin: dict[str, str] = field(default_factory=dict)
     traced_line: tuple[str, ...] = ()
+    options: Options = field(default_factory=Options)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -181,13 +183,15 @@ def _check_binding(binding: Binding, node: Node) -> None:
         raise ValueError("the weights of a rank's NICs do not fit them")
 
 
-PLAN_FORMAT = Format("plan", 1, Plan, check=_check_stored)
+def _with_typed_options(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {"options": options_from_flags(stored.get("origin", {}).get("options", ""))}
+
+
+PLAN_FORMAT = Format("plan", 2, Plan, migrations={1: _with_typed_options}, check=_check_stored)
 
 
 def collective_model(plan: Plan) -> str | None:
-    """The `--collectives` that the plan was made with. Traffic is judged beside it under the same model."""
-    words = plan.origin.get("options", "").split()
-    return next((model for flag, model in itertools.pairwise(words) if flag == "--collectives"), None)
+    return plan.options.collectives
 
 
 def check_same_job(traffic: Traffic, plan: Plan) -> None:

@@ -54,15 +54,15 @@ def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: 
         plan = _on_abstract_machine(flows, cluster, options, progress)
     else:
         plan = _on_hosts(traffic, flows, with_device_nodes(cluster, options), options, progress)
+    stored = dataclasses.replace(options, jobs=None)  # the same plan comes of any number of threads
     origin = {
         "traffic": traffic.source or ("none" if _silent(flows) else "given in memory"),
         "machine": cluster.source,
         "costs": "given" if cluster.abstract else describe_sources(cluster.types, cluster.fabric),
-        "options": options.as_flags(),
+        "options": stored.as_flags(),
     }
-    return dataclasses.replace(
-        plan, origin={name: text for name, text in origin.items() if text}, traced_line=traffic.launch_line
-    )
+    origin = {name: text for name, text in origin.items() if text}
+    return dataclasses.replace(plan, origin=origin, traced_line=traffic.launch_line, options=stored)
 
 
 def _silent(flows: Flows) -> bool:

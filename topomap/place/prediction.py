@@ -10,7 +10,7 @@ from topomap.model.network import Network
 from topomap.place.baseline import Placed
 from topomap.place.duration import Duration, duration_of, rounds_of
 from topomap.place.engines.problem import Problem
-from topomap.place.plan import Estimate, Plan, Prediction, check_same_job, collective_model
+from topomap.place.plan import Estimate, Plan, Prediction, check_same_job
 from topomap.place.slots.assembly import in_order, network_of
 from topomap.system.hostlist import match_hosts
 from topomap.trace.analysis.balance import communication_s
@@ -35,7 +35,7 @@ def predict(traffic: Traffic, plan: Plan) -> Prediction:
             hint="place with --node and --hosts",
         )
     check_same_job(traffic, plan)
-    return predict_flows(traffic, flows_of(traffic, collective_model(plan)), Placements(plan))
+    return predict_flows(traffic, flows_of(traffic, plan.options.collectives), Placements(plan))
 
 
 def predict_flows(
