@@ -18,7 +18,8 @@ from topomap.trace.flows import Flows
 
 # The routes are assumed and not read from the network, so a small gain is no reason to move ranks.
 _MIN_GAIN = 0.1
-_ROUNDING = 1e-6
+# Costs and times that are closer than this count as unchanged.
+_UNCHANGED = 1 + 1e-6
 # Bounds the table of bytes between them to 128 MiB.
 _MAX_HOSTS_TIMES_TERMINALS = 1 << 24
 
@@ -52,7 +53,7 @@ def suit_fixed_routes(problem: Problem, slots: Slots, fabric: Fabric | None, slo
     old, new = (rate(problem, each, network=network, host_of_slot=host_of_slot) for each in (slot, moved))
     # A NIC or another link may set the pace instead.
     gain = 1 - max(found.after_s, new.link_s) / found.before_s
-    harmless = new.score.cost <= old.score.cost * (1 + _ROUNDING) and new.link_s <= old.link_s * (1 + _ROUNDING)
+    harmless = new.score.cost <= old.score.cost * _UNCHANGED and new.link_s <= old.link_s * _UNCHANGED
     return (moved, gain) if harmless and gain > _MIN_GAIN else (slot, 0)
 
 
