@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from support.planning import cluster_of, flows, node_of, plan_of
 
-from topomap.advise import KINDS, Library, advice_for
+from topomap.advise import KINDS
+from topomap.advise.advisory import advice_for
+from topomap.advise.library import Library
 from topomap.base.errors import TopomapError
 from topomap.launch.context import LaunchContext
 from topomap.launch.folder import write_plan

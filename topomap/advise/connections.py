@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from topomap.advise.advice import Advice, NoEvidence
 from topomap.advise.eager import default_limit_bytes
-from topomap.advise.situation import Situation
+from topomap.advise.inputs import Advice, AdviceInputs, NoEvidence
 from topomap.base.units import counted, format_bytes, format_size
 from topomap.base.values import Bools, Int32s, Int64s
 from topomap.launch.job import Job
@@ -27,14 +26,14 @@ Counts = dict[str, Int64s]
 """By transport, the count on each host."""
 
 
-def advise(situation: Situation) -> Advice:
-    job = situation.job
+def advise(inputs: AdviceInputs) -> Advice:
+    job = inputs.job
     nics = _nics_by_host(job)
     full = _fully_connected(job, nics)
-    sockets_by_rank = _sockets(situation)
+    sockets_by_rank = _sockets(inputs)
     if not sockets_by_rank.any():
         raise NoEvidence("no message leaves its host under this plan")
-    used = _as_traced(situation, nics) | {"tcp": _by_host(job, sockets_by_rank)}
+    used = _as_traced(inputs, nics) | {"tcp": _by_host(job, sockets_by_rank)}
     most = {name: int(np.minimum(used[name], full[name]).max()) for name in _TRANSPORTS}
     figures: dict[str, float] = {"sockets_of_busiest_rank": int(sockets_by_rank.max())}
     evidence = [f"Counts are for the busiest host, and each takes {format_size(_CONNECTION_BYTES)} or more."]
@@ -45,14 +44,14 @@ def advise(situation: Situation) -> Advice:
             f"{title}: {most[name]:,} ({format_bytes(most[name] * _CONNECTION_BYTES)}) for this traffic, and "
             f"{limit:,} ({format_bytes(limit * _CONNECTION_BYTES)}) if all ranks talk."
         )
-    if situation.transport == "tcp" and sockets_by_rank.max() > _MANY_FILES:
+    if inputs.transport == "tcp" and sockets_by_rank.max() > _MANY_FILES:
         files = 1 << int(sockets_by_rank.max() * 1.25).bit_length()
         verdict = f"A rank opens {counted(int(sockets_by_rank.max()), 'socket')}: raise the limit on open files."
-        settings = {"OMPI_MCA_opal_set_max_sys_limits": f"openfiles:{files}"} if situation.library.is_open_mpi else {}
+        settings = {"OMPI_MCA_opal_set_max_sys_limits": f"openfiles:{files}"} if inputs.library.is_open_mpi else {}
         return Advice(verdict, tuple(evidence), figures, settings, commands=(f"ulimit -n {files}",))
-    if situation.transport == "verbs" and figures["reliable_bytes"] > _TOO_MUCH_BYTES:
+    if inputs.transport == "verbs" and figures["reliable_bytes"] > _TOO_MUCH_BYTES:
         verdict = f"Reliable connections would take {format_bytes(figures['reliable_bytes'])} a host: avoid them."
-        return Advice(verdict, tuple(evidence), figures, _without_reliable(situation))
+        return Advice(verdict, tuple(evidence), figures, _without_reliable(inputs))
     return Advice("The job's connections need no change.", tuple(evidence), figures)
 
 
@@ -79,9 +78,9 @@ def _fully_connected(job: Job, nics: Int64s) -> Counts:
     }
 
 
-def _as_traced(situation: Situation, nics: Int64s) -> Counts:
+def _as_traced(inputs: AdviceInputs, nics: Int64s) -> Counts:
     """All-to-alls that are too large to list are added whole, so a pair that is in several counts several times."""
-    job, flows = situation.job, situation.flows
+    job, flows = inputs.job, inputs.flows
     crossing = job.host[flows.src] != job.host[flows.dst]
     src, dst = flows.src[crossing], flows.dst[crossing]
     own, peer = np.r_[src, dst].astype(np.int64), np.r_[dst, src]
@@ -89,10 +88,10 @@ def _as_traced(situation: Situation, nics: Int64s) -> Counts:
     def distinct(owner: Int64s, partner: Int32s, owners: int) -> Int64s:
         return np.bincount(np.unique(owner << 32 | partner) >> 32, minlength=owners)
 
-    peers = distinct(own, peer, job.ranks) + _symbolic_peers(situation)
+    peers = distinct(own, peer, job.ranks) + _symbolic_peers(inputs)
     peer_hosts = distinct(own, job.host[peer], job.ranks)
     linked_hosts = distinct(job.host[own].astype(np.int64), job.host[peer], len(job.names))
-    for exchange in situation.flows.all_to_alls:
+    for exchange in inputs.flows.all_to_alls:
         hosts = np.unique(job.host[exchange.members])
         peer_hosts[exchange.members] += len(hosts) - 1
         linked_hosts[hosts] += len(hosts) - 1
@@ -104,30 +103,30 @@ def _as_traced(situation: Situation, nics: Int64s) -> Counts:
     }
 
 
-def _symbolic_peers(situation: Situation) -> Int64s:
-    host, peers = situation.job.host, np.zeros(situation.job.ranks, np.int64)
-    for exchange in situation.flows.all_to_alls:
+def _symbolic_peers(inputs: AdviceInputs) -> Int64s:
+    host, peers = inputs.job.host, np.zeros(inputs.job.ranks, np.int64)
+    for exchange in inputs.flows.all_to_alls:
         hosts = host[exchange.members]
         peers[exchange.members] += len(hosts) - np.bincount(hosts)[hosts]
     return peers
 
 
-def _sockets(situation: Situation) -> Int64s:
+def _sockets(inputs: AdviceInputs) -> Int64s:
     """By rank, as Open MPI opens them: one for each pair and rail, when a message first takes that rail.
 
     A small message takes its sender's first rail. A large one also takes every rail that its receiver gives weight.
     """
-    job, flows = situation.job, situation.flows
+    job, flows = inputs.job, inputs.flows
     src, dst, size_bytes = flows.src, flows.dst, flows.bytes
-    if (situation.traffic.pairs.messages != UNKNOWN).all():
-        src, dst, size_bytes = situation.messages.src, situation.messages.dst, situation.messages.size_bytes
+    if (inputs.traffic.pairs.messages != UNKNOWN).all():
+        src, dst, size_bytes = inputs.messages.src, inputs.messages.dst, inputs.messages.size_bytes
     crossing = job.host[src] != job.host[dst]
-    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > default_limit_bytes(situation)
+    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > default_limit_bytes(inputs)
 
     first, weighted = _rails_by_share(job)
     taken = first[job.resource_index[src]] | (weighted[job.resource_index[dst]] & large[:, None])
     keys = np.minimum(src, dst).astype(np.int64) * job.ranks + np.maximum(src, dst)
-    sockets = _symbolic_peers(situation) * weighted.sum(axis=1)[job.resource_index]
+    sockets = _symbolic_peers(inputs) * weighted.sum(axis=1)[job.resource_index]
     for on_rail in taken.T:
         sockets += np.bincount(np.concatenate(np.divmod(np.unique(keys[on_rail]), job.ranks)), minlength=job.ranks)
     possible = (job.ranks - np.bincount(job.host)[job.host]) * first.shape[1]
@@ -144,9 +143,9 @@ def _rails_by_share(job: Job) -> tuple[Bools, Bools]:
     return first, weighted
 
 
-def _without_reliable(situation: Situation) -> dict[str, str]:
+def _without_reliable(inputs: AdviceInputs) -> dict[str, str]:
     """UCX then takes dynamic connections or datagrams, and libfabric extended ones."""
-    if situation.library.name == "other":
+    if inputs.library.name == "other":
         return {}
     extended = {"FI_VERBS_PREFER_XRC": "1", "FI_OFI_RXM_USE_SRX": "1"}
-    return {"UCX_TLS": "^rc_verbs,rc_mlx5"} | ({} if situation.library.is_open_mpi else extended)
+    return {"UCX_TLS": "^rc_verbs,rc_mlx5"} | ({} if inputs.library.is_open_mpi else extended)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
+from topomap.advise.inputs import WORTHWHILE, Advice, AdviceInputs, Messages, NoEvidence
 from topomap.advise.library import Library
-from topomap.advise.situation import Messages, Situation
 from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.base.values import Floats
 from topomap.machine.profile import DOUBLE_COPY, Profile
@@ -31,16 +30,16 @@ class _Choice:
     default: float | None
 
 
-def advise(situation: Situation) -> Advice:
-    choice = _choice(situation.library)
-    profiles = [share.node.profile for share in situation.job.resources]
+def advise(inputs: AdviceInputs) -> Advice:
+    choice = _choice(inputs.library)
+    profiles = [share.node.profile for share in inputs.job.resources]
     if reason := max(profile.forbidden_copies.get(_SINGLE_COPY, "") for profile in profiles):
         refusal = f"The system refused process_vm_readv to the probe: {reason}."
-        return Advice("Turn the single copy off.", (refusal,), {}, _settings(situation.library, _NEVER))
+        return Advice("Turn the single copy off.", (refusal,), {}, _settings(inputs.library, _NEVER))
     if not any(profile.copies for profile in profiles):
         raise NoEvidence(f"the copies were not measured; {_PROBE}")
 
-    messages, double_s, single_s = _priced(situation)
+    messages, double_s, single_s = _priced(inputs)
 
     def seconds(threshold: float) -> float:
         return float(np.where(messages.size_bytes >= threshold, single_s, double_s).sum())
@@ -56,16 +55,16 @@ def advise(situation: Situation) -> Advice:
         gain_s = seconds(choice.default) - seconds(best)
         habit = "always copies twice" if choice.default == _NEVER else f"copies once from {format_size(choice.default)}"
         evidence.append(f"The library {habit}; the best choice saves {format_seconds(gain_s)}.")
-        rank_s = (situation.wall_s or 0) * situation.plan.ranks
+        rank_s = (inputs.wall_s or 0) * inputs.plan.ranks
         if gain_s <= max(_CLEAR_GAIN * seconds(choice.default), WORTHWHILE * rank_s):
             return Advice("Keep the library's way of copying.", tuple(evidence), figures)
     elif max(seconds(0), seconds(_NEVER)) * (1 - _CLEAR_GAIN) <= seconds(best):
         return Advice("Keep the library's way of copying.", tuple(evidence), figures)
-    if situation.library.is_open_mpi and situation.transport != "tcp":
+    if inputs.library.is_open_mpi and inputs.transport != "tcp":
         evidence.append("The settings are for Open MPI's own shared memory. Under its UCX layer they do nothing.")
     if choice.default == _NEVER:
         evidence.append("This MPICH can fail with it unless kernel.yama.ptrace_scope is 0 or absent on every host.")
-    settings = _settings(situation.library, best)
+    settings = _settings(inputs.library, best)
     if best == _NEVER:
         return Advice("Turn the single copy off.", tuple(evidence), figures, settings)
     return Advice(
@@ -86,9 +85,9 @@ def _choice(library: Library) -> _Choice:
     return _Choice((*powers, _NEVER), 8 << 10 if library.name == "mpich" else None)
 
 
-def _priced(situation: Situation) -> tuple[Messages, Floats, Floats]:
+def _priced(inputs: AdviceInputs) -> tuple[Messages, Floats, Floats]:
     """The larger messages inside hosts whose cores' level was probed, and each row's time by either method."""
-    job, messages = situation.job, situation.messages
+    job, messages = inputs.job, inputs.messages
     inside = job.host[messages.src] == job.host[messages.dst]
     messages = messages.take(inside & (messages.size_bytes >= _SMALLEST_BYTES))
     if not len(messages):

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from topomap.advise.advice import WORTHWHILE, Advice, NoEvidence
 from topomap.advise.eager import default_limit_bytes
-from topomap.advise.situation import PROBE_NETWORK, Situation
+from topomap.advise.inputs import PROBE_NETWORK, WORTHWHILE, Advice, AdviceInputs, NoEvidence
 from topomap.base.units import format_seconds, format_size
 from topomap.trace.tables import Call
 
@@ -12,15 +11,15 @@ _NO = "A progress thread would not pay."
 _GOOD_OVERLAP = 1.2
 
 
-def advise(situation: Situation) -> Advice:
-    ranks, timing, messages = situation.plan.ranks, situation.timing, situation.between_hosts
-    limit_bytes = default_limit_bytes(situation)
+def advise(inputs: AdviceInputs) -> Advice:
+    ranks, timing, messages = inputs.plan.ranks, inputs.timing, inputs.between_hosts
+    limit_bytes = default_limit_bytes(inputs)
     large = messages.take(messages.size_bytes > limit_bytes)
     if not len(large):
         return Advice(_NO, (f"No message between hosts is above {format_size(limit_bytes)}, so none waits.",), {})
     if not timing.calls.calls[timing.calls.call == Call.POST].any():
         return Advice(_NO, ("The program starts no transfer that it could compute behind: all its calls block.",), {})
-    fabric = situation.plan.cluster.fabric
+    fabric = inputs.plan.cluster.fabric
     if fabric is None or fabric.overlap_ratio is None:
         raise NoEvidence(f"it is unknown whether the library overlaps transfers by itself; {PROBE_NETWORK}")
     overlap = (
@@ -32,12 +31,12 @@ def advise(situation: Situation) -> Advice:
 
     wall_s, mpi_s = timing.wall_s(ranks), timing.mpi_s(ranks)
     waiting_s, computing_s = mpi_s[:, Call.WAIT], np.maximum(wall_s - mpi_s.sum(axis=1), 0)
-    seconds = large.count * large.size_bytes * situation.seconds_per_byte(large.src, large.dst)
+    seconds = large.count * large.size_bytes * inputs.seconds_per_byte(large.src, large.dst)
     transfer_s = np.maximum(np.bincount(large.src, seconds, ranks), np.bincount(large.dst, seconds, ranks))
     # Any further waiting is for a late partner, which no thread can hurry.
     hidden_s = np.minimum.reduce([waiting_s, computing_s, transfer_s]) * min(fabric.overlap_ratio - 1, 1)
     gain = float(hidden_s.sum() / (wall_s.sum() or 1))
-    cost = _cost_of_cores(situation) * float(computing_s.sum() / (wall_s.sum() or 1))
+    cost = _cost_of_cores(inputs) * float(computing_s.sum() / (wall_s.sum() or 1))
     evidence = (
         overlap,
         f"On average a rank computes for {format_seconds(computing_s.mean())}, waits for transfers that it has started "
@@ -48,21 +47,21 @@ def advise(situation: Situation) -> Advice:
     figures = {"overlap_ratio": fabric.overlap_ratio, "gain_share": gain, "cost_share": cost}
     if gain - cost < WORTHWHILE:
         return Advice(_NO, evidence, figures)
-    if situation.open_mpi_over_tcp:
+    if inputs.open_mpi_over_tcp:
         return Advice("Try a progress thread.", evidence, figures, {"OMPI_MCA_btl_tcp_progress_thread": "1"})
-    replan = () if _has_core(situation) else ("topomap place ... --progress-core",)
+    replan = () if _has_core(inputs) else ("topomap place ... --progress-core",)
     return Advice("Try a progress thread.", evidence, figures, commands=(*replan, "topomap run ... --progress-thread"))
 
 
-def _has_core(situation: Situation) -> bool:
-    return all(share.binding.progress_cpus for share in situation.job.resources)
+def _has_core(inputs: AdviceInputs) -> bool:
+    return all(share.binding.progress_cpus for share in inputs.job.resources)
 
 
-def _cost_of_cores(situation: Situation) -> float:
+def _cost_of_cores(inputs: AdviceInputs) -> float:
     """How much longer the computing takes without the thread's core. Open MPI's TCP thread sleeps, and needs none."""
-    if situation.open_mpi_over_tcp or _has_core(situation):
+    if inputs.open_mpi_over_tcp or _has_core(inputs):
         return 0
-    job = situation.job
+    job = inputs.job
     ranks = max(job.ranks_by_host, key=len)
     node = job.resources[job.resource_index[ranks[0]]].node
     used = {

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from topomap.advise.advice import Advice, NoEvidence
-from topomap.advise.situation import Situation
+from topomap.advise.inputs import Advice, AdviceInputs, NoEvidence
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats
@@ -11,15 +10,15 @@ from topomap.machine.node import Node
 from topomap.model.devices import rail_nics
 
 
-def advise(situation: Situation) -> Advice:
-    job = situation.job
-    sent_bytes = _sent_by_host(situation)
+def advise(inputs: AdviceInputs) -> Advice:
+    job = inputs.job
+    sent_bytes = _sent_by_host(inputs)
     if not sent_bytes.any():
         raise NoEvidence("no message leaves its host under this plan")
     host = int(sent_bytes.argmax())
     shares = [job.resources[share] for share in job.resource_index[job.ranks_by_host[host]].tolist()]
     node = shares[0].node
-    places = _places(situation, node)
+    places = _places(inputs, node)
     cores = len({node.core_of[cpu] for share in shares for cpu in share.binding.cpus})
     reached = [[place for place in places if not set(place).isdisjoint(share.binding.cpus)] for share in shares]
     straddling = sum(len(own) > 1 for own in reached)
@@ -48,9 +47,9 @@ def advise(situation: Situation) -> Advice:
     )
 
 
-def _sent_by_host(situation: Situation) -> Floats:
-    host, flows = situation.job.host, situation.flows
-    hosts = len(situation.job.names)
+def _sent_by_host(inputs: AdviceInputs) -> Floats:
+    host, flows = inputs.job.host, inputs.flows
+    hosts = len(inputs.job.names)
     sent = np.bincount(host[flows.src], flows.bytes * (host[flows.src] != host[flows.dst]), hosts).astype(float)
     for exchange in flows.all_to_alls:
         members = np.bincount(host[exchange.members], minlength=hosts)
@@ -58,9 +57,9 @@ def _sent_by_host(situation: Situation) -> Floats:
     return sent
 
 
-def _places(situation: Situation, node: Node) -> list[Indexes]:
+def _places(inputs: AdviceInputs, node: Node) -> list[Indexes]:
     """The CPUs of each NUMA node that has a NIC."""
-    nics = rail_nics(node, situation.plan.cluster.fabric)
+    nics = rail_nics(node, inputs.plan.cluster.fabric)
     if not nics:
         raise NoEvidence("the plan's node lists no active NIC; describe it with `topomap probe`")
     if unknown := [nic.name for nic in nics if not nic.near_cpus]:

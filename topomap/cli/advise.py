@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from topomap.advise import Library, advice_for
-from topomap.advise.summary import settings_text, summarise_advice
+from topomap.advise.advisory import advice_for, settings_text, summarise_advice
+from topomap.advise.library import Library
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import traffic_options

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from topomap.advise import advice_for
-from topomap.advise.summary import summarise_advice
+from topomap.advise.advisory import advice_for, summarise_advice
 from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, write_sealed, writing

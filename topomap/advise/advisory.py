@@ -1,10 +1,40 @@
-"""Advice in words, and as a file of settings."""
+"""`Advisory`: every kind of advice for one job, as data, in words and as a file of settings."""
 
 import shlex
+from dataclasses import dataclass
 
-from topomap.advise.advice import Advice, Advisory
+from topomap.advise import KINDS
+from topomap.advise.inputs import Advice, AdviceInputs, NoEvidence
+from topomap.advise.library import Library
 from topomap.base.summary import Grid, Summary
 from topomap.launch.settings_file import format_settings
+from topomap.place.plan import Plan
+from topomap.trace.traffic import Traffic
+
+
+@dataclass(frozen=True)
+class Advisory:
+    """Each kind of advice is a key of either `advice` or `unanswered`, which says what evidence it lacks."""
+
+    library: Library
+    advice: dict[str, Advice]
+    unanswered: dict[str, str]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {name: value for advice in self.advice.values() for name, value in advice.settings.items()}
+
+
+def advice_for(traffic: Traffic, plan: Plan, library: Library | None = None) -> Advisory:
+    """`library` defaults to the traced one. Raises TopomapError if the plan is abstract or for another job size."""
+    inputs = AdviceInputs(traffic, plan, library or Library.from_title(traffic.mpi_library))
+    advice, unanswered = {}, {}
+    for kind, advise in KINDS.items():
+        try:
+            advice[kind] = advise(inputs)
+        except NoEvidence as reason:
+            unanswered[kind] = str(reason)
+    return Advisory(inputs.library, advice, unanswered)
 
 
 def summarise_advice(advisory: Advisory) -> Summary:

@@ -1,14 +1,13 @@
-"""What every kind of advice goes on: the traffic as it would flow under the plan."""
+"""What every kind of advice goes on, which is the traffic as it would flow under the plan, and what it returns."""
 
 import functools
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from topomap.advise.advice import NoEvidence
 from topomap.advise.library import Library
 from topomap.base.errors import TopomapError
 from topomap.base.values import Floats, Int32s, Int64s, Table
@@ -21,6 +20,34 @@ from topomap.trace.flows import Flows, flows_of
 from topomap.trace.selection import complete_sizes
 from topomap.trace.tables import UNKNOWN, TcpConnections, Timing
 from topomap.trace.traffic import Traffic
+
+WORTHWHILE = 0.02
+"""The least share of the run that a change must be able to save."""
+
+
+class NoEvidence(Exception):
+    """A kind of advice has nothing to go on. The text says what is missing, and how to get it."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The verdict may be to change nothing. `figures` has the numbers behind the evidence, with units in their names.
+
+    `settings` are environment variables for the ranks, `commands` are other steps that the user can take, and `system`
+    has commands that need root on every host.
+    """
+
+    verdict: str
+    evidence: tuple[str, ...]
+    figures: dict[str, float]
+    settings: dict[str, str] = field(default_factory=dict)
+    commands: tuple[str, ...] = ()
+    system: tuple[str, ...] = ()
+
+    @property
+    def changes_something(self) -> bool:
+        return bool(self.settings or self.commands or self.system)
+
 
 Transport = Literal["tcp", "verbs", "other"]
 
@@ -41,7 +68,7 @@ class Messages(Table):
     size_bytes: Floats
 
 
-class Situation:
+class AdviceInputs:
     """A property raises NoEvidence where the trace or the plan lacks what it needs."""
 
     def __init__(self, traffic: Traffic, plan: Plan, library: Library) -> None:
