@@ -59,19 +59,21 @@ class Fabric(ArrayValue):
         if any(matrix.shape != (len(self.hosts),) * 2 for matrix in figures):
             raise ValueError("a matrix does not have a row and a column for each host")
 
-    def to_networkx(self) -> "nx.Graph[int]":
+    def to_networkx(self, *, unknown_as_nan: bool = False) -> "nx.Graph[int]":
         """Vertices keep their numbers and have a `name` and a `kind`, "host" or "switch".
 
-        Edges have `bandwidth_bytes_per_s` and `latency_ns` where these are known.
+        Edges have `bandwidth_bytes_per_s` and `latency_ns` where these are known, or with `unknown_as_nan` always.
         """
         import networkx as nx
 
         graph: nx.Graph[int] = nx.Graph()
         for vertex, name in enumerate(self.hosts + self.switches):
             graph.add_node(vertex, name=name, kind="host" if vertex < len(self.hosts) else "switch")
-        for a, b, bandwidth, latency in zip(
-            *(column.tolist() for column in self.links.columns().values()), strict=True
-        ):
-            figures = {"bandwidth_bytes_per_s": bandwidth, "latency_ns": latency}
-            graph.add_edge(a, b, **{name: value for name, value in figures.items() if not math.isnan(value)})
+        columns = (column.tolist() for column in self.links.columns().values())
+        for a, b, bandwidth, latency in zip(*columns, strict=True):
+            if a != b:
+                parallel = graph.get_edge_data(a, b, {}).get("bandwidth_bytes_per_s", 0)
+                total = bandwidth + parallel if bandwidth > 0 else math.nan
+                link = {"bandwidth_bytes_per_s": total, "latency_ns": latency}
+                graph.add_edge(a, b, **{name: x for name, x in link.items() if unknown_as_nan or not math.isnan(x)})
         return graph

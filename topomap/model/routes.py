@@ -91,7 +91,7 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
     """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one terminal."""
     import networkx as nx
 
-    graph = _graph_of(fabric)
+    graph = fabric.to_networkx(unknown_as_nan=True)
     hosts = len(fabric.hosts)
     # Only a host that is cabled straight to another host, as in a switchless torus, passes traffic on.
     relays = {vertex for vertex in graph if vertex >= hosts or any(other < hosts for other in graph[vertex])}
@@ -118,19 +118,11 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
     return Wiring(routes, *figures.T)
 
 
-def _graph_of(fabric: Fabric) -> "nx.Graph[int]":
-    import networkx as nx
-
-    graph: nx.Graph[int] = nx.empty_graph(len(fabric.hosts) + len(fabric.switches))
-    for a, b, bandwidth, latency in zip(*(column.tolist() for column in fabric.links.columns().values()), strict=True):
-        if a != b:
-            parallel = graph.get_edge_data(a, b, {}).get("bandwidth", 0)
-            graph.add_edge(a, b, bandwidth=bandwidth + parallel if bandwidth > 0 else math.nan, latency=latency)
-    return graph
-
-
 def _links_of(graph: "nx.Graph[int]") -> Links:
-    rows = sorted((min(a, b), max(a, b), link["bandwidth"], link["latency"]) for a, b, link in graph.edges(data=True))
+    rows = sorted(
+        (min(a, b), max(a, b), link["bandwidth_bytes_per_s"], link["latency_ns"])
+        for a, b, link in graph.edges(data=True)
+    )
     a, b, bandwidth, latency = np.array(rows).reshape(-1, 4).T
     ends: tuple[Int32s, Int32s] = a.astype(np.int32), b.astype(np.int32)
     return Links(*ends, bandwidth, latency)
@@ -138,7 +130,8 @@ def _links_of(graph: "nx.Graph[int]") -> Links:
 
 def _cabling(graph: "nx.Graph[int]", host: int) -> Hashable:
     return frozenset(
-        (switch, _grade(link["bandwidth"]), _grade(link["latency"])) for switch, link in graph[host].items()
+        (switch, _grade(link["bandwidth_bytes_per_s"]), _grade(link["latency_ns"]))
+        for switch, link in graph[host].items()
     )
 
 
@@ -149,9 +142,9 @@ def _grade(figure: float) -> int | None:
 def _nic_figures(graph: "nx.Graph[int]", host: int, relay: bool, nic: Speed, nics: int) -> tuple[float, float, float]:
     """The fastest and total bandwidth of a host's cables, and its share of a message's latency."""
     links = graph[host].values()
-    bandwidths = [link["bandwidth"] for link in links if not math.isnan(link["bandwidth"])]
+    bandwidths = [link["bandwidth_bytes_per_s"] for link in links if not math.isnan(link["bandwidth_bytes_per_s"])]
     bandwidths = bandwidths or [nic.bandwidth_bytes_per_s] * nics
-    latencies = [link["latency"] for link in links if not math.isnan(link["latency"])]
+    latencies = [link["latency_ns"] for link in links if not math.isnan(link["latency_ns"])]
     if not latencies:
         return max(bandwidths), sum(bandwidths), nic.latency_ns / 2
     # A relay's cables are shared links, whose latencies count along each route.

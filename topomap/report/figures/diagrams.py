@@ -17,7 +17,7 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
 from topomap.place.comparison import main_level
 from topomap.place.levels import Grouping, group_ranks, levels_of
-from topomap.place.plan import Plan, check_same_job, collective_model
+from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
 from topomap.report.figures.matrix import both_ways, bytes_by_cell
 from topomap.system.hostlist import compress_hostlist
@@ -163,7 +163,7 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     """
     check_same_job(traffic, plan)
     grouping, titles = _bundled(group_ranks(plan, by or main_level(plan)))
-    flows, switch = flows_of(traffic, collective_model(plan)), _switch_of(grouping, plan)
+    flows, switch = flows_of(traffic, plan.options.collectives), _switch_of(grouping, plan)
     sent = both_ways(bytes_by_cell(flows, grouping.of_rank, len(titles), grouping.of_rank)).sum(axis=0)
     graph = graphviz.Graph(
         "traffic",

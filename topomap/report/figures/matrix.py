@@ -17,7 +17,7 @@ from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
 from topomap.place.comparison import in_default_order, main_level
 from topomap.place.levels import Grouping, group_ranks
-from topomap.place.plan import Plan, check_same_job, collective_model
+from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
 from topomap.trace.flows import Flows, flows_of
@@ -48,7 +48,7 @@ def matrix(
     """
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
-    flows = flows_of(traffic, None if plan is None else collective_model(plan))
+    flows = flows_of(traffic, None if plan is None else plan.options.collectives)
     cells = _Cells(flows, min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
