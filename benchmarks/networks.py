@@ -21,11 +21,9 @@ from pathlib import Path
 
 import numpy as np
 
-from topomap.model.tree import tree_of_distances
-from topomap.place.engines.problem import EFFORTS, Problem
-from topomap.place.evaluate import link_loads
-from topomap.place.prediction import Placements
-from topomap.place.slots.assembly import in_order
+from topomap.machine.cluster import Cluster
+from topomap.model.target import abstract_target
+from topomap.place.engines.problem import EFFORTS
 from topomap.place.solve import solve
 from topomap.trace.flows import Flows, flows_of
 
@@ -68,15 +66,14 @@ def large_torus(shape=(16, 16, 8)):
     halo_bytes, hosts = 131072, math.prod(shape)
     traffic = flows(8 * hosts, *simgrid.halo([2 * side for side in shape], halo_bytes))
     plan = plan_of(traffic, cluster_of("core:8 pu:1", hosts, fabric=simgrid.torus(shape).fabric))
-    problem, placed = Problem(flows_of(traffic), plan.tree), Placements(plan)
 
     def busiest_cable(slot):
-        loads = link_loads(problem, slot, network=placed.network, host_of_slot=placed.host_of_slot)
+        loads = plan.target.link_loads(flows_of(traffic), slot)
         return np.maximum(loads.out_bytes, loads.in_bytes)[np.array(loads.kinds) == "fabric"].max()
 
     ours = busiest_cable(plan.slot)
     print_row("Large torus", "topomap, KiB", "block", "perfect", header=True)
-    others = (f"{load / ours:.2f}" for load in (busiest_cable(in_order(placed.host_of_slot)), 4 * halo_bytes))
+    others = (f"{load / ours:.2f}" for load in (busiest_cable(plan.target.default_order), 4 * halo_bytes))
     print_row("3D halo", f"{ours / 1024:,.0f}", *others)
 
 
@@ -88,11 +85,12 @@ def qaplib(folder):
     for row in problems:
         flow, distance = (np.loadtxt(folder / row[column], delimiter=",") for column in ("traffic", "machine"))
         src, dst = np.nonzero(flow)
-        problem = Problem(Flows(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance))
+        pairs = Flows(len(flow), src, dst, flow[src, dst])
+        target = abstract_target(Cluster(distances=distance), len(flow), pack=False)
         table.append([])
         for effort in EFFORTS:
             started = time.perf_counter()
-            slot = solve(problem, effort=effort)
+            slot = solve(pairs, target, effort=effort)
             seconds = time.perf_counter() - started
             table[-1].append((flow * distance[np.ix_(slot, slot)]).sum() / float(row["best_known"]))
         print_row(row["name"], *(f"{ratio:.4f}" for ratio in table[-1]), f"{seconds:.1f}")

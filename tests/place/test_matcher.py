@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support.matching import (
     costs,
     even_tree,
+    lower_bound,
     obeys_within,
     optimum,
     random_flows,
@@ -25,7 +26,6 @@ from support.matching import (
 
 from topomap.base.errors import TopomapError
 from topomap.place.engines.problem import EFFORTS, Problem
-from topomap.place.evaluate import lower_bound
 from topomap.place.solve import match
 from topomap.system import matcher
 from topomap.trace.collectives import AllToAll

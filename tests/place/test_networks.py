@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from support import fabrics, simgrid
+from support.matching import hosts_on, target_of
 from support.planning import cluster_of, flows, hosts_of, node_of, plan_of
 
 from topomap.base.errors import Notice, TopomapError
@@ -17,7 +18,6 @@ from topomap.machine.fabrics.formats import read_fabric
 from topomap.machine.profile import Speed
 from topomap.model.network import build_network
 from topomap.place.engines.problem import Problem
-from topomap.place.evaluate import link_loads, score
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.options import Options
 from topomap.place.slots.assembly import make_slots
@@ -41,10 +41,10 @@ def network_of(fabric):
 
 
 def loads_with_one_rank_a_host(fabric, graph):
-    network = network_of(fabric)
-    where = {"network": network, "host_of_slot": network.hosts}
-    problem, slot = Problem(graph, network.tree), np.argsort(network.hosts)
-    return link_loads(problem, slot, **where), score(problem, slot, **where)
+    hosts = hosts_on(fabric)
+    network = hosts.network
+    target, slot = target_of(Problem(graph, network.tree), hosts, network.hosts), np.argsort(network.hosts)
+    return target.link_loads(graph, slot), target.score(graph, slot)
 
 
 def walk(cables, at, to, amount, loads):
@@ -109,11 +109,10 @@ def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
     assert tree.per_byte[0] > tree.per_byte[1]
 
 
-def test_relief_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
-    slots = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, Options(), set())
-    problem = Problem(flows_of(flows(128, *simgrid.irregular(128))), slots.tree)
-    where = {"network": slots.network, "host_of_slot": slots.host_of_slot}
-    cheapest, relieved = (score(problem, slot, **where) for slot in (match(problem), solve(problem, **where)))
+def test_congestion_refinement_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
+    target = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, Options(), set()).target
+    problem = Problem(flows_of(flows(128, *simgrid.irregular(128))), target.tree)
+    cheapest, relieved = (target.score(problem.flows, slot) for slot in (match(problem), solve(problem.flows, target)))
     assert relieved.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
     assert relieved.cost <= 1.03 * cheapest.cost
 
@@ -171,17 +170,17 @@ def test_a_placement_is_turned_on_a_torus_to_suit_fixed_routes_at_no_cost(shape)
     hosts, gains = int(np.prod(shape)), []
     cluster = cluster_of("core:1 pu:1", hosts, fabric=fabrics.torus(shape, **FIGURES))
     cluster = dataclasses.replace(cluster, hosts=cluster.hosts[::-1])
-    slots = make_slots(cluster, hosts, Options(), set())
+    target = make_slots(cluster, hosts, Options(), set()).target
     rows = np.array([row for row in simgrid.irregular(hosts) if row[0] < row[1]])
-    problem = Problem(flows_of(flows(hosts, *rows)), slots.tree)
+    problem = Problem(flows_of(flows(hosts, *rows)), target.tree)
     for seed in range(8):
         slot = np.random.default_rng(seed).permutation(hosts).astype(np.int32)
-        turned, gain = suit_fixed_routes(problem, slots, cluster.fabric, slot)
+        turned, gain = suit_fixed_routes(problem.flows, target, slot)
         before, after = (
-            busiest_link_axis_by_axis(rows, hosts - 1 - slots.host_of_slot[each], shape) for each in (slot, turned)
+            busiest_link_axis_by_axis(rows, hosts - 1 - target.host_of_slot[each], shape) for each in (slot, turned)
         )
         assert gain == pytest.approx(1 - after / before)
-        assert score(problem, turned).cost == pytest.approx(score(problem, slot).cost)
+        assert target.score(problem.flows, turned).cost == pytest.approx(target.score(problem.flows, slot).cost)
         assert turned[0] == slot[0]
         gains.append(gain)
     assert max(gains) > 0.1

@@ -9,7 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import unavailable
-from support.matching import costs, even_tree, random_flows, stencil, uneven_tree
+from support.matching import (
+    costs,
+    even_tree,
+    random_flows,
+    solved,
+    stencil,
+    uneven_tree,
+)
 
 from topomap.base.errors import TopomapError
 from topomap.model.tree import tree_of_distances
@@ -17,7 +24,7 @@ from topomap.place.engines import libscotch
 from topomap.place.engines.peers import weights_of
 from topomap.place.engines.problem import Problem
 from topomap.place.engines.scotch import repaired
-from topomap.place.solve import match, solve
+from topomap.place.solve import match
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 
@@ -69,7 +76,7 @@ def test_a_matrix_of_distances_is_mapped_by_its_best_fitting_tree(engine):
     site = np.arange(12) % 3
     problem_tree = tree_of_distances(np.where(site[:, None] == site, 1, 50))
     groups = tuple(AllToAll(members, 1, 0) for members in np.arange(12).reshape(3, 4))
-    slot = solve(Problem(Flows(12, *np.empty((3, 0)), all_to_alls=groups), problem_tree), engine=engine)
+    slot = solved(Problem(Flows(12, *np.empty((3, 0)), all_to_alls=groups), problem_tree), engine=engine)
     assert np.ptp(site[slot].reshape(3, 4), axis=1).tolist() == [0, 0, 0]
 
 

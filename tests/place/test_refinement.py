@@ -9,7 +9,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fabrics, simgrid
-from support.matching import costs, even_tree, obeys_within, optimum, random_flows, random_within, stencil, uneven_tree
+from support.matching import (
+    costs,
+    even_tree,
+    hosts_on,
+    lower_bound,
+    obeys_within,
+    optimum,
+    random_flows,
+    random_within,
+    score,
+    solved,
+    stencil,
+    uneven_tree,
+)
 from support.planning import cluster_of, flows, plan_of
 
 from topomap.machine.hierarchy import TreeFit
@@ -18,8 +31,6 @@ from topomap.model.network import build_network
 from topomap.model.tree import ChildCosts, tree_of_distances
 from topomap.place.engines.approximation import halve
 from topomap.place.engines.problem import EFFORTS, Problem
-from topomap.place.evaluate import lower_bound, score
-from topomap.place.solve import solve
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 from topomap.trace.traffic import Traffic
@@ -67,19 +78,18 @@ def test_the_score_is_the_cost_by_arithmetic(seed):
 @given(SEEDS)
 def test_refinement_is_valid_and_never_worse_than_ranks_in_order(seed):
     problem = random_problem(seed, 40)
-    assert_valid_and_harmless(problem, solve(problem, effort="fast", seed=seed, jobs=2))
+    assert_valid_and_harmless(problem, solved(problem, effort="fast", seed=seed, jobs=2))
 
 
 @given(SEEDS)
-def test_relief_of_links_is_valid_and_never_worse_than_ranks_in_order(seed):
+def test_congestion_refinement_is_valid_and_never_worse_than_ranks_in_order(seed):
     rng = np.random.default_rng(seed)
     fabric = [fabrics.torus((3, 4)), fabrics.fat_tree(4, 3, 2), fabrics.dragonfly(3, 2, 2, 1)][seed % 3]
-    network = build_network(fabric, fabric.hosts, nic=NIC)
     tree = with_matrices(rng, even_tree((12, 3)))
     ranks = int(rng.integers(24, 37))
     graph = random_flows(rng, ranks, all_to_alls=seed % 2)
     problem = Problem(graph, tree, random_within(rng, tree, ranks, 0.2) if rng.random() < 0.3 else None)
-    slot = solve(problem, network=network, host_of_slot=np.arange(36) // 3, effort="fast", jobs=2)
+    slot = solved(problem, hosts_on(fabric), np.arange(36) // 3, effort="fast", jobs=2)
     assert_valid_and_harmless(problem, slot)
 
 
@@ -87,7 +97,7 @@ def test_relief_of_links_is_valid_and_never_worse_than_ranks_in_order(seed):
 def test_small_matrices_are_solved_exactly(seed):
     rng = np.random.default_rng(seed)
     problem = Problem(random_flows(rng, 5 + seed % 3), tree_of_distances(rng.integers(1, 100, (7, 7))))
-    assert costs(problem, solve(problem)) == pytest.approx(optimum(problem))
+    assert costs(problem, solved(problem)) == pytest.approx(optimum(problem))
 
 
 @pytest.mark.parametrize("shape", [(6, 6), (4, 4, 4)])
@@ -95,7 +105,7 @@ def test_a_shuffled_grid_is_laid_on_a_torus_link_by_link(shape):
     fabric = fabrics.torus(shape)
     network = build_network(fabric, fabric.hosts, nic=NIC)
     graph, _ = stencil(shape, periodic=True, rng=np.random.default_rng(0))
-    host = network.hosts[solve(Problem(graph, network.tree))]
+    host = network.hosts[solved(Problem(graph, network.tree))]
     cables = fabric.to_networkx()
     assert all(cables.has_edge(a, b) for a, b in zip(host[graph.src], host[graph.dst], strict=True))
 
@@ -133,14 +143,14 @@ def test_the_number_of_threads_does_not_change_the_result(effort):
     rng = np.random.default_rng(1)
     fabric = fabrics.torus((3, 3))
     problem = Problem(random_flows(rng, 36), with_matrices(rng, even_tree((9, 4))))
-    where = {"network": build_network(fabric, fabric.hosts, nic=NIC), "host_of_slot": np.arange(36) // 4}
-    assert np.array_equal(*(solve(problem, **where, effort=effort, jobs=jobs) for jobs in (1, 3)))
+    where = hosts_on(fabric), np.arange(36) // 4
+    assert np.array_equal(*(solved(problem, *where, effort=effort, jobs=jobs) for jobs in (1, 3)))
 
 
 def test_a_time_limit_that_has_passed_still_gives_a_valid_placement():
     rng = np.random.default_rng(2)
     problem = Problem(random_flows(rng, 400), tree_of_distances(rng.random((400, 400))))
-    assert_valid_and_harmless(problem, solve(problem, effort="best", time_limit_s=1e-6))
+    assert_valid_and_harmless(problem, solved(problem, effort="best", time_limit_s=1e-6))
 
 
 def test_qaplib_problems_come_near_their_best_known_values(shared_data):
@@ -150,7 +160,7 @@ def test_qaplib_problems_come_near_their_best_known_values(shared_data):
     for row in rows[:5]:
         flow, distance = (np.loadtxt(folder / row[column], delimiter=",") for column in ("traffic", "machine"))
         src, dst = np.nonzero(flow)
-        slot = solve(Problem(Flows(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance)))
+        slot = solved(Problem(Flows(len(flow), src, dst, flow[src, dst]), tree_of_distances(distance)))
         assert 1 <= (flow * distance[np.ix_(slot, slot)]).sum() / float(row["best_known"]) < 1.02
 
 

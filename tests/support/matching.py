@@ -4,8 +4,13 @@ import itertools
 
 import numpy as np
 
+from topomap.machine.cluster import Cluster, Host
+from topomap.machine.node import Node
+from topomap.model.network import HostSet
+from topomap.model.target import Score, Target
 from topomap.model.tree import SlotTree
 from topomap.place.engines.problem import Problem
+from topomap.place.solve import solve
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 
@@ -131,3 +136,29 @@ def optimum(problem: Problem) -> float:
     """By trying every placement."""
     everything = np.array(list(itertools.permutations(range(len(problem.tree.leaves)), problem.flows.ranks)))
     return costs(problem, everything[obeys_within(problem, everything)]).min()
+
+
+def target_of(problem: Problem, hosts: HostSet | None = None, host_of_slot=None) -> Target:
+    """Any tree as a target: without links, or with those of `hosts`."""
+    tree = problem.tree
+    if hosts is None:
+        hosts, host_of_slot = HostSet(Cluster(distances=np.zeros((1, 1)))), tree.top_branches()
+    return Target(hosts, tree, problem.flows.ranks, np.arange(len(tree.leaves)), host_of_slot)
+
+
+def hosts_on(fabric) -> HostSet:
+    """All of a fabric's hosts. They list no NIC, so each is taken to have one of 12.5 GB/s."""
+    cluster = Cluster((Node((), (), ()),), tuple(map(Host, fabric.hosts)), fabric)
+    return HostSet(cluster, tuple(range(len(fabric.hosts))))
+
+
+def solved(problem: Problem, hosts: HostSet | None = None, host_of_slot=None, **settings) -> np.ndarray:
+    return solve(problem.flows, target_of(problem, hosts, host_of_slot), problem.within, **settings)
+
+
+def score(problem: Problem, order: np.ndarray) -> Score:
+    return target_of(problem).score(problem.flows, order)
+
+
+def lower_bound(problem: Problem) -> float:
+    return target_of(problem).lower_bound(problem.flows)

@@ -17,6 +17,7 @@ from topomap.launch import groups
 from topomap.launch.environment import GpuList, gpu_list, share_variables
 from topomap.launch.job import Job, RankResources
 from topomap.launch.options import LaunchOptions
+from topomap.model.groups import parts_at
 from topomap.system.environment import Action, Variable
 from topomap.system.network_settings import settings_files
 from topomap.system.nic import Nic
@@ -66,7 +67,7 @@ def rank_table(job: Job, options: LaunchOptions) -> bytes:
         _share(words, share, gpu_list(share, options.gpu_visibility), variables)
         for share, variables in zip(job.resources, share_variables(job, options), strict=True)
     ]
-    colours = groups.colours(job.plan)
+    colours = parts_at(job.plan.tree, job.plan.slot, range(len(job.plan.tree.levels)))
     local_rank = np.empty(job.ranks, np.int32)
     for ranks in job.ranks_by_host:
         local_rank[ranks] = np.arange(len(ranks))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.errors import notice
-from topomap.launch import groups
 from topomap.launch.context import LaunchContext
+from topomap.model.groups import locations
 from topomap.model.network import TYPICAL_MESSAGE_BYTES
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
@@ -61,7 +61,7 @@ def crossing_costs(tree: SlotTree) -> list[int]:
     cost = tree.per_byte + tree.per_message / TYPICAL_MESSAGE_BYTES
     forks = np.bincount(tree.parent[1:], minlength=len(cost)) > 1
     between_sites = 0.0
-    if (site := groups.sites(tree)).any():
+    if (site := locations(tree)).any():
         between_sites, forks[0] = cost[0], False
         if tree.levels[tree.level[0]] == "host":
             # The root's matrix holds both kinds of path between hosts.

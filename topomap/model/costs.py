@@ -12,7 +12,7 @@ from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Memory, Node
 from topomap.machine.profile import Speed
-from topomap.model.devices import LOCAL_DISTANCE, distance_table, nic_rate
+from topomap.model.devices import LOCAL_DISTANCE, distance_table
 from topomap.system.nic import Nic
 
 SHARED = "shared"
@@ -29,8 +29,6 @@ _ASSUMED_LEVELS = {
     "package": Speed(600, 5e9),
     "group": Speed(800, 4e9),
 }
-_ASSUMED_RDMA = Speed(1500, 12.5e9)
-_ASSUMED_TCP = Speed(25000, 1.25e9)
 
 # The extra time of a NIC whose buffer is on the other socket. Published losses run up to 40% in either direction,
 # and are larger for receiving on most machines.
@@ -54,13 +52,6 @@ def level_speed(node: Node, level: str) -> Speed:
         * assumed.bandwidth_bytes_per_s
         / _ASSUMED_LEVELS[like].bandwidth_bytes_per_s,
     )
-
-
-def nic_speed(nics: Sequence[Nic], fabric: Fabric | None) -> Speed:
-    """Between two hosts under one switch. A node whose NICs are not listed is taken to have an RDMA NIC."""
-    assumed = _ASSUMED_TCP if nics and nics[0].fabric == "ethernet" else _ASSUMED_RDMA
-    rate = nic_rate(nics[0], fabric) if nics else 0
-    return Speed(assumed.latency_ns, rate or assumed.bandwidth_bytes_per_s)
 
 
 def numa_factors(node: Node, parts: Sequence[Indexes]) -> tuple[Floats, Floats] | None:

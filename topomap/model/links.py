@@ -1,14 +1,16 @@
 """The links of a machine whose loads are counted, with their names and bandwidths."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from topomap.base.values import Floats, Int32s
+from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.model.network import Network
 from topomap.model.routes import RoutesStruct
-from topomap.model.tree import SlotTree
+from topomap.model.tree import SlotTree, path_costs
 from topomap.system.matcher import INT64, POINTER, Struct, fields_of
+from topomap.trace.flows import Flows
 
 LinkKind = Literal["nic", "socket", "fabric", "uplink"]
 
@@ -25,27 +27,34 @@ class LinksStruct(Struct):
     )
 
 
+@dataclass(frozen=True, eq=False)
+class NicLink:
+    """One NIC of one host. `near_slots` are the host's slots that have no nearer NIC."""
+
+    name: str
+    host: int
+    bytes_per_s: float
+    near_slots: Int32s
+
+
 class LinkSet:
-    """Rows are each host's NIC, then the links above `tree_vertices`, then every link of the routes.
+    """Rows are each host's pooled NICs, then the links above `tree_vertices`, then every link of the routes.
 
     On real hosts the tree's links are those of sockets. An abstract machine has only the uplinks of its top level,
     whose bandwidth is NaN. Rows that are not `counted` are hosts' own cables, which their NICs already stand for.
     """
 
-    def __init__(self, tree: SlotTree, network: Network | None, host_of_slot: Int32s | None) -> None:
-        if (network is None) != (host_of_slot is None):
-            raise ValueError("a network and the host of each slot go together")
+    def __init__(self, tree: SlotTree, network: Network | None, host_of_slot: Int32s) -> None:
         self.tree = tree
         self.network = network
         self.hosts = len(network.names) if network else 0
-        self.host_of_slot = np.ascontiguousarray(() if host_of_slot is None else host_of_slot, np.int32)
+        self.host_of_slot = host_of_slot
         if network is None:
             self.tree_vertices = _top_level(tree)
             self.bytes_per_s = np.full(len(self.tree_vertices), np.nan)
             self.counted = np.ones(len(self.tree_vertices), bool)
             return
-        hosts = self.host_of_slot
-        if hosts.shape != tree.leaves.shape or not 0 <= hosts.min() <= hosts.max() < self.hosts:
+        if host_of_slot.shape != tree.leaves.shape or not 0 <= host_of_slot.min() <= host_of_slot.max() < self.hosts:
             raise ValueError("the hosts of the slots do not fit the tree and the network")
         self.tree_vertices = _sockets(tree)
         sockets = np.full(len(self.tree_vertices), SOCKET_LINK_BYTES_PER_S)
@@ -74,7 +83,7 @@ class LinkSet:
         return LinksStruct.of(
             hosts=self.hosts,
             tree_links=len(self.tree_vertices),
-            host_of_slot=self.host_of_slot,
+            host_of_slot=self.host_of_slot if self.network else None,
             terminal_of_host=self.network.routes.terminal_of_host if self.network else None,
             tree_link_of_vertex=tree_link_of_vertex,
             per_byte=self.per_byte(),
@@ -98,3 +107,51 @@ def _sockets(tree: SlotTree) -> Int32s:
     if "package" not in tree.levels:
         return np.empty(0, np.int32)
     return (1 + np.flatnonzero(tree.level[tree.parent[1:]] == tree.levels.index("package"))).astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class LinkLoads(ArrayValue):
+    """One row a link. `out_bytes` leave the host, socket or part, or run from a fabric link's first end to its second.
+
+    The bandwidth is that of each direction, and NaN on an abstract machine.
+    """
+
+    kinds: tuple[LinkKind, ...]
+    names: tuple[str, ...]
+    bandwidth_bytes_per_s: Floats
+    out_bytes: Floats
+    in_bytes: Floats
+
+
+def off_host_bytes(flows: Flows, host: Int32s) -> tuple[Floats, Floats]:
+    """What each rank sends to other hosts, and what it receives from them. `host` is by rank."""
+    leaving = flows.bytes * (host[flows.src] != host[flows.dst])
+    in_all_to_alls = np.zeros(flows.ranks)
+    for exchange in flows.all_to_alls:
+        _, group, counts = np.unique(host[exchange.members], return_inverse=True, return_counts=True)
+        in_all_to_alls[exchange.members] += exchange.bytes * (len(group) - counts[group])
+    return (
+        in_all_to_alls + np.bincount(flows.src, leaving, flows.ranks),
+        in_all_to_alls + np.bincount(flows.dst, leaving, flows.ranks),
+    )
+
+
+def arriving_bytes(flows: Flows, host: Int32s, terminal: Int32s) -> Floats:
+    """What each host receives from each terminal but its own. `host` is by rank, and `terminal` by host."""
+    hosts, terminals = len(terminal), int(terminal.max()) + 1
+    cell = host[flows.dst].astype(np.int64) * terminals + terminal[host[flows.src]]
+    arriving = np.asarray(np.bincount(cell, flows.bytes, hosts * terminals), float).reshape(hosts, terminals)
+    for exchange in flows.all_to_alls:
+        receivers, on_host = np.unique(host[exchange.members], return_counts=True)
+        senders, at_terminal = np.unique(terminal[host[exchange.members]], return_counts=True)
+        arriving[np.ix_(receivers, senders)] += exchange.bytes * np.outer(on_host, at_terminal)
+    arriving[np.arange(hosts), terminal] = 0
+    return arriving
+
+
+def slowest_pair_ns(flows: Flows, network: Network, host: Int32s) -> float:
+    arriving = arriving_bytes(flows, host, np.arange(len(network.names), dtype=np.int32))
+    receiver, sender = np.nonzero(arriving)
+    leaf = np.argsort(network.hosts).astype(np.int32)
+    per_byte, _ = path_costs(network.tree, leaf[sender], leaf[receiver])
+    return float((arriving[receiver, sender] * per_byte).max(initial=0))

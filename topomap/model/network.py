@@ -1,15 +1,19 @@
 """`Network`: a fabric as the top of a slot tree."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.indexes import Indexes
 from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.profile import Speed
 from topomap.model.fabric_costs import price_fabric, tree_of_fabric
+from topomap.model.host import HostSlots
 from topomap.model.routes import Routes, reduce_fabric
 from topomap.model.tree import SlotTree, star_tree
 from topomap.system.hostlist import compress_hostlist, match_hosts
@@ -36,6 +40,28 @@ class Network(ArrayValue):
     routes: Routes
     message_ns: Floats
     by_pairs: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class HostSet:
+    """Some hosts of a cluster, by their indexes in it. Elsewhere in the model, a host is a position in `indexes`."""
+
+    cluster: Cluster
+    indexes: tuple[int, ...] = ()
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.cluster.hosts[index].name for index in self.indexes)
+
+    def slots(self, host: int, cpu_sets: Sequence[Indexes]) -> HostSlots:
+        node = self.cluster.types[self.cluster.hosts[self.indexes[host]].type]
+        return HostSlots(node, self.cluster.fabric, tuple(cpu_sets))
+
+    @functools.cached_property
+    def network(self) -> Network:
+        """Where the fabric gives no bandwidths, the first host's NICs stand for those of all."""
+        nic, nics = self.slots(0, ()).pooled_link()
+        return build_network(self.cluster.fabric, self.names, nic=nic, nics=nics)
 
 
 def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Speed, nics: int = 1) -> Network:

@@ -54,8 +54,12 @@ class SlotTree(ArrayValue):
         is_leaf[self.parent[1:]] = False
         return np.flatnonzero(is_leaf).astype(np.int32)
 
+    def top_branches(self) -> Int32s:
+        """By slot: the position, among the children of the root, of the one that holds it."""
+        return (np.searchsorted(np.flatnonzero(self.parent == 0), self.leaves, "right") - 1).astype(np.int32)
 
-def lineages(tree: SlotTree) -> Int32s:
+
+def _lineages(tree: SlotTree) -> Int32s:
     """A column for each slot: the vertices from the root down to it. A shallow slot repeats its own vertex."""
     upwards = [tree.leaves]
     while upwards[-1].any():
@@ -67,7 +71,7 @@ def lineages(tree: SlotTree) -> Int32s:
 
 def path_costs(tree: SlotTree, a: Int32s, b: Int32s) -> tuple[Floats, Floats]:
     """The cost of a byte and of a message from each slot of `a` to the slot of `b`, which is another."""
-    lineage = lineages(tree)
+    lineage = _lineages(tree)
     shared = np.zeros(len(a), np.int32)
     for vertices in lineage[1:]:
         shared += vertices[a] == vertices[b]

@@ -12,48 +12,41 @@ from topomap.base.units import counted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Node
-from topomap.model.network import Network
-from topomap.model.tree import SlotTree
-from topomap.place.engines.problem import Problem
-from topomap.place.evaluate import score
+from topomap.model.host import HostSlots, hierarchy
+from topomap.model.network import HostSet
+from topomap.model.target import Target, target_on_hosts
 from topomap.place.options import Options
-from topomap.place.plan import Score
+from topomap.place.plan import Baseline
 from topomap.place.rankfile import Rankfile, overlaps, relative_host, slot_parts
-from topomap.place.slots.assembly import Slots, graft, in_order, network_of
-from topomap.place.slots.layout import slot_tree
 from topomap.system.hostlist import compress_hostlist, match_hosts
 from topomap.trace.flows import Flows
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """`slot` is each rank's leaf of `problem.tree`, and `host` its index in the cluster."""
+    """A rankfile as an order on a target of its own. `host` is each rank's index in the cluster."""
 
     source: str
-    problem: Problem
-    network: Network
-    host_of_slot: Int32s
-    slot: Int32s
+    target: Target
+    order: Int32s
     host: Int32s
 
-    @property
-    def score(self) -> Score:
-        return score(self.problem, self.slot, network=self.network, host_of_slot=self.host_of_slot)
+    def as_baseline(self, flows: Flows, *, kept: bool) -> Baseline:
+        return Baseline(self.source, self.target.score(flows, self.order), len(self.target.host_slots), kept)
 
-    def order_on(self, slots: Slots) -> Int32s | None:
+    def order_on(self, target: Target) -> Int32s | None:
         """The same order on a plan's slots. None if the plan gives any host another number of ranks."""
-        ranks, free = np.lexsort((self.slot, self.host)), in_order(slots.host_of_slot)
-        if not np.array_equal(self.host[ranks], slots.hosts[slots.host_of_slot[free]]):
+        ranks, free = np.lexsort((self.order, self.host)), target.default_order
+        if not np.array_equal(self.host[ranks], target.cluster_hosts(free)):
             return None
         order = np.empty_like(free)
         order[ranks] = free
         return order
 
 
-def on_own_cpus(
-    rankfile: Rankfile, host: Int32s, flows: Flows, cluster: Cluster, slots: Slots, options: Options
-) -> Placed:
+def on_own_cpus(rankfile: Rankfile, host: Int32s, planned: Target, options: Options) -> Placed:
     """`host` is by rank. Slots are hardware threads if the file says so or, where it does not, with `--hwthreads`."""
+    cluster = planned.cluster
     used, counts = np.unique(host, return_counts=True)
     ranks_by_host = np.split(np.argsort(host, kind="stable"), np.cumsum(counts)[:-1])
     interiors = _Interiors(rankfile, cluster, options)
@@ -62,14 +55,11 @@ def on_own_cpus(
     ]
     if interiors.shared:
         notice(f"{rankfile.source}: {interiors.shared}; ranks that share CPUs are scored as if each had its own")
-    network = network_of(cluster, used.tolist())
-    tree, vertex = graft(network, [own for own, _ in inside], slots.layouts)
-    slot, host_of_slot = np.empty((2, flows.ranks), np.int32)
-    for position, first in enumerate(np.searchsorted(tree.leaves, vertex).tolist()):
-        ranks, (_, order) = ranks_by_host[position], inside[position]
-        slot[ranks[order]] = first + np.arange(len(ranks))
-        host_of_slot[first : first + len(ranks)] = position
-    return Placed(rankfile.source, Problem(flows, tree), network, host_of_slot, slot, host)
+    target, _ = target_on_hosts(HostSet(cluster, tuple(used.tolist())), [own for own, _ in inside], priced_as=planned)
+    order = np.empty(rankfile.ranks, np.int32)
+    for ranks, (_, positions), slots in zip(ranks_by_host, inside, target.slots_by_host, strict=True):
+        order[ranks[positions]] = slots
+    return Placed(rankfile.source, target, order, host)
 
 
 def host_of_rank(rankfile: Rankfile, traffic_ranks: int, cluster: Cluster) -> Int32s:
@@ -100,27 +90,27 @@ def host_of_rank(rankfile: Rankfile, traffic_ranks: int, cluster: Cluster) -> In
 
 
 class _Interiors:
-    """The tree over each host's ranks. `shared` describes the first two ranks that were found to overlap."""
+    """The slots of each host's ranks. `shared` describes the first two ranks that were found to overlap."""
 
     def __init__(self, rankfile: Rankfile, cluster: Cluster, options: Options) -> None:
         self.shared = ""
         self._rankfile = rankfile
-        self._types = cluster.types
+        self._cluster = cluster
         self._oversubscribe = options.oversubscribe
         self._threads = rankfile.unit == "hardware threads" if rankfile.unit else options.hwthreads
-        self._known: dict[object, tuple[SlotTree, list[int]]] = {}
+        self._known: dict[object, tuple[HostSlots, list[int]]] = {}
 
-    def of(self, host: Host, ranks: list[int]) -> tuple[SlotTree, list[int]]:
-        """Also gives the position in `ranks` of each leaf's rank."""
+    def of(self, host: Host, ranks: list[int]) -> tuple[HostSlots, list[int]]:
+        """Also gives the position in `ranks` of each slot's rank."""
         key = (host.type, host.allowed.cgroup_cpus, *(self._rankfile.slots[rank] for rank in ranks))
         if key not in self._known:
-            node = self._types[host.type]
+            node = self._cluster.types[host.type]
             numbering = _Numbering(node, host.allowed.cgroup_cpus, self._threads)
             cpu_sets = [self._cpus(numbering, host, rank) for rank in ranks]
             self._check_overlap(node, host, ranks, cpu_sets)
             logical = sorted(range(len(ranks)), key=lambda at: (node.core_of[cpu_sets[at][0]], cpu_sets[at]))
-            tree, order = slot_tree(node, [cpu_sets[at] for at in logical])
-            self._known[key] = tree, [logical[item] for item in order]
+            order = [logical[item] for item in hierarchy(node, [cpu_sets[at] for at in logical]).depth_first()]
+            self._known[key] = HostSlots(node, self._cluster.fabric, tuple(cpu_sets[at] for at in order)), order
         return self._known[key]
 
     def _cpus(self, numbering: "_Numbering", host: Host, rank: int) -> Indexes:

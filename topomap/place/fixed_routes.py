@@ -1,4 +1,9 @@
-"""Of the orders of hosts that are equally good if flows spread over all routes, picks one that suits fixed routes."""
+"""Of the orders of hosts that are equally good if flows spread over all routes, picks one that suits fixed routes.
+
+A fat tree with fixed routes deals its hosts over the uplinks in turn, and all traffic for a host takes that host's
+uplink ("D-mod-k"). A regular pattern can then crowd a few, which exchanging the ranks of hosts on one switch evens out.
+On a torus, routes finish one axis before they start on the next, so it matters how the placement is turned.
+"""
 
 import itertools
 import math
@@ -8,11 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Floats, Int32s, Int64s
-from topomap.machine.fabric import Fabric
+from topomap.model.links import arriving_bytes
 from topomap.model.routes import Routes
-from topomap.place.engines.problem import Problem
-from topomap.place.evaluate import arriving_bytes, rate
-from topomap.place.slots.assembly import Slots
+from topomap.model.target import Target
 from topomap.system.hostlist import match_hosts
 from topomap.trace.flows import Flows
 
@@ -33,24 +36,25 @@ _MAX_FLOWS_FOLLOWED = 1_000_000
 _NORM_ORDER = 16
 
 
-def suit_fixed_routes(problem: Problem, slots: Slots, fabric: Fabric | None, slot: Int32s) -> tuple[Int32s, float]:
+def suit_fixed_routes(flows: Flows, target: Target, slot: Int32s) -> tuple[Int32s, float]:
     """The new slot of each rank, and the fraction of the busiest link's time that this saves under fixed routes.
 
     Rank 0 stays where it is. Neither the cost nor the busiest link's time under spreading rises.
     """
-    network, host_of_slot = slots.network, slots.host_of_slot
-    if fabric is None or problem.within is not None or not network.routes.shared.any():
+    network, fabric = target.hosts.network, target.cluster.fabric
+    if fabric is None or not network.routes.shared.any():
         return slot, 0
     if len(network.names) * network.routes.terminals > _MAX_HOSTS_TIMES_TERMINALS:
         return slot, 0
-    host, position = host_of_slot[slot], np.array(match_hosts(network.names, fabric.hosts))
-    search = even_out_uplinks if fabric.switches else turn_torus
-    found = search(problem.flows, slots, host, position)
+    host, position = target.host_of_slot[slot], np.array(match_hosts(network.names, fabric.hosts))
+    search = _even_out_uplinks if fabric.switches else _turn_torus
+    found = search(flows, target, host, position)
     if found is None or found.after_s >= found.before_s * (1 - _MIN_GAIN):
         return slot, 0
 
-    moved = slot - slots.first_slot[host] + slots.first_slot[found.new_host[host]]
-    old, new = (rate(problem, each, network=network, host_of_slot=host_of_slot) for each in (slot, moved))
+    first_slot = np.array([slots[0] for slots in target.slots_by_host])
+    moved = slot - first_slot[host] + first_slot[found.new_host[host]]
+    old, new = target.rate(flows, slot), target.rate(flows, moved)
     # A NIC or another link may set the pace instead.
     gain = 1 - max(found.after_s, new.link_s) / found.before_s
     harmless = new.score.cost <= old.score.cost * _UNCHANGED and new.link_s <= old.link_s * _UNCHANGED
@@ -58,7 +62,7 @@ def suit_fixed_routes(problem: Problem, slots: Slots, fabric: Fabric | None, slo
 
 
 @dataclass(frozen=True)
-class HostOrder:
+class _HostOrder:
     """The ranks of each host go to its `new_host`. The times are those of the busiest link under fixed routes."""
 
     new_host: Int64s
@@ -66,9 +70,9 @@ class HostOrder:
     after_s: float
 
 
-def even_out_uplinks(flows: Flows, slots: Slots, host: Int32s, position: Int64s) -> HostOrder | None:
+def _even_out_uplinks(flows: Flows, target: Target, host: Int32s, position: Int64s) -> _HostOrder | None:
     """`host` is by rank, and `position` is each host's number in the fabric. The fabric must be a fat tree."""
-    routes = slots.network.routes
+    routes = target.hosts.network.routes
     uplinks, bytes_per_s = _uplinks_of_each_switch(routes)
     if uplinks < 2 or np.bincount(routes.terminal_of_host).max() > _MAX_HOSTS_OF_SWITCH:
         return None
@@ -78,15 +82,15 @@ def even_out_uplinks(flows: Flows, slots: Slots, host: Int32s, position: Int64s)
     before = _busiest(loads, arriving, uplink, switch)
 
     alike = defaultdict(list)
-    for each, layout in enumerate(slots.layouts):
+    for each, slots in enumerate(target.host_slots):
         if each != host[0]:
-            alike[switch[each], layout].append(each)
+            alike[switch[each], slots].append(each)
     new_host = np.arange(len(switch))
     for group in map(np.array, alike.values()):
         new_host[group] = group[_exchange(arriving[group], uplink[group], loads)]
 
     after = _busiest(loads, arriving, uplink[new_host], switch)
-    return HostOrder(new_host, before / bytes_per_s, after / bytes_per_s)
+    return _HostOrder(new_host, before / bytes_per_s, after / bytes_per_s)
 
 
 def _uplinks_of_each_switch(routes: Routes) -> tuple[int, float]:
@@ -136,10 +140,10 @@ def _exchange(arriving: Floats, uplink: Int64s, loads: Floats) -> Int64s:
     return place
 
 
-def turn_torus(flows: Flows, slots: Slots, host: Int32s, position: Int64s) -> HostOrder | None:
+def _turn_torus(flows: Flows, target: Target, host: Int32s, position: Int64s) -> _HostOrder | None:
     """`host` is by rank, and `position` is each host's number in the fabric. The job must have the whole torus."""
-    routes = slots.network.routes
-    if not len(routes.relays) == routes.terminals == len(position) or len(set(slots.layouts)) > 1:
+    routes = target.hosts.network.routes
+    if not len(routes.relays) == routes.terminals == len(position) or len(set(target.host_slots)) > 1:
         return None
     shape = _shape_of(position[routes.links.a], position[routes.links.b], len(position))
     turns = _turns(shape)
@@ -165,7 +169,7 @@ def turn_torus(flows: Flows, slots: Slots, host: Int32s, position: Int64s) -> Ho
         if not untried:
             break
     bytes_per_s = np.median(routes.links.bandwidth_bytes_per_s)
-    return HostOrder(host_at[place], float(first_loads.max() / bytes_per_s), float(loads.max() / bytes_per_s))
+    return _HostOrder(host_at[place], float(first_loads.max() / bytes_per_s), float(loads.max() / bytes_per_s))
 
 
 def _coordinates(numbers: Int64s, shape: list[int]) -> Int64s:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int32s
-from topomap.model.costs import SAME_COST
-from topomap.place.engines.problem import Problem
-from topomap.place.evaluate import off_host_bytes
-from topomap.place.slots.assembly import Slots
-from topomap.place.slots.layout import Layout
+from topomap.model.costs import SAME_COST, nic_costs
+from topomap.model.host import HostSlots
+from topomap.model.links import off_host_bytes
+from topomap.model.target import Target
 from topomap.place.slots.symmetry import Symmetry
+from topomap.trace.flows import Flows
 
 NO_NIC = -1
 
@@ -31,7 +31,7 @@ _FEW_PLACES = 4
 
 @dataclass(frozen=True, eq=False)
 class _Access:
-    """How the slots of a layout reach its NICs: which are nearest, the costs through those, and the free exchanges."""
+    """How a host's slots reach its fastest NICs: which are nearest, the costs through those, and the free exchanges."""
 
     nearest: Bools
     send: Floats
@@ -39,34 +39,32 @@ class _Access:
     exchanges: list[Int32s]
 
 
-def settle_nics(problem: Problem, slots: Slots, slot: Int32s, *, reluctant: bool) -> tuple[Int32s, Int32s]:
+def settle_nics(flows: Flows, target: Target, slot: Int32s, *, reluctant: bool) -> tuple[Int32s, Int32s]:
     """Rearranges ranks within their hosts. Returns the new slot of each rank, and each slot's NIC or NO_NIC."""
     nic = np.full(len(slot), NO_NIC, np.int32)
-    accesses = {layout: _access(layout) for layout in dict.fromkeys(slots.layouts) if layout.resources.nics}
+    accesses = {slots: _access(slots) for slots in dict.fromkeys(target.host_slots) if slots.nics}
     if not accesses:
         return slot, nic
-    occupant = np.argsort(slot).astype(np.int32)
-    sent, received = off_host_bytes(problem, slot, slots.host_of_slot)
-    rails = _Rails(problem, slots, slot) if any(access.nearest.shape[1] > 1 for access in accesses.values()) else None
-    for host, layout in enumerate(slots.layouts):
-        if access := accesses.get(layout):
-            span = slots.of_host(host)
-            ranks = occupant[span].copy()
+    occupant, host = np.argsort(slot).astype(np.int32), target.host_of_slot[slot]
+    sent, received = off_host_bytes(flows, host)
+    partners = _Partners(flows, host, slot) if any(len(slots.fastest_nics) > 1 for slots in accesses) else None
+    for slots, span in zip(target.host_slots, target.slots_by_host, strict=True):
+        if access := accesses.get(slots):
+            ranks = occupant[span]
             nics = access.nearest.shape[1]
-            pull = rails.pull(span, nics) if rails else np.zeros((len(ranks), nics))
+            pull = partners.pull(span, nics) if partners else np.zeros((len(ranks), nics))
             order = _rearrange(access, ranks, sent[ranks], received[ranks], pull, reluctant)
             occupant[span] = ranks = ranks[order]
             nic[span] = _balance(access.nearest, sent[ranks] + received[ranks], pull[order])
-            if rails:
-                rails.taken[ranks] = nic[span]
+            if partners:
+                partners.taken[ranks] = nic[span]
     return np.argsort(occupant).astype(np.int32), nic
 
 
-class _Rails:
+class _Partners:
     """The flows between hosts, sorted by the slot that one end held before any host was rearranged."""
 
-    def __init__(self, problem: Problem, slots: Slots, slot: Int32s) -> None:
-        flows, host = problem.flows, slots.host_of_slot[slot]
+    def __init__(self, flows: Flows, host: Int32s, slot: Int32s) -> None:
         crossing = host[flows.src] != host[flows.dst]
         src, dst = flows.src[crossing], flows.dst[crossing]
         own_slot = slot[np.r_[src, dst]]
@@ -75,23 +73,24 @@ class _Rails:
         self._bytes = np.tile(flows.bytes[crossing], 2)[order]
         self.taken = np.full(flows.ranks, NO_NIC, np.int32)
 
-    def pull(self, span: slice, nics: int) -> Floats:
+    def pull(self, span: Int32s, nics: int) -> Floats:
         """The bytes between the rank of each slot and the ranks that have already taken each rail."""
-        rows = slice(*np.searchsorted(self._slot, np.array([span.start, span.stop], self._slot.dtype)))
+        rows = slice(*np.searchsorted(self._slot, np.array([span[0], span[-1] + 1], self._slot.dtype)))
         rail = self.taken[self._peer[rows]]
         known = (rail != NO_NIC) & (rail < nics)
-        cells = (self._slot[rows][known] - span.start) * nics + rail[known]
-        totals = np.bincount(cells, self._bytes[rows][known], (span.stop - span.start) * nics)
+        cells = (self._slot[rows][known] - span[0]) * nics + rail[known]
+        totals = np.bincount(cells, self._bytes[rows][known], len(span) * nics)
         return totals.astype(float).reshape(-1, nics)
 
 
-def _access(layout: Layout) -> _Access:
-    both = layout.send_costs + layout.receive_costs
+def _access(slots: HostSlots) -> _Access:
+    send_costs, receive_costs = nic_costs(slots.node, slots.cpu_sets, slots.fastest_nics)
+    both = send_costs + receive_costs
     best = (np.arange(len(both)), both.argmin(axis=1))
     nearest = both <= both[best][:, None] * (1 + 1e-9)
-    send, receive = layout.send_costs[best], layout.receive_costs[best]
+    send, receive = send_costs[best], receive_costs[best]
     traits = np.c_[send, receive, nearest]
-    exchanges = [rows for rows in Symmetry(layout.tree).exchangeable() if np.ptp(traits[rows], axis=0).any()]
+    exchanges = [rows for rows in Symmetry(slots.tree).exchangeable() if np.ptp(traits[rows], axis=0).any()]
     return _Access(nearest, send / send.min(), receive / send.min(), exchanges)
 
 

@@ -1,5 +1,6 @@
 """`Plan`: where each rank runs and what it uses."""
 
+import functools
 import itertools
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,6 +16,9 @@ from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Node
+from topomap.model.host import HostSlots
+from topomap.model.network import HostSet
+from topomap.model.target import Score, Target, abstract_target
 from topomap.model.tree import SlotTree
 from topomap.place.options import Options, options_from_flags
 from topomap.trace.traffic import Traffic
@@ -52,16 +56,6 @@ def weighted_nics(binding: Binding) -> list[str]:
     """The NICs that carry the rank's messages, without those that it keeps only for reach."""
     weights = binding.nic_weights or [1.0] * len(binding.nics)
     return [name for name, weight in zip(binding.nics, weights, strict=True) if weight]
-
-
-@dataclass(frozen=True)
-class Score:
-    """How one placement fares: its cost, and the bytes whose outermost boundary is each level of the slot tree."""
-
-    cost: float
-    crossing_bytes: dict[str, float]
-    busiest_link: str = ""
-    busiest_link_bytes: float = 0
 
 
 @dataclass(frozen=True)
@@ -154,6 +148,23 @@ class Plan(ArrayValue):
     @property
     def ranks(self) -> int:
         return len(self.slot)
+
+    @functools.cached_property
+    def target(self) -> Target:
+        """The machine as the planner saw it, on which any other order of the ranks can be judged."""
+        if self.cluster.abstract:
+            return abstract_target(self.cluster, self.ranks, pack=self.options.pack)
+        used, host, counts = np.unique(self.host, return_inverse=True, return_counts=True)
+        hosts = HostSet(self.cluster, tuple(used.tolist()))
+        host_of_slot = np.zeros_like(self.tree.leaves)
+        host_of_slot[self.slot] = host
+        known: dict[tuple[int, bytes], HostSlots] = {}
+        host_slots = []
+        for position, own in enumerate(np.split(self.binding[np.lexsort((self.slot, host))], counts.cumsum()[:-1])):
+            if (key := (self.cluster.hosts[used[position]].type, own.tobytes())) not in known:
+                known[key] = hosts.slots(position, [self.bindings[index].cpus for index in own.tolist()])
+            host_slots.append(known[key])
+        return Target(hosts, self.tree, self.ranks, np.sort(self.slot), host_of_slot, tuple(host_slots))
 
 
 def _check_stored(plan: Plan) -> None:

@@ -5,19 +5,19 @@ and the ones that it should avoid get a weight of 0: any two ranks then have a r
 """
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
-from topomap.model.costs import SAME_COST, nic_costs
-from topomap.model.devices import device_distance, fastest_nics, measured_rail, nic_rate, rail_nics
+from topomap.model.devices import device_distance, measured_rail, nic_rate
+from topomap.model.host import HostSlots
+from topomap.model.target import Target
 from topomap.place.nuioa import NO_NIC
 from topomap.place.plan import Binding
 from topomap.place.slots.assembly import Slots
-from topomap.place.slots.layout import Layout
+from topomap.place.slots.layout import HostLayout
 from topomap.system.nic import TCP_KINDS, Nic
 from topomap.trace.flows import Flows
 
@@ -31,29 +31,20 @@ _MANY_PARTNERS = 12
 
 
 class Rails:
-    """The splits of one plan, whose hosts have `layouts`. `host` is by rank."""
+    """The splits of one plan. `host` is by rank."""
 
-    def __init__(self, flows: Flows, host: Int32s, layouts: Sequence[Layout], fabric: Fabric | None) -> None:
-        nodes = {id(layout.resources.node): layout.resources.node for layout in layouts}
-        self._nics = {key: rail_nics(node, fabric) for key, node in nodes.items()}
-        several = any(len(nics) > 1 for nics in self._nics.values())
-        near_only = several and is_all_to_all(flows, host)
-        self._weights = {
-            layout: _weights(layout, self._nics[id(layout.resources.node)], fabric, near_only=near_only)
-            for layout in dict.fromkeys(layouts)
-            if layout.resources.nics
-        }
-        kinds = [set(map(_network, nics)) for nics in self._nics.values()]
-        self._hosts_differ = not set.intersection(*kinds)
+    def __init__(self, flows: Flows, target: Target, host: Int32s) -> None:
+        distinct = dict.fromkeys(target.host_slots)
+        near_only = any(len(slots.nics) > 1 for slots in distinct) and is_all_to_all(flows, host)
+        self._weights = {slots: _weights(slots, near_only=near_only) for slots in distinct}
+        self._hosts_differ = not set.intersection(*(set(map(_network, slots.nics)) for slots in distinct))
 
-    def split(self, layout: Layout, position: int, first: Nic) -> Split:
+    def split(self, slots: HostSlots, position: int, first: Nic) -> Split:
         """For the slot at `position`, whose small messages take the NIC `first`."""
-        node = layout.resources.node
-        nics = self._nics[id(node)]
-        weights = dict(zip((nic.name for nic in nics), self._weights[layout][position].tolist(), strict=True))
+        weights = dict(zip((nic.name for nic in slots.nics), self._weights[slots][position].tolist(), strict=True))
         weights[first.name] = weights[first.name] or max(weights.values())
         if self._hosts_differ:  # such hosts may meet only on a slower network
-            weights |= {nic.name: 0.0 for nic in node.nics if nic.usable and nic.name not in weights}
+            weights |= {nic.name: 0.0 for nic in slots.node.nics if nic.usable and nic.name not in weights}
         names = sorted(weights, key=lambda name: (name != first.name, -weights[name]))
         total = sum(weights.values())
         return tuple(names), tuple(weights[name] / total for name in names)
@@ -83,29 +74,14 @@ def is_all_to_all(flows: Flows, host: Int32s) -> bool:
     return bool(rank_bytes[spread].sum() + symbolic_bytes >= rank_bytes[~spread].sum())
 
 
-def _weights(layout: Layout, nics: Sequence[Nic], fabric: Fabric | None, *, near_only: bool) -> Floats:
-    """By slot and NIC, in any unit. Keeping to near NICs would starve the ranks beside a slower rail."""
-    node = layout.resources.node
-    closeness = _closeness(layout, nics)
-    if near_only and len(nics) == len(fastest_nics(node, fabric)):
-        closeness *= closeness * SAME_COST >= closeness.max(axis=1, keepdims=True)
-    peaks = np.array([_peak_bytes_per_s(node, nic, fabric) for nic in nics])
+def _weights(slots: HostSlots, *, near_only: bool) -> Floats:
+    """By slot and NIC, in any unit. They go by the rates of receiving, since the receiver splits a large message."""
+    closeness = slots.closeness
+    # Keeping to near NICs would starve the ranks beside a slower rail.
+    if near_only and len(slots.nics) == len(slots.fastest_nics):
+        closeness = closeness * slots.near
+    peaks = np.array([_peak_bytes_per_s(slots.node, nic, slots.fabric) for nic in slots.nics])
     return closeness * (peaks if peaks.all() else 1)
-
-
-def _closeness(layout: Layout, nics: Sequence[Nic]) -> Floats:
-    """The fraction of each NIC's best rate at which each slot receives, since the receiver splits a large message."""
-    node = layout.resources.node
-    homes = node.homes(node.cpus)
-    closeness = np.ones((len(layout.bindings), len(nics)))
-    if len(homes) < 2 or len(nics) < 2:
-        return closeness
-    _, costs = nic_costs(node, [home.near_cpus for home in homes], nics)
-    by_home = dict(zip(homes, costs.min(axis=0) / costs, strict=True))
-    for row, binding in zip(closeness, layout.bindings, strict=True):
-        if own := node.homes(binding.cpus):
-            row[:] = np.mean([by_home[home] for home in own], axis=0)
-    return closeness
 
 
 def _peak_bytes_per_s(node: Node, nic: Nic, fabric: Fabric | None) -> float:
@@ -118,20 +94,19 @@ def _peak_bytes_per_s(node: Node, nic: Nic, fabric: Fabric | None) -> float:
 
 def bindings_with_nics(slots: Slots, nics: Int32s, rails: Rails | None) -> tuple[tuple[Binding, ...], Int32s]:
     """The distinct bindings, and which one each slot has. `nics` has each slot's first NIC."""
-    known: dict[tuple[Layout, int, int], int] = {}
+    known: dict[tuple[HostLayout, int, int], int] = {}
     index = np.empty(len(nics), np.int32)
-    for host, layout in enumerate(slots.layouts):
-        span = slots.of_host(host)
+    for layout, span in zip(slots.layouts, slots.target.slots_by_host, strict=True):
         index[span] = [known.setdefault((layout, *choice), len(known)) for choice in enumerate(nics[span].tolist())]
     return tuple(_with_nic(*key, rails) for key in known), index
 
 
-def _with_nic(layout: Layout, position: int, nic: int, rails: Rails | None) -> Binding:
+def _with_nic(layout: HostLayout, position: int, nic: int, rails: Rails | None) -> Binding:
     binding, resources = layout.bindings[position], layout.resources
     near = binding.cpus
     if nic != NO_NIC:
-        first = resources.nics[nic]
-        nics, weights = rails.split(layout, position, first) if rails else ((first.name,), (1.0,))
+        first = layout.slots.fastest_nics[nic]
+        nics, weights = rails.split(layout.slots, position, first) if rails else ((first.name,), (1.0,))
         binding = dataclasses.replace(binding, nics=nics, nic_weights=weights)
         near = first.near_cpus or near
     progress_core = min(resources.progress_cores, key=lambda c: device_distance(resources.node, c, near), default=())

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Prediction, Score
+from topomap.model.target import Score
+from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Prediction
 from topomap.trace.analysis.overview import Analysis
 
 Finding = Literal[

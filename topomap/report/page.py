@@ -13,8 +13,8 @@ from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import format_bytes, format_seconds, format_size
+from topomap.model.groups import group_ranks
 from topomap.place.comparison import Comparison, main_level
-from topomap.place.levels import group_ranks
 from topomap.place.plan import Outcome, Plan
 from topomap.place.verdict import Prospect, Recommendation, judge, judge_traffic, reference
 from topomap.report.figures import charts, diagrams
@@ -206,7 +206,7 @@ def _details(title: str, content: str) -> str:
 def _placement(comparison: Comparison) -> list[str]:
     traffic, plan = comparison.traffic, dataclasses.replace(comparison.plan, outcome=comparison.outcome)
     level = main_level(plan)
-    groups, sizes = boundary_name(level), np.bincount(group_ranks(plan, level).of_rank)
+    groups, sizes = boundary_name(level), np.bincount(group_ranks(plan.target, plan.slot, level).of_rank)
     close_up = max(_CLOSE_UP_RANKS, int(sizes[:4].sum()))
     zooms = [None, close_up] if plan.ranks >= max(_CLOSE_UP_FROM_RANKS, 2 * close_up) else [None]
     matrices = [

@@ -5,7 +5,8 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.place.plan import Estimate, Outcome, Plan, Score, weighted_nics
+from topomap.model.target import Score
+from topomap.place.plan import Estimate, Outcome, Plan, weighted_nics
 from topomap.place.rankfile import Rankfile, evident_overlaps
 from topomap.place.verdict import Caveat, Finding, judge, reference
 

@@ -12,7 +12,7 @@ from topomap.base.indexes import format_list
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
-from topomap.place.levels import group_ranks, levels_of
+from topomap.model.groups import group_ranks, levels_of
 from topomap.place.plan import Binding, Plan, check_same_job
 from topomap.place.rankfile import Rankfile
 from topomap.trace.analysis.character import size_histogram
@@ -133,8 +133,8 @@ def _times(traffic: Traffic) -> Columns:
 
 def _ranks(plan: Plan) -> Columns:
     columns: dict[str, Any] = {"rank": np.arange(plan.ranks), "slot": plan.slot}
-    for level in levels_of(plan):
-        grouping = group_ranks(plan, level)
+    for level in levels_of(plan.target):
+        grouping = group_ranks(plan.target, plan.slot, level)
         columns[level] = np.array(grouping.names, object)[grouping.of_rank]
     if not plan.cluster.abstract:
         for name in ("cpus", "mems", "nics", "gpus"):
@@ -199,7 +199,7 @@ def _check_listable(pairs: int) -> None:
 def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[str, ...]]:
     """One row for each two groups that talk, a group and itself included; and the groups' names."""
     check_same_job(traffic, plan)
-    grouping = group_ranks(plan, by)
+    grouping = group_ranks(plan.target, plan.slot, by)
     group = grouping.of_rank
     listed, all_to_alls = expand_collectives(traffic, onto=traffic.pairs)
     parts = [(group[listed.src], group[listed.dst], listed.bytes, listed.messages)]

@@ -35,7 +35,7 @@ class _Fit:
     per_message: Floats
 
 
-class FittedProblem:
+class Approximation:
     """`plain` has no matrices, and its slot s is slot `given_slot[s]` of the given problem."""
 
     def __init__(self, problem: Problem) -> None:

@@ -9,7 +9,7 @@ from topomap.base.units import counted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.place.options import Options
-from topomap.place.slots.assembly import Slots, in_order
+from topomap.place.slots.assembly import Slots
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
 
@@ -30,20 +30,21 @@ def pinned_hosts(cluster: Cluster, ranks: int, options: Options) -> dict[int, in
     return pins
 
 
-def vertex_limits(cluster: Cluster, slots: Slots, pins: dict[int, int], within_nodes: bool) -> Int32s | None:
+def vertex_limits(slots: Slots, pins: dict[int, int], within_nodes: bool) -> Int32s | None:
     """See `Problem.within`."""
+    target = slots.target
     if within_nodes:
-        return slots.vertex[slots.host_of_slot[in_order(slots.host_of_slot)]]
+        return slots.vertex[target.host_of_slot[target.default_order]]
     if not pins:
         return None
-    position = {host: used for used, host in enumerate(slots.hosts.tolist())}
+    position = {host: used for used, host in enumerate(target.hosts.indexes)}
     for host, count in collections.Counter(pins.values()).items():
-        room = len(slots.layouts[position[host]].bindings) if host in position else 0
+        room = len(target.host_slots[position[host]]) if host in position else 0
         if count > room:
             raise TopomapError(
-                f"--pin puts {counted(count, 'rank')} on {quoted(cluster.hosts[host].name)}, which gets {room}",
+                f"--pin puts {counted(count, 'rank')} on {quoted(target.cluster.hosts[host].name)}, which gets {room}",
                 hint="pin fewer ranks there, or change the hosts' loads with --ranks-per-node or a host file",
             )
-    within = np.zeros(len(slots.host_of_slot), np.int32)
+    within = np.zeros(target.ranks, np.int32)
     within[list(pins)] = slots.vertex[[position[host] for host in pins.values()]]
     return within

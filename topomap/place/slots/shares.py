@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from topomap.base.indexes import Indexes
-from topomap.machine.node import Domain, Node
 from topomap.model.devices import LOCAL_DISTANCE, distance_table
+from topomap.model.host import Branch, cpus_of, hierarchy
 from topomap.place.options import Options
 from topomap.place.slots.devices import choose_gpus
 from topomap.place.slots.resources import Resources
@@ -14,41 +13,6 @@ from topomap.place.slots.spread import apportion
 
 Share = tuple[Indexes, ...]
 """The units of one rank, in hwloc's order."""
-
-
-def cpus_of(units: Sequence[Indexes]) -> Indexes:
-    return tuple(sorted(cpu for unit in units for cpu in unit))
-
-
-@dataclass(frozen=True)
-class Branch:
-    """Part of a node's hierarchy: the positions of the items in it, and the two or more parts that it falls into."""
-
-    items: tuple[int, ...]
-    parts: tuple["Branch", ...]
-
-
-def hierarchy(node: Node, cpu_sets: Sequence[Indexes]) -> Branch:
-    """Groups sets of CPUs by the domains that hold them whole. Levels that separate nothing are left out."""
-    chains = [_common_domains(node, cpus) for cpus in cpu_sets]
-
-    def branch(items: tuple[int, ...], depth: int) -> Branch:
-        if len(items) == 1:
-            return Branch(items, ())
-        groups: dict[int, list[int]] = {}
-        for item in items:
-            key = id(chains[item][depth]) if depth < len(chains[item]) else -1 - item
-            groups.setdefault(key, []).append(item)
-        if len(groups) == 1:
-            return branch(items, depth + 1)
-        return Branch(items, tuple(branch(tuple(group), depth + 1) for group in groups.values()))
-
-    return branch(tuple(range(len(cpu_sets))), 0)
-
-
-def _common_domains(node: Node, cpus: Indexes) -> list[Domain]:
-    levels = zip(*(node.ancestors[cpu] for cpu in cpus), strict=False)
-    return [level[0] for level in itertools.takewhile(lambda level: all(d is level[0] for d in level), levels)]
 
 
 def widest_share(resources: Resources, ranks: int, options: Options) -> int:

@@ -15,8 +15,8 @@ from topomap.base.units import counted, format_bytes
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
+from topomap.model.groups import RankGroups, group_ranks, levels_of
 from topomap.place.comparison import main_level
-from topomap.place.levels import Grouping, group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
 from topomap.report.figures.matrix import both_ways, bytes_by_cell
@@ -162,7 +162,7 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     Groups under one switch share a colour. Of many groups, neighbours are drawn as one and light edges are left out.
     """
     check_same_job(traffic, plan)
-    grouping, titles = _bundled(group_ranks(plan, by or main_level(plan)))
+    grouping, titles = _bundled(group_ranks(plan.target, plan.slot, by or main_level(plan)))
     flows, switch = flows_of(traffic, plan.options.collectives), _switch_of(grouping, plan)
     sent = both_ways(bytes_by_cell(flows, grouping.of_rank, len(titles), grouping.of_rank)).sum(axis=0)
     graph = graphviz.Graph(
@@ -185,21 +185,21 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
     return graph
 
 
-def _switch_of(grouping: Grouping, plan: Plan) -> Int32s:
+def _switch_of(grouping: RankGroups, plan: Plan) -> Int32s:
     """All 0 unless each group lies under one switch."""
     switch = np.zeros(len(grouping.names), np.int32)
-    if "switch" not in levels_of(plan):
+    if "switch" not in levels_of(plan.target):
         return switch
-    switch[grouping.of_rank] = of_rank = group_ranks(plan, "switch").of_rank
+    switch[grouping.of_rank] = of_rank = group_ranks(plan.target, plan.slot, "switch").of_rank
     return switch if np.array_equal(switch[grouping.of_rank], of_rank) else np.zeros_like(switch)
 
 
-def _bundled(grouping: Grouping) -> tuple[Grouping, list[tuple[str, ...]]]:
+def _bundled(grouping: RankGroups) -> tuple[RankGroups, list[tuple[str, ...]]]:
     """Joins neighbours until few are left. Each bundle's title is its first name and, if it has several, its last."""
     names, step = grouping.names, math.ceil(len(grouping.names) / _MAX_VERTICES)
     bundles = [names[first : first + step] for first in range(0, len(names), step)]
     titles = [bundle[:1] + bundle[1:][-1:] for bundle in bundles]
-    return Grouping(grouping.of_rank // step, names[::step]), titles
+    return RankGroups(grouping.of_rank // step, names[::step]), titles
 
 
 def _places_inches(titles: list[tuple[str, ...]]) -> list[tuple[float, float]]:

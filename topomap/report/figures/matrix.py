@@ -15,8 +15,8 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
+from topomap.model.groups import RankGroups, group_ranks
 from topomap.place.comparison import in_default_order, main_level
-from topomap.place.levels import Grouping, group_ranks
 from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
@@ -97,7 +97,7 @@ def both_ways(layers: Floats) -> Floats:
 
 
 def _on_plan(cells: _Cells, plans: dict[str, Plan], order: str, level: str, ax: Axes | None) -> Axes:
-    groupings = {name: group_ranks(plan, level) for name, plan in plans.items()}
+    groupings = {name: group_ranks(plan.target, plan.slot, level) for name, plan in plans.items()}
     filled = {
         name: cells.fill(np.argsort(np.argsort(plan.slot)).astype(np.int32), groupings[name].of_rank)
         for name, plan in plans.items()
@@ -133,7 +133,7 @@ def _draw(ax: Axes, cells: _Cells, layers: Floats, scale_for: Floats, names: lis
     style.whole_numbers(ax.yaxis)
 
 
-def _outline(ax: Axes, grouping: Grouping, shown: int) -> None:
+def _outline(ax: Axes, grouping: RankGroups, shown: int) -> None:
     sizes = np.bincount(grouping.of_rank)
     starts = np.cumsum(sizes) - sizes - 0.5
     count = int(np.count_nonzero(starts < shown - 0.5))

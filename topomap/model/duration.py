@@ -1,14 +1,12 @@
-"""How long a job's messages take under one placement. docs/prediction.md explains the model."""
+"""How long a job's messages take under one order of its ranks. docs/prediction.md explains the model."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.model.network import Network
+from topomap.model.target import Target
 from topomap.model.tree import path_costs
-from topomap.place.engines.problem import Problem
-from topomap.place.evaluate import rate
 from topomap.trace.flows import Flows
 from topomap.trace.tables import Call
 from topomap.trace.traffic import Traffic
@@ -55,17 +53,15 @@ def rounds_of(traffic: Traffic) -> Floats | None:
     return np.asarray(np.max(calls, axis=0, initial=1))
 
 
-def duration_of(
-    problem: Problem, slot: Int32s, network: Network, host_of_slot: Int32s, rounds: Floats | None
-) -> Duration:
-    flows, tree, host = problem.flows, problem.tree, host_of_slot[slot]
-    per_byte, per_message = path_costs(tree, slot[flows.src], slot[flows.dst])
+def duration_of(target: Target, flows: Flows, order: Int32s, rounds: Floats | None) -> Duration:
+    tree, host = target.tree, target.host_of_slot[order]
+    per_byte, per_message = path_costs(tree, order[flows.src], order[flows.dst])
     inside_ns = flows.bytes * per_byte * (host[flows.src] == host[flows.dst])
     copy_ns = max(np.bincount(end, inside_ns, 1).max() for end in (flows.src, flows.dst))
-    link_s = rate(problem, slot, network=network, host_of_slot=host_of_slot).link_s
+    link_s = target.rate(flows, order).link_s
     together_s, as_traced_s, in_turn_s = _latencies_s(flows, per_message * _NS, rounds)
     for exchange in flows.all_to_alls:
-        first, *others = slot[exchange.members]
+        first, *others = order[exchange.members]
         step_s = exchange.messages * path_costs(tree, np.full(len(others), first), np.array(others))[1] * _NS
         together_s, as_traced_s = together_s + step_s.max(), as_traced_s + step_s.max()
         in_turn_s += step_s.sum()
