@@ -4,24 +4,35 @@ from dataclasses import dataclass
 from typing import Literal
 
 from topomap.model.target import Score
-from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Prediction
+from topomap.place.plan import WORTHWHILE_GAIN, Outcome
 from topomap.trace.analysis.overview import Analysis
 
 Finding = Literal[
-    "faster",
+    "faster",  # cheaper, and its communication should take less time
     "cheaper",
     "costlier",
+    # These five cost about as much as the default order.
     "faster-than-traced",
     "slower-than-traced",
     "fixed-routes",
     "equal",
     "nearly-equal",
+    # These say why a rankfile is not beaten.
     "rankfile-faster",
     "rankfile-equal",
     "rankfile-cheaper",
 ]
 Caveat = Literal["not-noticeable", "too-small", "slower"]
-Recommendation = Caveat | Literal["use", "try", "try-untimed", "gains", "fixed-routes", "keep-default", "keep-rankfile"]
+Recommendation = Literal[
+    "use",
+    "try",
+    "try-untimed",  # only communication is predicted, and it gains only against the traced placement
+    "as-found",  # the finding is a gain, and nothing is known against it
+    "fixed-routes",
+    "keep-default",
+    "keep-rankfile",
+    Caveat,
+]
 Prospect = Literal["no-traffic", "little-mpi", "even-all-to-all", "may-help"]
 
 _NOTICEABLE = 1 + WORTHWHILE_GAIN
@@ -37,6 +48,7 @@ class Verdict:
 
     `gain` is the fraction of the reference's cost that the plan saves; pins or a rankfile can make it negative.
     `time_saved` is the fraction of the communication's time that it is predicted to save, and 0 without a prediction.
+    `speedup` is the predicted one of the whole run, else of its communication, else 1.
     `margin` is the most that another order on the same slots could save of the plan's cost, or None if it may be much.
     """
 
@@ -45,6 +57,7 @@ class Verdict:
     caveats: tuple[Caveat, ...]
     gain: float
     time_saved: float
+    speedup: float
     margin: float | None
 
 
@@ -57,9 +70,9 @@ def judge(outcome: Outcome) -> Verdict:
     cost = reference(outcome).cost
     gain = 1 - outcome.plan.cost / cost if cost else 0
     finding = _against_rankfile(outcome, gain) if outcome.baseline else _against_default(outcome, gain)
-    caveats = _caveats(outcome.prediction) if outcome.prediction else ()
+    recommendation = _recommend(outcome, finding, gain)
     time_saved = 1 - 1 / speedup if (speedup := _communication_speedup(outcome)) else 0
-    return Verdict(finding, _recommend(outcome, finding, gain), caveats, gain, time_saved, _margin(outcome))
+    return Verdict(finding, recommendation, _caveats(outcome), gain, time_saved, _speedup(outcome), _margin(outcome))
 
 
 def judge_traffic(analysis: Analysis, ranks: int) -> Prospect:
@@ -97,7 +110,7 @@ def _against_rankfile(outcome: Outcome, gain: float) -> Finding:
 
 def _recommend(outcome: Outcome, finding: Finding, gain: float) -> Recommendation:
     if outcome.baseline:
-        return "gains" if finding in ("faster", "cheaper") else "keep-rankfile"
+        return "as-found" if finding in ("faster", "cheaper") else "keep-rankfile"
     prediction, over_traced = outcome.prediction, _gain_over_traced(outcome)
     run = prediction.speedup if prediction else None
     if over_traced <= -WORTHWHILE_GAIN:
@@ -110,15 +123,15 @@ def _recommend(outcome: Outcome, finding: Finding, gain: float) -> Recommendatio
         return "fixed-routes" if outcome.fixed_route_gain else "keep-default"
     if run and run.high < _NOTICEABLE:
         return "not-noticeable"
-    return "too-small" if run or (prediction and finding != "faster") else "gains"
+    return "too-small" if run or (prediction and finding != "faster") else "as-found"
 
 
-def _caveats(prediction: Prediction) -> tuple[Caveat, ...]:
-    run = prediction.speedup
+def _caveats(outcome: Outcome) -> tuple[Caveat, ...]:
+    run = outcome.prediction and outcome.prediction.speedup
     caveats: list[Caveat] = []
     if run and run.low < _NOTICEABLE:
         caveats.append("not-noticeable" if run.high < _NOTICEABLE else "too-small")
-    if (run or prediction.communication_speedup).expected < 1 - WORTHWHILE_GAIN:
+    if _speedup(outcome) < 1 - WORTHWHILE_GAIN:
         caveats.append("slower")
     return tuple(caveats)
 
@@ -134,9 +147,11 @@ def _communication_speedup(outcome: Outcome) -> float:
     return outcome.prediction.communication_speedup.expected if outcome.prediction else 1
 
 
+def _speedup(outcome: Outcome) -> float:
+    run = outcome.prediction and outcome.prediction.speedup
+    return run.expected if run else _communication_speedup(outcome)
+
+
 def _gain_over_traced(outcome: Outcome) -> float:
-    """How much faster than it was traced the run should be, or else its communication. 0 if that is unknown."""
-    prediction = outcome.prediction
-    if prediction is None or prediction.baseline != "traced":
-        return 0
-    return (prediction.speedup or prediction.communication_speedup).expected - 1
+    """0 unless the prediction is against the traced placement."""
+    return _speedup(outcome) - 1 if outcome.prediction and outcome.prediction.baseline == "traced" else 0

@@ -14,11 +14,11 @@ from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.model.groups import group_ranks
-from topomap.place.comparison import Comparison, main_level
+from topomap.place.comparison import Comparison
 from topomap.place.plan import Outcome, Plan
 from topomap.place.verdict import Prospect, Recommendation, judge, judge_traffic, reference
 from topomap.report.figures import charts, diagrams
-from topomap.report.figures.matrix import matrix
+from topomap.report.figures.matrix import main_level, matrix
 from topomap.report.figures.style import SQUARE
 from topomap.report.machine_summary import summarise_cluster
 from topomap.report.markup import diagram_html, figure_html, summary_html, text
@@ -51,7 +51,7 @@ _RECOMMENDATIONS: dict[Recommendation, tuple[str, str]] = {
     "use": ("gain", "Use the plan: the job should run about {speedup:.2f} times as fast"),
     "try": ("gain", "Try the plan: the job should run about {speedup:.2f} times as fast"),
     "try-untimed": ("gain", "Try the plan: communication should be about {speedup:.2f} times as fast"),
-    "gains": ("gain", "{finding}"),
+    "as-found": ("gain", "{finding}"),
     "fixed-routes": ("open", "The plan helps only if the network's routes are fixed"),
     "too-small": ("open", "The gain may be too small to notice"),
     "not-noticeable": ("keep", "The plan will not make this run noticeably faster"),
@@ -140,10 +140,9 @@ def _traffic_verdict(analysis: Analysis, ranks: int) -> tuple[str, str, Summary]
 
 def _plan_verdict(comparison: Comparison) -> tuple[str, str, Summary]:
     outcome = comparison.outcome
-    verdict, prediction, finding = judge(outcome), outcome.prediction, describe_finding(outcome)
+    verdict, finding = judge(outcome), describe_finding(outcome)
     colour, headline = _RECOMMENDATIONS[verdict.recommendation]
-    speedup = (prediction.speedup or prediction.communication_speedup).expected if prediction else 1
-    headline = headline.format(speedup=speedup, finding=finding.removesuffix("."))
+    headline = headline.format(speedup=verdict.speedup, finding=finding.removesuffix("."))
     reasons: Summary = []
     if not comparison.made_for_this:
         origin = "for other traffic" if comparison.plan.outcome else "without traffic"

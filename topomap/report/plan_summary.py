@@ -5,7 +5,6 @@ import numpy as np
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
-from topomap.model.target import Score
 from topomap.place.plan import Estimate, Outcome, Plan, weighted_nics
 from topomap.place.rankfile import Rankfile, evident_overlaps
 from topomap.place.verdict import Caveat, Finding, judge, reference
@@ -137,7 +136,7 @@ def _ranks_on_hosts(loads: list[int]) -> str:
 
 
 def _crossings(outcome: Outcome) -> Grid:
-    columns: dict[str, Score | None] = {
+    columns = {
         "rankfile": outcome.baseline.score if outcome.baseline else None,
         "default": outcome.default,
         "round-robin": outcome.round_robin,

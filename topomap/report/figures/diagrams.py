@@ -16,10 +16,9 @@ from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
 from topomap.model.groups import RankGroups, group_ranks, levels_of
-from topomap.place.comparison import main_level
 from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
-from topomap.report.figures.matrix import both_ways, bytes_by_cell
+from topomap.report.figures.matrix import both_ways, bytes_by_cell, main_level
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic

@@ -15,8 +15,7 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
-from topomap.model.groups import RankGroups, group_ranks
-from topomap.place.comparison import in_default_order, main_level
+from topomap.model.groups import RankGroups, group_ranks, levels_of
 from topomap.place.plan import Plan, check_same_job
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
@@ -58,7 +57,13 @@ def matrix(
         style.label(ax, "Traffic in rank order", "receiving rank" + cells.note, "sending rank")
         return ax
     check_same_job(traffic, plan)
-    return _on_plan(cells, {"plan": plan, "default": in_default_order(plan)}, order, by or main_level(plan), ax)
+    return _on_plan(cells, plan, order, by or main_level(plan), ax)
+
+
+def main_level(plan: Plan) -> str:
+    """The level that pictures mark: hosts, or else the outermost level that separates any ranks."""
+    levels = [level for level in levels_of(plan.target) if level != "switch"]
+    return next((level for level in levels if len(group_ranks(plan.target, plan.slot, level).names) > 1), levels[0])
 
 
 class _Cells:
@@ -96,11 +101,12 @@ def both_ways(layers: Floats) -> Floats:
     return np.asarray(layers + layers.transpose(0, 2, 1) * (1 - np.eye(layers.shape[1])))
 
 
-def _on_plan(cells: _Cells, plans: dict[str, Plan], order: str, level: str, ax: Axes | None) -> Axes:
-    groupings = {name: group_ranks(plan.target, plan.slot, level) for name, plan in plans.items()}
+def _on_plan(cells: _Cells, plan: Plan, order: str, level: str, ax: Axes | None) -> Axes:
+    orders = {"plan": plan.slot, "default": plan.target.default_order}
+    groupings = {name: group_ranks(plan.target, slot, level) for name, slot in orders.items()}
     filled = {
-        name: cells.fill(np.argsort(np.argsort(plan.slot)).astype(np.int32), groupings[name].of_rank)
-        for name, plan in plans.items()
+        name: cells.fill(np.argsort(np.argsort(slot)).astype(np.int32), groupings[name].of_rank)
+        for name, slot in orders.items()
     }
     ax = style.axes(ax, style.SQUARE)
     groups = boundary_name(level)
