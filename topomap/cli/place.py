@@ -16,8 +16,8 @@ from topomap.launch.context import context_for_files
 from topomap.launch.folder import write_plan
 from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
+from topomap.launch.job_shape import exported_threads
 from topomap.launch.options import Choices, LaunchOptions
-from topomap.place.slots.threads import exported_threads
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.schedulers.current import current_allocation, expand_job_id

@@ -9,13 +9,12 @@ import click
 from topomap.base.errors import quoted
 from topomap.cli.output import progress_bar
 from topomap.launch.hosts import find_cluster
+from topomap.launch.job_shape import with_allocation, with_exported_threads
 from topomap.machine.load import MachineOptions
 from topomap.place.engines import EFFORTS, ENGINES
 from topomap.place.options import CoreKind, MemoryChoice, Options
 from topomap.place.plan import Plan
 from topomap.place.planner import place
-from topomap.place.slots.allocation import with_allocation
-from topomap.place.slots.threads import with_exported_threads
 from topomap.system.schedulers.current import current_allocation
 from topomap.trace.models import MODELS
 from topomap.trace.traffic import Traffic

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.gpu_access import hides_by_default
+from topomap.launch.job_shape import exported_threads
 from topomap.launch.options import Choices, LaunchOptions, Manifest
 from topomap.launch.slurm_pmi import interface_options
 from topomap.launch.traced_line import TracedLine
-from topomap.place.slots.threads import exported_threads
 from topomap.system.launchers.detect import (
     LAUNCHER_TITLES,
     Launcher,

@@ -6,10 +6,10 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.indexes import Indexes, runs
 from topomap.base.units import counted
 from topomap.launch.job import Job, RankResources
+from topomap.launch.job_shape import exported_threads
 from topomap.launch.options import GpuVisibility, LaunchOptions
 from topomap.launch.settings_nics import nic_variables
 from topomap.machine.job_gpus import VISIBLE_LISTS, addresses
-from topomap.place.slots.threads import exported_threads
 from topomap.system.environment import Variable
 
 _WITHOUT_MVAPICH_BINDING = [

@@ -1,6 +1,8 @@
-"""The job's shape (ranks, ranks a node, threads and GPUs) from the batch allocation."""
+"""The job's shape (ranks, ranks per node, threads and GPUs) from the batch allocation and OMP_NUM_THREADS."""
 
 import dataclasses
+import os
+import re
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.units import counted
@@ -74,3 +76,28 @@ def _threads(options: Options, ranks: int, cluster: Cluster, allocation: Allocat
     units = [unit for resources in resources_by_host(cluster, options) for unit in resources.units]
     as_threads = max(1, cpus // max(map(len, units)))
     return [cpus, as_threads] if ranks * cpus <= len(units) else [as_threads, cpus]
+
+
+def exported_threads() -> int | None:
+    """OMP_NUM_THREADS, or of a list for nested regions its first level."""
+    match = re.match(r"\s*\+?([0-9]{1,9})", os.environ.get("OMP_NUM_THREADS", ""))
+    return (match and int(match[1])) or None
+
+
+def with_exported_threads(options: Options, ranks: int, cluster: Cluster) -> Options:
+    """Each thread gets a core if there are enough, and otherwise a hardware thread."""
+    threads = exported_threads()
+    if threads is None or options.threads_per_rank is not None or cluster.abstract:
+        return options
+    hosts = [resources.units for resources in resources_by_host(cluster, options)]
+    for cores in (threads, -(-threads // min(len(unit) for units in hosts for unit in units))):
+        room = [len(units) // cores for units in hosts]
+        if sum(room) >= ranks and max(room) >= (options.ranks_per_node or 1):
+            return dataclasses.replace(options, threads_per_rank=cores)
+    # Too few cores for the ranks themselves is the planner's to explain.
+    if threads == 1 or (options.oversubscribe and min(room)):
+        return dataclasses.replace(options, threads_per_rank=cores)
+    raise TopomapError(
+        f"OMP_NUM_THREADS is {threads}, and the hosts do not have that many CPUs for each of {counted(ranks, 'rank')}",
+        hint="lower or unset OMP_NUM_THREADS, use fewer ranks per node, or pass --oversubscribe",
+    )
