@@ -1,44 +1,69 @@
 """The library's entry points that join several layers. `topomap/__init__.py` lists everything that is public."""
 
-import dataclasses
-import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping
 
-from topomap.base.arguments import check_keywords, checked
-from topomap.base.errors import TopomapError
+from topomap.base.arguments import checked, checked_options, from_fields
 from topomap.base.files import StrPath
 from topomap.launch import folder as plan_folder
-from topomap.launch.hosts import find_cluster
+from topomap.launch.planning import find_cluster, plan_on
 from topomap.machine.cluster import Cluster
 from topomap.machine.load import MachineOptions
-from topomap.place.options import Options
+from topomap.place.engines.problem import Effort
+from topomap.place.options import CoreKind, MemoryChoice, Options
 from topomap.place.plan import Plan
-from topomap.place.planner import place
 from topomap.trace.traffic import Traffic
 
 
-def read_cluster(**machine: Any) -> Cluster:
-    """Takes the machine options of `topomap place`: node, hosts, node_count, fabric, tree, costs and distances."""
-    _check_options("read_cluster", machine, MachineOptions)
-    for name in ("node", "hosts", "fabric", "distances"):
-        if not isinstance(value := machine.get(name), str | os.PathLike | None):
-            raise TopomapError(
-                f"read_cluster's `{name}` must be text or a path, not {type(value).__name__}",
-                hint=f"give what `topomap place --{name}` takes, such as the name of the file",
-            )
-    return find_cluster(MachineOptions(**machine))
+@checked_options
+def read_cluster(
+    *,
+    node: StrPath | None = None,
+    hosts: StrPath | None = None,
+    node_count: int | None = None,
+    fabric: StrPath | None = None,
+    tree: str | None = None,
+    costs: str | None = None,
+    distances: StrPath | None = None,
+) -> Cluster:
+    """The keywords are the machine options of `topomap place`."""
+    return find_cluster(from_fields(MachineOptions, locals()))
 
 
-@checked
-def make_plan(traffic: Traffic | int, cluster: Cluster, **options: Any) -> Plan:
-    """Takes the planning options of `topomap place`, as in `threads_per_rank=4` or `pin={0: "n01"}`.
+@checked_options
+def make_plan(
+    traffic: Traffic | int,
+    cluster: Cluster,
+    *,
+    ranks_per_node: int | None = None,
+    threads_per_rank: int | None = None,
+    gpus_per_rank: int | None = None,
+    oversubscribe: bool = False,
+    pack: bool = False,
+    hwthreads: bool = False,
+    core_kind: CoreKind = "auto",
+    reserve_cpus: str = "",
+    progress_core: bool = False,
+    nics: str | None = None,
+    one_card: bool = False,
+    memory: MemoryChoice = "local",
+    device_node: Mapping[str, int] | None = None,
+    pin: Mapping[int, str] | None = None,
+    within_nodes: bool = False,
+    baseline: StrPath | None = None,
+    collectives: str | None = None,
+    effort: Effort = "default",
+    engine: str = "native",
+    seed: int = 0,
+    jobs: int | None = None,
+    time_limit: float | None = None,
+) -> Plan:
+    """The keywords are the planning options of `topomap place`, as in `threads_per_rank=4` or `pin={0: "n01"}`.
 
-    With a number for `traffic`, that many ranks are bound in order. The batch allocation is not consulted.
+    With a number for `traffic`, that many ranks are bound in order. If the cluster and the number of ranks are those
+    of the batch job that this runs in, the job gives the defaults for ranks per node, threads and GPUs.
     """
-    _check_options("make_plan", options, Options)
-    wanted = traffic if isinstance(traffic, Traffic) else int(traffic)
-    return place(wanted, cluster, Options(**options))
+    options = from_fields(Options, locals())
+    return plan_on(cluster, traffic if isinstance(traffic, Traffic) else int(traffic), options)
 
 
 @checked
@@ -48,7 +73,3 @@ def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, forc
     The default launcher is the traced one, or else the one on PATH. A plan for an abstract machine has no line.
     """
     return plan_folder.write_plan(plan, folder, launcher=launcher, force=force)
-
-
-def _check_options(function: str, given: Iterable[str], options: type) -> None:
-    check_keywords(function, given, [field.name for field in dataclasses.fields(options)], "option")

@@ -29,7 +29,7 @@ def test_each_argument_refuses_a_value_of_another_kind(function, lammps, lammps_
 def test_the_message_says_where_the_right_value_comes_from(lammps, lammps_plan):
     with pytest.raises(TopomapError, match=r"`traffic` must be Traffic, not Plan\nhint: .* reads traffic"):
         topomap.analyse(lammps_plan)
-    with pytest.raises(TopomapError, match="`path` must be str or a path, not Plan\nhint: check the order"):
+    with pytest.raises(TopomapError, match="`path` must be text or a path, not Plan\nhint: check the order"):
         topomap.write_report(lammps, lammps_plan, "page.html")
     with pytest.raises(TopomapError, match="`order` cannot be 'best'\nhint: choose from plan, default"):
         plot.matrix(lammps, order="best")

@@ -1,11 +1,12 @@
-"""Refuses a value of the wrong kind at the door of the Python API, where it can still be named."""
+"""The door of the Python API: names are imported at their first use, and a wrong value is refused by its name."""
 
 import functools
+import importlib
 import inspect
 import numbers
 import os
 import types
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from topomap.base.errors import TopomapError, quoted
@@ -13,7 +14,7 @@ from topomap.base.errors import TopomapError, quoted
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
 
-_NAMES = {os.PathLike: "a path", types.NoneType: "None"}
+_NAMES = {str: "text", os.PathLike: "a path"}
 _SOURCES = {
     "Traffic": "`topomap.load` reads traffic, and `topomap.traffic_from_matrix` converts a matrix",
     "Plan": "`topomap.make_plan` makes a plan, and `topomap.load` reads one",
@@ -22,21 +23,54 @@ _SOURCES = {
 }
 
 
+def lazy_names(names: Collection[str], home: str, modules: Collection[str]) -> Callable[[str], object]:
+    """A package's `__getattr__` for the `names` that its module `home` has, and for its own `modules`."""
+    package = home.rpartition(".")[0]
+
+    def attribute(name: str) -> object:
+        if name not in names:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if name in modules:
+            return importlib.import_module(f"{package}.{name}")
+        return getattr(importlib.import_module(home), name)
+
+    return attribute
+
+
 def checked(function: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
     """Holds each argument to its annotation: a class, a union of classes or a `Literal`."""
+    return _checking(function, also_keywords=True)
+
+
+def checked_options(function: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
+    """As `checked`, for a function whose keyword-only arguments go to a class that checks them itself."""
+    return _checking(function, also_keywords=False)
+
+
+def _checking(function: Callable[Arguments, ResultT], *, also_keywords: bool) -> Callable[Arguments, ResultT]:
     signature = inspect.signature(function)
+    options = [name for name, parameter in signature.parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> ResultT:
+        if options and (unknown := sorted(keywords.keys() - signature.parameters.keys())):
+            raise TopomapError(
+                f"{function.__name__} has no option {quoted(unknown[0])}", hint=f"choose from {', '.join(options)}"
+            )
         for name, value in signature.bind(*arguments, **keywords).arguments.items():
-            _check(function.__name__, signature.parameters[name], value)
+            if also_keywords or name not in options:
+                _check(function.__name__, signature.parameters[name], value)
         return function(*arguments, **keywords)
 
     return call
 
 
-def check_keywords(function: str, given: Iterable[str], known: Collection[str], noun: str) -> None:
-    """For `**keywords` that are handed on, where Python's own error would name a private function."""
+def from_fields(options: type[ResultT], values: Mapping[str, Any]) -> ResultT:
+    """The dataclass `options`, from those of `values` that have the names of its fields. None stands for a default."""
+    return options(**{name: values[name] for name in options.__annotations__ if values[name] is not None})
+
+
+def check_keywords(function: str, given: Collection[str], known: Collection[str], noun: str) -> None:
     for name in given:
         if name not in known:
             raise TopomapError(f"{function} has no {noun} {quoted(name)}", hint=f"choose from {', '.join(known)}")
@@ -56,7 +90,7 @@ def _check(function: str, parameter: inspect.Parameter, value: object) -> None:
     classes = [get_origin(choice) or choice for choice in choices]
     # NumPy's integers are no `int`.
     if not any(isinstance(value, numbers.Integral if cls is int else cls) for cls in classes):
-        names = [_NAMES.get(cls, cls.__name__) for cls in classes]
+        names = [_NAMES.get(cls, cls.__name__) for cls in classes if cls is not types.NoneType]
         raise TopomapError(
             f"{function}'s `{parameter.name}` must be {' or '.join(names)}, not {type(value).__name__}",
             hint=_SOURCES.get(names[0], "check the order of the arguments"),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from topomap.cli.launch_options import launch_options, options_for_files
+from topomap.cli.launch_options import launch_options
 from topomap.cli.output import print_json
 from topomap.launch.context import stored_args
 from topomap.launch.folder import write_plan
@@ -38,7 +38,7 @@ def command(
     require_hosts(plan)
     record = read_manifest(folder)
     launcher = choices.launcher or (record.launcher if record and (record.chosen or record.launcher_args) else None)
-    options = options_for_files(choices, record.options if record else LaunchOptions())
+    options = choices.for_files(record.options if record else LaunchOptions())
     words = choices.launcher_args or (stored_args(record, launcher) if launcher else ())
     target = expand_job_id(output)
     line = write_plan(plan, target, launcher=launcher, force=force, options=options, launcher_args=words)

@@ -7,11 +7,9 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from topomap.base.errors import notice
-from topomap.launch.context import LaunchContext
-from topomap.launch.options import Choices, GpuVisibility, LaunchOptions
+from topomap.launch.options import Choices, GpuVisibility
 from topomap.system.launchers.detect import LAUNCHER_NAMES
-from topomap.system.mpi.detection import MPI_NAMES, require_mpi
+from topomap.system.mpi.detection import MPI_NAMES
 
 ResultT = TypeVar("ResultT")
 
@@ -65,16 +63,3 @@ def launch_options(command: Callable[..., ResultT]) -> Callable[..., ResultT]:
         return command(*args, choices=choices, **values)
 
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_options)
-
-
-def within_hosts(planning: dict[str, Any], request: LaunchContext) -> dict[str, Any]:
-    """The planning options for a launcher that cannot put any rank on any host."""
-    if not planning["within_nodes"]:
-        notice(f"{request.launcher.title} cannot give MPICH any order of hosts, so ranks move only within their hosts")
-    return {**planning, "within_nodes": True}
-
-
-def options_for_files(choices: Choices, stored: LaunchOptions) -> LaunchOptions:
-    """For files that may be used elsewhere, so a library that is named need not be installed here."""
-    mpi = choices.mpi if choices.mpi is None or choices.mpi in MPI_NAMES else require_mpi(choices.mpi).name
-    return dataclasses.replace(choices.over(stored), mpi=mpi or stored.mpi)

@@ -8,16 +8,12 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import check_replaceable
 from topomap.base.limits import MAX_RANKS
 from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options, options_for_files, within_hosts
+from topomap.cli.launch_options import launch_options
 from topomap.cli.output import print_json
-from topomap.cli.plan_options import plan_from_options, plan_options
+from topomap.cli.plan_options import plan_options, planning_of
 from topomap.cli.traffic_options import traffic_options
-from topomap.launch.context import context_for_files
-from topomap.launch.folder import write_plan
-from topomap.launch.gpu_access import notice_shared_gpus
-from topomap.launch.job import Job
-from topomap.launch.job_shape import exported_threads
-from topomap.launch.options import Choices, LaunchOptions
+from topomap.launch.options import Choices
+from topomap.launch.planning import plan_into_folder
 from topomap.report.describe import outcome_data
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.schedulers.current import current_allocation, expand_job_id
@@ -68,16 +64,7 @@ def command(
         wanted: Traffic | int = read_traffic(traffic, reading).select(phase=phase)
     else:
         wanted = _grid_traffic(grid) if grid is not None else reading.ranks or _allocated_ranks()
-    options = options_for_files(choices, LaunchOptions(threads=planning["threads_per_rank"] or exported_threads() or 0))
-    if isinstance(wanted, Traffic) and not (planning["tree"] or planning["distances"]):
-        request = context_for_files(choices.launcher, options, choices.launcher_args, wanted.launch_line)
-        planning = within_hosts(planning, request) if request.needs_blocks else planning
-    plan = plan_from_options(wanted, planning, choices.launcher, choices.launcher_args)
-    line = write_plan(
-        plan, folder, launcher=choices.launcher, force=force, options=options, launcher_args=choices.launcher_args
-    )
-    if line:
-        notice_shared_gpus(Job(plan))
+    plan, line = plan_into_folder(wanted, planning_of(planning), choices, folder, force=force)
     if json:
         print_json({**outcome_data(plan), "folder": str(folder), "command": line})
         return

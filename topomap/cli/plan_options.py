@@ -1,23 +1,18 @@
-"""The options that `place` and `run --traffic` share, and the planning that they ask for."""
+"""The options that `place` and `run --traffic` share."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_args
 
 import click
 
+from topomap.base.arguments import from_fields
 from topomap.base.errors import quoted
 from topomap.cli.output import progress_bar
-from topomap.launch.hosts import find_cluster
-from topomap.launch.job_shape import with_allocation, with_exported_threads
+from topomap.launch.planning import Planning
 from topomap.machine.load import MachineOptions
 from topomap.place.engines import EFFORTS, ENGINES
 from topomap.place.options import CoreKind, MemoryChoice, Options
-from topomap.place.plan import Plan
-from topomap.place.planner import place
-from topomap.system.schedulers.current import current_allocation
 from topomap.trace.models import MODELS
-from topomap.trace.traffic import Traffic
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -113,16 +108,6 @@ def plan_options(function: FunctionT) -> FunctionT:
     return function
 
 
-def plan_from_options(
-    traffic: Traffic | int, values: Mapping[str, Any], launcher: str | None, launcher_args: Sequence[str] = ()
-) -> Plan:
-    """`values` are the command's keyword arguments; `launcher` starts the tasks that discover allocated hosts."""
-    machine = MachineOptions(**{field.name: values[field.name] for field in dataclasses.fields(MachineOptions)})
-    options = Options(**{field.name: values[field.name] for field in dataclasses.fields(Options)})
-    cluster = find_cluster(machine, launcher, launcher_args)
-    ranks = traffic if isinstance(traffic, int) else traffic.ranks
-    if machine.uses_allocation and (allocation := current_allocation()):
-        options = with_allocation(options, ranks, cluster, allocation)
-    options = with_exported_threads(options, ranks, cluster)
-    with progress_bar() as progress:
-        return place(traffic, cluster, options, progress)
+def planning_of(values: Mapping[str, Any]) -> Planning:
+    """`values` are the keyword arguments that `plan_options` adds."""
+    return Planning(from_fields(MachineOptions, values), from_fields(Options, values), progress_bar)

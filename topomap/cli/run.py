@@ -1,37 +1,29 @@
 """`topomap run`."""
 
-import contextlib
-import dataclasses
-import itertools
+import functools
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from topomap.base.errors import TopomapError, notice
+from topomap.base.errors import TopomapError
 from topomap.base.files import check_replaceable, folder_kind
 from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options, within_hosts
-from topomap.cli.plan_options import plan_from_options, plan_options
+from topomap.cli.launch_options import launch_options
+from topomap.cli.plan_options import plan_options, planning_of
 from topomap.cli.runtime_options import runtime_options
 from topomap.cli.trace import finish_trace
 from topomap.cli.traffic_options import traffic_options
-from topomap.launch.context import LaunchContext, launch_context
-from topomap.launch.folder import write_plan
-from topomap.launch.launchers import moves_ranks_freely
-from topomap.launch.options import Choices, read_manifest
-from topomap.launch.run import checked_command, fallback_command, fit_to_hosts, fit_to_launcher, staged
+from topomap.launch.options import Choices
 from topomap.launch.runtime import Runtime
-from topomap.launch.settings_file import with_settings
-from topomap.place.plan import Plan, read_plan
+from topomap.launch.workflow import NewPlan, StoredPlan, ready_job, unused_plan_folder
+from topomap.place.plan import Plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.process import Command, run_job
-from topomap.system.schedulers.current import current_allocation, expand_job_id
-from topomap.trace.readers.formats import read_traffic
+from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.recorder import Recording
-from topomap.trace.traffic import Traffic
 
 _EXAMPLES = """\b
 Examples:
@@ -44,35 +36,8 @@ Examples:
 """
 
 
-@dataclasses.dataclass
-class _Source:
-    """Where the plan comes from. The other fields hold what is known so far, for --fallback."""
-
-    folder: Path
-    stored: bool
-    ranks: int | None = None
-    traffic: Traffic | None = None
-    plan: Plan | None = None
-    unreadable: TopomapError | None = None
-
-    def read(self, traffic: str | None, reading: ReadOptions) -> tuple[str, ...]:
-        """Returns the traced launch line. An error is kept, because a fallback first needs to know the launcher."""
-        try:
-            if self.stored:
-                self.plan = read_plan(self.folder)
-                self.ranks = self.plan.ranks
-                return self.plan.traced_line
-            if traffic is not None:
-                self.traffic = read_traffic(traffic, reading)
-                self.ranks = self.traffic.ranks
-                return self.traffic.launch_line
-        except TopomapError as error:
-            self.unreadable = error
-        return ()
-
-
 @click.command(epilog=_EXAMPLES)
-@click.argument("words", metavar="[PLAN] -- PROGRAM...", nargs=-1)
+@click.argument("argv", metavar="[PLAN] -- PROGRAM...", nargs=-1)
 @launch_options
 @click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
 @click.option("--settings", metavar="FILE", help="Give every rank the settings from `topomap advise -o FILE`.")
@@ -85,7 +50,7 @@ class _Source:
 @traffic_options
 @plan_options
 def command(
-    words: tuple[str, ...],
+    argv: tuple[str, ...],
     choices: Choices,
     fallback: bool,
     settings: str | None,
@@ -101,42 +66,27 @@ def command(
 
     No rank of the program starts unless every rank is in its place. The options from --traffic on plan first.
     """
+    source: StoredPlan | NewPlan
     if traffic is None and reading.ranks is None:
         _refuse_planning_options([*planning, *vars(reading), "output"])
-        source, program = _Source(Path(words[0] if words else ""), stored=True), words[1:]
+        source, program = StoredPlan(Path(argv[0] if argv else "")), argv[1:]
     elif traffic is None and reading.need_a_file:
         raise click.UsageError("the options for reading traffic need --traffic")
     else:
-        source, program = _Source(expand_job_id(output) if output else _unused_folder(), False, reading.ranks), words
+        folder = expand_job_id(output) if output else unused_plan_folder()
+        announce = functools.partial(_announce, folder)
+        source, program = NewPlan(folder, traffic, reading, lambda: planning_of(planning), announce, force), argv
     _check_program(program, source)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)
-    record = read_manifest(source.folder) if source.stored else None
-    request = launch_context(choices, record, program, source.read(traffic, reading))
-    if not source.stored:
-        threads = request.options.threads or planning["threads_per_rank"] or 0
-        request = dataclasses.replace(request, options=dataclasses.replace(request.options, threads=threads))
-    request = with_settings(request, settings and expand_job_id(settings))
-    with contextlib.ExitStack() as stack:
-        try:
-            if source.unreadable:
-                raise source.unreadable
-            plan, stored = (
-                fit_to_hosts(source.plan, request) if source.plan else _new_plan(source, request, planning, force)
-            )
-            launch = stack.enter_context(staged(plan, runtime.added_to(request, plan), source.folder, stored=stored))
-            start = checked_command(launch)
-        except TopomapError as error:
-            start = _unplanned(error, source, request, fallback)
-        job = start.then(*program)
+    settings_file = expand_job_id(settings) if settings else None
+    with ready_job(source, program, choices, runtime, settings_file, fallback=fallback) as job:
         return run_job(job) if trace is None else _run_traced(job, expand_job_id(trace), force)
 
 
-def _unused_folder() -> Path:
-    """A job script may plan several times, and a requeued job keeps its id."""
-    first = expand_job_id("topomap-plan-%j")
-    later = (Path(f"{first}-{number}") for number in itertools.count(2))
-    return next(folder for folder in itertools.chain([first], later) if not folder.exists())
+def _announce(folder: Path, plan: Plan) -> None:
+    """Standard output is the program's."""
+    click.echo(as_text([*summarise_outcome(plan), f"The plan is in {folder}."]), err=True)
 
 
 def _run_traced(job: Command, folder: Path, force: bool) -> int:
@@ -154,45 +104,14 @@ def _refuse_planning_options(names: list[str]) -> None:
             )
 
 
-def _check_program(program: tuple[str, ...], source: _Source) -> None:
+def _check_program(program: tuple[str, ...], source: StoredPlan | NewPlan) -> None:
     if not program:
         raise click.UsageError("give a plan and a program: topomap run PLAN -- ./app")
     if ":" in program:
         raise click.UsageError("a launcher takes ':' as the start of another program; choose by rank in a script")
-    if source.stored and folder_kind(source.folder) == "trace":
+    if isinstance(source, StoredPlan) and folder_kind(source.folder) == "trace":
         raise TopomapError(
             "this is a trace, not a plan", hint="put --traffic before it, to plan and then launch", path=source.folder
         )
-    if not source.stored and folder_kind(Path(program[0])) == "plan":
+    if isinstance(source, NewPlan) and folder_kind(Path(program[0])) == "plan":
         raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")
-
-
-def _new_plan(source: _Source, request: LaunchContext, planning: dict[str, Any], force: bool) -> tuple[Plan, bool]:
-    """As `fit_to_hosts`."""
-    traffic = source.traffic
-    check_replaceable(source.folder, "plan", force=force)
-    if traffic is not None and (request.needs_blocks or not moves_ranks_freely(request.launcher)):
-        planning = within_hosts(planning, request)
-    wanted = (source.ranks or 0) if traffic is None else traffic
-    plan = plan_from_options(wanted, planning, request.launcher.name, request.launcher_args)
-    source.plan = plan = fit_to_launcher(plan, request.launcher)
-    write_plan(
-        plan,
-        source.folder,
-        launcher=request.launcher.name,
-        force=force,
-        options=request.options,
-        launcher_args=request.own_args,
-    )
-    # Standard output is the program's.
-    click.echo(as_text([*summarise_outcome(plan), f"The plan is in {source.folder}."]), err=True)
-    discovered = planning["node"] is None and planning["node_count"] is None and current_allocation() is not None
-    return (plan, True) if discovered else fit_to_hosts(plan, request)
-
-
-def _unplanned(error: TopomapError, source: _Source, request: LaunchContext, fallback: bool) -> Command:
-    start = fallback_command(request, source.plan, source.ranks) if fallback else None
-    if start is None:
-        raise error
-    notice(f"launching WITHOUT the plan, as --fallback allows: {error.problem}")
-    return start

@@ -9,6 +9,7 @@ import msgspec
 
 from topomap.base.errors import TopomapError
 from topomap.system.environment import Variable
+from topomap.system.mpi.detection import MPI_NAMES, require_mpi
 
 GpuVisibility = Literal["auto", "own", "by-rank", "all", "untouched"]
 """`own` hides the other GPUs, `by-rank` lists all by local rank, and `all` lists the rank's own first."""
@@ -42,6 +43,11 @@ class Choices:
     pin_threads: bool | None = None
     set_variables: bool | None = None
     guard: bool | None = None
+
+    def for_files(self, stored: LaunchOptions) -> LaunchOptions:
+        """For files that may be used elsewhere, so a library that is named need not be installed here."""
+        mpi = self.mpi if self.mpi is None or self.mpi in MPI_NAMES else require_mpi(self.mpi).name
+        return dataclasses.replace(self.over(stored), mpi=mpi or stored.mpi)
 
     def over(self, options: LaunchOptions) -> LaunchOptions:
         """Apart from `mpi`, which may be a path and has to be looked up."""

@@ -48,6 +48,12 @@ class MachineOptions:
                 hint="give --node with --hosts and --fabric, or with --node-count; or --tree with --costs; "
                 "or --distances alone",
             )
+        for name in ("node", "hosts", "fabric", "distances"):
+            if not isinstance(value := getattr(self, name), str | os.PathLike | None):
+                raise TopomapError(
+                    f"`{name}` must be text or a path, not {type(value).__name__}",
+                    hint=f"give what `topomap place --{name}` takes, such as the name of the file",
+                )
         if not all(isinstance(value, str | None) for value in (self.tree, self.costs)):
             raise TopomapError("a tree and its costs are given as text", hint='write tree="2:8:16", costs="100:10:1"')
         if self.costs is not None and self.tree is None:
@@ -133,10 +139,12 @@ def _hosts(options: MachineOptions, allocation: Allocation | None) -> tuple[Host
         if not 1 <= options.node_count <= MAX_HOSTS:
             raise TopomapError(f"--node-count cannot be {options.node_count}", hint=f"give 1 to {MAX_HOSTS:,}")
         return tuple(Host(f"node{index}") for index in range(options.node_count))
-    if allocation is None:
-        return (Host(socket.gethostname()),)
-    slots = allocation.capacity or (None,) * len(allocation.hosts)
-    return tuple(Host(name, slots=count) for name, count in zip(allocation.hosts, slots, strict=True))
+    return (Host(socket.gethostname()),) if allocation is None else allocated_hosts(allocation)
+
+
+def allocated_hosts(allocation: Allocation) -> tuple[Host, ...]:
+    capacity = allocation.capacity or (None,) * len(allocation.hosts)
+    return tuple(Host(name, slots=count) for name, count in zip(allocation.hosts, capacity, strict=True))
 
 
 def _describe(node: StrPath | None, names: list[str], discover: Discover | None) -> tuple[Described, str]:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -16,19 +17,21 @@ from topomap.trace.models import MODELS
 CoreKind = Literal["auto", "performance", "efficiency", "any"]
 MemoryChoice = Literal["local", "strict", "hbm"]
 
-_Count = Annotated[int, msgspec.Meta(ge=1, le=(1 << 63) - 1, description="a whole number from 1")]
-_Whole = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1, description="a whole number from 0")]
-_Seconds = Annotated[float, msgspec.Meta(gt=0, description="a positive number of seconds")]
-_CpuList = Annotated[str, msgspec.Meta(description='a list of CPUs as text, as in "0-1,64"')]
-_Rankfile = Annotated[str, msgspec.Meta(description="the path of a rankfile")]
-_Names = Annotated[
-    str,
-    msgspec.Meta(pattern=r"^\s*[^,\s][^,]*(,\s*[^,\s][^,]*)*$", description='names with commas, as in "mlx5_0,mlx5_1"'),
-]
-_NumaNodes = Annotated[dict[str, int], msgspec.Meta(description='the NUMA node of each device, as in {"mlx5_0": 1}')]
-_Hosts = Annotated[dict[int, str], msgspec.Meta(description='the host of each rank, as in {0: "n01"}')]
-_Model = Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(MODELS)})$", description=f"one of {', '.join(MODELS)}")]
-_Engine = Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(ENGINES)})$", description=f"one of {', '.join(ENGINES)}")]
+
+def _rule(hint: str, **limits: Any) -> msgspec.Meta:
+    return msgspec.Meta(extra={"hint": hint}, **limits)
+
+
+_Count = Annotated[int, _rule("give a whole number from 1", ge=1, le=sys.maxsize)]
+_Whole = Annotated[int, _rule("give a whole number from 0", ge=0, le=sys.maxsize)]
+_Seconds = Annotated[float, _rule("give a positive number of seconds", gt=0)]
+_CpuList = Annotated[str, _rule('give the CPUs as text, as in "0-1,64"')]
+_Rankfile = Annotated[str, _rule("give the path of a rankfile")]
+_Names = Annotated[str, _rule('give names with commas between, as in "mlx5_0,mlx5_1"', pattern=r"^(?!(.*,)?\s*(,|$))")]
+_NumaNodes = Annotated[dict[str, int], _rule('give the NUMA node of each device, as in {"mlx5_0": 1}')]
+_Hosts = Annotated[dict[int, str], _rule('give the host of each rank, as in {0: "n01"}')]
+_Model = Annotated[str, _rule(f"choose from {', '.join(MODELS)}", pattern=f"^({'|'.join(MODELS)})$")]
+_Engine = Annotated[str, _rule(f"choose from {', '.join(ENGINES)}", pattern=f"^({'|'.join(ENGINES)})$")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,10 +93,10 @@ def _converted(name: str, value: object, wanted: Any) -> object:
     try:
         return msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), wanted)
     except (TypeError, ValueError):
-        notes = [get_args(kind)[1].description for kind in (wanted, *get_args(wanted)) if get_origin(kind) is Annotated]
+        rules = [get_args(kind)[1] for kind in (wanted, *get_args(wanted)) if get_origin(kind) is Annotated]
         raise TopomapError(
             f"{flag_of(name)} cannot be {quoted(value) if isinstance(value, str) else value}",
-            hint=f"give {notes[0]}" if notes else f"give one of {', '.join(get_args(wanted))}",
+            hint=rules[0].extra["hint"] if rules else f"choose from {', '.join(get_args(wanted))}",
         ) from None
 
 
