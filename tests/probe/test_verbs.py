@@ -11,7 +11,7 @@ from support.planning import cluster_of, node_of, plan_of
 
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import Speed
-from topomap.probe import verbs, verbs_route
+from topomap.probe import verbs
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.native import Unmeasurable, Unreachable
 from topomap.probe.network.rails import assumed_rates
@@ -52,7 +52,7 @@ def transfer(library, tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("UCX_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(verbs_route, "_SYSTEM_FOLDER", "")
+    monkeypatch.setattr(verbs, "_SYSTEM_FOLDER", "")
     monkeypatch.setattr(verbs, "_DEVICES", tmp_path)
 
     def run(gids=LINK_LOCAL[:1], pkeys=(0xFFFF,), files=(), **given):

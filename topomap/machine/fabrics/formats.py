@@ -8,8 +8,9 @@ from topomap.base.archive import NPY_MAGIC, ZIP_MAGIC, stored_format
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import StrPath
 from topomap.base.input_file import InputFile
+from topomap.machine.distances import is_latency_matrix, read_latencies
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics import iblinkinfo, ibnetdiscover, latencies, links, slurm_conf, slurm_yaml
+from topomap.machine.fabrics import iblinkinfo, ibnetdiscover, links, slurm_conf, slurm_yaml
 from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT
 
 
@@ -40,7 +41,7 @@ FORMATS = {
     "the output of ibnetdiscover": FabricFormat(ibnetdiscover.recognises, ibnetdiscover.read),
     "the output of iblinkinfo": FabricFormat(iblinkinfo.recognises, iblinkinfo.read),
     "a list of links a,b": FabricFormat(links.recognises, links.read, table=True),
-    "a matrix of latencies with the hosts' names": FabricFormat(latencies.recognises, latencies.read, table=True),
+    "a matrix of latencies with the hosts' names": FabricFormat(is_latency_matrix, read_latencies, table=True),
 }
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from topomap.base.errors import quoted
 from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics.builder import FabricBuilder
-from topomap.machine.fabrics.slurm_shapes import Unit, add_blocks, add_rings, add_tree
+from topomap.machine.fabrics.builder import FabricBuilder, Unit, add_blocks, add_rings, add_tree
 from topomap.text.rows import is_prompt
 
 _OPENING = re.compile(r"(?:switchname|blockname|ringname|blocksizes)\s*=|include\s+\S+$", re.IGNORECASE)

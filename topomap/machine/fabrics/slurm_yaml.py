@@ -12,8 +12,7 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics.builder import FabricBuilder
-from topomap.machine.fabrics.slurm_shapes import Cell, Unit, add_blocks, add_rings, add_torus, add_tree
+from topomap.machine.fabrics.builder import Cell, FabricBuilder, Unit, add_blocks, add_rings, add_torus, add_tree
 
 _OPENING = re.compile(r"""^[-\s\[{]{0,80}["']?topology["']?\s*:""", re.MULTILINE)
 _HINT = "see the manual page topology.yaml(5)"

@@ -7,11 +7,10 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.base.input_file import InputFile
 from topomap.machine.cluster import Allowance
-from topomap.machine.hwloc.cpus import read_cores, read_domains
+from topomap.machine.hwloc.compute import read_cores, read_distances, read_domains, read_memories
 from topomap.machine.hwloc.devices import read_gpus, read_nics
 from topomap.machine.hwloc.document import Document, bitmap, parse_document
 from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
-from topomap.machine.hwloc.memory import read_distances, read_memories
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.job_gpus import within_job_gpus
 from topomap.machine.node import Node

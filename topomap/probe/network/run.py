@@ -10,8 +10,6 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from topomap.base.errors import Progress, TopomapError, no_progress, quoted
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
@@ -21,7 +19,7 @@ from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.folder import claim_network
 from topomap.probe.log import Log, disturbed_fraction, warn_if_disturbed
 from topomap.probe.native import Buffer, Unmeasurable, Unreachable
-from topomap.probe.network.infer import Figures, Switch, infer_switches
+from topomap.probe.network.infer import Figures, infer_switches
 from topomap.probe.network.model import build_model, rail_speed, slow_hosts
 from topomap.probe.network.pairs import Effort, measure_route
 from topomap.probe.network.rails import (
@@ -34,7 +32,7 @@ from topomap.probe.network.rails import (
     local_rails,
 )
 from topomap.probe.network.rounds import partner_in, plan_rounds
-from topomap.probe.network.sharing import UplinkTest, measure_overlap, measure_uplink, overlap_bytes
+from topomap.probe.network.sharing import UplinkTest, measure_overlap, measure_uplink, overlap_test, uplink_tests
 from topomap.probe.network.world import Dismissed, World
 from topomap.system.mpi.detection import require_mpi
 
@@ -121,10 +119,10 @@ class _Survey:
         figures = functools.cache(lambda: Figures.of(route, world.size))
         top = functools.cache(lambda: infer_switches(figures()))
         self._progress("network, uplinks", 0)
-        tests = world.decide(lambda: _uplink_tests(figures(), top()), list[UplinkTest])
+        tests = world.decide(lambda: uplink_tests(figures(), top()), list[UplinkTest])
         uplinks = [uplink for test in tests if (uplink := measure_uplink(world, self._mpi, test))]
         self._progress("network, overlap", 0)
-        peer, size_bytes = world.decide(lambda: _overlap_test(figures()), tuple[int, int])
+        peer, size_bytes = world.decide(lambda: overlap_test(figures()), tuple[int, int])
         overlap = measure_overlap(world, peer, self._mpi.buffer.head(size_bytes))
         if world.root:
             model = build_model(self._hosts, figures(), top(), uplinks, disturbed=self._part().doubtful)
@@ -190,26 +188,3 @@ def _checked_hosts(hosts: list[str]) -> list[str]:
     if ranks > 1:
         raise TopomapError(f"the network probe has {ranks} ranks on {quoted(name)}", hint=_LAUNCH_HINT)
     return hosts
-
-
-def _uplink_tests(figures: Figures, top: Switch) -> list[UplinkTest]:
-    """The receivers are as near as can be and evenly spread, so that no other link is the narrowest."""
-    tests = []
-    for switch in top.walk():
-        for low in switch.switches:
-            inside = low.below()
-            outside = sorted(set(switch.below()) - set(inside))
-            streams = min(len(inside), len(outside))
-            senders, receivers = (
-                [side[i * len(side) // streams] for i in range(streams)] for side in (inside, outside)
-            )
-            latency_ns = float(np.median(figures.latency_ns[senders, receivers]))
-            alone = figures.bandwidth_bytes_per_s[senders, receivers].tolist()
-            tests.append(UplinkTest(low.name, senders, receivers, latency_ns, alone))
-    return tests
-
-
-def _overlap_test(figures: Figures) -> tuple[int, int]:
-    """The root's nearest host, and the size of the message for it."""
-    peer = int(np.nanargmin(figures.latency_ns[0]))
-    return peer, overlap_bytes(figures.bandwidth_bytes_per_s[0, peer])

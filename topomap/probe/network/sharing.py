@@ -6,9 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from topomap.machine.probed import Uplink
 from topomap.probe.channel import transfer_seconds
 from topomap.probe.native import Buffer
+from topomap.probe.network.infer import Figures, Switch
 from topomap.probe.network.rails import MpiRail
 from topomap.probe.network.world import World
 
@@ -35,6 +38,23 @@ class UplinkTest:
     receivers: list[int]
     latency_ns: float
     alone_bytes_per_s: list[float]
+
+
+def uplink_tests(figures: Figures, top: Switch) -> list[UplinkTest]:
+    """The receivers are as near as can be and evenly spread, so that no other link is the narrowest."""
+    tests = []
+    for switch in top.walk():
+        for low in switch.switches:
+            inside = low.below()
+            outside = sorted(set(switch.below()) - set(inside))
+            streams = min(len(inside), len(outside))
+            senders, receivers = (
+                [side[i * len(side) // streams] for i in range(streams)] for side in (inside, outside)
+            )
+            latency_ns = float(np.median(figures.latency_ns[senders, receivers]))
+            alone = figures.bandwidth_bytes_per_s[senders, receivers].tolist()
+            tests.append(UplinkTest(low.name, senders, receivers, latency_ns, alone))
+    return tests
 
 
 def measure_uplink(world: World, rail: MpiRail, test: UplinkTest) -> Uplink | None:
@@ -76,8 +96,10 @@ def _quickest_span_s(world: World, action: Callable[[], None]) -> float:
     return min(spans_s)
 
 
-def overlap_bytes(bytes_per_s: float) -> int:
-    return max(_LEAST_OVERLAP_BYTES, int(bytes_per_s * _OVERLAP_TRANSFER_S))
+def overlap_test(figures: Figures) -> tuple[int, int]:
+    """The root's nearest host, and the size of the message for it."""
+    peer = int(np.nanargmin(figures.latency_ns[0]))
+    return peer, max(_LEAST_OVERLAP_BYTES, int(figures.bandwidth_bytes_per_s[0, peer] * _OVERLAP_TRANSFER_S))
 
 
 def measure_overlap(world: World, peer: int, message: Buffer) -> float:
