@@ -135,6 +135,14 @@ def atomic_folder(path: StrPath, kind: str, *, force: bool = False) -> Iterator[
             shutil.rmtree(draft, ignore_errors=True)
 
 
+def text_or_empty(path: Path, errors: str = "replace") -> str:
+    """The stripped text of a file in /proc, /sys or the like. Empty if it is absent or refuses to be read."""
+    try:
+        return path.read_text(errors=errors).strip()
+    except OSError:
+        return ""
+
+
 def mark_folder(folder: Path, kind: str) -> None:
     """Records that topomap wrote this folder, and as what: "plan", "trace" or "probe"."""
     if folder_kind(folder) != kind:

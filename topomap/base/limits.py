@@ -8,6 +8,14 @@ MAX_NAME_LENGTH = 255
 MAX_FILE_BYTES = 1 << 32
 MAX_ROW_LENGTH = 1 << 22
 
+# The XML of a machine of 24 sockets takes a third of a megabyte.
+MAX_XML_BYTES = 1 << 26
+MAX_XML_ELEMENTS = 1 << 19
+# hwloc's time and XML grow with the square of the CPUs: above this it works for minutes on XML too large to read.
+MAX_SYNTHETIC_CPUS = 1 << 15
+# The deepest thing that Slurm defines, the anchor of a torus's region, is at level 8.
+MAX_YAML_DEPTH = 16
+
 # Real traffic files shrink 3 to 30 times and a dense matrix of zeros about 500 times; deflate tops out near 1,000.
 # Below the floor any ratio is harmless.
 MAX_EXPANSION_RATIO = 200

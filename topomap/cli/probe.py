@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from topomap.base.errors import notice
 from topomap.base.summary import Grid, as_text
 from topomap.base.units import format_seconds
 from topomap.cli.output import print_json, progress_bar
@@ -120,9 +119,6 @@ def _run_node(kinds: tuple[str, ...], options: ProbeOptions, folder: Path, force
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
         probe = probe_node(kinds, options, folder, progress, force=force)
-    for kind in kinds:
-        for note in probe.parts[kind].notes:
-            notice(f"{probe.host}, {kind}: {note}")
     if json:
         print_json(probe)
         return

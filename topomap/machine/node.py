@@ -133,14 +133,10 @@ class Node:
 
     def cpus_nearest(self, memory_nodes: Indexes) -> Indexes:
         """The CPUs of these NUMA nodes or, if they have none, of the nearest that have. Empty if that is unknown."""
-        distances = {
-            memory: min(
-                self.memory_distance(start, memory) for start in self.memories if start.os_index in memory_nodes
-            )
-            for memory in self.memories
-            if memory.near_cpus and any(start.os_index in memory_nodes for start in self.memories)
-        }
-        own = [memory for memory in distances if memory.os_index in memory_nodes]
+        starts = [memory for memory in self.memories if memory.os_index in memory_nodes]
+        with_cpus = [memory for memory in self.memories if memory.near_cpus and starts]
+        distances = {memory: min(self.memory_distance(start, memory) for start in starts) for memory in with_cpus}
+        own = [memory for memory in starts if memory.near_cpus]
         nearest = own or [memory for memory in distances if distances[memory] == min(distances.values())]
         return tuple(sorted({cpu for memory in nearest for cpu in memory.near_cpus}))
 

@@ -52,9 +52,8 @@ def _add_memory_attributes(document: Document, nodes: dict[int, Element], paths:
         attribute = _new_attribute(document, name, order | _NEEDS_INITIATOR)
         for path, value in zip(paths, values, strict=True):
             # An initiator that is given as an object matches no query by CPUs.
-            _add_value(
-                attribute, nodes[path.memory_node], value, initiator_cpuset=nodes[path.cpu_node].attrib["cpuset"]
-            )
+            cpus = nodes[path.cpu_node].attrib["cpuset"]
+            _add_value(attribute, nodes[path.memory_node], value, initiator_cpuset=cpus)
 
 
 def _new_attribute(document: Document, name: str, flags: int) -> Element:

@@ -92,18 +92,11 @@ class ProbeContext:
 
     def home(self, cpu: int) -> Memory:
         """The nearest memory that the job may use."""
-        own = self._own_memory(cpu)
-        return min(self.memories, key=lambda memory: (memory != own, self.node.memory_distance(own, memory)))
+        return min(self.memories, key=lambda memory: self._distance(cpu, memory))
 
     def cpus_near(self, memory: Memory) -> tuple[int, ...]:
         """The nearest of `domains`."""
-        return min(
-            self.domains.values(),
-            key=lambda cpus: (
-                (own := self._own_memory(cpus[0])) != memory,
-                self.node.memory_distance(own, memory),
-            ),
-        )
+        return min(self.domains.values(), key=lambda cpus: self._distance(cpus[0], memory))
 
     def cache_bytes(self, cpus: tuple[int, ...]) -> int:
         """All that these CPUs can hold between them."""
@@ -115,6 +108,10 @@ class ProbeContext:
             return Windows(_QUICK_WINDOWS, _WINDOW_S)
         fitting = int(budget_s / max(measurements, 1) / _WINDOW_S) - 1
         return Windows(min(max(fitting, _FEWEST_WINDOWS), _MOST_WINDOWS), _WINDOW_S)
+
+    def _distance(self, cpu: int, memory: Memory) -> tuple[bool, int]:
+        own = self._own_memory(cpu)
+        return memory != own, self.node.memory_distance(own, memory)
 
     def _own_memory(self, cpu: int) -> Memory:
         """Linux numbers a CPU's own node before the other tiers that are near it."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from topomap.system.native import native_library
 
+_LIBRARY = "libtopomap-probe.so"
 _NO_ANSWER = b"RDMA: the far end does not answer"  # TOPOMAP_NO_ANSWER
 
 
@@ -120,17 +121,13 @@ def copy_refusal(method: str) -> str | None:
 
 
 def close_channel(handle: c_void_p) -> None:
-    close = _library().topomap_probe_close
+    close = native_library(_LIBRARY).topomap_probe_close
     close.restype = None
     close(handle)
 
 
-def _library() -> ctypes.CDLL:
-    return native_library("libtopomap-probe.so")
-
-
 def _text_function(name: str) -> "ctypes._NamedFuncPointer":
-    function: ctypes._NamedFuncPointer = getattr(_library(), f"topomap_probe_{name}")
+    function: ctypes._NamedFuncPointer = getattr(native_library(_LIBRARY), f"topomap_probe_{name}")
     function.restype = c_char_p
     return function
 

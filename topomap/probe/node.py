@@ -3,8 +3,7 @@
 import dataclasses
 import os
 import socket
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice
@@ -18,18 +17,8 @@ from topomap.probe.folder import host_claimed, host_file, write_host_xml
 from topomap.probe.log import Log, warn_if_disturbed
 from topomap.probe.native import Unmeasurable
 
-
-@dataclass(frozen=True)
-class _Kind:
-    method: str
-    schedule: Callable[[ProbeContext], list[Stage]]
-    measure: Callable[[ProbeContext, Log, NodeProbe], NodeProbe]
-
-
-_KINDS = {
-    name: _Kind(module.METHOD, module.schedule, module.measure)
-    for name, module in (("memory", memory), ("cores", cores), ("copy", copies), ("io", devices))
-}
+# Each module has its METHOD in words, a `schedule` and a `measure`.
+_KINDS = {"memory": memory, "cores": cores, "copy": copies, "io": devices}
 NODE_KINDS = tuple(_KINDS)
 
 
@@ -65,6 +54,9 @@ def _probed(kinds: Sequence[str], context: ProbeContext, xml: bytes, folder: Pat
         probe = _with_part(name, context, probe, progress)
         NODE_PROBE_FORMAT.write(probe, host_file(folder, NODE_SUFFIX))
         write_host_xml(folder, annotated_xml(xml, probe.node.profile))
+    for name in kinds:
+        for note in probe.parts[name].notes:
+            notice(f"{probe.host}, {name}: {note}")
     return probe
 
 
@@ -103,6 +95,6 @@ def _with_part(name: str, context: ProbeContext, probe: NodeProbe, progress: Pro
             notice(f"the {name} probe could not run ({reason}), so its earlier result is kept")
             return probe
         log.note(f"nothing was measured: {reason}")
-    part = log.finish(kind.method)
+    part = log.finish(kind.METHOD)
     warn_if_disturbed(name, probe.host, part)
     return dataclasses.replace(probe, parts={**probe.parts, name: part})

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from topomap.base.files import text_or_empty
+
 
 @dataclass(frozen=True)
 class _Cgroups:
@@ -44,36 +46,39 @@ _FIGURE = "[0-9]{1,20}"
 
 def room_bytes(memory_node: int, root: Path = Path("/")) -> int:
     """The least of what this NUMA node has to give, and of what each cgroup and rlimit of this process still allows."""
-    meminfo = _read(root / f"sys/devices/system/node/node{memory_node}/meminfo") or _read(root / "proc/meminfo")
+    meminfo = text_or_empty(root / f"sys/devices/system/node/node{memory_node}/meminfo") or text_or_empty(
+        root / "proc/meminfo"
+    )
     node_kib = sum(_figure(meminfo, name) or 0 for name in ("MemFree:", "Inactive(file):", "Active(file):"))
     return max(0, min([node_kib * 1024, *_cgroup_rooms(root), *_rlimit_rooms(root)]))
 
 
 def _cgroup_rooms(root: Path) -> Iterator[int]:
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in text_or_empty(root / "proc/self/cgroup", "surrogateescape").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
         version = _VERSION_1 if controllers else _VERSION_2
         for folder in _folders(root, version, Path(group)):
-            statistics = _read(folder / "memory.stat")
-            limits = [(_figure(_read(folder / limit)), usage) for limit, usage in version.limits.items()]
+            statistics = text_or_empty(folder / "memory.stat")
+            limits = [(_figure(text_or_empty(folder / limit)), usage) for limit, usage in version.limits.items()]
             limits += [(_figure(statistics, name), usage) for name, usage in _INHERITED.items()]
             for limit, usage_file in limits:
-                if limit is not None and (usage := _figure(_read(folder / usage_file))) is not None:
+                if limit is not None and (usage := _figure(text_or_empty(folder / usage_file))) is not None:
                     yield limit - usage + (_figure(statistics, version.droppable) or 0)
 
 
 def _folders(root: Path, version: _Cgroups, group: Path) -> list[Path]:
     """Those of a group and of all above it. A container's mount shows only a part of the hierarchy."""
     pattern = rf"^\S+ \S+ \S+ (\S+) /(\S*) .* - {version.mount_pattern}"
-    mounts = re.findall(pattern, _read(root / "proc/self/mountinfo"), re.M) or [("/", version.usual_mount)]
+    mountinfo = text_or_empty(root / "proc/self/mountinfo", "surrogateescape")
+    mounts = re.findall(pattern, mountinfo, re.M) or [("/", version.usual_mount)]
     shown = [(mount, group.relative_to(top) if group.is_relative_to(top) else Path()) for top, mount in mounts]
     return [root / mount / level for mount, own in shown for level in (own, *own.parents)]
 
 
 def _rlimit_rooms(root: Path) -> Iterator[int]:
-    limits, status = _read(root / "proc/self/limits"), _read(root / "proc/self/status")
+    limits, status = text_or_empty(root / "proc/self/limits"), text_or_empty(root / "proc/self/status")
     for name, usage in _RLIMITS.items():
         if (limit := _figure(limits, name)) is not None:
             yield limit - (_figure(status, usage) or 0) * 1024
@@ -83,10 +88,3 @@ def _figure(text: str, name: str = "") -> int | None:
     """The number after `name`, or with which the text begins. None where there is a word, such as "max"."""
     match = re.search(rf"(?:^|\s){re.escape(name)}\s+({_FIGURE})" if name else f"^({_FIGURE})", text)
     return int(match[1]) if match else None
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="surrogateescape")
-    except OSError:
-        return ""

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import quoted
+from topomap.base.files import text_or_empty
 from topomap.probe import native
 from topomap.probe.channel import Channel, opened
 from topomap.probe.native import Buffer, Unmeasurable
@@ -98,11 +99,11 @@ def route_of(device: Path, port: int) -> VerbsRoute:
     """`device` is its folder in sysfs. Raises Unmeasurable for a setting that UCX would refuse too."""
     settings, folder = _Settings(), device / f"ports/{port}"
     gids = [settings.number("GID_INDEX", _MOST_GIDS - 1, 0)]
-    if settings.text("GID_INDEX") is None and _read(folder / "link_layer") == "Ethernet":
+    if settings.text("GID_INDEX") is None and text_or_empty(folder / "link_layer") == "Ethernet":
         gids = _roce_gids(folder, settings.text("ROCE_SUBNETS") or "all")
     traffic_class = 0
     if _is_version_2(folder, gids[0]):
-        own = re.match(r"Global tclass=([0-9]{1,3})", _read(device / f"tc/{port}/traffic_class"))
+        own = re.match(r"Global tclass=([0-9]{1,3})", text_or_empty(device / f"tc/{port}/traffic_class"))
         traffic_class = int(own[1]) if own else _ROCE_TRAFFIC_CLASS
     is_global = (settings.text("IS_GLOBAL") or "n") not in _NO
     return VerbsRoute(
@@ -125,7 +126,7 @@ class _Settings:
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
         for folder in filter(None, (_SYSTEM_FOLDER, os.environ.get("HOME"), os.environ.get("UCX_CONFIG_DIR"), ".")):
-            general = re.split(r"^\s*\[", _read(Path(folder, "ucx.conf")), maxsplit=1, flags=re.M)[0]
+            general = re.split(r"^\s*\[", text_or_empty(Path(folder, "ucx.conf")), maxsplit=1, flags=re.M)[0]
             self._values |= dict(re.findall(r"^[ \t]*(UCX_\w+)[ \t]*=[ \t]*(\S+)", general, re.M))
         self._values |= os.environ
 
@@ -155,7 +156,7 @@ def _roce_gids(port: Path, subnets: str) -> list[int]:
     demerits = {}
     for index in range(_MOST_GIDS):
         with contextlib.suppress(ValueError):  # an entry that is absent, or that is another container's
-            gid = ipaddress.IPv6Address(_read(port / f"gids/{index}"))
+            gid = ipaddress.IPv6Address(text_or_empty(port / f"gids/{index}"))
             listed = any((gid.ipv4_mapped or gid) in network for network in networks)
             if any(gid.packed[8:]) and (not networks or listed != subnets.startswith("^")):
                 demerits[index] = (not _is_version_2(port, index), not gid.ipv4_mapped, gid.packed[:2] == b"\xfe\x80")
@@ -165,11 +166,4 @@ def _roce_gids(port: Path, subnets: str) -> list[int]:
 
 
 def _is_version_2(port: Path, gid_index: int) -> bool:
-    return _read(port / f"gid_attrs/types/{gid_index}") == "RoCE v2"
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return text_or_empty(port / f"gid_attrs/types/{gid_index}") == "RoCE v2"

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
-import numpy.typing as npt
 
 from topomap.base.errors import notice, quoted
 from topomap.text.header import is_unit_cell
@@ -16,15 +15,12 @@ _NOT_LABELS = frozenset(["nan", "inf", "-inf", "infinity", "na", "n/a", "#n/a"])
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
-    """Columns are in the order of the rows. `values` has a zero wherever `blank` is set.
+class Matrix(Numbers):
+    """Columns are in the order of the rows.
 
     A unit may stand in the `corner` cell, or in the `titles`, which include comments and a row of units.
     """
 
-    values: NumberArray
-    blank: npt.NDArray[np.bool_]
-    lines: npt.NDArray[np.int64]
     row_labels: tuple[str, ...] = ()
     column_labels: tuple[str, ...] = ()
     corner: str = ""
@@ -74,10 +70,6 @@ def _is_label(cell: str) -> bool:
     return cell not in BLANKS and not is_number(cell) and cell.lower() not in _NOT_LABELS
 
 
-def _is_whole(label: str) -> bool:
-    return label.isdecimal()
-
-
 def plain_label(label: str) -> str:
     """One spelling for a label that is a number, which a spreadsheet may format and numactl ends with a colon."""
     try:
@@ -120,7 +112,7 @@ def _is_numbered_header(table: TextTable, rows: list[Row]) -> bool:
     if not set(labels) <= set(first[1:]) or len(set(first)) < len(first):
         return False
     # A symmetric matrix has the same numbers in its first row and column too, so it can pass for a labelled one.
-    if first[0].lower() in _NOT_LABELS or not all(_is_whole(label) for label in labels):
+    if first[0].lower() in _NOT_LABELS or not all(map(str.isdecimal, labels)):
         return False
     if first[0] not in BLANKS or labels[0] == "0" or second[1:2] not in ([""], ["-"]):
         return True
@@ -142,7 +134,7 @@ def read_matrix(table: TextTable) -> Matrix:
     for row in np.flatnonzero((matrix.values < 0).any(axis=1))[:1]:
         problem = f"{matrix.values[row].min()} is negative"
         raise table.file.error(problem, "give values of zero or more", int(matrix.lines[row]))
-    if matrix.row_labels and all(map(_is_whole, matrix.row_labels)) and not {"0", "1"} & set(matrix.row_labels):
+    if matrix.row_labels and all(map(str.isdecimal, matrix.row_labels)) and not {"0", "1"} & set(matrix.row_labels):
         notice(f"{table.file}: taking the first column for labels; if it holds values, put 0 in the first cell")
     corner = layout.header.cells[0] if layout.header and layout.labelled else ""
     return replace(_aligned(table, matrix), corner=corner, titles=titles_of(table, layout))

@@ -12,15 +12,7 @@ import numpy.typing as npt
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_ROW_LENGTH
-from topomap.text.numbers import (
-    Number,
-    NumberArray,
-    as_array,
-    is_number,
-    marks_that_fit,
-    parse_clean,
-    parse_number,
-)
+from topomap.text.numbers import Number, NumberArray, as_array, is_number, marks_that_fit, parse_clean, parse_number
 from topomap.text.rows import (
     BLANKS,
     SPACES,

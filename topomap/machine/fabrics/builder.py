@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.errors import notice, quoted
 from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS
 from topomap.machine.fabric import Fabric, Links
@@ -35,16 +35,18 @@ def switch(name: str, identity: Hashable = None) -> Vertex:
 
 
 class FabricBuilder:
-    """Its errors name no file: see `InputFile.located`."""
+    """Numbers the vertices as a `Fabric` wants them. Its errors name `file`."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
         self._numbers: dict[Vertex, int] = {}
         self._cables: dict[tuple[int, int], tuple[float, float]] = {}
         self._names_left = MAX_HOSTS
 
-    def expand(self, hostlist: str) -> list[str]:
+    def expand(self, hostlist: str, line: int | None = None) -> list[str]:
         """Expands a list against one budget for the whole file, so that many short lines cannot fill the memory."""
-        names = expand_hostlist(hostlist, limit=self._names_left)
+        with self.file.located(line):
+            names = expand_hostlist(hostlist, limit=self._names_left)
         self._names_left -= len(names)
         return names
 
@@ -65,7 +67,7 @@ class FabricBuilder:
         hosts = tuple(vertex.name for vertex in self._numbers if not vertex.is_switch)
         switches = tuple(vertex.name for vertex in self._numbers if vertex.is_switch)
         if not hosts:
-            raise TopomapError("this network has no named host", hint="check that the file is complete")
+            raise self.file.error("this network has no named host", "check that the file is complete")
         is_switch = np.array([vertex.is_switch for vertex in self._numbers])
         position = np.where(is_switch, len(hosts) + np.cumsum(is_switch), np.cumsum(~is_switch)) - 1
         a, b = np.sort(position[np.array(list(self._cables), int).reshape(-1, 2)], axis=1).T
@@ -83,32 +85,33 @@ class Unit:
     line: int | None = None
 
 
-def add_tree(builder: FabricBuilder, file: InputFile, switches: Sequence[Unit]) -> None:
+def add_tree(builder: FabricBuilder, switches: Sequence[Unit]) -> None:
     """There may be several roots, and a node or switch may lie under several switches."""
-    _add_nodes(builder, file, switches)
+    _add_nodes(builder, switches)
     defined = {unit.name for unit in switches}
     below: dict[str, list[str]] = {}
     for unit in switches:
-        with file.located(unit.line):
-            below[unit.name] = builder.expand(unit.children)
+        below[unit.name] = builder.expand(unit.children, unit.line)
         for child in below[unit.name]:
             if child not in defined:
                 problem = f"switch {quoted(child)}, under {quoted(unit.name)}, is not defined"
-                raise file.error(problem, "define it, or check that the file is not cut short", unit.line)
+                raise builder.file.error(problem, "define it, or check that the file is not cut short", unit.line)
             builder.link(switch(unit.name), switch(child))
     try:
         graphlib.TopologicalSorter(below).prepare()
     except graphlib.CycleError as error:
         looped = next(unit for unit in switches if unit.name == error.args[1][0])
         problem = f"switch {quoted(looped.name)} lies under itself"
-        raise file.error(problem, "list only the switches below each one", looped.line) from None
+        raise builder.file.error(problem, "list only the switches below each one", looped.line) from None
 
 
-def add_blocks(builder: FabricBuilder, file: InputFile, blocks: Sequence[Unit], sizes: Sequence[int]) -> None:
+def add_blocks(builder: FabricBuilder, blocks: Sequence[Unit], sizes: Sequence[int]) -> None:
     """Each block is a switch. Each larger size joins neighbouring blocks, and one switch joins whatever remains."""
-    _add_nodes(builder, file, blocks)
+    _add_nodes(builder, blocks)
     if any(size < 1 for size in sizes) or any(b <= a or b % a for a, b in itertools.pairwise(sizes)):
-        raise file.error(f"the block sizes {quoted(list(sizes))} do not nest", "make each a multiple of the one before")
+        raise builder.file.error(
+            f"the block sizes {quoted(list(sizes))} do not nest", "make each a multiple of the one before"
+        )
     level = [switch(block.name) for block in blocks]
     for depth, fan_in in enumerate([*(b // a for a, b in itertools.pairwise(sizes)), len(level)]):
         if len(level) < 2:
@@ -120,11 +123,10 @@ def add_blocks(builder: FabricBuilder, file: InputFile, blocks: Sequence[Unit], 
                 builder.link(parent, child)
 
 
-def add_rings(builder: FabricBuilder, file: InputFile, rings: Sequence[Unit]) -> None:
+def add_rings(builder: FabricBuilder, rings: Sequence[Unit]) -> None:
     for ring in rings:
-        with file.located(ring.line):
-            names = builder.expand(ring.nodes)
-            add_torus(builder, (len(names),), {(position,): name for position, name in enumerate(names)})
+        names = builder.expand(ring.nodes, ring.line)
+        add_torus(builder, (len(names),), {(position,): name for position, name in enumerate(names)})
 
 
 def add_torus(builder: FabricBuilder, sides: Sequence[int], names: Mapping[Cell, str]) -> None:
@@ -137,16 +139,15 @@ def add_torus(builder: FabricBuilder, sides: Sequence[int], names: Mapping[Cell,
                 builder.link(host(name), host(neighbour))
 
 
-def _add_nodes(builder: FabricBuilder, file: InputFile, units: Sequence[Unit]) -> None:
+def _add_nodes(builder: FabricBuilder, units: Sequence[Unit]) -> None:
     nodes: dict[str, list[str]] = {}
     for unit in units:
         if unit.name in nodes:
-            raise file.error(f"{quoted(unit.name)} is defined twice", "join the two definitions", unit.line)
-        with file.located(unit.line):
-            nodes[unit.name] = builder.expand(unit.nodes)
+            raise builder.file.error(f"{quoted(unit.name)} is defined twice", "join the two definitions", unit.line)
+        nodes[unit.name] = builder.expand(unit.nodes, unit.line)
     for above, names in nodes.items():
         builder.add(switch(above))
         for name in names:
             builder.link(switch(above), host(name))
     if empty := [unit.name for unit in units if not unit.nodes and not unit.children]:
-        notice(f"{file}: nothing is listed under {quoted(', '.join(empty))}")
+        notice(f"{builder.file}: nothing is listed under {quoted(', '.join(empty))}")

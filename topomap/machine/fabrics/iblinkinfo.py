@@ -7,15 +7,8 @@ from collections.abc import Hashable
 
 from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics.infiniband import (
-    Cable,
-    End,
-    check_both_ends,
-    fabric_of,
-    first_lines,
-    named_rate,
-    pass_over,
-)
+from topomap.machine.fabrics import infiniband
+from topomap.machine.fabrics.infiniband import Cable, End, named_rate
 
 _TOOL = "iblinkinfo"
 _HEADING = re.compile(r"(Switch|CA|Router):?\s*(?:0x[0-9a-fA-F]+ )?(.*):")
@@ -40,7 +33,7 @@ _MOST_ADAPTER_PORTS = 2
 
 
 def recognises(file: InputFile) -> bool:
-    return any(map(_NEAR.match, first_lines(file)))
+    return any(map(_NEAR.match, infiniband.first_lines(file)))
 
 
 def read(file: InputFile) -> Fabric:
@@ -57,8 +50,8 @@ def read(file: InputFile) -> Fabric:
     # With --switches-only, adapters are seen from their switches alone.
     near_kinds = {cable.near.kind for cable in cables}
     checked = cables if "H" in near_kinds else [cable for cable in cables if cable.far.kind != "H"]
-    check_both_ends(file, checked, _TOOL, excerpt_allowed=not headed)
-    return fabric_of(file, cables)
+    infiniband.check_both_ends(file, checked, _TOOL, excerpt_allowed=not headed)
+    return infiniband.fabric_of(file, cables)
 
 
 def _kind_by_ports(end: End, ports: set[int]) -> str:
@@ -90,7 +83,7 @@ def _listed(file: InputFile) -> tuple[list[Cable], dict[Hashable, set[int]]]:
         elif heading := _HEADING.fullmatch(line):
             kind, description = _KINDS[heading[1]], heading[2]
         else:
-            pass_over(file, number, line, _TOOL, in_data=bool(ports or port))
+            infiniband.pass_over(file, number, line, _TOOL, in_data=bool(ports or port))
     return cables, ports
 
 

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 
 from topomap.base.input_file import InputFile
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics.infiniband import (
-    Cable,
-    End,
-    check_both_ends,
-    fabric_of,
-    first_lines,
-    named_rate,
-    pass_over,
-)
+from topomap.machine.fabrics import infiniband
+from topomap.machine.fabrics.infiniband import Cable, End, named_rate
 
 # Tabs may be gone altogether from text that was copied from a terminal.
 _RECORD = re.compile(r'(?:Switch|Ca|Rt)\s*[0-9]+\s*"([SHR])-([0-9a-fA-F]+)"\s*(?:#\s*"([^"]*)")?')
@@ -28,14 +21,14 @@ _TOOL = "ibnetdiscover"
 
 
 def recognises(file: InputFile) -> bool:
-    return any(_RECORD.match(text) or _PORT.match(text) for text in first_lines(file))
+    return any(_RECORD.match(text) or _PORT.match(text) for text in infiniband.first_lines(file))
 
 
 def read(file: InputFile) -> Fabric:
-    by_port = any(map(_PORT.match, first_lines(file)))
+    by_port = any(map(_PORT.match, infiniband.first_lines(file)))
     cables = list(_port_cables(file) if by_port else _record_cables(file))
-    check_both_ends(file, cables, _TOOL, excerpt_allowed=by_port)
-    return fabric_of(file, cables)
+    infiniband.check_both_ends(file, cables, _TOOL, excerpt_allowed=by_port)
+    return infiniband.fabric_of(file, cables)
 
 
 def _record_cables(file: InputFile) -> Iterator[Cable]:
@@ -47,7 +40,7 @@ def _record_cables(file: InputFile) -> Iterator[Cable]:
             far = End(match[2], int(match[3], 16), int(match[4]), match[5] or "")
             yield Cable(device._replace(port=int(match[1])), far, named_rate(match[6]), number)
         elif not _RECORD_OTHER.match(line):
-            pass_over(file, number, line, _TOOL, in_data=device is not None)
+            infiniband.pass_over(file, number, line, _TOOL, in_data=device is not None)
 
 
 def _port_cables(file: InputFile) -> Iterator[Cable]:
@@ -61,5 +54,5 @@ def _port_cables(file: InputFile) -> Iterator[Cable]:
                 near, End(_KINDS[peer[1]], int(peer[3], 16), int(peer[2]), peer[5]), named_rate(port[4]), number
             )
         elif not (rest.startswith("'") and rest.endswith("'")) and not line.startswith("#"):
-            pass_over(file, number, line, _TOOL, in_data=in_data or bool(port))
+            infiniband.pass_over(file, number, line, _TOOL, in_data=in_data or bool(port))
         in_data |= bool(port)

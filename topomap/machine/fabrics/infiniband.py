@@ -99,20 +99,18 @@ def fabric_of(file: InputFile, cables: list[Cable]) -> Fabric:
     ends = [*(cable.near for cable in cables), *(cable.far for cable in cables)]
     descriptions = {end.device: end.description.strip() for end in ends if end.description.strip()}
     vertex_of = functools.cache(lambda kind, device: _vertex(kind, device, descriptions.get(device, "")))
-    builder, done = FabricBuilder(), set()
-    with file.located():
-        for cable in cables:
-            ports = frozenset(end[:3] for end in (cable.near, cable.far))
-            near, far = vertex_of(*cable.near[:2]), vertex_of(*cable.far[:2])
-            if near and far and ports not in done:
-                builder.link(near, far, cable.bandwidth_bytes_per_s)
-            done.add(ports)
+    builder, done = FabricBuilder(file), set()
+    for cable in cables:
+        ports = frozenset(end[:3] for end in (cable.near, cable.far))
+        near, far = vertex_of(*cable.near[:2]), vertex_of(*cable.far[:2])
+        if near and far and ports not in done:
+            builder.link(near, far, cable.bandwidth_bytes_per_s)
+        done.add(ports)
     nameless = {end.device: descriptions.get(end.device, "") for end in ends if not vertex_of(*end[:2])}
     if left_out := [text for text in nameless.values() if _IN_SWITCH not in text.lower()]:
         told = f"left out {counted(len(left_out), 'adapter')} of no named host, such as {quoted(left_out[0])}"
         notice(f"{file}: {told}; the tool's --node-name-map gives them names")
-    with file.located():
-        return builder.fabric()
+    return builder.fabric()
 
 
 def _vertex(kind: str, device: Hashable, description: str) -> Vertex | None:

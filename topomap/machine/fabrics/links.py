@@ -37,7 +37,7 @@ _BLANK_IN_NAME = re.compile(r"[^,\s]\s")
 _DECLARATION = re.compile(r"switches\s*[:=]\s*(.*)", re.IGNORECASE)
 _SWITCH_NAME = re.compile(r"(?:switch|sw|leaf|spine|core|router|root)(?![a-z])", re.IGNORECASE)
 
-MEASURES = ("bandwidth", "latency", "round trip")
+_MEASURES = ("bandwidth", "latency", "round trip")
 
 _QUANTITY = re.compile(r"(.*[0-9.])\s*([^0-9]*)")
 _TIMES = r"\s*[xX\u00d7*]\s*"
@@ -66,7 +66,7 @@ def _named_header(table: TextTable) -> Header | None:
 
 
 def _roles(names: list[str]) -> Roles:
-    roles = [role_of(with_full_rate_unit(name), _VOCABULARY) for name in names]
+    roles = [role_of(_with_full_rate_unit(name), _VOCABULARY) for name in names]
     # A rate is often called by its unit alone.
     if "bandwidth" not in roles:
         return [role or ("bandwidth" if is_rate_unit(name) else None) for name, role in zip(names, roles, strict=True)]
@@ -82,7 +82,7 @@ def recognises(file: InputFile) -> bool:
     header = _named_header(table)
     a, b = (header.columns["a"], header.columns["b"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line][-3:]
-    if header and not header.columns.keys().isdisjoint(MEASURES):
+    if header and not header.columns.keys().isdisjoint(_MEASURES):
         return True
     ends = [cells[end] if end < len(cells) else "" for cells in rows for end in (a, b)]
     # One row of names alone is more likely a list of hosts.
@@ -95,18 +95,17 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile) -> Fabric:
     table = TextTable(file, counts=True)
     header = _named_header(table) or _by_position(table)
-    builder = FabricBuilder()
+    builder = FabricBuilder(file)
     is_switch = _switch_test(table, header, builder)
     cables = _each_once(file, list(_listed_cables(table, header, builder)), is_switch)
     _announce_unread_figures(table, header)
     for a, b, bandwidth_bytes_per_s, latency_ns, _ in cables:
         builder.link(Vertex(is_switch(a), a), Vertex(is_switch(b), b), bandwidth_bytes_per_s, latency_ns)
-    with file.located():
-        return builder.fabric()
+    return builder.fabric()
 
 
 def _listed_cables(table: TextTable, header: Header, builder: FabricBuilder) -> Iterator[_Cable]:
-    figures, state = LinkFigures(table, header), header.columns.get("state")
+    figures, state = _Quantities(table, header), header.columns.get("state")
     down = []
     for row in table.rows(header.first_line):
         table.check_width(row, len(header.names))
@@ -157,7 +156,7 @@ def _announce_unread_figures(table: TextTable, header: Header) -> None:
 
 
 def _is_figure(cell: str) -> bool:
-    unit = with_full_rate_unit(cell.lstrip("0123456789., "))
+    unit = _with_full_rate_unit(cell.lstrip("0123456789., "))
     return is_number(cell) or (cell[:1].isdigit() and is_unit(unit))
 
 
@@ -166,7 +165,7 @@ def _ends(builder: FabricBuilder, *ends: str) -> Iterator[tuple[str, str]]:
     for end in ends:
         if _BLANK_IN_NAME.search(end):
             raise TopomapError(f"{quoted(end)} has a blank in it", hint="write a name, or a list such as n[01-04]")
-        if end[:1].isdigit() and is_rate_unit(with_full_rate_unit(end.lstrip("0123456789."))):
+        if end[:1].isdigit() and is_rate_unit(_with_full_rate_unit(end.lstrip("0123456789."))):
             raise TopomapError(
                 f"{quoted(end)} is a rate, and not a name", hint="begin each row with the cable's two ends"
             )
@@ -212,19 +211,17 @@ def _switch_test(table: TextTable, header: Header, builder: FabricBuilder) -> Ca
     column = header.columns["b"]
     rows = table.rows(header.first_line) if _SWITCH_NAME.match(header.names[column]) else ()
     in_column = {row.cells[column]: row.line for row in rows if column < len(row.cells)}
-    names: set[str] = set()
-    for line, listed in declared or [(line, listed) for listed, line in in_column.items()]:
-        with table.file.located(line):
-            names.update(builder.expand(listed))
+    lists = declared or [(line, listed) for listed, line in in_column.items()]
+    names = {name for line, listed in lists for name in builder.expand(listed, line)}
     return lambda name: name in names or (not declared and bool(_SWITCH_NAME.match(name)))
 
 
-def with_full_rate_unit(text: str) -> str:
+def _with_full_rate_unit(text: str) -> str:
     return _SHORT_RATE.sub(r"\1b/s", text)
 
 
 def _rate_unit(text: str) -> float | None:
-    return rate_in_bytes_per_s(text) or rate_in_bytes_per_s(with_full_rate_unit(text))
+    return rate_in_bytes_per_s(text) or rate_in_bytes_per_s(_with_full_rate_unit(text))
 
 
 def _split(cell: str) -> tuple[int, str, str]:
@@ -253,12 +250,12 @@ def _doubt(cell: str, count: int, unit: str) -> str:
     return ""
 
 
-class LinkFigures:
+class _Quantities:
     """A figure's unit is that in its cell, or else that in the header. One that is not given is NaN."""
 
     def __init__(self, table: TextTable, header: Header) -> None:
         self._table, self._header = table, header
-        self._columns = {role: column for role, column in header.columns.items() if role in (*MEASURES, "cables")}
+        self._columns = {role: column for role, column in header.columns.items() if role in (*_MEASURES, "cables")}
         self._mark = table.decimal_mark(
             (row.line, _split(row.cells[column])[1])
             for row in table.rows(header.first_line)

@@ -40,12 +40,11 @@ def read(file: InputFile) -> Fabric:
             units[shape].append(Unit(settings[shape], nodes, settings.get("switches", ""), line))
     if sum(map(bool, units.values())) > 1:
         raise file.error("this mixes switches, blocks and rings", "keep the lines of the cluster's TopologyPlugin")
-    builder = FabricBuilder()
-    add_tree(builder, file, units["switchname"])
-    add_blocks(builder, file, units["blockname"], sizes)
-    add_rings(builder, file, units["ringname"])
-    with file.located():
-        return builder.fabric()
+    builder = FabricBuilder(file)
+    add_tree(builder, units["switchname"])
+    add_blocks(builder, units["blockname"], sizes)
+    add_rings(builder, units["ringname"])
+    return builder.fabric()
 
 
 def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:

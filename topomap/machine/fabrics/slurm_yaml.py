@@ -8,16 +8,14 @@ from typing import Annotated, Any
 
 import msgspec
 
-from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.errors import notice, quoted
 from topomap.base.input_file import InputFile
-from topomap.base.limits import MAX_HOSTS
+from topomap.base.limits import MAX_HOSTS, MAX_YAML_DEPTH
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import Cell, FabricBuilder, Unit, add_blocks, add_rings, add_torus, add_tree
 
 _OPENING = re.compile(r"""^[-\s\[{]{0,80}["']?topology["']?\s*:""", re.MULTILINE)
 _HINT = "see the manual page topology.yaml(5)"
-# The deepest thing that Slurm defines, a torus's region's anchor, is at level 8.
-_MAX_DEPTH = 16
 _TRUE = ("true", "yes", "on")
 
 _Names = str | list[str]
@@ -78,14 +76,13 @@ def read(file: InputFile, name: str | None = None) -> Fabric:
     if len(shapes) != 1:
         problem = f"topology {quoted(topology.topology)} is not one tree, block, ring or torus3d"
         raise file.error(problem, f"if it is flat, leave out --fabric, or choose another as {file}:NAME")
-    shape, builder = shapes[0], FabricBuilder()
-    add_tree(builder, file, _units(file, shape.switches))
-    add_blocks(builder, file, _units(file, shape.blocks), shape.block_sizes)
-    add_rings(builder, file, _units(file, shape.rings))
-    with file.located():
-        for torus in shape.toruses:
-            add_torus(builder, _sides(torus.dims), _torus_cells(builder, torus))
-        return builder.fabric()
+    shape, builder = shapes[0], FabricBuilder(file)
+    add_tree(builder, _units(file, shape.switches))
+    add_blocks(builder, _units(file, shape.blocks), shape.block_sizes)
+    add_rings(builder, _units(file, shape.rings))
+    for torus in shape.toruses:
+        add_torus(builder, _sides(torus.dims), _torus_cells(builder, torus))
+    return builder.fabric()
 
 
 def _load(file: InputFile) -> list[_Topology]:
@@ -97,8 +94,8 @@ def _load(file: InputFile) -> list[_Topology]:
         depth = 0
         for event in yaml.parse(file.text, loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH or isinstance(event, yaml.AliasEvent):
-                problem = "this is nested too deeply" if depth > _MAX_DEPTH else "YAML aliases are not followed"
+            if depth > MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
+                problem = "this is nested too deeply" if depth > MAX_YAML_DEPTH else "YAML aliases are not followed"
                 line = event.start_mark.line + 1 if event.start_mark else None
                 raise file.error(problem, "write the topology out plainly", line)
         document = yaml.load(file.text, loader)
@@ -145,6 +142,6 @@ def _torus_cells(builder: FabricBuilder, torus: _Torus) -> dict[Cell, str]:
         ]
         outside = any(axis.stop > side for axis, side in zip(axes, _sides(torus.dims), strict=True))
         if outside or len(names) != math.prod(map(len, axes)):
-            raise TopomapError(f"the nodes {quoted(region.nodes)} do not fill their place in the torus", hint=_HINT)
+            raise builder.file.error(f"the nodes {quoted(region.nodes)} do not fill their place in the torus", _HINT)
         cells.update(zip(itertools.product(*axes) if names else (), names, strict=True))
     return cells

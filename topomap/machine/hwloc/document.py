@@ -9,11 +9,9 @@ from xml.parsers import expat
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes, from_mask
-from topomap.base.limits import MAX_CPU_INDEX, MAX_TREE_DEPTH
+from topomap.base.limits import MAX_CPU_INDEX, MAX_TREE_DEPTH, MAX_XML_BYTES, MAX_XML_ELEMENTS
 
 _NEWEST_VERSION = 3
-_MAX_BYTES = 1 << 26  # a machine of 24 sockets takes a third of a megabyte
-_MAX_ELEMENTS = 1 << 19
 _WORD_BITS = 32
 _DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n'
 _EXPORT_AGAIN = "export it again with `lstopo node.xml`"
@@ -97,7 +95,7 @@ def bitmap(text: str) -> Indexes:
 
 
 def parse_document(xml: bytes, source: str) -> Document:
-    if len(xml) > _MAX_BYTES:
+    if len(xml) > MAX_XML_BYTES:
         raise TopomapError(f"this has {len(xml):,} bytes, too many for one node", hint=_EXPORT_AGAIN, path=source)
     root = _parse(xml, source)
     if root.tag != "topology" or root.find("object") is None:
@@ -125,8 +123,8 @@ def _parse(xml: bytes, source: str) -> Element:
         nonlocal depth, elements
         depth += 1
         elements += 1
-        if elements > _MAX_ELEMENTS:
-            raise refusal(f"this has more than {_MAX_ELEMENTS:,} elements, too many for one node")
+        if elements > MAX_XML_ELEMENTS:
+            raise refusal(f"this has more than {MAX_XML_ELEMENTS:,} elements, too many for one node")
         if depth > MAX_TREE_DEPTH:
             raise refusal(f"elements are nested more than {MAX_TREE_DEPTH} deep")
         builder.start(tag, attributes)

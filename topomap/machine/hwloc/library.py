@@ -8,16 +8,13 @@ import re
 from collections.abc import Iterator
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.limits import MAX_TREE_DEPTH
+from topomap.base.limits import MAX_SYNTHETIC_CPUS, MAX_TREE_DEPTH
 from topomap.system.native import HWLOC, load_library
 
 _INCLUDE_DISALLOWED = 1
 _KEEP_IMPORTANT = 3
 _BLACKLIST = 1
 _COMPONENTS = "HWLOC_COMPONENTS"
-
-# hwloc's time and XML grow with the square of the CPUs: above this it works for minutes on XML too large to read.
-_MAX_SYNTHETIC_CPUS = 1 << 15
 
 # These plugins initialise GPU drivers or connect to X servers, which takes seconds and can hang.
 _UNWANTED_PLUGINS = (b"cuda", b"nvml", b"opencl", b"gl", b"levelzero")
@@ -40,9 +37,9 @@ def is_synthetic(text: str) -> bool:
 
 def synthetic_xml(description: str) -> bytes:
     arities = [int(level.rpartition(":")[2][:12]) for level in _SYNTHETIC_ATTRIBUTES.sub(" ", description).split()]
-    if len(arities) > MAX_TREE_DEPTH or math.prod(arities) > _MAX_SYNTHETIC_CPUS:
+    if len(arities) > MAX_TREE_DEPTH or math.prod(arities) > MAX_SYNTHETIC_CPUS:
         raise TopomapError(
-            f"{quoted(description)} has more than {_MAX_SYNTHETIC_CPUS:,} CPUs or {MAX_TREE_DEPTH} levels",
+            f"{quoted(description)} has more than {MAX_SYNTHETIC_CPUS:,} CPUs or {MAX_TREE_DEPTH} levels",
             hint="describe one node here, and give their number with --node-count",
         )
     with _topology() as (hwloc, topology):

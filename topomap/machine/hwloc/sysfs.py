@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
+from topomap.base.files import text_or_empty
 from topomap.machine.hwloc.document import Document, parse_document
 
 RATE = "TopomapBytesPerSecond"
@@ -33,7 +34,7 @@ def with_live_facts(xml: bytes, classes: Path = Path("/sys/class"), routes: Path
         return xml
     document = parse_document(xml, "this machine")
     listed = {element.get("name"): element for element in document.objects("OSDev")}
-    routed = {line.partition("\t")[0] for line in _read(routes).splitlines()}
+    routed = {line.partition("\t")[0] for line in text_or_empty(routes).splitlines()}
     for folder in sorted(classes.glob("net/*/")):
         facts = _interface_facts(folder) | ({ADDRESSED: "1"} if folder.name in routed else {})
         if folder.name not in listed and facts[STATE] == "up" and not (folder / "bridge").exists():
@@ -48,21 +49,14 @@ def with_live_facts(xml: bytes, classes: Path = Path("/sys/class"), routes: Path
     return document.to_xml()
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("ascii", errors="replace").strip()
-    except OSError:  # a link that is down refuses to tell its speed
-        return ""
-
-
 def _interface_facts(folder: Path) -> dict[str, str]:
     """A member of a bond or a bridge has no address of its own, so it counts as down."""
     physical = (folder / "device").exists()
-    state = _read(folder / "operstate")
+    state = text_or_empty(folder / "operstate")
     # Some drivers never report a state; so do the loopback and tunnels, which are no NICs.
-    usable = state == "up" or (physical and state == "unknown" and _read(folder / "carrier") == "1")
+    usable = state == "up" or (physical and state == "unknown" and text_or_empty(folder / "carrier") == "1")
     facts = {STATE: "up" if usable and not (folder / "master").exists() else "down"}
-    megabits = _read(folder / "speed")
+    megabits = text_or_empty(folder / "speed")  # a link that is down refuses to tell
     # A veth claims 10 Gbit/s whatever it carries.
     if _SPEED.fullmatch(megabits) and (physical or any(folder.glob("lower_*"))):
         facts[RATE] = str(round(float(megabits) * 1e6 / 8))
@@ -71,17 +65,17 @@ def _interface_facts(folder: Path) -> dict[str, str]:
 
 def _rdma_facts(folder: Path) -> dict[str, str]:
     facts = {}
-    if parent := _read(folder / "parent"):  # soft-RoCE names the interface that it runs over
+    if parent := text_or_empty(folder / "parent"):  # soft-RoCE names the interface that it runs over
         facts[INTERFACE] = parent
-    if node_type := _read(folder / "node_type"):
+    if node_type := text_or_empty(folder / "node_type"):
         facts[NODE_TYPE] = node_type
     ports = sorted(folder.glob("ports/*"))
     if not ports:
         facts[STATE] = "down"
     for port in ports:
-        facts[of_port(port.name, "State")] = _read(port / "state").partition(":")[0]
-        facts[of_port(port.name, LINK_LAYER)] = _read(port / "link_layer")
-        gigabits = _read(port / "rate").partition(" ")[0]
+        facts[of_port(port.name, "State")] = text_or_empty(port / "state").partition(":")[0]
+        facts[of_port(port.name, LINK_LAYER)] = text_or_empty(port / "link_layer")
+        gigabits = text_or_empty(port / "rate").partition(" ")[0]
         if _SPEED.fullmatch(gigabits):
             facts[of_port(port.name, RATE)] = str(round(float(gigabits) * 1e9 / 8))
     return facts

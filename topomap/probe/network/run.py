@@ -146,14 +146,10 @@ class _Survey:
         self._unsettled.remove(rail.name)
         if result := self.result:
             figures = Figures.of(route, self._world.size)
-            self.result = dataclasses.replace(
-                result,
-                fabric=dataclasses.replace(
-                    result.fabric, rails={**result.fabric.rails, rail.name: rail_speed(figures)}
-                ),
-                routes=(*result.routes, route),
-                slow=(*result.slow, *(f"on {rail.name}, {text}" for text in slow_hosts(self._hosts, figures))),
-            )
+            speeds = {**result.fabric.rails, rail.name: rail_speed(figures)}
+            slow = (*result.slow, *(f"on {rail.name}, {text}" for text in slow_hosts(self._hosts, figures)))
+            fabric = dataclasses.replace(result.fabric, rails=speeds)
+            self.result = dataclasses.replace(result, fabric=fabric, routes=(*result.routes, route), slow=slow)
 
     def store(self, folder: Path, node: Node) -> None:
         if self.result:
