@@ -13,7 +13,7 @@ from support.probes import switch_groups
 from topomap.machine.hierarchy import POOR_MISFIT
 from topomap.machine.probed import Route, Uplink
 from topomap.probe.native import Samples
-from topomap.probe.network.infer import Figures, infer_switches
+from topomap.probe.network.infer import PairMeasurements, infer_switches
 from topomap.probe.network.model import build_model
 from topomap.probe.network.pairs import Effort, measure_route
 from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
@@ -35,10 +35,10 @@ def model_of(latency_ns, rate, noise=0.03, alone=True, busy=False, seed=0, cpu_s
     samples = latency_ns[src, dst, None] * slowing[0] + waits_ns, rate[src, dst, None] / slowing[1]
     shares = [np.broadcast_to(cpu_share, latency_ns.shape)[src, dst]] * 2
     route = Route("mpi", "mpi", src, dst, np.full(len(src), alone), np.zeros(len(src)), *samples, *shares)
-    figures = Figures.of(route, hosts)
-    top = infer_switches(figures)
+    measured = PairMeasurements.of(route, hosts)
+    top = infer_switches(measured)
     uplinks = [Uplink(switch.name, 1, 1e9, 1e9) for switch in top.walk()]
-    return build_model([f"n{host:04}" for host in range(hosts)], figures, top, uplinks)
+    return build_model([f"n{host:04}" for host in range(hosts)], measured, top, uplinks)
 
 
 def fat_tree_ns(leaf, per_pod=1000):
@@ -180,7 +180,7 @@ def test_many_hosts_need_not_come_in_the_order_of_their_racks():
     sampled = model_of(fat_tree_ns(leaf), 12e9)
     assert len(switch_groups(sampled.fabric)) > 16
     assert "no pair between them was measured" in sampled.doubts[0]
-    groups = infer_switches(Figures.of(route_of_threads(fat_tree_ns(leaf)), 96)).groups()
+    groups = infer_switches(PairMeasurements.of(route_of_threads(fat_tree_ns(leaf)), 96)).groups()
     assert sorted(map(sorted, groups)) == sorted(np.flatnonzero(leaf == switch).tolist() for switch in range(16))
 
 

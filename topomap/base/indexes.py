@@ -1,4 +1,4 @@
-"""Sets of OS indexes (CPUs or memory nodes) and Linux's list notation for them, as in `0-3,64-67`."""
+"""Sets of OS indexes (CPUs or NUMA nodes) and Linux's list notation for them, as in `0-3,64-67`."""
 
 import re
 from collections.abc import Iterable

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Grid:
-    """A small table of finished text. The first `labels` columns are words, and the rest are figures."""
+    """A small table of finished text. The first `labels` columns are words, and the rest are numbers."""
 
     title: str
     header: tuple[str, ...]

@@ -34,7 +34,7 @@ Examples:
 @click.command("probe", epilog=_EXAMPLES)
 @click.argument("kinds", nargs=-1, type=click.Choice([*NODE_KINDS, _NETWORK]), metavar="[KIND]...")
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="The folder of results, which hosts may share.")
-@click.option("--force", is_flag=True, help="Replace earlier figures and keep no copy, even a network of more hosts.")
+@click.option("--force", is_flag=True, help="Replace earlier results and keep no copy, even a network of more hosts.")
 @click.option("--quick", is_flag=True, help="Fewer samples and sizes, to check that everything works.")
 @click.option("--all-pairs", is_flag=True, help="cores: every pair of cores, and not a sample of each class.")
 @click.option("--peer", "peers", multiple=True, metavar="HOST:PORT", help="io: a --serve to measure a NIC against.")
@@ -65,7 +65,7 @@ def command(
       cores    latency and bandwidth between CPUs
       copy     the ways an MPI copies a large message inside a node
       io       each NIC and GPU against each memory
-      network  between hosts; start it with your launcher, one rank a host
+      network  between hosts; start it with your launcher, one rank per host
     """
     if serve is not None:
         if kinds or output or dry_run:

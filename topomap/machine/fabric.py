@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Links(Table):
-    """Full-duplex cables; parallel ones are one row with their bandwidths added. An unknown figure is NaN."""
+    """Full-duplex cables; parallel ones are one row with their bandwidths added. An unknown value is NaN."""
 
     a: Int32s
     b: Int32s
@@ -23,7 +23,7 @@ class Links(Table):
 
 @dataclass(frozen=True, eq=False)
 class HostMatrix(ArrayValue):
-    """One-way figures from each of the fabric's hosts to each other. An unknown figure is NaN."""
+    """One-way latency and rate from each of the fabric's hosts to each other. An unknown value is NaN."""
 
     latency_ns: Floats
     bandwidth_bytes_per_s: Floats
@@ -33,8 +33,8 @@ class HostMatrix(ArrayValue):
 class Fabric(ArrayValue):
     """A graph whose vertices are the hosts, in order, and then the switches. It may have cycles or several parts.
 
-    `matrix` holds figures between hosts that a graph explains badly, such as those between sites. `rails` is the
-    measured speed of each network interface, by name, and `overlap_ratio` is `NetworkProbe`'s. A host in a torus or
+    `matrix` holds measurements between hosts that a graph explains badly, as in a wide-area network. `rails` is the
+    measured speed of each NIC, by name, and `overlap_ratio` is `NetworkProbe`'s. A host in a torus or
     ring passes traffic on as a switch does. `assumed_bytes_per_s` has the rate to plan with for each rail that the
     probe set out to measure, and neither measured nor showed to be unreachable.
     """
@@ -55,8 +55,8 @@ class Fabric(ArrayValue):
             raise ValueError("a link ends at neither a host nor a switch")
         if not all(0 <= rate < math.inf for rate in self.assumed_bytes_per_s.values()):
             raise ValueError("an assumed rate is negative or not finite")
-        figures = (self.matrix.latency_ns, self.matrix.bandwidth_bytes_per_s) if self.matrix else ()
-        if any(matrix.shape != (len(self.hosts),) * 2 for matrix in figures):
+        matrices = (self.matrix.latency_ns, self.matrix.bandwidth_bytes_per_s) if self.matrix else ()
+        if any(matrix.shape != (len(self.hosts),) * 2 for matrix in matrices):
             raise ValueError("a matrix does not have a row and a column for each host")
 
     def to_networkx(self, *, unknown_as_nan: bool = False) -> "nx.Graph[int]":

@@ -42,7 +42,7 @@ class HostTable:
         """The line, the hosts and the slots, which may be empty, of each row whose hosts are in service."""
         file, columns = self.table.file, self.header.columns
         rows = [row for row in self.table.rows(self.header.first_line) if self._has_hosts(row)]
-        # sinfo gives the least of a group of unlike nodes, with a plus.
+        # sinfo gives the least of a group of different hosts, with a plus.
         counts = [row.cells[columns["slots"]].removesuffix("+") if "slots" in columns else "" for row in rows]
         mark = self.table.decimal_mark(zip((row.line for row in rows), counts, strict=True))
         left_out = []
@@ -189,7 +189,7 @@ def _names_first(table: TextTable, rows: list[Row], columns: list[tuple[str, ...
     if (
         len(rows) > 1
         and not re.search("[0-9]", "".join(first.cells))
-        and (_is_count(below[1][0]) or not _alike(*below[:2]))
+        and (_is_count(below[1][0]) or not _named_alike(*below[:2]))
     ):
         raise file.error(f"{quoted(table.text_of(first))} could be a header or hosts", _HEADER_HINT, first.line)
     if _is_count(hosts[0]):
@@ -199,7 +199,7 @@ def _names_first(table: TextTable, rows: list[Row], columns: list[tuple[str, ...
         cells for cells, kind in zip(columns[1:], kinds, strict=True) if not kind and not _describes(hosts, cells)
     ]
     if kinds == ["slots"] or (
-        doubtful and (len(rows) == 1 or any(_alike(hosts, cells) for cells in doubtful)) and "state" not in kinds
+        doubtful and (len(rows) == 1 or any(_named_alike(hosts, cells) for cells in doubtful)) and "state" not in kinds
     ):
         return None
     if doubtful and "state" not in kinds:
@@ -217,13 +217,13 @@ def _stems(cells: tuple[str, ...]) -> set[str]:
     return {re.sub(r"[0-9\[].*", "", cell) for cell in cells}
 
 
-def _alike(hosts: tuple[str, ...], cells: tuple[str, ...]) -> bool:
+def _named_alike(hosts: tuple[str, ...], cells: tuple[str, ...]) -> bool:
     return not _stems(hosts).isdisjoint(_stems(cells)) or not re.search("[0-9]", "".join(hosts + cells))
 
 
 def _describes(hosts: tuple[str, ...], cells: tuple[str, ...]) -> bool:
     """Whether a column beside the hosts holds no hosts: it has their addresses, plain words or shared names."""
-    if _alike(hosts, cells):
+    if _named_alike(hosts, cells):
         return False
     words = len(cells) > 1 and not re.search("[0-9]", "".join(cells))
     return words or all(map(is_address, cells)) or len(set(cells)) < len(set(hosts))

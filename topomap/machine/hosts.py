@@ -24,7 +24,7 @@ _LOGIN = re.compile(r"^[\w.-]+@|\s(?:user|username|port|ifhn)\s*=")
 _IPV6 = re.compile(r"(?<![\w:])(?:(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|[0-9a-f:]{0,39}::[0-9a-f:.]*)", re.IGNORECASE)
 _SLOT_KEYS = ("slots", "slot", "count", "cpu", "cpus", "np")
 _MAX_SLOT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
-_HINT = "give one host a line, as in n01, n01:4 or n01 slots=4"
+_HINT = "give one host per line, as in n01, n01:4 or n01 slots=4"
 
 
 @dataclass(frozen=True)
@@ -146,9 +146,9 @@ def _hosts(mentions: Iterable[_Mention], file: InputFile | None, *, repeats_add_
     if not repeats_add_up:
         counts = {name: said[:1] for name, said in counts.items()}
     # In a PBS file each line is a slot, so a host that is named once beside others named often has one.
-    line_a_slot = any(said.count(None) > 1 for said in counts.values())
+    line_per_slot = any(said.count(None) > 1 for said in counts.values())
     hosts = tuple(
-        Host(name, slots=None if said == [None] and not line_a_slot else sum(1 if n is None else n for n in said))
+        Host(name, slots=None if said == [None] and not line_per_slot else sum(1 if n is None else n for n in said))
         for name, said in counts.items()
         if set(said) != {0}
     )

@@ -118,13 +118,13 @@ class Node:
         return {cpu: tuple(chain) for cpu, chain in chains.items()}
 
     def memory_distance(self, memory: Memory, other: Memory) -> int:
-        """The firmware's figure, where 10 is local; without a table, 10 for the same CPUs and 20 otherwise."""
+        """The firmware's distance, where 10 is local; without a table, 10 for the same CPUs and 20 otherwise."""
         if self.memory_distances:
             return self.memory_distances[self.memories.index(memory)][self.memories.index(other)]
         return 10 if memory == other or set(memory.near_cpus) & set(other.near_cpus) else 20
 
     def homes(self, cpus: Indexes) -> tuple[Memory, ...]:
-        """The NUMA nodes that these CPUs lie on: the first one near each, since further tiers come later."""
+        """The NUMA nodes that these CPUs lie on: the first one near each, since other kinds of memory come later."""
         return tuple(dict.fromkeys(self._home_of[cpu] for cpu in cpus if cpu in self._home_of))
 
     @functools.cached_property

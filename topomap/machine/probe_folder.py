@@ -68,7 +68,7 @@ def read_probes(path: StrPath) -> Probes:
 
 
 def probed_nodes(folder: StrPath) -> dict[str, Node]:
-    """Each probed host's node type. Hosts that are alike share one, whose profile is the median of theirs."""
+    """Each probed host's node type. Identical hosts share one, whose profile is the median of theirs."""
     probes = read_probes(folder).nodes
     if not probes:
         raise TopomapError(
@@ -86,7 +86,7 @@ def identical_hosts(probes: Iterable[NodeProbe]) -> list[list[NodeProbe]]:
 
 
 def typical_profile(profiles: Sequence[Profile]) -> Profile:
-    """The median of each figure over the profiles that have it. A measured device path displaces inferred ones."""
+    """The median of each measurement over the profiles that have it. A measured device path displaces inferred ones."""
     levels = _grouped((item for profile in profiles for item in profile.levels.items()), lambda item: item[0])
     memory = _grouped((m for profile in profiles for m in profile.memory), lambda m: (m.cpu_node, m.memory_node))
     devices = _grouped((d for profile in profiles for d in profile.devices), lambda d: (d.device, d.memory_node))
@@ -146,8 +146,8 @@ def _grouped(items: Iterable[RecordT], key: Callable[[RecordT], Hashable]) -> li
 def _median_record(records: Sequence[RecordT]) -> RecordT:
     """The first of these dataclasses, with the median of all in each field that holds a latency or a rate."""
     first: Any = records[0]
-    figures = [field.name for field in dataclasses.fields(first) if field.name.endswith(("_ns", "_per_s"))]
-    medians = {name: _median([getattr(record, name) for record in records]) for name in figures}
+    names = [field.name for field in dataclasses.fields(first) if field.name.endswith(("_ns", "_per_s"))]
+    medians = {name: _median([getattr(record, name) for record in records]) for name in names}
     result: RecordT = dataclasses.replace(first, **medians)
     return result
 

@@ -72,7 +72,7 @@ class SweepPoint:
 
 @dataclass(frozen=True)
 class CorePair:
-    """One-way figures between two CPUs, by OS index, that part at `level`."""
+    """One-way latency and rate between two CPUs, by OS index, that part at `level`."""
 
     cpu: int
     other: int
@@ -83,7 +83,7 @@ class CorePair:
 
 @dataclass(frozen=True)
 class NodeProbe:
-    """One host. The figures for planning are `node.profile`. `parts` has "memory", "cores", "copy" and "io"."""
+    """One host. Planning uses `node.profile`. `parts` has "memory", "cores", "copy" and "io"."""
 
     host: str
     node: Node
@@ -98,9 +98,9 @@ class NodeProbe:
         if not {cpu for pair in self.core_pairs for cpu in (pair.cpu, pair.other)} <= set(self.node.cpus):
             raise ValueError("a measured CPU is not one of the node's")
 
-    def with_profile(self, **figures: Any) -> "NodeProbe":
+    def with_profile(self, **fields: Any) -> "NodeProbe":
         """With these fields of the profile replaced."""
-        return replace(self, node=replace(self.node, profile=replace(self.node.profile, **figures)))
+        return replace(self, node=replace(self.node, profile=replace(self.node.profile, **fields)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +134,7 @@ class Route(ArrayValue):
         columns = (self.src, self.dst, self.alone, self.first_message_ns)
         samples = (self.latency_samples_ns, self.bandwidth_samples_bytes_per_s)
         if {column.shape for column in columns} | {table.shape[:-1] for table in samples} != {(len(self.src),)}:
-            raise ValueError("the figures of a route do not fit its pairs")
+            raise ValueError("the measurements of a route do not fit its pairs")
         if not all(((end >= 0) & (end < hosts)).all() for end in (self.src, self.dst)):
             raise ValueError("a measured pair names no host")
 
@@ -149,7 +149,7 @@ class Route(ArrayValue):
         return np.asarray(np.nanmax(self.bandwidth_samples_bytes_per_s, axis=1))
 
     def matrix(self, values: Floats, hosts: int) -> Floats:
-        """A figure of each pair, such as `latency_ns`, from row to column. NaN where there is no measurement."""
+        """A value for each pair, such as `latency_ns`, from row to column. NaN where there is no measurement."""
         matrix = np.full((hosts, hosts), np.nan)
         matrix[self.src, self.dst] = values
         return matrix

@@ -1,4 +1,4 @@
-"""What was measured on a node, reduced to the figures that planning and advice use. None is "not measured"."""
+"""What was measured on a node, reduced to the values that planning and advice use. None is "not measured"."""
 
 from dataclasses import dataclass, field
 
@@ -20,7 +20,7 @@ class Speed:
 class MemoryPath:
     """One thread on a CPU of NUMA node `cpu_node` using the memory of `memory_node`; both are OS indexes.
 
-    The saturated figures are the sum over one thread on each of that node's cores. The loaded ones are again one
+    The saturated values are the sum over one thread on each of that node's cores. The loaded ones are again one
     thread's, while the node's other cores read the same memory.
     """
 
@@ -39,7 +39,7 @@ class MemoryPath:
 class DevicePath:
     """A device using a buffer on `memory_node`. To send, the device reads the buffer; to receive, it writes it.
 
-    `device` is a `Nic.name` or a `Gpu.name`. The loaded figures hold while other threads use the link between the
+    `device` is a `Nic.name` or a `Gpu.name`. The loaded rates hold while other threads use the link between the
     device's NUMA node and the buffer's. An inferred path comes from the topology and was not measured.
     """
 

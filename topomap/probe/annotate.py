@@ -1,4 +1,4 @@
-"""Puts measured figures into hwloc XML, where hwloc's own tools and library use them."""
+"""Puts measurements into hwloc XML, where hwloc's own tools and library use them."""
 
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement
@@ -12,7 +12,7 @@ _HIGHER_FIRST, _LOWER_FIRST, _NEEDS_INITIATOR = 1, 2, 4
 # HWLOC_DISTANCES_KIND_*
 _FROM_USER, _MEANS_LATENCY, _MEANS_BANDWIDTH = 2, 4, 8
 # hwloc reads at most this many numbers from one element of a matrix.
-_NUMBERS_A_LINE = 10
+_NUMBERS_PER_LINE = 10
 
 
 def annotated_xml(xml: bytes, profile: Profile) -> bytes:
@@ -69,7 +69,7 @@ def _add_value(attribute: Element, node: Element, value: float, **initiator: str
 
 
 def _add_distances(document: Document, paths: tuple[MemoryPath, ...]) -> None:
-    """A matrix is square, so it covers only the nodes that have both CPUs and memory; and hwloc needs two."""
+    """A matrix is square, so it covers only the NUMA nodes with both CPUs and memory; and hwloc needs two."""
     indexes = sorted({path.cpu_node for path in paths} & {path.memory_node for path in paths})
     if len(indexes) < 2:
         return
@@ -89,6 +89,6 @@ def _add_distances(document: Document, paths: tuple[MemoryPath, ...]) -> None:
 
 def _add_numbers(matrix: Element, tag: str, numbers: Iterable[float]) -> None:
     words = [f"{round(number)} " for number in numbers]
-    for first in range(0, len(words), _NUMBERS_A_LINE):
-        line = "".join(words[first : first + _NUMBERS_A_LINE])
+    for first in range(0, len(words), _NUMBERS_PER_LINE):
+        line = "".join(words[first : first + _NUMBERS_PER_LINE])
         SubElement(matrix, tag, length=str(len(line))).text = line

@@ -48,7 +48,7 @@ def placed_buffer(context: ProbeContext, log: Log, memory: Memory, size_bytes: i
     """It is smaller than asked, with a note, if memory is short. Raises Unmeasurable if a page is elsewhere."""
     index = memory.os_index
     with anonymous_buffer(_affordable(log, index, size_bytes), huge=huge) as buffer:
-        # Containers often forbid these calls, which matters only where there is a choice of node.
+        # Containers often forbid these calls, which matters only where there is a choice of NUMA node.
         choice = len(context.node.memories) > 1
         numa = load_library(NUMA) if choice else find_library(NUMA)
         if numa and not _bind(numa, buffer, index) and choice:
@@ -96,7 +96,7 @@ def _check_huge(log: Log, buffer: Buffer, index: int) -> None:
         Path("/proc/self/smaps").read_text(errors="replace"),
         re.M | re.S,
     )
-    # The kernel merges neighbouring buffers into one area, so the figure is that area's.
+    # The kernel merges neighbouring buffers into one area, so the fraction is that area's.
     fractions = (
         int(area[3]) * 1024 / (int(area[2], 16) - int(area[1], 16))
         for area in areas

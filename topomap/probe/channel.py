@@ -19,7 +19,7 @@ OVERSHOOT = 1.25
 """A stream is sized to last this many times as long as it must."""
 
 # A rendezvous or a slow start costs a round trip or two, which this many keep to a few percent.
-_ROUND_TRIPS_A_TRANSFER = 20
+_ROUND_TRIPS_PER_TRANSFER = 20
 # Several times the burst that a traffic shaper lets through at once.
 _LEAST_TRANSFER_BYTES = 256 << 10
 _MAX_GROWTH = 8
@@ -89,7 +89,7 @@ class Channel:
 
 def transfer_seconds(latency_ns: float, least_s: float = TRANSFER_S) -> float:
     """How long a stream must last on a path with this latency."""
-    return max(least_s, _ROUND_TRIPS_A_TRANSFER * 2 * latency_ns / 1e9)
+    return max(least_s, _ROUND_TRIPS_PER_TRANSFER * 2 * latency_ns / 1e9)
 
 
 @contextlib.contextmanager

@@ -103,7 +103,7 @@ class ProbeContext:
         return sum(cache.size_bytes for cache in self.caches if not cache.cpus.isdisjoint(cpus)) or _UNKNOWN_CACHE_BYTES
 
     def windows(self, measurements: int, budget_s: float) -> Windows:
-        """As many as fit the budget, within limits: a large machine takes fewer samples of each of its many figures."""
+        """As many as fit the budget, within limits: a large machine takes fewer samples of each measurement."""
         if self.options.quick:
             return Windows(_QUICK_WINDOWS, _WINDOW_S)
         fitting = int(budget_s / max(measurements, 1) / _WINDOW_S) - 1
@@ -114,5 +114,5 @@ class ProbeContext:
         return memory != own, self.node.memory_distance(own, memory)
 
     def _own_memory(self, cpu: int) -> Memory:
-        """Linux numbers a CPU's own node before the other tiers that are near it."""
+        """Linux numbers a CPU's own NUMA node before the other kinds of memory that are near it."""
         return min(self.node.memories, key=lambda memory: (cpu not in memory.near_cpus, len(memory.near_cpus)))

@@ -18,7 +18,7 @@ METHOD = (
     "buffers that together hold four times the caches. The methods take turns at each size."
 )
 
-_BUDGET_A_LEVEL_S = 2
+_BUDGET_PER_LEVEL_S = 2
 _SIZES_BYTES = tuple(1 << power for power in range(12, 23))
 _CACHE_MULTIPLE = 2
 # Ordinary pages take about this many times longer to make and check than huge ones.
@@ -75,4 +75,4 @@ def _measurements(context: ProbeContext) -> int:
 
 
 def _windows(context: ProbeContext) -> Windows:
-    return context.windows(_measurements(context), _BUDGET_A_LEVEL_S * len(_pairs(context)))
+    return context.windows(_measurements(context), _BUDGET_PER_LEVEL_S * len(_pairs(context)))

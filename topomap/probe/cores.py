@@ -20,9 +20,9 @@ METHOD = (
 )
 
 _BUDGET_S = 4
-_PAIRS_A_LEVEL = 8
+_PAIRS_PER_LEVEL = 8
 _MESSAGE_BYTES = 256 << 10
-# All pairs of 192 cores are 18,336, and each figure has its many neighbours to bear it out.
+# All pairs of 192 cores are 18,336, and each result has its many neighbours to bear it out.
 _ALL_PAIRS_WINDOWS = Windows(3, 0.0005)
 
 Pair = tuple[int, int]
@@ -76,7 +76,7 @@ def _pairs(context: ProbeContext) -> list[Pair]:
     if context.options.all_pairs:
         threads = [(core[0], core[1]) for core in context.cores if len(core) > 1]
         return [*itertools.combinations(sorted(core[0] for core in context.cores), 2), *threads]
-    most = 1 if context.options.quick else _PAIRS_A_LEVEL
+    most = 1 if context.options.quick else _PAIRS_PER_LEVEL
     return list(itertools.chain(*sampled_pairs(context, most).values()))
 
 

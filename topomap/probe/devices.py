@@ -64,11 +64,11 @@ class _Results:
 
 def schedule(context: ProbeContext) -> list[Stage]:
     direct, peers, memories = _direct_count(context), len(context.options.peers), len(context.memories)
-    streams_s = memories * _streams_a_cell(context) * (direct * _direct_stream_s(context) + peers * TRANSFER_S)
+    streams_s = memories * _streams_per_cell(context) * (direct * _direct_stream_s(context) + peers * TRANSFER_S)
     cells = (direct + peers) * memories
     return [
         Stage.allocating(_prepared_bytes(context)),
-        Stage(f"{direct + peers} × {memories} matrices", cells * (_rates_a_cell(context) + 1), streams_s),
+        Stage(f"{direct + peers} × {memories} matrices", cells * (_rates_per_cell(context) + 1), streams_s),
     ]
 
 
@@ -97,13 +97,13 @@ def _direct_count(context: ProbeContext) -> int:
     )
 
 
-def _rates_a_cell(context: ProbeContext) -> int:
+def _rates_per_cell(context: ProbeContext) -> int:
     return 4 if max(map(len, context.domains.values())) > 1 else 2
 
 
-def _streams_a_cell(context: ProbeContext) -> float:
+def _streams_per_cell(context: ProbeContext) -> float:
     """Two streams agree on an idle node, growing to full length takes about one more, and each overshoots a little."""
-    return _rates_a_cell(context) * (min(_most_streams(context), 2) + 1) * OVERSHOOT
+    return _rates_per_cell(context) * (min(_most_streams(context), 2) + 1) * OVERSHOOT
 
 
 def _prepared_bytes(context: ProbeContext) -> int:
@@ -115,7 +115,7 @@ def _prepared_bytes(context: ProbeContext) -> int:
 
 def _direct_stream_s(context: ProbeContext) -> float:
     """A large node has shorter streams, to fit the budget. RDMA and a GPU, unlike TCP, are at full rate at once."""
-    streams = max(_direct_count(context), 1) * len(context.memories) * _streams_a_cell(context)
+    streams = max(_direct_count(context), 1) * len(context.memories) * _streams_per_cell(context)
     fitting_s = (_BUDGET_S - Stage.allocating(_prepared_bytes(context)).seconds) / streams
     return min(max(fitting_s, _SHORTEST_STREAM_S), TRANSFER_S)
 
@@ -253,7 +253,7 @@ def _most_streams(context: ProbeContext) -> int:
 
 @contextlib.contextmanager
 def _pinned(cpu: int) -> Iterator[None]:
-    """The kernel puts a socket's buffers on the node of the thread that fills them."""
+    """The kernel puts a socket's buffers on the NUMA node of the thread that fills them."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {cpu})
     try:

@@ -23,7 +23,7 @@ from topomap.base.units import counted
 from topomap.machine.probed import FOLDER_KIND, NETWORK_FILE, NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT, NODE_SUFFIX
 
 _XML_COMMENT = b"<!-- %s -->"
-_EARLIER = "holds figures that are now measured again without --force"
+_EARLIER = "holds results that this probe replaces, and --force was not given"
 
 
 def claim_folder(folder: Path) -> None:

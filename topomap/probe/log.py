@@ -1,4 +1,4 @@
-"""Keeps the samples of a running probe, and reduces each series to one figure."""
+"""Keeps the samples of a running probe, and reduces each series to one value."""
 
 import statistics
 import time
@@ -24,7 +24,7 @@ def disturbed_fraction(cpu_shares: list[float]) -> float:
 def warn_if_disturbed(kind: str, where: str, part: ProbePart) -> None:
     if part.doubtful:
         notice(
-            f"other work on {where} took the CPU in {part.disturbed:.0%} of the {kind} probe's samples, so its figures "
+            f"other work on {where} took the CPU in {part.disturbed:.0%} of the {kind} probe's samples, so its results "
             "may be too slow; probe again with nothing else running there"
         )
 

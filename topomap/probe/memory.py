@@ -16,7 +16,7 @@ from topomap.probe.native import Buffer, Unmeasurable, Windows
 METHOD = (
     "Latency is the time of a load in one random cycle through the cache lines of a buffer on huge pages. Bandwidth is "
     "that of the fastest kernel in a race, and counts only the bytes asked for, not those that a write fetches first. "
-    "Buffers hold eight times the caches of the CPUs that use them, or four with --quick. Saturated figures add up one "
+    "Buffers hold eight times the caches of the CPUs that use them, or four with --quick. Saturated rates add up one "
     "thread on each core of the domain; loaded ones are one thread's while the other cores read the same memory."
 )
 

@@ -41,7 +41,7 @@ _INHERITED = {
 }
 # Linux does not enforce the last, but batch systems set it to the size at which they end a job.
 _RLIMITS = {"Max address space": "VmSize:", "Max data size": "VmData:", "Max resident set": "VmRSS:"}
-_FIGURE = "[0-9]{1,20}"
+_NUMBER = "[0-9]{1,20}"
 
 
 def room_bytes(memory_node: int, root: Path = Path("/")) -> int:
@@ -49,7 +49,7 @@ def room_bytes(memory_node: int, root: Path = Path("/")) -> int:
     meminfo = text_or_empty(root / f"sys/devices/system/node/node{memory_node}/meminfo") or text_or_empty(
         root / "proc/meminfo"
     )
-    node_kib = sum(_figure(meminfo, name) or 0 for name in ("MemFree:", "Inactive(file):", "Active(file):"))
+    node_kib = sum(_number(meminfo, name) or 0 for name in ("MemFree:", "Inactive(file):", "Active(file):"))
     return max(0, min([node_kib * 1024, *_cgroup_rooms(root), *_rlimit_rooms(root)]))
 
 
@@ -61,11 +61,11 @@ def _cgroup_rooms(root: Path) -> Iterator[int]:
         version = _VERSION_1 if controllers else _VERSION_2
         for folder in _folders(root, version, Path(group)):
             statistics = text_or_empty(folder / "memory.stat")
-            limits = [(_figure(text_or_empty(folder / limit)), usage) for limit, usage in version.limits.items()]
-            limits += [(_figure(statistics, name), usage) for name, usage in _INHERITED.items()]
+            limits = [(_number(text_or_empty(folder / limit)), usage) for limit, usage in version.limits.items()]
+            limits += [(_number(statistics, name), usage) for name, usage in _INHERITED.items()]
             for limit, usage_file in limits:
-                if limit is not None and (usage := _figure(text_or_empty(folder / usage_file))) is not None:
-                    yield limit - usage + (_figure(statistics, version.droppable) or 0)
+                if limit is not None and (usage := _number(text_or_empty(folder / usage_file))) is not None:
+                    yield limit - usage + (_number(statistics, version.droppable) or 0)
 
 
 def _folders(root: Path, version: _Cgroups, group: Path) -> list[Path]:
@@ -80,11 +80,11 @@ def _folders(root: Path, version: _Cgroups, group: Path) -> list[Path]:
 def _rlimit_rooms(root: Path) -> Iterator[int]:
     limits, status = text_or_empty(root / "proc/self/limits"), text_or_empty(root / "proc/self/status")
     for name, usage in _RLIMITS.items():
-        if (limit := _figure(limits, name)) is not None:
-            yield limit - (_figure(status, usage) or 0) * 1024
+        if (limit := _number(limits, name)) is not None:
+            yield limit - (_number(status, usage) or 0) * 1024
 
 
-def _figure(text: str, name: str = "") -> int | None:
+def _number(text: str, name: str = "") -> int | None:
     """The number after `name`, or with which the text begins. None where there is a word, such as "max"."""
-    match = re.search(rf"(?:^|\s){re.escape(name)}\s+({_FIGURE})" if name else f"^({_FIGURE})", text)
+    match = re.search(rf"(?:^|\s){re.escape(name)}\s+({_NUMBER})" if name else f"^({_NUMBER})", text)
     return int(match[1]) if match else None

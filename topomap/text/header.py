@@ -53,7 +53,7 @@ def header_at(table: TextTable, row: Row, roles_of: Callable[[list[str]], Roles]
 
 
 def _with_upper_level(table: TextTable, row: Row) -> Row:
-    """After grouping, pandas names the keys on one line and the figures on the line above."""
+    """After grouping, pandas names the keys on one line and the values on the line above."""
     upper = next((other.cells for other in table.head if other.line == row.line - 1), [])
     if len(upper) == len(row.cells) and not any(upper[: row.width]):
         return Row(row.line, row.cells[: row.width] + upper[row.width :])

@@ -117,7 +117,9 @@ class TextTable:
 
     def split(self, number: int, line: str) -> Row:
         if len(line) > MAX_ROW_LENGTH:
-            raise self.file.error(f"this line is longer than {MAX_ROW_LENGTH:,} characters", "put a row a line", number)
+            raise self.file.error(
+                f"this line is longer than {MAX_ROW_LENGTH:,} characters", "put each row on its own line", number
+            )
         if self._attributes is not None and (edge := edge_with_attributes(line)):
             return Row(number, [*edge[:2], *(edge[2].get(name, "") for name in self._attributes)])
         try:

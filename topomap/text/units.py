@@ -35,7 +35,7 @@ def rate_in_bytes_per_s(text: str) -> float | None:
         return None
     in_bytes = match["base"].lower().startswith("byte") or (match["base"] == "B" and match["per"] != "PS")
     if in_bytes and match["base"] == "B" and match["per"].isupper():
-        notice(f"taking {quoted(match[0])} for bytes a second; for bits, write a small b, as in Gb/s")
+        notice(f"taking {quoted(match[0])} for bytes per second; for bits, write a small b, as in Gb/s")
     return _multiple(match) / (1 if in_bytes else 8)
 
 

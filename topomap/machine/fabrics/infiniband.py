@@ -62,7 +62,7 @@ class Cable(NamedTuple):
 
 
 def named_rate(text: str) -> float:
-    """In bytes a second, from a name such as 4xHDR, EDR or HDR100; NaN for any other."""
+    """In bytes per second, from a name such as 4xHDR, EDR or HDR100; NaN for any other."""
     match = _RATE.search(text)
     if not match:
         return math.nan

@@ -48,7 +48,7 @@ _NAMED_RATE = re.compile(r"(?:(?:(?P<lanes>1|2|4|8|12)[xX]\s?)?(?:FDR10|[A-Z]DR)
 _LANES_AFTER = re.compile(r"^(FDR10|[A-Z]DR) \(?(?:[xX]([0-9]+)|([0-9]+)[xX])\)?$")
 _REMARK = re.compile(r"(?<=\S)\s*\(.*\)$")
 _COUNT_IN_REMARK = re.compile(r"\(x?[0-9]{1,2}[^0-9]*\)$")
-# 100G, 100GbE and 100 Gbit are all bits a second. 100GB, with its capital B, is left in doubt.
+# 100G, 100GbE and 100 Gbit are all bits per second. 100GB, with its capital B, is left in doubt.
 _SHORT_RATE = re.compile(r"(?<![^\W\d_])([MGTgt])(?:b|bits?|Bit|bE|BE|be|E|ig|igE|igabits?)?(?![^\W\d_]|/)")
 _OF_ALL_CABLES = frozenset(["total", "sum", "aggregate"])
 
@@ -98,21 +98,21 @@ def read(file: InputFile) -> Fabric:
     builder = FabricBuilder(file)
     is_switch = _switch_test(table, header, builder)
     cables = _each_once(file, list(_listed_cables(table, header, builder)), is_switch)
-    _announce_unread_figures(table, header)
+    _announce_unread_numbers(table, header)
     for a, b, bandwidth_bytes_per_s, latency_ns, _ in cables:
         builder.link(Vertex(is_switch(a), a), Vertex(is_switch(b), b), bandwidth_bytes_per_s, latency_ns)
     return builder.fabric()
 
 
 def _listed_cables(table: TextTable, header: Header, builder: FabricBuilder) -> Iterator[_Cable]:
-    figures, state = _Quantities(table, header), header.columns.get("state")
+    quantities, state = _Quantities(table, header), header.columns.get("state")
     down = []
     for row in table.rows(header.first_line):
         table.check_width(row, len(header.names))
-        if (state is not None and _DOWN.intersection(words_of(row.cells[state]))) or not figures.cables(row):
+        if (state is not None and _DOWN.intersection(words_of(row.cells[state]))) or not quantities.cables(row):
             down.append(row.line)
             continue
-        bandwidth, latency = figures.bandwidth_bytes_per_s(row), figures.latency_ns(row)
+        bandwidth, latency = quantities.bandwidth_bytes_per_s(row), quantities.latency_ns(row)
         with table.file.located(row.line):
             for a, b in _ends(builder, row.cells[header.columns["a"]], row.cells[header.columns["b"]]):
                 yield _Cable(a, b, bandwidth, latency, row.line)
@@ -142,20 +142,20 @@ def _each_once(file: InputFile, cables: list[_Cable], is_switch: Callable[[str],
     return [cable for cable in cables if cable[:2] not in twice or order[cable.a, cable.b] < order[cable.b, cable.a]]
 
 
-def _announce_unread_figures(table: TextTable, header: Header) -> None:
+def _announce_unread_numbers(table: TextTable, header: Header) -> None:
     """A column of numbers under an unknown name may well count cables or lanes, and a bare `count` may not."""
     rows = [row.cells for row in table.head if row.line >= header.first_line and len(row.cells) >= len(header.names)]
     for column, name in enumerate(header.names):
         words = words_of(name)
         is_label = _LABEL_WORDS.intersection(words) or ("port" in words and "count" not in words)
         unread = name and column not in header.columns.values() and not is_label
-        if unread and any(_is_figure(cells[column]) for cells in rows):
+        if unread and any(_is_quantity(cells[column]) for cells in rows):
             notice(f"{table.file}: ignoring the column {quoted(name)}; those read are bandwidth, latency and cables")
         elif column == header.columns.get("cables") and not _OF_CABLES.search(name):
             notice(f"{table.file}: taking {quoted(name)} for parallel cables; if it counts anything else, rename it")
 
 
-def _is_figure(cell: str) -> bool:
+def _is_quantity(cell: str) -> bool:
     unit = _with_full_rate_unit(cell.lstrip("0123456789., "))
     return is_number(cell) or (cell[:1].isdigit() and is_unit(unit))
 
@@ -251,7 +251,10 @@ def _doubt(cell: str, count: int, unit: str) -> str:
 
 
 class _Quantities:
-    """A figure's unit is that in its cell, or else that in the header. One that is not given is NaN."""
+    """The rates, latencies and counts of cables in a list of links, as network people write them.
+
+    A value's unit is the one in its cell, or else the one in the header. A missing value is NaN.
+    """
 
     def __init__(self, table: TextTable, header: Header) -> None:
         self._table, self._header = table, header
@@ -279,7 +282,7 @@ class _Quantities:
         count, digits, unit = _split(cell)
         rate = math.nan if digits else count * named_rate(unit)
         if math.isnan(rate):
-            rate = self._figure(row, "bandwidth", "100Gb/s")
+            rate = self._quantity(row, "bandwidth", "100Gb/s")
         if doubt := _doubt(cell, count, unit):
             notice(f"{self._table.file}: {doubt}; give parallel cables a column cables")
         # In `8x100G` beside a count of 8, the same cables are counted twice.
@@ -287,14 +290,14 @@ class _Quantities:
         return rate * cables if self._rate_is_of_one_cable and cables != count else rate
 
     def latency_ns(self, row: Row) -> float:
-        one_way, round_trip = self._figure(row, "latency", "1.5us"), self._figure(row, "round trip", "3us")
+        one_way, round_trip = self._quantity(row, "latency", "1.5us"), self._quantity(row, "round trip", "3us")
         return round_trip / 2 if math.isnan(one_way) else one_way
 
     def _cell(self, row: Row, role: str) -> str:
         cell = row.cells[self._columns[role]] if role in self._columns else ""
         return "" if cell in ABSENT else cell
 
-    def _figure(self, row: Row, role: str, example: str) -> float:
+    def _quantity(self, row: Row, role: str, example: str) -> float:
         if not (cell := self._cell(row, role)):
             return math.nan
         count, digits, unit = _split(cell)

@@ -73,7 +73,7 @@ def _kinds_by_cpu(document: Document) -> dict[int, int]:
 
 
 def _strengths(entries: list[Element]) -> list[float]:
-    """Comparable figures for hwloc's CPU kinds, from the most telling fact that all of them have."""
+    """Comparable numbers for hwloc's CPU kinds, from the most telling fact that all of them have."""
     facts = [infos(entry) for entry in entries]
     if all("CoreType" in fact for fact in facts):
         return [1 if fact["CoreType"] == "IntelCore" else 0.5 for fact in facts]
@@ -103,7 +103,7 @@ def read_memories(document: Document, cpus: Indexes) -> tuple[Memory, ...]:
 
 
 def read_distances(document: Document, memories: tuple[Memory, ...]) -> tuple[tuple[int, ...], ...]:
-    """Empty unless the table covers every node."""
+    """Empty unless the table covers every NUMA node."""
     order, values = _latency_table(document)
     wanted = [memory.os_index for memory in memories]
     if len(values) != len(order) ** 2 or not set(wanted) <= set(order) or not all(0 < v < 1 << 31 for v in values):
@@ -131,7 +131,7 @@ def _declared_kind(document: Document, element: Element) -> MemoryKind | None:
 
 
 def _implied_kind(memory: Memory, memories: list[Memory], speeds: dict[int, int]) -> MemoryKind:
-    """Linux numbers the nodes that have CPUs first, so a later node on the same CPUs is an additional tier."""
+    """Linux numbers the NUMA nodes that have CPUs first, so a later one on the same CPUs is another kind of memory."""
     for earlier in memories[: memories.index(memory)]:
         if earlier.near_cpus and set(earlier.near_cpus) <= set(memory.near_cpus):
             return "hbm" if speeds[memory.os_index] > speeds[earlier.os_index] > 0 else "slow"
@@ -139,7 +139,7 @@ def _implied_kind(memory: Memory, memories: list[Memory], speeds: dict[int, int]
 
 
 def _bandwidths(document: Document) -> dict[str, int]:
-    """The best bandwidth of each node from any initiator, by the node's `gp_index`."""
+    """The best bandwidth of each NUMA node from any initiator, by its `gp_index`."""
     best: dict[str, int] = {}
     for entry in document.root.findall("memattr[@name='Bandwidth']/memattr_value"):
         target = entry.attrib["target_obj_gp_index"]

@@ -1,4 +1,4 @@
-"""From figures between hosts to the switches between them."""
+"""From measurements between hosts to the switches between them."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from topomap.machine.probed import Route
 # Rates below this share of what the same hosts reach elsewhere were held back by something between them.
 _HELD_BACK = 0.8
 SLOW = 0.7
-"""Below this share of its like, a host or link is reported."""
+"""A host or link is reported if it reaches less than this share of the usual rate."""
 
 # How much dearer it must be between groups than within them for a switch to be believed. A hop on InfiniBand adds
 # about a fifth to the latency; rates vary more for reasons of their own.
@@ -32,7 +32,7 @@ Hosts = npt.NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)
-class Figures:
+class PairMeasurements:
     """Full matrices from row to column, with NaN on the diagonal. `known` marks the pairs that were measured.
 
     A pair's noise is by how much its median sample is dearer than its best, and NaN if it was not measured. Its
@@ -48,7 +48,7 @@ class Figures:
     bandwidth_cpu_share: Floats
 
     @classmethod
-    def of(cls, route: Route, hosts: int) -> "Figures":
+    def of(cls, route: Route, hosts: int) -> "PairMeasurements":
         """A rate that was held back while other pairs ran says nothing of this pair alone, and counts as unknown."""
         rates = route.matrix(np.where(held_back(route, hosts), np.nan, route.bandwidth_bytes_per_s), hosts)
         return cls(
@@ -64,7 +64,7 @@ class Figures:
         )
 
     @property
-    def measured(self) -> Bools:
+    def tried(self) -> Bools:
         """Unlike `known`, this includes the pairs of which only the latency counts."""
         return np.asarray(~np.isnan(self.latency_noise_ns))
 
@@ -146,21 +146,21 @@ def held_back(route: Route, hosts: int) -> Bools:
     return ~route.alone & (rates < _HELD_BACK * np.minimum(sending[route.src], receiving[route.dst]))
 
 
-def infer_switches(figures: Figures) -> Switch:
+def infer_switches(measured: PairMeasurements) -> Switch:
     """Returns the top switch.
 
     A slow host looks far from everything, so it joins the nearest of the hosts that it reaches best. Slow hosts that
     reach each other much better than the rest have a switch of their own, and are sorted like any others.
     """
-    reach = np.nan_to_num(np.fmax(figures.bandwidth_bytes_per_s, figures.bandwidth_bytes_per_s.T))
+    reach = np.nan_to_num(np.fmax(measured.bandwidth_bytes_per_s, measured.bandwidth_bytes_per_s.T))
     well_reached = reach * _BANDWIDTH_CONTRAST >= reach.max(axis=1, keepdims=True)
-    joining = figures.slow_hosts & well_reached[:, ~figures.slow_hosts].any(axis=1)
+    joining = measured.slow_hosts & well_reached[:, ~measured.slow_hosts].any(axis=1)
     sound, slow = np.flatnonzero(~joining), np.flatnonzero(joining)
-    top = _switch_over(sound, figures)
+    top = _switch_over(sound, measured)
     holder = {host: switch for switch in top.walk() for host in switch.hosts}
     for host in slow.tolist():
         partners = sound[well_reached[host, sound]]
-        holder[int(partners[np.argmin(figures.latency_ns[host, partners])])].hosts.append(host)
+        holder[int(partners[np.argmin(measured.latency_ns[host, partners])])].hosts.append(host)
     for number, switch in enumerate(top.walk()):
         switch.name = f"switch{number}"
     return top
@@ -193,22 +193,22 @@ def _completed(costs: Floats) -> Floats:
     return np.where(np.isnan(costs), chained, costs)
 
 
-def _switch_over(hosts: Hosts, figures: Figures, outside_ns: float = np.inf) -> Switch:
+def _switch_over(hosts: Hosts, measured: PairMeasurements, outside_ns: float = np.inf) -> Switch:
     """`outside_ns` is the latency through the switch above. Hosts below it that seem further apart were disturbed."""
     among = np.ix_(hosts, hosts)
-    latency_ns = figures.latency_ns[among]
-    # Of the two figures, the one that divides these hosts more surely and sharply goes first.
+    latency_ns = measured.latency_ns[among]
+    # Of latency and bandwidth, the one that divides these hosts more surely and sharply goes first.
     split = max(
         _split(
             np.minimum(latency_ns, outside_ns),
-            figures.latency_noise_ns[among],
-            figures.latency_cpu_share[among],
+            measured.latency_noise_ns[among],
+            measured.latency_cpu_share[among],
             _LATENCY_CONTRAST,
         ),
         _split(
-            1 / figures.bandwidth_bytes_per_s[among],
-            figures.noise_s_per_byte[among],
-            figures.bandwidth_cpu_share[among],
+            1 / measured.bandwidth_bytes_per_s[among],
+            measured.noise_s_per_byte[among],
+            measured.bandwidth_cpu_share[among],
             _BANDWIDTH_CONTRAST,
         ),
         key=lambda split: (split.above_noise, split.contrast),
@@ -216,7 +216,7 @@ def _switch_over(hosts: Hosts, figures: Figures, outside_ns: float = np.inf) -> 
     across_ns = _median_across(latency_ns, split.groups)
     own = [int(hosts[group[0]]) for group in split.groups if len(group) == 1]
     inner = [hosts[sorted(group)] for group in sorted(split.groups, key=min) if len(group) > 1]
-    switches = [_switch_over(group, figures, across_ns) for group in inner]
+    switches = [_switch_over(group, measured, across_ns) for group in inner]
     if split.above_noise or not switches:
         return Switch(own, switches, across_ns)
     # The groups get no switches of their own. Those inside them stay, so that one noisy host cannot hide them all.

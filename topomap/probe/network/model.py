@@ -12,7 +12,7 @@ from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.hierarchy import POOR_MISFIT, relative_error
 from topomap.machine.probed import Uplink
 from topomap.machine.profile import Speed
-from topomap.probe.network.infer import SLOW, Figures, Switch
+from topomap.probe.network.infer import SLOW, PairMeasurements, Switch
 from topomap.probe.network.rounds import unmet_groups
 from topomap.system.hostlist import compress_hostlist
 
@@ -32,34 +32,34 @@ class Model:
 
 
 def build_model(
-    hosts: Sequence[str], figures: Figures, top: Switch, uplinks: Sequence[Uplink], *, disturbed: bool = False
+    hosts: Sequence[str], measured: PairMeasurements, top: Switch, uplinks: Sequence[Uplink], *, disturbed: bool = False
 ) -> Model:
     """The fabric keeps the whole matrices too if the tree explains them badly.
 
     On `disturbed` hosts a slow pair is more likely a wait for a CPU than a bad link, and is not reported.
     """
-    latency_ns, rate = _expected(figures, top)
-    known = figures.known
+    latency_ns, rate = _expected(measured, top)
+    known = measured.known
     expected_ns = _message_ns(latency_ns, rate)[known]
-    measured_ns = _message_ns(figures.latency_ns, figures.bandwidth_bytes_per_s)[known]
+    measured_ns = _message_ns(measured.latency_ns, measured.bandwidth_bytes_per_s)[known]
     # What other work can explain is no fault of the tree, and no reason to plan with the disturbed matrices.
-    noise_ns = measured_ns - _message_ns(figures.lowest_latency_ns, figures.highest_bytes_per_s)[known]
-    expected_ns = np.clip(measured_ns, expected_ns * figures.usually_undisturbed, expected_ns)
+    noise_ns = measured_ns - _message_ns(measured.lowest_latency_ns, measured.highest_bytes_per_s)[known]
+    expected_ns = np.clip(measured_ns, expected_ns * measured.usually_undisturbed, expected_ns)
     misfit = relative_error(np.clip(expected_ns, measured_ns - noise_ns, measured_ns + noise_ns), expected_ns)
-    matrix = HostMatrix(np.nan_to_num(figures.latency_ns), figures.bandwidth_bytes_per_s)
-    switches, links = _links(figures, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
-    slow = [*slow_hosts(hosts, figures), *_slow_uplinks(top, uplinks)]
+    matrix = HostMatrix(np.nan_to_num(measured.latency_ns), measured.bandwidth_bytes_per_s)
+    switches, links = _links(measured, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
+    slow = [*slow_hosts(hosts, measured), *_slow_uplinks(top, uplinks)]
     if not disturbed:
-        slow += [*_narrow_pairs(hosts, figures, rate), *_late_pairs(hosts, figures, latency_ns)]
+        slow += [*_narrow_pairs(hosts, measured, rate), *_late_pairs(hosts, measured, latency_ns)]
     if len(slow) > _MOST_FINDINGS:
         slow[_MOST_FINDINGS:] = [f"{len(slow) - _MOST_FINDINGS:,} more are slow"]
     fabric = Fabric(tuple(hosts), switches, links, matrix if misfit > POOR_MISFIT else None, measured=True)
-    return Model(fabric, misfit, tuple(slow), (*_doubts(hosts, top), *_gaps(figures, top)))
+    return Model(fabric, misfit, tuple(slow), (*_doubts(hosts, top), *_gaps(measured, top)))
 
 
-def rail_speed(figures: Figures) -> Speed:
+def rail_speed(measured: PairMeasurements) -> Speed:
     """What a typical host gets with its best partner, which is the NIC's own speed."""
-    return Speed(float(np.median(np.nanmin(figures.latency_ns, axis=1))), float(np.median(figures.best_bytes_per_s)))
+    return Speed(float(np.median(np.nanmin(measured.latency_ns, axis=1))), float(np.median(measured.best_bytes_per_s)))
 
 
 def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
@@ -70,8 +70,8 @@ def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
     return (f"there may be more switches among {names}: some pairs seem further apart, but other work can explain it",)
 
 
-def _gaps(figures: Figures, top: Switch) -> tuple[str, ...]:
-    if not unmet_groups(top.groups(), figures.measured).any():
+def _gaps(measured: PairMeasurements, top: Switch) -> tuple[str, ...]:
+    if not unmet_groups(top.groups(), measured.tried).any():
         return ()
     return ("some switches may be one, as no pair between them was measured; start ranks in the order of the racks",)
 
@@ -80,23 +80,23 @@ def _message_ns(latency_ns: Floats, bytes_per_s: Floats) -> Floats:
     return latency_ns + _MESSAGE_BYTES * 1e9 / bytes_per_s
 
 
-def _host_latency_ns(figures: Figures, switch: Switch, host: int) -> float:
+def _host_latency_ns(measured: PairMeasurements, switch: Switch, host: int) -> float:
     """Half of the way between two of the switch's hosts, or more for one that is far from all."""
     half = switch.latency_ns / 2
-    return max(half, float(np.nanmin(figures.latency_ns[host])) - half) if figures.slow_hosts[host] else half
+    return max(half, float(np.nanmin(measured.latency_ns[host])) - half) if measured.slow_hosts[host] else half
 
 
-def _links(figures: Figures, top: Switch, uplink_rates: dict[str, float]) -> tuple[tuple[str, ...], Links]:
+def _links(measured: PairMeasurements, top: Switch, uplink_rates: dict[str, float]) -> tuple[tuple[str, ...], Links]:
     switches = list(top.walk())
     # Nothing can tell a switch with two ports from a cable.
     trunk = len(top.switches) == 2 and not top.hosts
     if trunk:
         switches.pop()
-    vertex = {switch: len(figures.known) + number for number, switch in enumerate(switches)}
-    best = figures.best_bytes_per_s
+    vertex = {switch: len(measured.known) + number for number, switch in enumerate(switches)}
+    best = measured.best_bytes_per_s
     rows: list[tuple[int, int, float, float]] = []
     for switch in switches:
-        rows += [(host, vertex[switch], best[host], _host_latency_ns(figures, switch, host)) for host in switch.hosts]
+        rows += [(host, vertex[switch], best[host], _host_latency_ns(measured, switch, host)) for host in switch.hosts]
         rows += [
             (vertex[low], vertex[switch], uplink_rates[low.name], max(0, switch.latency_ns - low.latency_ns) / 2)
             for low in switch.switches
@@ -108,10 +108,10 @@ def _links(figures: Figures, top: Switch, uplink_rates: dict[str, float]) -> tup
     return tuple(switch.name for switch in switches), Links(*map(np.array, zip(*rows, strict=True)))
 
 
-def _expected(figures: Figures, top: Switch) -> tuple[Floats, Floats]:
+def _expected(measured: PairMeasurements, top: Switch) -> tuple[Floats, Floats]:
     """The latency and rate of each pair alone: those typical of the switch where it parts, unless a host is slow."""
-    latency_ns, rate = np.zeros_like(figures.latency_ns), np.zeros_like(figures.latency_ns)
-    parts_at = np.zeros(figures.known.shape, np.intp)
+    latency_ns, rate = np.zeros_like(measured.latency_ns), np.zeros_like(measured.latency_ns)
+    parts_at = np.zeros(measured.known.shape, np.intp)
     switches = list(top.walk())
     for number, switch in reversed(list(enumerate(switches))):
         below = np.array(switch.below())
@@ -120,19 +120,19 @@ def _expected(figures: Figures, top: Switch) -> tuple[Floats, Floats]:
     detour_ns = np.zeros(len(parts_at))
     for number, switch in enumerate(switches):
         here = parts_at == number
-        latency_ns[here], rate[here] = switch.latency_ns, np.median(figures.bandwidth_bytes_per_s[here])
+        latency_ns[here], rate[here] = switch.latency_ns, np.median(measured.bandwidth_bytes_per_s[here])
         for host in switch.hosts:
-            detour_ns[host] = _host_latency_ns(figures, switch, host) - switch.latency_ns / 2
-    limit = np.where(figures.slow_hosts, figures.best_bytes_per_s, np.inf)
+            detour_ns[host] = _host_latency_ns(measured, switch, host) - switch.latency_ns / 2
+    limit = np.where(measured.slow_hosts, measured.best_bytes_per_s, np.inf)
     np.fill_diagonal(rate, np.nan)
     return latency_ns + np.add.outer(detour_ns, detour_ns), np.minimum(rate, np.minimum.outer(limit, limit))
 
 
-def slow_hosts(hosts: Sequence[str], figures: Figures) -> list[str]:
-    best = figures.best_bytes_per_s
+def slow_hosts(hosts: Sequence[str], measured: PairMeasurements) -> list[str]:
+    best = measured.best_bytes_per_s
     return [
         f"{hosts[host]} reaches only {format_rate(best[host])}, where most hosts reach {format_rate(np.median(best))}"
-        for host in np.flatnonzero(figures.slow_hosts).tolist()
+        for host in np.flatnonzero(measured.slow_hosts).tolist()
     ]
 
 
@@ -142,28 +142,28 @@ def _slow_uplinks(top: Switch, uplinks: Sequence[Uplink]) -> list[str]:
     for switch in top.walk():
         siblings = [by_name[low.name] for low in switch.switches]
         for uplink in siblings:
-            usual = statistics.median(like.together_bytes_per_s for like in siblings if like.streams == uplink.streams)
+            usual = statistics.median(peer.together_bytes_per_s for peer in siblings if peer.streams == uplink.streams)
             if uplink.together_bytes_per_s < SLOW * usual:
                 findings.append(
                     f"the uplink of {uplink.switch} carries {format_rate(uplink.together_bytes_per_s)}, "
-                    f"where those like it carry {format_rate(usual)}"
+                    f"while comparable uplinks carry {format_rate(usual)}"
                 )
     return findings
 
 
-def _narrow_pairs(hosts: Sequence[str], figures: Figures, rate: Floats) -> list[str]:
-    narrow = figures.known & (figures.highest_bytes_per_s < SLOW * rate)
+def _narrow_pairs(hosts: Sequence[str], measured: PairMeasurements, rate: Floats) -> list[str]:
+    narrow = measured.known & (measured.highest_bytes_per_s < SLOW * rate)
     return [
-        f"{hosts[src]} sends to {hosts[dst]} at {format_rate(figures.bandwidth_bytes_per_s[src, dst])}, "
+        f"{hosts[src]} sends to {hosts[dst]} at {format_rate(measured.bandwidth_bytes_per_s[src, dst])}, "
         f"where such pairs reach {format_rate(rate[src, dst])}"
         for src, dst in np.argwhere(narrow)
     ]
 
 
-def _late_pairs(hosts: Sequence[str], figures: Figures, latency_ns: Floats) -> list[str]:
-    late = np.triu(figures.known & (figures.lowest_latency_ns > _SLOW_LATENCY * latency_ns))
+def _late_pairs(hosts: Sequence[str], measured: PairMeasurements, latency_ns: Floats) -> list[str]:
+    late = np.triu(measured.known & (measured.lowest_latency_ns > _SLOW_LATENCY * latency_ns))
     return [
-        f"a message between {hosts[src]} and {hosts[dst]} takes {format_seconds(figures.latency_ns[src, dst] / 1e9)}, "
+        f"a message between {hosts[src]} and {hosts[dst]} takes {format_seconds(measured.latency_ns[src, dst] / 1e9)}, "
         f"where such pairs take {format_seconds(latency_ns[src, dst] / 1e9)}"
         for src, dst in np.argwhere(late)
     ]

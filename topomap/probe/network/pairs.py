@@ -11,14 +11,14 @@ from topomap.base.errors import Progress
 from topomap.machine.probed import MPI_ROUTE, Route
 from topomap.probe.channel import DIRECTIONS
 from topomap.probe.native import Samples, Unmeasurable, Unreachable
-from topomap.probe.network.infer import Figures, held_back, infer_switches
+from topomap.probe.network.infer import PairMeasurements, held_back, infer_switches
 from topomap.probe.network.rails import Rail
 from topomap.probe.network.rounds import MOST_ROUNDS, Round, further_rounds, partner_in
 from topomap.probe.network.world import World
 
 _MOST_RETESTS = 16
 # Each batch of further rounds joins parts of switches, which spares the next many pairs.
-_FURTHER_BATCHES, _ROUNDS_A_BATCH = 8, 12
+_FURTHER_BATCHES, _ROUNDS_PER_BATCH = 8, 12
 _FAILED, _UNREACHABLE = 1, 2
 
 
@@ -151,8 +151,8 @@ def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
 
 
 def _further(route: Route, hosts: int) -> list[Round]:
-    figures = Figures.of(route, hosts)
-    return further_rounds(infer_switches(figures).groups(), figures.measured, _ROUNDS_A_BATCH)
+    measured = PairMeasurements.of(route, hosts)
+    return further_rounds(infer_switches(measured).groups(), measured.tried, _ROUNDS_PER_BATCH)
 
 
 def _retests(route: Route, hosts: int) -> list[Round]:

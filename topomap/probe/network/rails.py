@@ -142,18 +142,18 @@ def assumed_rates(node: Node, unmeasured: Sequence[str], measured: Mapping[str, 
     """For the NICs with these names, so that a failure of the probe itself costs a job none of them.
 
     Each is taken to reach the same part of its declared rate as the best measured NIC of its kind. A NIC that jobs
-    use by TCP has its figure if TCP was measured.
+    use by TCP counts as measured if TCP was measured.
     """
     rates = {}
     for nic in node.nics:
         if nic.name not in unmeasured or (nic.fabric in TCP_KINDS and nic.interface in measured):
             continue
-        likes = [like for like in node.nics if like.fabric == nic.fabric and like.name in measured]
+        peers = [peer for peer in node.nics if peer.fabric == nic.fabric and peer.name in measured]
         rates[nic.name] = nic.rate_bytes_per_s
-        like = max(likes, key=lambda like: measured[like.name].bandwidth_bytes_per_s, default=None)
-        if like and (like.rate_bytes_per_s or not nic.rate_bytes_per_s):
-            ratio = nic.rate_bytes_per_s / like.rate_bytes_per_s if like.rate_bytes_per_s else 1
-            rates[nic.name] = measured[like.name].bandwidth_bytes_per_s * ratio
+        best = max(peers, key=lambda peer: measured[peer.name].bandwidth_bytes_per_s, default=None)
+        if best and (best.rate_bytes_per_s or not nic.rate_bytes_per_s):
+            ratio = nic.rate_bytes_per_s / best.rate_bytes_per_s if best.rate_bytes_per_s else 1
+            rates[nic.name] = measured[best.name].bandwidth_bytes_per_s * ratio
     return rates
 
 

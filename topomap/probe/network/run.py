@@ -19,7 +19,7 @@ from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.folder import claim_network
 from topomap.probe.log import Log, disturbed_fraction, warn_if_disturbed
 from topomap.probe.native import Buffer, Unmeasurable, Unreachable
-from topomap.probe.network.infer import Figures, infer_switches
+from topomap.probe.network.infer import PairMeasurements, infer_switches
 from topomap.probe.network.model import build_model, rail_speed, slow_hosts
 from topomap.probe.network.pairs import Effort, measure_route
 from topomap.probe.network.rails import (
@@ -39,8 +39,8 @@ from topomap.system.mpi.detection import require_mpi
 METHOD = (
     "Pairs of hosts are measured in rounds, through MPI and then over each rail by TCP or RDMA. Latency is half the "
     "quickest round trip. Bandwidth is the payload of the best one-way stream, each of at least 30 ms and 20 round "
-    "trips. Pairs that seem to have shared a link are repeated alone. MPI's figures give the switches, and "
-    "each uplink is loaded by all its hosts at once."
+    "trips. Pairs that seem to have shared a link are repeated alone. The switches are inferred from MPI's "
+    "measurements, and each uplink is loaded by all its hosts at once."
 )
 
 _BUFFER_BYTES = 32 << 20
@@ -116,16 +116,16 @@ class _Survey:
     def measure_mpi(self, library: str) -> None:
         world, route = self._world, self._route(self._mpi)
         # Cached, since only the root can work these out, and only when it is asked to decide.
-        figures = functools.cache(lambda: Figures.of(route, world.size))
-        top = functools.cache(lambda: infer_switches(figures()))
+        measured = functools.cache(lambda: PairMeasurements.of(route, world.size))
+        top = functools.cache(lambda: infer_switches(measured()))
         self._progress("network, uplinks", 0)
-        tests = world.decide(lambda: uplink_tests(figures(), top()), list[UplinkTest])
+        tests = world.decide(lambda: uplink_tests(measured(), top()), list[UplinkTest])
         uplinks = [uplink for test in tests if (uplink := measure_uplink(world, self._mpi, test))]
         self._progress("network, overlap", 0)
-        peer, size_bytes = world.decide(lambda: overlap_test(figures()), tuple[int, int])
+        peer, size_bytes = world.decide(lambda: overlap_test(measured()), tuple[int, int])
         overlap = measure_overlap(world, peer, self._mpi.buffer.head(size_bytes))
         if world.root:
-            model = build_model(self._hosts, figures(), top(), uplinks, disturbed=self._part().doubtful)
+            model = build_model(self._hosts, measured(), top(), uplinks, disturbed=self._part().doubtful)
             for doubt in model.doubts:
                 self._log.note(doubt)
             fabric = dataclasses.replace(model.fabric, overlap_ratio=overlap)
@@ -145,9 +145,9 @@ class _Survey:
             return
         self._unsettled.remove(rail.name)
         if result := self.result:
-            figures = Figures.of(route, self._world.size)
-            speeds = {**result.fabric.rails, rail.name: rail_speed(figures)}
-            slow = (*result.slow, *(f"on {rail.name}, {text}" for text in slow_hosts(self._hosts, figures)))
+            measured = PairMeasurements.of(route, self._world.size)
+            speeds = {**result.fabric.rails, rail.name: rail_speed(measured)}
+            slow = (*result.slow, *(f"on {rail.name}, {text}" for text in slow_hosts(self._hosts, measured)))
             fabric = dataclasses.replace(result.fabric, rails=speeds)
             self.result = dataclasses.replace(result, fabric=fabric, routes=(*result.routes, route), slow=slow)
 

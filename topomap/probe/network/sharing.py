@@ -11,7 +11,7 @@ import numpy as np
 from topomap.machine.probed import Uplink
 from topomap.probe.channel import transfer_seconds
 from topomap.probe.native import Buffer
-from topomap.probe.network.infer import Figures, Switch
+from topomap.probe.network.infer import PairMeasurements, Switch
 from topomap.probe.network.rails import MpiRail
 from topomap.probe.network.world import World
 
@@ -22,7 +22,7 @@ _FULL_LENGTH_STREAMS = 4
 # The first pass opens TCP's windows, and the best of all is kept.
 _UPLINK_PASSES = 3
 # A pass waits for the path at least this often: twice for a stream's round trip, and once for the barriers.
-_CROSSINGS_A_PASS = 3
+_CROSSINGS_PER_PASS = 3
 _OVERLAP_TRANSFER_S = 0.1
 # Above every library's eager limit.
 _LEAST_OVERLAP_BYTES = 1 << 20
@@ -40,7 +40,7 @@ class UplinkTest:
     alone_bytes_per_s: list[float]
 
 
-def uplink_tests(figures: Figures, top: Switch) -> list[UplinkTest]:
+def uplink_tests(measured: PairMeasurements, top: Switch) -> list[UplinkTest]:
     """The receivers are as near as can be and evenly spread, so that no other link is the narrowest."""
     tests = []
     for switch in top.walk():
@@ -51,8 +51,8 @@ def uplink_tests(figures: Figures, top: Switch) -> list[UplinkTest]:
             senders, receivers = (
                 [side[i * len(side) // streams] for i in range(streams)] for side in (inside, outside)
             )
-            latency_ns = float(np.median(figures.latency_ns[senders, receivers]))
-            alone = figures.bandwidth_bytes_per_s[senders, receivers].tolist()
+            latency_ns = float(np.median(measured.latency_ns[senders, receivers]))
+            alone = measured.bandwidth_bytes_per_s[senders, receivers].tolist()
             tests.append(UplinkTest(low.name, senders, receivers, latency_ns, alone))
     return tests
 
@@ -77,7 +77,7 @@ def measure_uplink(world: World, rail: MpiRail, test: UplinkTest) -> Uplink | No
     if not spans_s:
         return None
     quickest_s = min(spans_s)
-    streaming_s = max(quickest_s - _CROSSINGS_A_PASS * test.latency_ns / 1e9, quickest_s / 2)
+    streaming_s = max(quickest_s - _CROSSINGS_PER_PASS * test.latency_ns / 1e9, quickest_s / 2)
     return Uplink(test.switch, streams, streams * size_bytes / streaming_s, sum(test.alone_bytes_per_s))
 
 
@@ -96,10 +96,10 @@ def _quickest_span_s(world: World, action: Callable[[], None]) -> float:
     return min(spans_s)
 
 
-def overlap_test(figures: Figures) -> tuple[int, int]:
+def overlap_test(measured: PairMeasurements) -> tuple[int, int]:
     """The root's nearest host, and the size of the message for it."""
-    peer = int(np.nanargmin(figures.latency_ns[0]))
-    return peer, max(_LEAST_OVERLAP_BYTES, int(figures.bandwidth_bytes_per_s[0, peer] * _OVERLAP_TRANSFER_S))
+    peer = int(np.nanargmin(measured.latency_ns[0]))
+    return peer, max(_LEAST_OVERLAP_BYTES, int(measured.bandwidth_bytes_per_s[0, peer] * _OVERLAP_TRANSFER_S))
 
 
 def measure_overlap(world: World, peer: int, message: Buffer) -> float:

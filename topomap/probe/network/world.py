@@ -1,4 +1,4 @@
-"""The ranks of a network probe, one a host, and how they agree."""
+"""The ranks of a network probe, one per host, and how they agree."""
 
 import ctypes
 from collections.abc import Callable
