@@ -14,7 +14,7 @@ from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc.reader import read_node
 from topomap.model.devices import fastest_nics
-from topomap.place.slots.spread import apportion
+from topomap.place.slots.layout import apportion
 
 
 def cpus(plan):

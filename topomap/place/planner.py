@@ -22,8 +22,7 @@ from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.place.prediction import predict_order
 from topomap.place.rails import Rails, bindings_with_nics
 from topomap.place.rankfile import Rankfile, read_rankfile
-from topomap.place.slots.assembly import Slots, make_slots
-from topomap.place.slots.pins import pinned_hosts, vertex_limits
+from topomap.place.slots.assembly import Slots, make_slots, pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
 from topomap.place.slots.symmetry import Symmetry
 from topomap.place.solve import solve

@@ -1,17 +1,20 @@
-"""Places ranks on any machine: matches on the best-fitting tree, then refines on the true distances and links."""
+"""Gives each rank a slot: matches on a tree, then refines on the true distances and links."""
 
 import dataclasses
-import importlib
+import pkgutil
 import time
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from topomap.base.values import Int32s
 from topomap.model.target import Target
-from topomap.model.tree import machine_struct
+from topomap.model.tree import machine_struct, tree_struct
 from topomap.place.engines import ENGINES
 from topomap.place.engines.approximation import Approximation
-from topomap.place.engines.native import search
-from topomap.place.engines.problem import Problem, Settings
+from topomap.place.engines.problem import EFFORTS, Problem, Settings
+from topomap.system import matcher
 from topomap.trace.flows import Flows
 
 # Of a time limit, when refinement follows.
@@ -38,12 +41,28 @@ def solve(flows: Flows, target: Target, within: Int32s | None = None, **fields: 
         settings = dataclasses.replace(settings, time_limit_s=max(limit_s - (time.monotonic() - started), 1e-9))
     machine = machine_struct(target.tree, approximation.clusters if approximation else None)
     inputs = flows.as_struct(), machine, target.links.as_struct(), problem.within
-    search("network_refine", inputs, [slot], settings, "Refining")
+    _search("network_refine", inputs, [slot], settings, "Refining")
     return slot
 
 
 def match(problem: Problem, **fields: Any) -> Int32s:
     """The slot of each rank. The keywords are the fields of `Settings`."""
     settings = Settings(**fields)
-    slot: Int32s = importlib.import_module(ENGINES[settings.engine]).solve(problem, settings)
+    slot: Int32s = pkgutil.resolve_name(ENGINES[settings.engine])(problem, settings)
     return slot
+
+
+def match_natively(problem: Problem, settings: Settings) -> Int32s:
+    """topomap's own engine. Never costs more than ranks in order. A matrix of costs counts as its mean."""
+    slot = np.empty(problem.flows.ranks, np.int32)
+    inputs = problem.flows.as_struct(), tree_struct(problem.tree), problem.within
+    _search("match", inputs, [slot], settings, "Matching")
+    return slot
+
+
+def _search(function: str, inputs: Sequence[object], outputs: Sequence[object], settings: Settings, task: str) -> None:
+    """Runs a search under `settings`, and shows its progress as `task`."""
+    options = matcher.search_options(
+        EFFORTS.index(settings.effort), settings.threads, settings.seed, settings.time_limit_s
+    )
+    matcher.search(function, inputs, options, outputs, lambda done: settings.progress(task, done))

@@ -4,9 +4,9 @@ from topomap.place.engines.problem import EFFORTS
 
 __all__ = ["EFFORTS", "ENGINES"]
 
-# Each module defines `solve(problem: Problem, settings: Settings) -> Int32s`, and is imported only when chosen.
+# Each function takes a `Problem` and `Settings`, and returns the slots. Its module is imported only when chosen.
 ENGINES = {
-    "native": "topomap.place.engines.native",
-    "scotch": "topomap.place.engines.scotch",
-    "treematch": "topomap.place.engines.treematch",
+    "native": "topomap.place.solve:match_natively",
+    "scotch": "topomap.place.engines.scotch:solve",
+    "treematch": "topomap.place.engines.treematch:solve",
 }

@@ -1,19 +1,22 @@
-"""The slots of a whole cluster, as one tree from the switches down to the cores."""
+"""Which hosts a job uses and how many ranks each holds, as a target; and which ranks must stay on which host."""
 
+import collections
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.units import counted
 from topomap.base.values import Int32s
-from topomap.machine.cluster import Cluster
+from topomap.machine.cluster import Cluster, Host
 from topomap.model.network import HostSet
 from topomap.model.target import Target, target_on_hosts
 from topomap.place.options import Options
 from topomap.place.slots.host_choice import choose_hosts
-from topomap.place.slots.layout import HostLayout, lay_out
+from topomap.place.slots.layout import HostLayout, apportion, lay_out, widest_share
 from topomap.place.slots.resources import notice_unplaced_devices, resources_by_host
-from topomap.place.slots.shares import widest_share
-from topomap.place.slots.spread import fills_hosts, host_capacities, ranks_by_host
+from topomap.system.hostlist import compress_hostlist, match_hosts
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +32,14 @@ def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: s
     """Hosts are left out only when the ranks do not reach them. Then `required_hosts` are the first to be kept."""
     resources = resources_by_host(cluster, options)
     notice_unplaced_devices(resources)
-    capacities = host_capacities(ranks, cluster.hosts, [len(own.units) for own in resources], options)
+    capacities = _host_capacities(ranks, cluster.hosts, [len(own.units) for own in resources], options)
     hosts = sorted(range(len(cluster.hosts)), key=lambda host: host not in required_hosts)
-    counts = ranks_by_host(ranks, [capacities[host] for host in hosts], options)
+    counts = _ranks_by_host(ranks, [capacities[host] for host in hosts], options)
     # Spread ranks take a host each. If they outnumber the hosts, only one too small for its turn can be empty.
-    room = np.array(capacities) if fills_hosts(options) else np.minimum(capacities, 1)
+    room = np.array(capacities) if _fills_hosts(options) else np.minimum(capacities, 1)
     if 0 in counts and not required_hosts and ranks <= room.sum():
         hosts = choose_hosts(HostSet(cluster, tuple(hosts)).network, ranks, room).tolist()
-        counts = ranks_by_host(ranks, [capacities[host] for host in hosts], options)
+        counts = _ranks_by_host(ranks, [capacities[host] for host in hosts], options)
     loads = {host: (resources[host], count) for host, count in sorted(zip(hosts, counts, strict=True)) if count}
 
     distinct = dict.fromkeys(loads.values())
@@ -45,3 +48,98 @@ def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: s
     layouts = tuple(made[load] for load in loads.values())
     target, vertex = target_on_hosts(HostSet(cluster, tuple(loads)), [layout.slots for layout in layouts])
     return Slots(target, layouts, vertex)
+
+
+def _host_capacities(ranks: int, hosts: Sequence[Host], units: Sequence[int], options: Options) -> list[int]:
+    """The most ranks that each host may take, given its number of usable cores. Together they hold all the ranks."""
+    room = [count // (options.threads_per_rank or 1) for count in units]
+    for host, count, fit in zip(hosts, units, room, strict=True):
+        if not fit:
+            raise TopomapError(
+                f"a rank of {options.threads_per_rank} threads does not fit the {counted(count, 'usable core')} of "
+                f"{quoted(host.name)}",
+                hint="lower --threads-per-rank, or count hardware threads with --hwthreads",
+            )
+    if options.ranks_per_node:
+        return _fixed_capacities(ranks, hosts, room, options.ranks_per_node, options.oversubscribe)
+    offered = [fit if host.slots is None else host.slots for host, fit in zip(hosts, room, strict=True)]
+    capacities = [min(pair) for pair in zip(offered, room, strict=True)]
+    if sum(capacities) >= ranks:
+        return capacities
+    if not options.oversubscribe:
+        limit = "the hosts' slots" if sum(offered) < sum(room) else "the usable cores"
+        raise TopomapError(
+            f"rank {sum(capacities)} has no slot: {limit} hold {sum(capacities):,} of the {ranks:,} ranks",
+            hint="describe the compute nodes with --node and --hosts or --node-count, or pass --hwthreads or "
+            "--oversubscribe",
+        )
+    return apportion(ranks, offered, [ranks] * len(hosts))
+
+
+def _ranks_by_host(ranks: int, capacities: Sequence[int], options: Options) -> list[int]:
+    """Fills hosts in turn when the user fixed their load or asked for packing, and otherwise loads them evenly."""
+    if not _fills_hosts(options):
+        return apportion(ranks, capacities, capacities)
+    counts = []
+    for capacity in capacities:
+        counts.append(min(capacity, ranks))
+        ranks -= counts[-1]
+    return counts
+
+
+def _fills_hosts(options: Options) -> bool:
+    return options.pack or options.ranks_per_node is not None
+
+
+def _fixed_capacities(ranks: int, hosts: Sequence[Host], room: list[int], each: int, oversubscribe: bool) -> list[int]:
+    if each * len(hosts) < ranks:
+        raise TopomapError(
+            f"rank {each * len(hosts)} has no slot: {counted(len(hosts), 'host')} at {counted(each, 'rank')} each "
+            f"cannot hold {ranks:,} ranks",
+            hint="give more hosts with --hosts or --node-count, or raise --ranks-per-node",
+        )
+    for host, fit in zip(hosts, room, strict=True):
+        limit = fit if host.slots is None else min(fit, host.slots)
+        if min(each, ranks) > limit and not oversubscribe:
+            raise TopomapError(
+                f"--ranks-per-node is {each}, and {quoted(host.name)} has room for {limit}",
+                hint="lower it or --threads-per-rank, or pass --hwthreads or --oversubscribe",
+            )
+    return [each] * len(hosts)
+
+
+def pinned_hosts(cluster: Cluster, ranks: int, options: Options) -> dict[int, int]:
+    """The index in the cluster of each pinned rank's host."""
+    if options.pin and options.within_nodes:
+        raise TopomapError("--within-nodes already fixes every rank's host", hint="leave out either it or --pin")
+    names = [host.name for host in cluster.hosts]
+    pins = {}
+    for (rank, name), host in zip(options.pin.items(), match_hosts(list(options.pin.values()), names), strict=True):
+        if not 0 <= rank < ranks:
+            raise TopomapError(f"--pin names rank {rank}", hint=f"the ranks are 0 to {ranks - 1}")
+        if host is None:
+            raise TopomapError(
+                f"--pin names the unknown host {quoted(name)}", hint=f"the hosts are {quoted(compress_hostlist(names))}"
+            )
+        pins[rank] = host
+    return pins
+
+
+def vertex_limits(slots: Slots, pins: dict[int, int], within_nodes: bool) -> Int32s | None:
+    """See `Problem.within`."""
+    target = slots.target
+    if within_nodes:
+        return slots.vertex[target.host_of_slot[target.default_order]]
+    if not pins:
+        return None
+    position = {host: used for used, host in enumerate(target.hosts.indexes)}
+    for host, count in collections.Counter(pins.values()).items():
+        room = len(target.host_slots[position[host]]) if host in position else 0
+        if count > room:
+            raise TopomapError(
+                f"--pin puts {counted(count, 'rank')} on {quoted(target.cluster.hosts[host].name)}, which gets {room}",
+                hint="pin fewer ranks there, or change the hosts' loads with --ranks-per-node or a host file",
+            )
+    within = np.zeros(target.ranks, np.int32)
+    within[list(pins)] = slots.vertex[[position[host] for host in pins.values()]]
+    return within

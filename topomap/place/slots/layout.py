@@ -1,17 +1,26 @@
-"""The slots of one host: what each is bound to, and the tree of costs between them."""
+"""The slots of one host, and the CPUs, GPUs and memory that each is bound to."""
 
+import collections
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from topomap.base.errors import TopomapError
+from topomap.base.indexes import Indexes
 from topomap.base.units import counted
+from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
-from topomap.model.devices import distance_table
-from topomap.model.host import HostSlots, cpus_of, hierarchy
-from topomap.place.options import Options
-from topomap.place.plan import Binding
-from topomap.place.slots.devices import choose_gpus, choose_memory
+from topomap.machine.node import Memory, Node
+from topomap.model.devices import LOCAL_DISTANCE, distance_table
+from topomap.model.host import Branch, HostSlots, cpus_of, hierarchy
+from topomap.place.options import MemoryChoice, Options
+from topomap.place.plan import Binding, MemoryPolicy
 from topomap.place.slots.resources import Resources
-from topomap.place.slots.shares import carve
+
+Share = tuple[Indexes, ...]
+"""The units of one rank, in hwloc's order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +38,15 @@ class HostLayout:
 def lay_out(resources: Resources, ranks: int, width: int, options: Options, fabric: Fabric | None) -> HostLayout:
     node = resources.node
     _check_gpus(resources, ranks, options.gpus_per_rank or 0)
-    shares = carve(resources, ranks, width, options)
+    shares = _carve(resources, ranks, width, options)
     shares = [shares[index] for index in hierarchy(node, [cpus_of(share) for share in shares]).depth_first()]
     cpu_sets = [cpus_of(share) for share in shares]
-    gpus = choose_gpus(distance_table(node, cpu_sets, resources.gpus), options.gpus_per_rank)
+    gpus = _choose_gpus(distance_table(node, cpu_sets, resources.gpus), options.gpus_per_rank)
     bindings = tuple(
         Binding(
             cpus,
             share,
-            *choose_memory(node, resources.memories, cpus, options.memory),
+            *_choose_memory(node, resources.memories, cpus, options.memory),
             gpus=tuple(resources.gpus[column].name for column in columns),
         )
         for cpus, share, columns in zip(cpu_sets, shares, gpus, strict=True)
@@ -53,3 +62,161 @@ def _check_gpus(resources: Resources, ranks: int, each: int) -> None:
             f"{counted(ranks, 'rank')}",
             hint="lower --gpus-per-rank or --ranks-per-node, or export the node with `lstopo --whole-io`",
         )
+
+
+def _choose_gpus(distances: Floats, wanted: int | None) -> list[list[int]]:
+    """Each share's GPUs, nearest first, as columns of `distances`.
+
+    A GPU of its own is worth more to a rank than a near one, and so is an even load when the user asked for GPUs.
+    Otherwise ranks outnumber the GPUs and may not use them at all, so each gets its nearest.
+    """
+    shares, gpus = distances.shape
+    if not gpus:
+        return [[] for _ in range(shares)]
+    if wanted is None and shares > gpus:
+        return [[gpu] for gpu in _nearest_in_turn(distances)]
+    from scipy.optimize import linear_sum_assignment
+
+    each = wanted or gpus // shares
+    copies = -(-shares * each // gpus)
+    costs = np.tile(np.repeat(distances, each, axis=0), copies)
+    # Every GPU is used once before any is used again, and ties keep ranks and GPUs in the same order.
+    costs += np.repeat(np.arange(copies), gpus) * (distances.max() + 1) * shares
+    costs += 1e-3 * np.subtract.outer(np.linspace(0, 1, len(costs)), np.tile(np.linspace(0, 1, gpus), copies)) ** 2
+    chosen = linear_sum_assignment(costs)[1].reshape(shares, each) % gpus
+    return [sorted(row, key=lambda gpu: (distances[share, gpu], gpu)) for share, row in enumerate(chosen.tolist())]
+
+
+def _nearest_in_turn(distances: Floats) -> list[int]:
+    options = [np.flatnonzero(row == row.min()).tolist() for row in distances]
+    load: collections.Counter[int] = collections.Counter()
+    chosen = [0] * len(options)
+    for share in sorted(range(len(options)), key=lambda share: len(options[share])):
+        chosen[share] = min(options[share], key=load.__getitem__)
+        load[chosen[share]] += 1
+    return chosen
+
+
+def _choose_memory(
+    node: Node, usable: Sequence[Memory], cpus: Indexes, choice: MemoryChoice
+) -> tuple[Indexes, MemoryPolicy]:
+    """The nearest usable nodes of the wanted kind to each of the NUMA nodes that `cpus` lie on."""
+    kinds = ("hbm",) if choice == "hbm" else ("dram", "hbm", "slow")
+    pool = next((found for kind in kinds if (found := [memory for memory in usable if memory.kind == kind])), None)
+    if pool is None:
+        raise TopomapError(
+            f"the job may use no {'high-bandwidth ' * (choice == 'hbm')}memory on this node",
+            hint="leave out --memory, or check --node and the allocation",
+        )
+    chosen = {memory for memory in pool if not set(cpus).isdisjoint(memory.near_cpus)}
+    for home in [] if chosen else node.homes(cpus):
+        nearest = min(node.memory_distance(home, memory) for memory in pool)
+        chosen |= {memory for memory in pool if node.memory_distance(home, memory) == nearest}
+    policies: dict[MemoryChoice, MemoryPolicy] = {"local": "local", "strict": "bind", "hbm": "preferred"}
+    return tuple(sorted(memory.os_index for memory in chosen or pool)), policies[choice]
+
+
+def widest_share(resources: Resources, ranks: int, options: Options) -> int:
+    """The most units that each rank can have without straddling NUMA nodes or leaving its GPU behind."""
+    widths = range(len(_units(resources, ranks, 1, options)) // ranks, 0, -1)
+    tests: list[Callable[[Resources, list[Share]], bool]] = [_respects_numa]
+    if _follows_gpus(resources, ranks, options):
+        tests.append(_near_gpus)
+    for required in (tests, tests[:1]):
+        for width in widths:
+            shares = _carve(resources, ranks, width, options)
+            if all(test(resources, shares) for test in required):
+                return width
+    return 1
+
+
+def _carve(resources: Resources, ranks: int, width: int, options: Options) -> list[Share]:
+    """`ranks` shares of `width` units each. They are disjoint unless there are too few units."""
+    units = _units(resources, ranks, width, options)
+    distinct = min(ranks, len(units) // width)
+    weights = _unit_weights(resources, units, _follows_gpus(resources, ranks, options))
+
+    def cut(branch: Branch, count: int) -> list[tuple[int, ...]]:
+        if not count or not branch.parts:
+            return [branch.items] * count
+        room = [len(part.items) // width for part in branch.parts]
+        if sum(room) >= count:
+            counts = apportion(count, [sum(weights[item] for item in part.items) for part in branch.parts], room)
+            return [share for part, fit in zip(branch.parts, counts, strict=True) for share in cut(part, fit)]
+        whole = [share for part, fit in zip(branch.parts, room, strict=True) for share in cut(part, fit)]
+        taken = {item for share in whole for item in share}
+        leftovers = [[item for item in part.items if item not in taken] for part in branch.parts]
+        return whole + _from_leftovers(leftovers, count - len(whole), width)
+
+    if options.pack:
+        chosen = [tuple(range(first, first + width)) for first in range(0, distinct * width, width)]
+    else:
+        chosen = sorted(cut(hierarchy(resources.node, units), distinct))
+    return [tuple(units[item] for item in chosen[rank * distinct // ranks]) for rank in range(ranks)]
+
+
+def _from_leftovers(leftovers: list[list[int]], count: int, width: int) -> list[tuple[int, ...]]:
+    """Shares that must span several parts. Each starts where a part does, if that leaves enough for the rest."""
+    pool = [item for part in leftovers for item in part]
+    starts = [0, *itertools.accumulate(map(len, leftovers))]
+    shares, position = [], 0
+    for index in range(count):
+        latest = len(pool) - (count - index) * width
+        even = index * len(pool) / count
+        position = min((s for s in starts if position <= s <= latest), key=lambda s: abs(s - even), default=position)
+        shares.append(tuple(pool[position : position + width]))
+        position += width
+    return shares
+
+
+def _units(resources: Resources, ranks: int, width: int, options: Options) -> tuple[Indexes, ...]:
+    """The slowest rank sets the pace, so slower cores stay idle when the fastest are enough."""
+    enough = options.core_kind == "auto" and len(resources.fastest_units) >= ranks * width
+    return resources.fastest_units if enough else resources.units
+
+
+def _follows_gpus(resources: Resources, ranks: int, options: Options) -> bool:
+    return bool(resources.gpus) and (options.gpus_per_rank is not None or ranks == len(resources.gpus))
+
+
+def _unit_weights(resources: Resources, units: Sequence[Indexes], follow_gpus: bool) -> list[float]:
+    """Ranks are spread evenly over the cores, or over the GPUs. Being near a device settles ties."""
+    tie = 1e-6
+    weights = [tie if follow_gpus else 1.0] * len(units)
+    pulls = [(gpu.near_cpus, 1.0 if follow_gpus else tie) for gpu in resources.gpus]
+    for near_cpus, pull in pulls + [(nic.near_cpus, tie) for nic in resources.nics]:
+        near = [index for index, unit in enumerate(units) if unit[0] in near_cpus]
+        for index in near:
+            weights[index] += pull / len(near)
+    return weights
+
+
+def _respects_numa(resources: Resources, shares: list[Share]) -> bool:
+    """Whether each share either lies in one NUMA node or has its nodes to itself."""
+    homes = [set(resources.node.homes(cpus_of(share))) for share in shares]
+    return all(len(own) <= 1 or sum(not own.isdisjoint(other) for other in homes) == 1 for own in homes)
+
+
+def _near_gpus(resources: Resources, shares: list[Share]) -> bool:
+    distances = distance_table(resources.node, [cpus_of(share) for share in shares], resources.gpus)
+    return all(distances[share, gpus[0]] <= LOCAL_DISTANCE for share, gpus in enumerate(_choose_gpus(distances, 1)))
+
+
+def apportion(count: int, weights: Sequence[float], limits: Sequence[int]) -> list[int]:
+    """Splits `count` in proportion to `weights`, with no part above its limit. The limits must add up to enough."""
+    parts = [0] * len(weights)
+    while remaining := count - sum(parts):
+        open_parts = [index for index, limit in enumerate(limits) if parts[index] < limit]
+        total = sum(weights[index] for index in open_parts)
+        due = {i: remaining * (weights[i] / total if total else 1 / len(open_parts)) for i in open_parts}
+        whole = {index: min(int(due[index]), limits[index] - parts[index]) for index in open_parts}
+        if any(parts[index] + due[index] > limits[index] for index in open_parts):
+            # What a full part cannot take is shared out again among the others.
+            whole = {i: limits[i] - parts[i] for i in open_parts if parts[i] + due[i] > limits[i]}
+        else:
+            by_remainder = sorted(open_parts, key=lambda index: whole[index] - due[index])
+            for index in by_remainder[: remaining - sum(whole.values())]:
+                whole[index] += 1
+        for index, more in whole.items():
+            parts[index] += more
+    return parts
