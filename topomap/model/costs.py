@@ -1,6 +1,6 @@
-"""The time that a message takes inside a node and through its card: measured, else from firmware, else assumed.
+"""The time that a message takes inside a node and through its NIC: measured, else from firmware, else assumed.
 
-The assumed figures are typical of MPI over shared memory on a two-socket server. Only their ratios matter.
+The assumed speeds are typical of MPI over shared memory on a two-socket server. Only their ratios matter.
 """
 
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ _ASSUMED_LEVELS = {
 _FAR_SEND_PENALTY = 0.15
 _FAR_RECEIVE_PENALTY = 0.3
 
-# Figures closer than this are the same but for noise.
+# Costs closer than this are the same but for noise.
 SAME_COST = 1.05
 
 
@@ -45,12 +45,11 @@ def level_speed(node: Node, level: str) -> Speed:
     measured = {name: speed for name, speed in node.profile.levels.items() if name in _ASSUMED_LEVELS}
     if not measured or level in measured:
         return measured.get(level, assumed)
-    like = min(measured, key=lambda name: abs(_ASSUMED_LEVELS[name].latency_ns - assumed.latency_ns))
+    similar = min(measured, key=lambda name: abs(_ASSUMED_LEVELS[name].latency_ns - assumed.latency_ns))
+    found, typical = measured[similar], _ASSUMED_LEVELS[similar]
     return Speed(
-        measured[like].latency_ns * assumed.latency_ns / _ASSUMED_LEVELS[like].latency_ns,
-        measured[like].bandwidth_bytes_per_s
-        * assumed.bandwidth_bytes_per_s
-        / _ASSUMED_LEVELS[like].bandwidth_bytes_per_s,
+        found.latency_ns * assumed.latency_ns / typical.latency_ns,
+        found.bandwidth_bytes_per_s * assumed.bandwidth_bytes_per_s / typical.bandwidth_bytes_per_s,
     )
 
 
@@ -82,17 +81,17 @@ def _memory_costs(node: Node, memories: list[Memory]) -> tuple[Floats, Floats]:
     return distances, distances
 
 
-def nic_costs(node: Node, shares: Sequence[Indexes], nics: Sequence[Nic]) -> tuple[Floats, Floats]:
-    """The relative time for each share to send a byte through each NIC, and to receive one."""
+def nic_costs(node: Node, cpu_sets: Sequence[Indexes], nics: Sequence[Nic]) -> tuple[Floats, Floats]:
+    """The relative time for each set of CPUs to send a byte through each NIC, and to receive one."""
     measured = {(path.device, path.memory_node): path for path in node.profile.devices if not path.inferred}
-    homes = [next((home.os_index for home in node.homes(cpus)), -1) for cpus in shares]
+    homes = [next((home.os_index for home in node.homes(cpus)), -1) for cpus in cpu_sets]
     paths = [measured[nic.name, home] for home in homes for nic in nics if (nic.name, home) in measured]
-    shape = (len(shares), len(nics))
-    if paths and len(paths) == len(shares) * len(nics):
+    shape = (len(cpu_sets), len(nics))
+    if paths and len(paths) == len(cpu_sets) * len(nics):
         send = np.reshape([1e9 / path.send_bytes_per_s for path in paths], shape)
         receive = np.reshape([1e9 / path.receive_bytes_per_s for path in paths], shape)
         return _without_noise(send), _without_noise(receive)
-    farness = np.maximum(distance_table(node, shares, nics) / LOCAL_DISTANCE - 1, 0)
+    farness = np.maximum(distance_table(node, cpu_sets, nics) / LOCAL_DISTANCE - 1, 0)
     return 1 + _FAR_SEND_PENALTY * farness, 1 + _FAR_RECEIVE_PENALTY * farness
 
 
@@ -101,7 +100,7 @@ def _without_noise(costs: Floats) -> Floats:
 
 
 def describe_sources(nodes: Sequence[Node], fabric: Fabric | None) -> str:
-    """Where the figures of a plan on these nodes came from."""
+    """Where the speeds of a plan on these nodes came from."""
     if all(node.profile.levels for node in nodes):
         inside = "measured"
     else:

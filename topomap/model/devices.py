@@ -22,7 +22,7 @@ _SLOWEST_RAIL = 0.15
 
 
 def measured_rail(nic: Nic, fabric: Fabric | None) -> Speed | None:
-    """What the network probe got through the card: by RDMA if it could, else by TCP."""
+    """What the network probe got through the NIC: by RDMA if it could, else by TCP."""
     if fabric is None or nic.name in fabric.assumed_bytes_per_s:
         return None
     return fabric.rails.get(nic.name) or fabric.rails.get(nic.interface)
@@ -104,7 +104,7 @@ def device_distance(node: Node, cpus: Indexes, near_cpus: Indexes) -> float:
     return distance + (distance > LOCAL_DISTANCE and node.parting(cpus[0], near_cpus[0]) in ("package", "group"))
 
 
-def distance_table(node: Node, shares: Sequence[Indexes], devices: Sequence[Nic | Gpu]) -> Floats:
-    """From each share of CPUs to each device."""
-    table = [[device_distance(node, cpus, device.near_cpus) for device in devices] for cpus in shares]
-    return np.array(table, float).reshape(len(shares), len(devices))
+def distance_table(node: Node, cpu_sets: Sequence[Indexes], devices: Sequence[Nic | Gpu]) -> Floats:
+    """From each set of CPUs to each device."""
+    table = [[device_distance(node, cpus, device.near_cpus) for device in devices] for cpus in cpu_sets]
+    return np.array(table, float).reshape(len(cpu_sets), len(devices))

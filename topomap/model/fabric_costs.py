@@ -27,8 +27,8 @@ _SAME_COST = 0.05
 
 
 @dataclass(frozen=True)
-class TerminalCosts:
-    """Matrices by terminal. The diagonal applies between two hosts of one terminal.
+class GroupCosts:
+    """Matrices by host group. The diagonal applies between two hosts of one host group.
 
     `hops` counts links between switches. `islands` tells that some pair has neither a route nor a measurement.
     """
@@ -39,8 +39,8 @@ class TerminalCosts:
     islands: bool
 
 
-def price_fabric(wiring: Wiring, measured: HostMatrix | None, nic: Speed) -> tuple[Routes, TerminalCosts]:
-    """The routes with a bandwidth assumed for each link that has none, and their costs. `measured` is by terminal."""
+def price_fabric(wiring: Wiring, measured: HostMatrix | None, nic: Speed) -> tuple[Routes, GroupCosts]:
+    """The routes with a bandwidth assumed for each link that has none, and their costs. `measured` is by host group."""
     routes, oversubscription = _settle_bandwidths(wiring)
     shared = routes.shared
     nic_per_byte = 1e9 / wiring.fastest_bytes_per_s
@@ -55,7 +55,7 @@ def price_fabric(wiring: Wiring, measured: HostMatrix | None, nic: Speed) -> tup
         hops[:] = 0
         per_byte, per_message = _prefer_measured(measured, per_byte, per_message, nic)
     islands = not np.isfinite(per_byte + per_message).all()
-    return routes, TerminalCosts(hops, _bridged(per_byte), _bridged(per_message), islands)
+    return routes, GroupCosts(hops, _bridged(per_byte), _bridged(per_message), islands)
 
 
 def _settle_bandwidths(wiring: Wiring) -> tuple[Routes, Floats]:
@@ -64,7 +64,7 @@ def _settle_bandwidths(wiring: Wiring) -> tuple[Routes, Floats]:
     given = routes.links.bandwidth_bytes_per_s
     unknown = np.isnan(given)
     one_cable = float(np.median(wiring.fastest_bytes_per_s))
-    hosts = np.bincount(routes.terminal_of_host)
+    hosts = np.bincount(routes.group_of_host)
     rate = np.minimum.outer(wiring.total_bytes_per_s, wiring.total_bytes_per_s)
     demand = rate * np.outer(hosts, hosts) / max(hosts.sum() - 1, 1)
     load = _with_bandwidths(routes, np.where(unknown, one_cable, given)).loads(demand).max(axis=1)
@@ -105,27 +105,27 @@ class _Branch:
     matrix: ChildCosts | None = None
 
 
-def tree_of_fabric(costs: TerminalCosts, terminal_of_host: Int32s) -> tuple[SlotTree, Int32s]:
-    """The tree, and the host at each leaf. Terminals must be numbered in the order of their first hosts."""
+def tree_of_fabric(costs: GroupCosts, group_of_host: Int32s) -> tuple[SlotTree, Int32s]:
+    """The tree, and the host at each leaf. Host groups must be numbered in the order of their first hosts."""
     hosts: list[list[_Branch]] = [[] for _ in costs.hops]
-    for host, terminal in enumerate(terminal_of_host.tolist()):
-        hosts[terminal].append(_Branch(host))
+    for host, group in enumerate(group_of_host.tolist()):
+        hosts[group].append(_Branch(host))
     root = _branch_of(np.arange(len(hosts), dtype=np.int32), costs, hosts)
     return _flattened(root if root.children else _Branch(0, (root,), costs.per_byte[0, 0], costs.per_message[0, 0]))
 
 
-def _branch_of(terminals: Int32s, costs: TerminalCosts, hosts: list[list[_Branch]]) -> _Branch:
-    if len(terminals) == 1:
-        (only,) = terminals
+def _branch_of(groups: Int32s, costs: GroupCosts, hosts: list[list[_Branch]]) -> _Branch:
+    if len(groups) == 1:
+        (only,) = groups
         members = tuple(hosts[only])
         inside = costs.per_byte[only, only], costs.per_message[only, only]
         return members[0] if len(members) == 1 else _Branch(members[0].host, members, *inside)
 
-    hops = costs.hops[np.ix_(terminals, terminals)]
-    parts = [terminals[part] for part in _connected_parts(hops < hops.max())]
+    hops = costs.hops[np.ix_(groups, groups)]
+    parts = [groups[part] for part in _connected_parts(hops < hops.max())]
     if len(parts) == 1:
-        # Chains of near neighbours join even the farthest terminals, as on a torus: no tree has such distances.
-        parts = np.split(terminals, len(terminals))
+        # Chains of near neighbours join even the farthest host groups, as on a torus: no tree has such distances.
+        parts = np.split(groups, len(groups))
     children = tuple(_branch_of(part, costs, hosts) for part in parts)
     between = ChildCosts(_mean_between(parts, costs.per_byte), _mean_between(parts, costs.per_message))
     pairs = ~np.eye(len(parts), dtype=bool)

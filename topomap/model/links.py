@@ -22,7 +22,7 @@ SOCKET_LINK_BYTES_PER_S = 50e9
 class LinksStruct(Struct):
     _fields_ = (
         *fields_of(INT64, "hosts tree_links"),
-        *fields_of(POINTER, "host_of_slot terminal_of_host tree_link_of_vertex per_byte"),
+        *fields_of(POINTER, "host_of_slot group_of_host tree_link_of_vertex per_byte"),
         ("routes", RoutesStruct),
     )
 
@@ -84,7 +84,7 @@ class LinkSet:
             hosts=self.hosts,
             tree_links=len(self.tree_vertices),
             host_of_slot=self.host_of_slot if self.network else None,
-            terminal_of_host=self.network.routes.terminal_of_host if self.network else None,
+            group_of_host=self.network.routes.group_of_host if self.network else None,
             tree_link_of_vertex=tree_link_of_vertex,
             per_byte=self.per_byte(),
             routes=self.network.routes.as_struct() if self.network else RoutesStruct(),
@@ -136,16 +136,16 @@ def off_host_bytes(flows: Flows, host: Int32s) -> tuple[Floats, Floats]:
     )
 
 
-def arriving_bytes(flows: Flows, host: Int32s, terminal: Int32s) -> Floats:
-    """What each host receives from each terminal but its own. `host` is by rank, and `terminal` by host."""
-    hosts, terminals = len(terminal), int(terminal.max()) + 1
-    cell = host[flows.dst].astype(np.int64) * terminals + terminal[host[flows.src]]
-    arriving = np.asarray(np.bincount(cell, flows.bytes, hosts * terminals), float).reshape(hosts, terminals)
+def arriving_bytes(flows: Flows, host: Int32s, group: Int32s) -> Floats:
+    """What each host receives from each host group but its own. `host` is by rank, and `group` by host."""
+    hosts, groups = len(group), int(group.max()) + 1
+    cell = host[flows.dst].astype(np.int64) * groups + group[host[flows.src]]
+    arriving = np.asarray(np.bincount(cell, flows.bytes, hosts * groups), float).reshape(hosts, groups)
     for exchange in flows.all_to_alls:
         receivers, on_host = np.unique(host[exchange.members], return_counts=True)
-        senders, at_terminal = np.unique(terminal[host[exchange.members]], return_counts=True)
-        arriving[np.ix_(receivers, senders)] += exchange.bytes * np.outer(on_host, at_terminal)
-    arriving[np.arange(hosts), terminal] = 0
+        senders, at_group = np.unique(group[host[exchange.members]], return_counts=True)
+        arriving[np.ix_(receivers, senders)] += exchange.bytes * np.outer(on_host, at_group)
+    arriving[np.arange(hosts), group] = 0
     return arriving
 
 

@@ -18,8 +18,8 @@ from topomap.model.routes import Routes, reduce_fabric
 from topomap.model.tree import SlotTree, star_tree
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
-# Costs between terminals take memory in the square of their number: 1 GB or so at this limit.
-MAX_TERMINALS = 4096
+# Costs between host groups take memory in the square of their number: 1 GB or so at this limit.
+MAX_HOST_GROUPS = 4096
 # Weighs latency against bandwidth where the traffic is not known.
 TYPICAL_MESSAGE_BYTES = 1 << 16
 
@@ -29,7 +29,7 @@ class Network(ArrayValue):
     """The leaves of `tree` are hosts, and `hosts` has the index of each in `names`. Costs are in nanoseconds.
 
     `nic_bytes_per_s` is what each of `names` can send, and receive, through all of its NICs. `message_ns` is
-    the time of a typical message between hosts of each two terminals of `routes`. With `by_pairs`, the figures were
+    the time of a typical message between hosts of each two host groups of `routes`. With `by_pairs`, the speeds were
     measured between hosts, and each pair of them stands for a link.
     """
 
@@ -65,7 +65,7 @@ class HostSet:
 
 
 def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Speed, nics: int = 1) -> Network:
-    """Wherever the fabric gives no figures, a host has `nics` NICs, each with the speed `nic` across one switch.
+    """Wherever the fabric gives no speeds, a host has `nics` NICs, each with the speed `nic` across one switch.
 
     The leaves keep the order of `host_names` as far as the tree allows, so the first host is the first leaf.
     """
@@ -74,19 +74,19 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Spee
         return _one_switch(names, nic, nics)
     vertices = _find_hosts(fabric, names)
     wiring = reduce_fabric(fabric, vertices, nic, nics)
-    if wiring.routes.terminals > MAX_TERMINALS:
+    if wiring.routes.host_groups > MAX_HOST_GROUPS:
         raise TopomapError(
-            f"the hosts join the fabric at {wiring.routes.terminals:,} different places, and the limit is "
-            f"{MAX_TERMINALS:,}",
+            f"the hosts form {wiring.routes.host_groups:,} groups that are cabled differently, and the limit is "
+            f"{MAX_HOST_GROUPS:,}",
             hint="describe racks or groups as switches in a topology.conf, or leave out --fabric",
             path=fabric.source or None,
         )
     routes, costs = price_fabric(wiring, _measured_between(fabric, vertices), nic)
     if costs.islands:
         notice("the fabric does not connect all of the hosts; its parts are taken to be joined by a slower network")
-    tree, hosts = tree_of_fabric(costs, routes.terminal_of_host)
+    tree, hosts = tree_of_fabric(costs, routes.group_of_host)
     message_ns = costs.per_message + TYPICAL_MESSAGE_BYTES * costs.per_byte
-    nic_bytes_per_s = wiring.total_bytes_per_s[routes.terminal_of_host]
+    nic_bytes_per_s = wiring.total_bytes_per_s[routes.group_of_host]
     return Network(tree, hosts, names, nic_bytes_per_s, routes, message_ns, by_pairs=fabric.matrix is not None)
 
 

@@ -21,29 +21,29 @@ from topomap.system.matcher import INT64, POINTER, Struct, fields_of
 if TYPE_CHECKING:
     import networkx as nx
 
-# Measured figures of like cables differ by a few percent. Those within this factor mostly count as the same.
-_LIKE_FIGURES = 1.25
+# Measurements of identical cables differ by a few percent. Those within this factor mostly count as the same.
+_SAME_CABLE = 1.25
 
 
 class RoutesStruct(Struct):
-    _fields_ = (*fields_of(INT64, "vertices terminals links"), *fields_of(POINTER, "relays a b bandwidth"))
+    _fields_ = (*fields_of(INT64, "vertices host_groups links"), *fields_of(POINTER, "relays a b bandwidth"))
 
 
 @dataclass(frozen=True, eq=False)
 class Routes(ArrayValue):
-    """A graph whose vertices are terminals and then switches. A terminal stands for hosts that are cabled alike.
+    """A graph whose vertices are host groups and then switches. The hosts of a group are cabled identically.
 
     Traffic passes only through `relays`. A link between two relays is `shared`; any other is a host's own cable.
     """
 
-    terminal_of_host: Int32s
+    group_of_host: Int32s
     names: tuple[str, ...]
     relays: Bools
     links: Links
 
     @functools.cached_property
-    def terminals(self) -> int:
-        return int(self.terminal_of_host.max()) + 1
+    def host_groups(self) -> int:
+        return int(self.group_of_host.max()) + 1
 
     @functools.cached_property
     def shared(self) -> Bools:
@@ -53,7 +53,7 @@ class Routes(ArrayValue):
         links = self.links
         return RoutesStruct.of(
             vertices=len(self.relays),
-            terminals=self.terminals,
+            host_groups=self.host_groups,
             links=len(links),
             relays=self.relays,
             a=links.a,
@@ -62,13 +62,13 @@ class Routes(ArrayValue):
         )
 
     def sums(self, by_link: Floats) -> Floats:
-        """The sum of a figure along the route between each two terminals; infinite where there is none."""
-        sums = np.empty((self.terminals, self.terminals))
+        """The sum of a value along the route between each two host groups; infinite where there is none."""
+        sums = np.empty((self.host_groups, self.host_groups))
         matcher.call("network_route_sums", self.as_struct(), np.ascontiguousarray(by_link, float), sums)
         return sums
 
     def loads(self, demand: Floats) -> Floats:
-        """What each link carries from a to b and from b to a, given what each terminal sends to each other."""
+        """What each link carries from a to b and from b to a, given what each host group sends to each other."""
         loads = np.zeros((len(self.links), 2))
         matcher.call("network_route_loads", self.as_struct(), np.ascontiguousarray(demand, float), loads)
         return loads
@@ -76,7 +76,7 @@ class Routes(ArrayValue):
 
 @dataclass(frozen=True)
 class Wiring:
-    """`routes` still has NaN for unknown figures. The other fields describe a host of each terminal.
+    """`routes` still has NaN for unknown bandwidths and latencies. The other fields describe a host of each host group.
 
     A flow uses one of a host's cables, the fastest at best, while all of them together carry the host's traffic.
     """
@@ -88,7 +88,7 @@ class Wiring:
 
 
 def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int) -> Wiring:
-    """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one terminal."""
+    """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one host group."""
     import networkx as nx
 
     graph = fabric.to_networkx(unknown_as_nan=True)
@@ -99,23 +99,23 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
     for vertex in vertices:
         apart = vertex in relays or fabric.matrix is not None
         alike.setdefault(vertex if apart else _cabling(graph, vertex), []).append(vertex)
-    terminal_of = {vertex: terminal for terminal, group in enumerate(alike.values()) for vertex in group}
-    leaders = [group[0] for group in alike.values()]
+    group_of = {vertex: group for group, members in enumerate(alike.values()) for vertex in members}
+    leaders = [members[0] for members in alike.values()]
     others = sorted(relays.difference(leaders))
     kept = nx.relabel_nodes(graph.subgraph(leaders + others), {old: new for new, old in enumerate(leaders + others)})
 
     names = fabric.hosts + fabric.switches
     routes = Routes(
-        terminal_of_host=np.array([terminal_of[vertex] for vertex in vertices], np.int32),
+        group_of_host=np.array([group_of[vertex] for vertex in vertices], np.int32),
         names=(
-            *(compress_hostlist([names[vertex] for vertex in group]) for group in alike.values()),
+            *(compress_hostlist([names[vertex] for vertex in members]) for members in alike.values()),
             *(names[vertex] for vertex in others),
         ),
         relays=np.array([vertex in relays for vertex in leaders + others]),
         links=_links_of(kept),
     )
-    figures = np.array([_nic_figures(graph, vertex, vertex in relays, nic, nics) for vertex in leaders])
-    return Wiring(routes, *figures.T)
+    speeds = np.array([_cable_speeds(graph, vertex, vertex in relays, nic, nics) for vertex in leaders])
+    return Wiring(routes, *speeds.T)
 
 
 def _links_of(graph: "nx.Graph[int]") -> Links:
@@ -135,11 +135,11 @@ def _cabling(graph: "nx.Graph[int]", host: int) -> Hashable:
     )
 
 
-def _grade(figure: float) -> int | None:
-    return round(math.log(figure, _LIKE_FIGURES)) if 0 < figure < math.inf else None
+def _grade(value: float) -> int | None:
+    return round(math.log(value, _SAME_CABLE)) if 0 < value < math.inf else None
 
 
-def _nic_figures(graph: "nx.Graph[int]", host: int, relay: bool, nic: Speed, nics: int) -> tuple[float, float, float]:
+def _cable_speeds(graph: "nx.Graph[int]", host: int, relay: bool, nic: Speed, nics: int) -> tuple[float, float, float]:
     """The fastest and total bandwidth of a host's cables, and its share of a message's latency."""
     links = graph[host].values()
     bandwidths = [link["bandwidth_bytes_per_s"] for link in links if not math.isnan(link["bandwidth_bytes_per_s"])]

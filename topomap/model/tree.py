@@ -29,8 +29,8 @@ class SlotTree(ArrayValue):
     vertex order are slots 0, 1, 2 and so on. Branches may differ in size and depth.
 
     A flow between two slots costs `bytes × per_byte[v] + messages × per_message[v]`, where v is the vertex at which
-    their paths part. Where the machine is no tree (a torus, measured sites, NUMA hops), `matrices[v]` gives the true
-    costs between the children of v, and the vertex's own figures are their mean.
+    their paths part. Where the machine is no tree (a torus, distant locations, NUMA hops), `matrices[v]` gives the true
+    costs between the children of v, and the vertex's own costs are their mean.
 
     `level[v]` indexes `levels`, and names what the children of v are, which is the boundary that such a flow crosses:
     "switch", "host", "package", "numa", "l3", "core" and the like.
@@ -115,7 +115,7 @@ def tree_struct(tree: SlotTree) -> Struct:
 
 def machine_struct(tree: SlotTree, clusters_of: Callable[[ChildCosts], Int32s] | None = None) -> Struct:
     """`clusters_of` gives the `cluster` rows of a matrix, which only a search needs."""
-    # Like hosts share their matrices, and there may be many thousands of them.
+    # Identical hosts share their matrices, and there may be many thousands of them.
     distinct = {id(costs): costs for costs in tree.matrices.values()}
     index_of = {key: index for index, key in enumerate(distinct)}
     matrix_of_vertex = np.full(len(tree.parent), -1, np.int32)
@@ -137,7 +137,7 @@ def _matrix_struct(costs: ChildCosts, cluster: Int32s | None) -> Struct:
 
 
 def tree_of_distances(matrix: npt.ArrayLike) -> SlotTree:
-    """A root whose slots are the rows of a square matrix of costs a byte. The diagonal is ignored."""
+    """A root whose slots are the rows of a square matrix of costs per byte. The diagonal is ignored."""
     per_byte = np.array(matrix, np.float64)
     np.fill_diagonal(per_byte, 0)
     slots = len(per_byte)

@@ -23,8 +23,8 @@ from topomap.trace.flows import Flows
 _MIN_GAIN = 0.1
 # Costs and times that are closer than this count as unchanged.
 _UNCHANGED = 1 + 1e-6
-# Bounds the table of bytes between them to 128 MiB.
-_MAX_HOSTS_TIMES_TERMINALS = 1 << 24
+# Bounds the table of bytes between hosts and host groups to 128 MiB.
+_MAX_HOSTS_TIMES_HOST_GROUPS = 1 << 24
 
 # Time grows with the cube of this. A switch with more stands for a whole network, whose routes are unknown.
 _MAX_HOSTS_OF_SWITCH = 256
@@ -32,7 +32,7 @@ _ROUNDING = 1e-9
 
 # Flows between hosts that are followed in all. This bounds the time on dense traffic.
 _MAX_FLOWS_FOLLOWED = 1_000_000
-# Unlike the maximum, a high norm of the loads also rewards relieving one of several equally busy links.
+# Unlike the maximum, a high norm of the loads also rewards unloading one of several equally busy links.
 _NORM_ORDER = 16
 
 
@@ -44,7 +44,7 @@ def suit_fixed_routes(flows: Flows, target: Target, slot: Int32s) -> tuple[Int32
     network, fabric = target.hosts.network, target.cluster.fabric
     if fabric is None or not network.routes.shared.any():
         return slot, 0
-    if len(network.names) * network.routes.terminals > _MAX_HOSTS_TIMES_TERMINALS:
+    if len(network.names) * network.routes.host_groups > _MAX_HOSTS_TIMES_HOST_GROUPS:
         return slot, 0
     host, position = target.host_of_slot[slot], np.array(match_hosts(network.names, fabric.hosts))
     search = _even_out_uplinks if fabric.switches else _turn_torus
@@ -74,9 +74,9 @@ def _even_out_uplinks(flows: Flows, target: Target, host: Int32s, position: Int6
     """`host` is by rank, and `position` is each host's number in the fabric. The fabric must be a fat tree."""
     routes = target.hosts.network.routes
     uplinks, bytes_per_s = _uplinks_of_each_switch(routes)
-    if uplinks < 2 or np.bincount(routes.terminal_of_host).max() > _MAX_HOSTS_OF_SWITCH:
+    if uplinks < 2 or np.bincount(routes.group_of_host).max() > _MAX_HOSTS_OF_SWITCH:
         return None
-    switch, uplink = routes.terminal_of_host, position % uplinks
+    switch, uplink = routes.group_of_host, position % uplinks
     arriving = arriving_bytes(flows, host, switch)
     loads = np.stack([arriving[uplink == each].sum(axis=0) for each in range(uplinks)])
     before = _busiest(loads, arriving, uplink, switch)
@@ -94,11 +94,11 @@ def _even_out_uplinks(flows: Flows, target: Target, host: Int32s, position: Int6
 
 
 def _uplinks_of_each_switch(routes: Routes) -> tuple[int, float]:
-    """Their number and bandwidth. In a fat tree, each terminal has a switch with equally many, and none joins two."""
+    """Their number and bandwidth. In a fat tree, each host group has a switch with equally many, and none joins two."""
     links = routes.links
-    own_cable = links.a < routes.terminals
+    own_cable = links.a < routes.host_groups
     leaves = links.b[own_cable]
-    if routes.relays[: routes.terminals].any() or not len(leaves) == len(set(leaves)) == routes.terminals:
+    if routes.relays[: routes.host_groups].any() or not len(leaves) == len(set(leaves)) == routes.host_groups:
         return 0, 0
     ends = np.stack([links.a, links.b])[:, routes.shared]
     counts = np.bincount(ends.ravel(), minlength=len(routes.relays))[leaves]
@@ -143,13 +143,13 @@ def _exchange(arriving: Floats, uplink: Int64s, loads: Floats) -> Int64s:
 def _turn_torus(flows: Flows, target: Target, host: Int32s, position: Int64s) -> _HostOrder | None:
     """`host` is by rank, and `position` is each host's number in the fabric. The job must have the whole torus."""
     routes = target.hosts.network.routes
-    if not len(routes.relays) == routes.terminals == len(position) or len(set(target.host_slots)) > 1:
+    if not len(routes.relays) == routes.host_groups == len(position) or len(set(target.host_slots)) > 1:
         return None
     shape = _shape_of(position[routes.links.a], position[routes.links.b], len(position))
     turns = _turns(shape)
     if not turns:
         return None
-    arriving = arriving_bytes(flows, host, routes.terminal_of_host)
+    arriving = arriving_bytes(flows, host, routes.group_of_host)
     dst, src = np.nonzero(arriving)
     if not 0 < len(src) < _MAX_FLOWS_FOLLOWED / 2:
         return None

@@ -29,7 +29,7 @@ _CUT_SHORT = re.compile(r"^\*|[-,][0-9]+:")
 
 
 @dataclass(frozen=True)
-class Part:
+class SlotPart:
     """Logical indexes. `cores` count inside each of `packages`, or over the host if that is None. Empty means all."""
 
     packages: Indexes | None
@@ -100,7 +100,7 @@ def relative_host(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def slot_parts(slots: str) -> list[Part]:
+def slot_parts(slots: str) -> list[SlotPart]:
     parts = []
     for text in _parted(slots).split(";"):
         if not (match := _PART.fullmatch(text)):
@@ -109,7 +109,7 @@ def slot_parts(slots: str) -> list[Part]:
                 hint="write cores as 0-3,8, cores of package 1 as 1:0-3, or all of that package as 1:*",
             )
         packages, cores = match[1] or match[3], match[2] or match[4] or "*"
-        parts.append(Part(None if packages is None else _indexes(packages), _indexes(cores)))
+        parts.append(SlotPart(None if packages is None else _indexes(packages), _indexes(cores)))
     return parts
 
 

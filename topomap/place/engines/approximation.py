@@ -13,7 +13,7 @@ from topomap.place.engines.problem import Problem
 # Enough to halve the largest matrix down to pairs. Clustering can give far deeper trees, whose layers differ little.
 _MAX_LAYERS = 11
 _CLOSE_FIT = 0.02
-# Halves are preferred even if they explain only this share of what clusters do: they are alike, and can be exchanged.
+# Halves are preferred even if they explain only this share of what clusters do: they are equal, and can be exchanged.
 _EXPLAINED_BY_HALVES = 0.9
 _ROUNDING = 1e-9
 
@@ -84,9 +84,9 @@ def _fit(costs: ChildCosts, total_bytes: float, total_messages: float) -> _Fit:
 
 
 def _equalised(means: Floats) -> Floats:
-    """Makes figures that differ only by rounding the same.
+    """Makes costs that differ only by rounding the same.
 
-    The matcher would take like branches for unlike, and give them tiles of different shapes that do not line up.
+    The matcher would take equal branches for unequal, and give them tiles of different shapes that do not line up.
     """
     ascending = np.sort(means)
     distinct = ascending[np.r_[True, np.diff(ascending) > _ROUNDING * ascending[1:]]]
@@ -211,7 +211,7 @@ def _best_cut(distances: Floats, places: Int64s) -> Bools:
     even_enough = np.minimum(planes.sum(axis=1), (~planes).sum(axis=1)) >= _MIN_SHARE * count
     cuts = np.concatenate([planes[even_enough], halves])
     spread = sum((side @ distances * side).sum(axis=1, keepdims=True) / _sizes(side) for side in (cuts, ~cuts))
-    # Of equally good cuts, that across the slowest axis of the numbering wins, so that like branches are cut alike.
+    # A tie goes to the cut across the slowest axis of the numbering, so that equal halves are cut the same way.
     apart = np.abs(np.where(cuts, 1 / _sizes(cuts), -1 / _sizes(~cuts)) @ places)
     best: Bools = cuts[np.lexsort((-_rounded(apart), _rounded(np.ravel(spread))))[0]]
     return best

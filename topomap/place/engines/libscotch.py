@@ -32,7 +32,7 @@ class ScotchGraph:
 
 
 @dataclass(frozen=True)
-class Target:
+class Architecture:
     """A target architecture: SCOTCH_arch`kind` is called with the length of the arrays, and then with each."""
 
     kind: str
@@ -63,7 +63,7 @@ def _folders() -> Iterator[Path]:
         yield from (Path(file.locate()).parent for file in files if file.name == "libscotcherr.so")
 
 
-def graph_map(graph: ScotchGraph, target: Target, seed: int = 0) -> Int64s:
+def graph_map(graph: ScotchGraph, target: Architecture, seed: int = 0) -> Int64s:
     """The terminal of each vertex under Scotch's default strategy. Sizes may be off by a few."""
     vertices = len(graph.first_arc) - 1
     terminal = np.empty(vertices, np.int64)

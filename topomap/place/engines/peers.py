@@ -1,4 +1,4 @@
-"""What the engines of other projects' methods share: they take one weight a pair, and a tree that is even and full."""
+"""What the Scotch and TreeMatch engines share: they take one weight per pair, and a tree that is even and full."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

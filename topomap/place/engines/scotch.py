@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from topomap.base.values import Floats, Int32s, Int64s
-from topomap.place.engines.libscotch import ScotchGraph, Target, graph_map
+from topomap.place.engines.libscotch import Architecture, ScotchGraph, graph_map
 from topomap.place.engines.peers import Branches, Level, Method, Weights, place_with, weights_of
 from topomap.place.engines.problem import Problem, Settings
 from topomap.system.background import in_background
@@ -28,7 +28,7 @@ Distance = Callable[[Int64s, Int64s | int], Floats]
 def solve(problem: Problem, settings: Settings) -> Int32s:
     """Ignores the effort, the number of jobs and the time limit."""
 
-    def mapped(weights: Weights, target: Target) -> Int64s:
+    def mapped(weights: Weights, target: Architecture) -> Int64s:
         graph = scotch_graph(weights)
         return in_background(lambda: graph_map(graph, target, settings.seed)).result()
 
@@ -40,7 +40,7 @@ def solve(problem: Problem, settings: Settings) -> Int32s:
     def split(weights: Weights, sizes: list[int]) -> Int64s:
         if len(sizes) == 1:
             return np.zeros(sizes[0], np.int64)
-        part = mapped(weights, Target("Cmpltw", (sizes,)))
+        part = mapped(weights, Architecture("Cmpltw", (sizes,)))
         return repaired(weights, part, np.array(sizes), lambda a, b: (a != b).astype(float))
 
     return place_with(Method(place, split), problem, "scotch")
@@ -84,13 +84,13 @@ def repaired(weights: Weights, part: Int64s, sizes: Int64s, distance: Distance) 
     return part
 
 
-def _tree_target(levels: tuple[Level, ...]) -> Target:
+def _tree_target(levels: tuple[Level, ...]) -> Architecture:
     """A link of Scotch's tree costs the difference between two levels, as a positive whole number."""
     costs = np.array([level.cost for level in levels])
     if costs.max() > _MAX_DISTANCE or not np.array_equal(costs, costs.round()):
         costs *= _MAX_DISTANCE / costs.max()
     links = np.maximum(-np.diff(costs).round(), 1).astype(int)
-    return Target("Tleaf", ([level.arity for level in levels[:-1]], links.tolist()))
+    return Architecture("Tleaf", ([level.arity for level in levels[:-1]], links.tolist()))
 
 
 def _tree_distance(levels: tuple[Level, ...]) -> Distance:

@@ -14,7 +14,7 @@ from topomap.model.network import HostSet
 from topomap.model.target import Target, target_on_hosts
 from topomap.place.options import Options
 from topomap.place.slots.host_choice import choose_hosts
-from topomap.place.slots.layout import HostLayout, apportion, lay_out, widest_share
+from topomap.place.slots.layout import HostLayout, apportion, lay_out, widest_slot
 from topomap.place.slots.resources import notice_unplaced_devices, resources_by_host
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
@@ -43,7 +43,7 @@ def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: s
     loads = {host: (resources[host], count) for host, count in sorted(zip(hosts, counts, strict=True)) if count}
 
     distinct = dict.fromkeys(loads.values())
-    width = options.threads_per_rank or (1 if options.pack else min(widest_share(*load, options) for load in distinct))
+    width = options.threads_per_rank or (1 if options.pack else min(widest_slot(*load, options) for load in distinct))
     made = {load: lay_out(*load, width, options, cluster.fabric) for load in distinct}
     layouts = tuple(made[load] for load in loads.values())
     target, vertex = target_on_hosts(HostSet(cluster, tuple(loads)), [layout.slots for layout in layouts])

@@ -30,7 +30,7 @@ def choose_hosts(network: Network, ranks: int, capacity: npt.ArrayLike) -> Int32
         raise ValueError(f"the hosts cannot hold {ranks} ranks")
     chooser = _Chooser(network, ranks, room)
     best = chooser.first_hosts()
-    if network.routes.terminals > 1 and not best.all():
+    if network.routes.host_groups > 1 and not best.all():
         for choice in chooser.candidates():
             if chooser.mean_time(choice) < chooser.mean_time(best) * (1 - _ROUNDING):
                 best = choice
@@ -42,7 +42,7 @@ class _Chooser:
 
     def __init__(self, network: Network, ranks: int, room: Int64s) -> None:
         self.time = (network.message_ns + network.message_ns.T) / 2
-        self.terminal = network.routes.terminal_of_host
+        self.group = network.routes.group_of_host
         self.ranks = ranks
         self.room = room
 
@@ -61,34 +61,34 @@ class _Chooser:
             yield self._best_of_all(usable, needed)
             return
         # Growth takes the first of equally near hosts, which should be the one with most hosts beside it.
-        company = np.bincount(self.terminal[usable])[self.terminal[usable]]
+        company = np.bincount(self.group[usable])[self.group[usable]]
         order = usable[np.argsort(-company, kind="stable")]
-        firsts = order[np.sort(np.unique(self.terminal[order], return_index=True)[1])]
+        firsts = order[np.sort(np.unique(self.group[order], return_index=True)[1])]
         tries = min(max(_GROWTH_BUDGET // (needed * len(usable)), 1), _MAX_FIRST_HOSTS)
         for first in firsts[:: math.ceil(len(firsts) / tries)]:
             yield self._exchanged(self._grown(first, order))
 
     def _pull(self, choice: Bools) -> Floats:
-        by_terminal = self.time @ np.bincount(self.terminal[choice], minlength=len(self.time))
-        pull: Floats = by_terminal[self.terminal] - choice * self.time.diagonal()[self.terminal]
+        by_group = self.time @ np.bincount(self.group[choice], minlength=len(self.time))
+        pull: Floats = by_group[self.group] - choice * self.time.diagonal()[self.group]
         return pull
 
     def _best_of_all(self, usable: Int64s, needed: int) -> Bools:
         choices = np.array(list(itertools.combinations(usable.tolist(), needed)))
         a, b = np.triu_indices(needed, 1)
-        terminals = self.terminal[choices]
-        best = choices[self.time[terminals[:, a], terminals[:, b]].sum(axis=1).argmin()]
+        groups = self.group[choices]
+        best = choices[self.time[groups[:, a], groups[:, b]].sum(axis=1).argmin()]
         return np.isin(np.arange(len(self.room)), best)
 
     def _grown(self, first: int, order: Int64s) -> Bools:
         choice = np.zeros(len(self.room), bool)
-        terminals = self.terminal[order]
+        groups = self.group[order]
         pull = np.zeros(len(order))
         position, missing = int(np.argmax(order == first)), self.ranks
         while missing > 0:
             choice[order[position]] = True
             missing -= self.room[order[position]]
-            pull += self.time[terminals[position]][terminals]
+            pull += self.time[groups[position]][groups]
             pull[position] = np.inf
             position = int(pull.argmin())
         return choice
@@ -99,7 +99,7 @@ class _Chooser:
             inside = np.flatnonzero(choice)
             inside = inside[np.argsort(-pull[inside], kind="stable")[:_EXCHANGE_WIDTH]]
             outside = outside[np.argsort(pull[outside], kind="stable")[:_EXCHANGE_WIDTH]]
-            gain = pull[inside, None] - pull[outside] + self.time[np.ix_(self.terminal[inside], self.terminal[outside])]
+            gain = pull[inside, None] - pull[outside] + self.time[np.ix_(self.group[inside], self.group[outside])]
             gain[self.room[inside, None] - self.room[outside] > self.room[choice].sum() - self.ranks] = 0
             leaver, joiner = np.unravel_index(gain.argmax(), gain.shape)
             if gain[leaver, joiner] <= _ROUNDING * pull.max():

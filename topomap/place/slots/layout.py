@@ -19,7 +19,7 @@ from topomap.place.options import MemoryChoice, Options
 from topomap.place.plan import Binding, MemoryPolicy
 from topomap.place.slots.resources import Resources
 
-Share = tuple[Indexes, ...]
+RankUnits = tuple[Indexes, ...]
 """The units of one rank, in hwloc's order."""
 
 
@@ -38,18 +38,18 @@ class HostLayout:
 def lay_out(resources: Resources, ranks: int, width: int, options: Options, fabric: Fabric | None) -> HostLayout:
     node = resources.node
     _check_gpus(resources, ranks, options.gpus_per_rank or 0)
-    shares = _carve(resources, ranks, width, options)
-    shares = [shares[index] for index in hierarchy(node, [cpus_of(share) for share in shares]).depth_first()]
-    cpu_sets = [cpus_of(share) for share in shares]
+    slots = _carve(resources, ranks, width, options)
+    slots = [slots[index] for index in hierarchy(node, [cpus_of(slot) for slot in slots]).depth_first()]
+    cpu_sets = [cpus_of(slot) for slot in slots]
     gpus = _choose_gpus(distance_table(node, cpu_sets, resources.gpus), options.gpus_per_rank)
     bindings = tuple(
         Binding(
             cpus,
-            share,
+            slot,
             *_choose_memory(node, resources.memories, cpus, options.memory),
             gpus=tuple(resources.gpus[column].name for column in columns),
         )
-        for cpus, share, columns in zip(cpu_sets, shares, gpus, strict=True)
+        for cpus, slot, columns in zip(cpu_sets, slots, gpus, strict=True)
     )
     return HostLayout(resources, HostSlots(node, fabric, tuple(cpu_sets)), bindings)
 
@@ -65,42 +65,42 @@ def _check_gpus(resources: Resources, ranks: int, each: int) -> None:
 
 
 def _choose_gpus(distances: Floats, wanted: int | None) -> list[list[int]]:
-    """Each share's GPUs, nearest first, as columns of `distances`.
+    """Each slot's GPUs, nearest first, as columns of `distances`.
 
     A GPU of its own is worth more to a rank than a near one, and so is an even load when the user asked for GPUs.
     Otherwise ranks outnumber the GPUs and may not use them at all, so each gets its nearest.
     """
-    shares, gpus = distances.shape
+    slots, gpus = distances.shape
     if not gpus:
-        return [[] for _ in range(shares)]
-    if wanted is None and shares > gpus:
+        return [[] for _ in range(slots)]
+    if wanted is None and slots > gpus:
         return [[gpu] for gpu in _nearest_in_turn(distances)]
     from scipy.optimize import linear_sum_assignment
 
-    each = wanted or gpus // shares
-    copies = -(-shares * each // gpus)
+    each = wanted or gpus // slots
+    copies = -(-slots * each // gpus)
     costs = np.tile(np.repeat(distances, each, axis=0), copies)
     # Every GPU is used once before any is used again, and ties keep ranks and GPUs in the same order.
-    costs += np.repeat(np.arange(copies), gpus) * (distances.max() + 1) * shares
+    costs += np.repeat(np.arange(copies), gpus) * (distances.max() + 1) * slots
     costs += 1e-3 * np.subtract.outer(np.linspace(0, 1, len(costs)), np.tile(np.linspace(0, 1, gpus), copies)) ** 2
-    chosen = linear_sum_assignment(costs)[1].reshape(shares, each) % gpus
-    return [sorted(row, key=lambda gpu: (distances[share, gpu], gpu)) for share, row in enumerate(chosen.tolist())]
+    chosen = linear_sum_assignment(costs)[1].reshape(slots, each) % gpus
+    return [sorted(row, key=lambda gpu: (distances[slot, gpu], gpu)) for slot, row in enumerate(chosen.tolist())]
 
 
 def _nearest_in_turn(distances: Floats) -> list[int]:
     options = [np.flatnonzero(row == row.min()).tolist() for row in distances]
     load: collections.Counter[int] = collections.Counter()
     chosen = [0] * len(options)
-    for share in sorted(range(len(options)), key=lambda share: len(options[share])):
-        chosen[share] = min(options[share], key=load.__getitem__)
-        load[chosen[share]] += 1
+    for slot in sorted(range(len(options)), key=lambda slot: len(options[slot])):
+        chosen[slot] = min(options[slot], key=load.__getitem__)
+        load[chosen[slot]] += 1
     return chosen
 
 
 def _choose_memory(
     node: Node, usable: Sequence[Memory], cpus: Indexes, choice: MemoryChoice
 ) -> tuple[Indexes, MemoryPolicy]:
-    """The nearest usable nodes of the wanted kind to each of the NUMA nodes that `cpus` lie on."""
+    """The nearest usable NUMA nodes of the wanted kind to each of the NUMA nodes that `cpus` lie on."""
     kinds = ("hbm",) if choice == "hbm" else ("dram", "hbm", "slow")
     pool = next((found for kind in kinds if (found := [memory for memory in usable if memory.kind == kind])), None)
     if pool is None:
@@ -116,22 +116,22 @@ def _choose_memory(
     return tuple(sorted(memory.os_index for memory in chosen or pool)), policies[choice]
 
 
-def widest_share(resources: Resources, ranks: int, options: Options) -> int:
+def widest_slot(resources: Resources, ranks: int, options: Options) -> int:
     """The most units that each rank can have without straddling NUMA nodes or leaving its GPU behind."""
     widths = range(len(_units(resources, ranks, 1, options)) // ranks, 0, -1)
-    tests: list[Callable[[Resources, list[Share]], bool]] = [_respects_numa]
+    tests: list[Callable[[Resources, list[RankUnits]], bool]] = [_respects_numa]
     if _follows_gpus(resources, ranks, options):
         tests.append(_near_gpus)
     for required in (tests, tests[:1]):
         for width in widths:
-            shares = _carve(resources, ranks, width, options)
-            if all(test(resources, shares) for test in required):
+            slots = _carve(resources, ranks, width, options)
+            if all(test(resources, slots) for test in required):
                 return width
     return 1
 
 
-def _carve(resources: Resources, ranks: int, width: int, options: Options) -> list[Share]:
-    """`ranks` shares of `width` units each. They are disjoint unless there are too few units."""
+def _carve(resources: Resources, ranks: int, width: int, options: Options) -> list[RankUnits]:
+    """`ranks` slots of `width` units each. They are disjoint unless there are too few units."""
     units = _units(resources, ranks, width, options)
     distinct = min(ranks, len(units) // width)
     weights = _unit_weights(resources, units, _follows_gpus(resources, ranks, options))
@@ -142,9 +142,9 @@ def _carve(resources: Resources, ranks: int, width: int, options: Options) -> li
         room = [len(part.items) // width for part in branch.parts]
         if sum(room) >= count:
             counts = apportion(count, [sum(weights[item] for item in part.items) for part in branch.parts], room)
-            return [share for part, fit in zip(branch.parts, counts, strict=True) for share in cut(part, fit)]
-        whole = [share for part, fit in zip(branch.parts, room, strict=True) for share in cut(part, fit)]
-        taken = {item for share in whole for item in share}
+            return [slot for part, fit in zip(branch.parts, counts, strict=True) for slot in cut(part, fit)]
+        whole = [slot for part, fit in zip(branch.parts, room, strict=True) for slot in cut(part, fit)]
+        taken = {item for slot in whole for item in slot}
         leftovers = [[item for item in part.items if item not in taken] for part in branch.parts]
         return whole + _from_leftovers(leftovers, count - len(whole), width)
 
@@ -156,17 +156,17 @@ def _carve(resources: Resources, ranks: int, width: int, options: Options) -> li
 
 
 def _from_leftovers(leftovers: list[list[int]], count: int, width: int) -> list[tuple[int, ...]]:
-    """Shares that must span several parts. Each starts where a part does, if that leaves enough for the rest."""
+    """Slots that must span several parts. Each starts where a part does, if that leaves enough for the rest."""
     pool = [item for part in leftovers for item in part]
     starts = [0, *itertools.accumulate(map(len, leftovers))]
-    shares, position = [], 0
+    slots, position = [], 0
     for index in range(count):
         latest = len(pool) - (count - index) * width
         even = index * len(pool) / count
         position = min((s for s in starts if position <= s <= latest), key=lambda s: abs(s - even), default=position)
-        shares.append(tuple(pool[position : position + width]))
+        slots.append(tuple(pool[position : position + width]))
         position += width
-    return shares
+    return slots
 
 
 def _units(resources: Resources, ranks: int, width: int, options: Options) -> tuple[Indexes, ...]:
@@ -191,15 +191,15 @@ def _unit_weights(resources: Resources, units: Sequence[Indexes], follow_gpus: b
     return weights
 
 
-def _respects_numa(resources: Resources, shares: list[Share]) -> bool:
-    """Whether each share either lies in one NUMA node or has its nodes to itself."""
-    homes = [set(resources.node.homes(cpus_of(share))) for share in shares]
+def _respects_numa(resources: Resources, slots: list[RankUnits]) -> bool:
+    """Whether each slot either lies in one NUMA node or has its NUMA nodes to itself."""
+    homes = [set(resources.node.homes(cpus_of(slot))) for slot in slots]
     return all(len(own) <= 1 or sum(not own.isdisjoint(other) for other in homes) == 1 for own in homes)
 
 
-def _near_gpus(resources: Resources, shares: list[Share]) -> bool:
-    distances = distance_table(resources.node, [cpus_of(share) for share in shares], resources.gpus)
-    return all(distances[share, gpus[0]] <= LOCAL_DISTANCE for share, gpus in enumerate(_choose_gpus(distances, 1)))
+def _near_gpus(resources: Resources, slots: list[RankUnits]) -> bool:
+    distances = distance_table(resources.node, [cpus_of(slot) for slot in slots], resources.gpus)
+    return all(distances[slot, gpus[0]] <= LOCAL_DISTANCE for slot, gpus in enumerate(_choose_gpus(distances, 1)))
 
 
 def apportion(count: int, weights: Sequence[float], limits: Sequence[int]) -> list[int]:

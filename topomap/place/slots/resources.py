@@ -20,7 +20,7 @@ DeviceT = TypeVar("DeviceT", Nic, Gpu)
 
 @dataclass(frozen=True, eq=False)
 class Resources:
-    """Hosts that are alike share one instance. A unit is the CPUs of a core, or one CPU with `--hwthreads`."""
+    """Identical hosts share one instance. A unit is the CPUs of a core, or one CPU with `--hwthreads`."""
 
     node: Node
     units: tuple[Indexes, ...]
@@ -89,7 +89,7 @@ def _relocated(node: Node, device: DeviceT, options: Options) -> DeviceT:
         if not near:
             raise TopomapError(
                 f"--device-node puts {name} on NUMA node {options.device_node[name]}, which does not exist",
-                hint=f"the nodes are {', '.join(str(memory.os_index) for memory in node.memories)}",
+                hint=f"the NUMA nodes are {', '.join(str(memory.os_index) for memory in node.memories)}",
             )
         return dataclasses.replace(device, near_cpus=near)
     return device
@@ -133,6 +133,6 @@ def _usable_cores(node: Node, allowed: Allowance, options: Options) -> list[Inde
 
 
 def _progress_cores(cores: list[Indexes], nics: tuple[Nic, ...]) -> tuple[Indexes, ...]:
-    """The last core of each place that has a card: the system's own work favours the first."""
+    """The last core of each place that has a NIC: the system's own work favours the first."""
     near = [[core for core in cores if core[0] in nic.near_cpus] for nic in nics]
     return tuple(dict.fromkeys(place[-1] for place in near if place)) or tuple(cores[-1:])
