@@ -9,7 +9,7 @@ from topomap.base.values import Bools, Floats, Int32s
 from topomap.machine.fabric import HostMatrix
 from topomap.machine.profile import Speed
 from topomap.model.routes import Routes, Wiring
-from topomap.model.tree import ChildCosts, SlotTree
+from topomap.model.tree import ChildCosts, SlotTree, Subtree
 
 # What a link between switches adds to the time between two hosts on one switch. A switch takes 100 to 200 ns of a
 # microsecond or so, and even a link with bandwidth to spare is shared with other flows and other jobs.
@@ -94,32 +94,21 @@ def _bridged(costs: Floats) -> Floats:
     return np.where(known, costs, ISLAND_FACTOR * costs[known].max())
 
 
-@dataclass(frozen=True)
-class _Branch:
-    """A host, if it has no children, or else a vertex of the tree. `host` is the first one at or below it."""
-
-    host: int
-    children: tuple["_Branch", ...] = ()
-    per_byte: float = 0
-    per_message: float = 0
-    matrix: ChildCosts | None = None
-
-
 def tree_of_fabric(costs: GroupCosts, group_of_host: Int32s) -> tuple[SlotTree, Int32s]:
     """The tree, and the host at each leaf. Host groups must be numbered in the order of their first hosts."""
-    hosts: list[list[_Branch]] = [[] for _ in costs.hops]
+    hosts: list[list[Subtree]] = [[] for _ in costs.hops]
     for host, group in enumerate(group_of_host.tolist()):
-        hosts[group].append(_Branch(host))
+        hosts[group].append(Subtree("host", item=host))
     root = _branch_of(np.arange(len(hosts), dtype=np.int32), costs, hosts)
-    return _flattened(root if root.children else _Branch(0, (root,), costs.per_byte[0, 0], costs.per_message[0, 0]))
+    return (root if root.children else _over((root,), costs.per_byte[0, 0], costs.per_message[0, 0])).flattened(LEVELS)
 
 
-def _branch_of(groups: Int32s, costs: GroupCosts, hosts: list[list[_Branch]]) -> _Branch:
+def _branch_of(groups: Int32s, costs: GroupCosts, hosts: list[list[Subtree]]) -> Subtree:
     if len(groups) == 1:
         (only,) = groups
         members = tuple(hosts[only])
         inside = costs.per_byte[only, only], costs.per_message[only, only]
-        return members[0] if len(members) == 1 else _Branch(members[0].host, members, *inside)
+        return members[0] if len(members) == 1 else _over(members, *inside)
 
     hops = costs.hops[np.ix_(groups, groups)]
     parts = [groups[part] for part in _connected_parts(hops < hops.max())]
@@ -131,11 +120,20 @@ def _branch_of(groups: Int32s, costs: GroupCosts, hosts: list[list[_Branch]]) ->
     pairs = ~np.eye(len(parts), dtype=bool)
     per_byte, per_message = between.per_byte[pairs].mean(), between.per_message[pairs].mean()
     if not (_same(between.per_byte[pairs], per_byte) and _same(between.per_message[pairs], per_message)):
-        return _Branch(children[0].host, children, per_byte, per_message, between)
-    return _Branch(children[0].host, _without_idle_levels(children, per_byte, per_message), per_byte, per_message)
+        return _over(children, per_byte, per_message, between)
+    return _over(_without_idle_levels(children, per_byte, per_message), per_byte, per_message)
+
+
+def _over(
+    children: tuple[Subtree, ...], per_byte: float, per_message: float, matrix: ChildCosts | None = None
+) -> Subtree:
+    """Its `item` is the first host below it."""
+    level = "switch" if any(child.children for child in children) else "host"
+    return Subtree(level, children, per_byte, per_message, matrix, children[0].item)
 
 
 def _connected_parts(adjacent: Bools) -> list[Bools]:
+    """SciPy has this, but importing it would add a quarter of a second to every plan on a fabric."""
     parts = []
     unseen = np.ones(len(adjacent), bool)
     while unseen.any():
@@ -162,34 +160,10 @@ def _same(costs: Floats | float, mean: float) -> bool:
     return bool(np.max(np.abs(costs - mean)) <= _SAME_COST * mean)
 
 
-def _without_idle_levels(children: tuple[_Branch, ...], per_byte: float, per_message: float) -> tuple[_Branch, ...]:
+def _without_idle_levels(children: tuple[Subtree, ...], per_byte: float, per_message: float) -> tuple[Subtree, ...]:
     """A child that costs as much to cross as its parent separates nothing, and its children take its place."""
-    lifted: list[_Branch] = []
+    lifted: list[Subtree] = []
     for child in children:
         idle = child.matrix is None and _same(child.per_byte, per_byte) and _same(child.per_message, per_message)
         lifted += child.children if idle and child.children else (child,)
-    return tuple(sorted(lifted, key=lambda branch: branch.host))
-
-
-def _flattened(root: _Branch) -> tuple[SlotTree, Int32s]:
-    branches: list[_Branch] = []
-    parents = []
-    pending = [(root, -1)]
-    while pending:
-        branch, parent = pending.pop()
-        pending += [(child, len(branches)) for child in reversed(branch.children)]
-        branches.append(branch)
-        parents.append(parent)
-    tree = SlotTree(
-        parent=np.array(parents, np.int32),
-        per_byte=np.array([branch.per_byte for branch in branches]),
-        per_message=np.array([branch.per_message for branch in branches]),
-        level=np.array([LEVELS.index(_level_of(branch)) for branch in branches], np.int32),
-        levels=LEVELS,
-        matrices={vertex: branch.matrix for vertex, branch in enumerate(branches) if branch.matrix is not None},
-    )
-    return tree, np.array([branch.host for branch in branches if not branch.children], np.int32)
-
-
-def _level_of(branch: _Branch) -> str:
-    return "switch" if any(child.children for child in branch.children) else "host"
+    return tuple(sorted(lifted, key=lambda branch: branch.item))

@@ -1,4 +1,8 @@
-"""`HostSlots`: the slots of one host, the costs between them, and the host's link through each NIC."""
+"""`HostSlots`: the slots of one host, the costs between them, and the host's link through each NIC.
+
+Speeds are measured, else from the firmware, else assumed. The assumed ones are typical of MPI over shared memory on a
+two-socket server, and only their ratios matter.
+"""
 
 import functools
 import itertools
@@ -10,15 +14,37 @@ import numpy as np
 from topomap.base.indexes import Indexes
 from topomap.base.values import Bools, Floats
 from topomap.machine.fabric import Fabric
-from topomap.machine.node import Domain, Node
+from topomap.machine.node import Domain, Memory, Node
 from topomap.machine.profile import Speed
-from topomap.model import costs
-from topomap.model.devices import fastest_nics, nic_rate, rail_nics
-from topomap.model.tree import ChildCosts, SlotTree
+from topomap.model.devices import LOCAL_DISTANCE, distance_table, fastest_nics, measured_rail, nic_rate, rail_nics
+from topomap.model.tree import ChildCosts, SlotTree, Subtree
 from topomap.system.nic import Nic
 
 _ASSUMED_RDMA = Speed(1500, 12.5e9)
 _ASSUMED_TCP = Speed(25000, 1.25e9)
+
+_SHARED = "shared"
+"""The level at which oversubscribed ranks on the same CPUs part."""
+
+_ASSUMED_LEVELS = {
+    _SHARED: Speed(200, 12e9),
+    "thread": Speed(150, 14e9),
+    "core": Speed(200, 12e9),
+    "l2": Speed(250, 11e9),
+    "l3": Speed(350, 8e9),
+    "die": Speed(350, 8e9),
+    "numa": Speed(400, 7e9),
+    "package": Speed(600, 5e9),
+    "group": Speed(800, 4e9),
+}
+
+# The extra time of a NIC whose buffer is on the other socket. Published losses run up to 40% in either direction,
+# and are larger for receiving on most machines.
+_FAR_SEND_PENALTY = 0.15
+_FAR_RECEIVE_PENALTY = 0.3
+
+# Costs closer than this are the same but for noise.
+SAME_COST = 1.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +63,7 @@ class HostSlots:
 
     @functools.cached_property
     def tree(self) -> SlotTree:
-        return _slot_tree(self.node, self.cpu_sets)
+        return _subtree(self.node, self.cpu_sets, hierarchy(self.node, self.cpu_sets)).flattened()[0]
 
     @functools.cached_property
     def nics(self) -> tuple[Nic, ...]:
@@ -56,6 +82,12 @@ class HostSlots:
         """The search, the scores and the prediction see one link per host: so many NICs, each of this speed."""
         return self.link_speed(next(iter(self.fastest_nics), None)), len(self.fastest_nics) or 1
 
+    def peak_bytes_per_s(self, nic: Nic) -> float:
+        """For receiving: from the network probe, else from the device probe, else as declared, else 0."""
+        paths = self.node.profile.devices
+        probed = [path.receive_bytes_per_s for path in paths if path.device == nic.name and not path.inferred]
+        return max(probed) if probed and measured_rail(nic, self.fabric) is None else nic_rate(nic, self.fabric)
+
     @functools.cached_property
     def closeness(self) -> Floats:
         """By slot and NIC: the fraction of the NIC's best rate at which the slot receives."""
@@ -63,7 +95,7 @@ class HostSlots:
         closeness = np.ones((len(self), len(self.nics)))
         if len(homes) < 2 or len(self.nics) < 2:
             return closeness
-        _, receive = costs.nic_costs(self.node, [home.near_cpus for home in homes], self.nics)
+        _, receive = nic_costs(self.node, [home.near_cpus for home in homes], self.nics)
         by_home = dict(zip(homes, receive.min(axis=0) / receive, strict=True))
         for row, cpus in zip(closeness, self.cpu_sets, strict=True):
             if own := self.node.homes(cpus):
@@ -73,7 +105,7 @@ class HostSlots:
     @functools.cached_property
     def near(self) -> Bools:
         """By slot and NIC: whether the slot has no nearer NIC."""
-        return np.asarray(self.closeness * costs.SAME_COST >= self.closeness.max(axis=1, keepdims=True, initial=0))
+        return np.asarray(self.closeness * SAME_COST >= self.closeness.max(axis=1, keepdims=True, initial=0))
 
 
 def cpus_of(units: Sequence[Indexes]) -> Indexes:
@@ -115,34 +147,19 @@ def _common_domains(node: Node, cpus: Indexes) -> list[Domain]:
     return [level[0] for level in itertools.takewhile(lambda level: all(d is level[0] for d in level), levels)]
 
 
-def _slot_tree(node: Node, cpu_sets: Sequence[Indexes]) -> SlotTree:
-    parent: list[int] = []
-    level: list[str] = []
-    prices: list[Floats] = []
-    matrices: dict[int, ChildCosts] = {}
-
-    def add(branch: Branch, above: int) -> int:
-        vertex = len(parent)
-        parts = [cpus_of([cpu_sets[item] for item in part.items]) for part in branch.parts]
-        parent.append(above)
-        level.append(_level_between(node, parts) if parts else "core")
-        prices.append(np.zeros(2))
-        if not parts:
-            return vertex
-        speed = costs.level_speed(node, level[vertex])
-        # Leaving a domain is never cheaper than staying in it, whichever way the levels nest.
-        below = [prices[add(part, vertex)] for part in branch.parts]
-        own = np.array([1e9 / speed.bandwidth_bytes_per_s, speed.latency_ns])
-        prices[vertex] = np.max([own, *below], axis=0)
-        if factors := costs.numa_factors(node, parts):
-            matrices[vertex] = ChildCosts(factors[0] * prices[vertex][0], factors[1] * prices[vertex][1])
-        return vertex
-
-    add(hierarchy(node, cpu_sets), -1)
-    levels = tuple(dict.fromkeys(level))
-    per_byte, per_message = np.transpose(prices)
-    indexes = np.array([levels.index(name) for name in level])
-    return SlotTree(np.array(parent), per_byte, per_message, indexes, levels, matrices)
+def _subtree(node: Node, cpu_sets: Sequence[Indexes], branch: Branch) -> Subtree:
+    if not branch.parts:
+        return Subtree("core")
+    parts = [cpus_of([cpu_sets[item] for item in part.items]) for part in branch.parts]
+    children = tuple(_subtree(node, cpu_sets, part) for part in branch.parts)
+    level = _level_between(node, parts)
+    speed = _level_speed(node, level)
+    # Leaving a domain is never cheaper than staying in it, whichever way the levels nest.
+    per_byte = max(1e9 / speed.bandwidth_bytes_per_s, *(child.per_byte for child in children))
+    per_message = max(speed.latency_ns, *(child.per_message for child in children))
+    factors = _numa_factors(node, parts)
+    matrix = ChildCosts(factors[0] * per_byte, factors[1] * per_message) if factors else None
+    return Subtree(level, children, per_byte, per_message, matrix)
 
 
 def _level_between(node: Node, parts: list[Indexes]) -> str:
@@ -150,4 +167,75 @@ def _level_between(node: Node, parts: list[Indexes]) -> str:
     crossed = [
         node.parting(parts[0][0], cpu) for part in parts[1:] for cpu in (part[0], part[-1]) if cpu not in parts[0]
     ]
-    return max(crossed, key=lambda name: costs.level_speed(node, name).latency_ns, default=costs.SHARED)
+    return max(crossed, key=lambda name: _level_speed(node, name).latency_ns, default=_SHARED)
+
+
+def _level_speed(node: Node, level: str) -> Speed:
+    """A level that the probe could not reach keeps its assumed ratio to the most similar one that it did."""
+    assumed = _ASSUMED_LEVELS[level]
+    measured = {name: speed for name, speed in node.profile.levels.items() if name in _ASSUMED_LEVELS}
+    if not measured or level in measured:
+        return measured.get(level, assumed)
+    similar = min(measured, key=lambda name: abs(_ASSUMED_LEVELS[name].latency_ns - assumed.latency_ns))
+    found, typical = measured[similar], _ASSUMED_LEVELS[similar]
+    return Speed(
+        found.latency_ns * assumed.latency_ns / typical.latency_ns,
+        found.bandwidth_bytes_per_s * assumed.bandwidth_bytes_per_s / typical.bandwidth_bytes_per_s,
+    )
+
+
+def _numa_factors(node: Node, parts: Sequence[Indexes]) -> tuple[Floats, Floats] | None:
+    """How the cost of a byte and of a message varies between these parts of a node, around a mean of 1.
+
+    None if all pairs are alike, as on a tree, or if a part spans several NUMA nodes.
+    """
+    homes = [node.homes(cpus) for cpus in parts]
+    if any(len(home) != 1 for home in homes) or len(set(homes)) < max(3, len(parts)):
+        return None
+    per_byte, per_message = _memory_costs(node, [home[0] for home in homes])
+    apart = ~np.eye(len(parts), dtype=bool)
+    if all(costs[apart].max() <= costs[apart].min() * SAME_COST**2 for costs in (per_byte, per_message)):
+        return None
+    return apart * per_byte / per_byte[apart].mean(), apart * per_message / per_message[apart].mean()
+
+
+def _memory_costs(node: Node, memories: list[Memory]) -> tuple[Floats, Floats]:
+    """A message between two NUMA nodes is read by the receiver from the sender's memory."""
+    measured = {(path.memory_node, path.cpu_node): path for path in node.profile.memory}
+    pairs = [(sender, receiver) for sender in memories for receiver in memories]
+    paths = [measured[key] for a, b in pairs if (key := (a.os_index, b.os_index)) in measured]
+    shape = (len(memories), len(memories))
+    if len(paths) == len(pairs):
+        per_byte = np.reshape([1 / path.read_bytes_per_s for path in paths], shape)
+        return per_byte, np.reshape([path.latency_ns for path in paths], shape)
+    distances = np.reshape([float(node.memory_distance(*pair)) for pair in pairs], shape)
+    return distances, distances
+
+
+def nic_costs(node: Node, cpu_sets: Sequence[Indexes], nics: Sequence[Nic]) -> tuple[Floats, Floats]:
+    """The relative time for each set of CPUs to send a byte through each NIC, and to receive one."""
+    measured = {(path.device, path.memory_node): path for path in node.profile.devices if not path.inferred}
+    homes = [next((home.os_index for home in node.homes(cpus)), -1) for cpus in cpu_sets]
+    paths = [measured[nic.name, home] for home in homes for nic in nics if (nic.name, home) in measured]
+    shape = (len(cpu_sets), len(nics))
+    if paths and len(paths) == len(cpu_sets) * len(nics):
+        send = np.reshape([1e9 / path.send_bytes_per_s for path in paths], shape)
+        receive = np.reshape([1e9 / path.receive_bytes_per_s for path in paths], shape)
+        return _without_noise(send), _without_noise(receive)
+    farness = np.maximum(distance_table(node, cpu_sets, nics) / LOCAL_DISTANCE - 1, 0)
+    return 1 + _FAR_SEND_PENALTY * farness, 1 + _FAR_RECEIVE_PENALTY * farness
+
+
+def _without_noise(costs: Floats) -> Floats:
+    return np.where(costs <= costs.min() * SAME_COST, costs.min(), costs)
+
+
+def describe_sources(nodes: Sequence[Node], fabric: Fabric | None) -> str:
+    """Where the speeds of a plan on these nodes came from."""
+    if all(node.profile.levels for node in nodes):
+        inside = "measured"
+    else:
+        tables = any(len(node.memory_distances) > 2 for node in nodes)
+        inside = "assumed, with the firmware's NUMA distances" if tables else "assumed"
+    between = "measured" if fabric is not None and fabric.measured else "declared link rates where known, else assumed"
+    return f"inside nodes: {inside}; network: {between}"

@@ -15,7 +15,7 @@ from topomap.machine.profile import Speed
 from topomap.model.fabric_costs import price_fabric, tree_of_fabric
 from topomap.model.host import HostSlots
 from topomap.model.routes import Routes, reduce_fabric
-from topomap.model.tree import SlotTree, star_tree
+from topomap.model.tree import SlotTree, Subtree
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
 # Costs between host groups take memory in the square of their number: 1 GB or so at this limit.
@@ -93,7 +93,7 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Spee
 def _one_switch(names: tuple[str, ...], nic: Speed, nics: int) -> Network:
     count, per_byte = len(names), 1e9 / nic.bandwidth_bytes_per_s
     return Network(
-        tree=star_tree(count, per_byte, nic.latency_ns, "host", {}),
+        tree=Subtree("host", (Subtree("host"),) * count, per_byte, nic.latency_ns).flattened()[0],
         hosts=np.arange(count, dtype=np.int32),
         names=names,
         nic_bytes_per_s=np.full(count, nics * nic.bandwidth_bytes_per_s),

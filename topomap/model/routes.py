@@ -89,8 +89,6 @@ class Wiring:
 
 def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int) -> Wiring:
     """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one host group."""
-    import networkx as nx
-
     graph = fabric.to_networkx(unknown_as_nan=True)
     hosts = len(fabric.hosts)
     # Only a host that is cabled straight to another host, as in a switchless torus, passes traffic on.
@@ -102,7 +100,6 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
     group_of = {vertex: group for group, members in enumerate(alike.values()) for vertex in members}
     leaders = [members[0] for members in alike.values()]
     others = sorted(relays.difference(leaders))
-    kept = nx.relabel_nodes(graph.subgraph(leaders + others), {old: new for new, old in enumerate(leaders + others)})
 
     names = fabric.hosts + fabric.switches
     routes = Routes(
@@ -112,20 +109,20 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
             *(names[vertex] for vertex in others),
         ),
         relays=np.array([vertex in relays for vertex in leaders + others]),
-        links=_links_of(kept),
+        links=_links_between(graph, leaders + others),
     )
     speeds = np.array([_cable_speeds(graph, vertex, vertex in relays, nic, nics) for vertex in leaders])
     return Wiring(routes, *speeds.T)
 
 
-def _links_of(graph: "nx.Graph[int]") -> Links:
+def _links_between(graph: "nx.Graph[int]", vertices: list[int]) -> Links:
+    """The ends are positions in `vertices`."""
+    position = {vertex: index for index, vertex in enumerate(vertices)}
     rows = sorted(
-        (min(a, b), max(a, b), link["bandwidth_bytes_per_s"], link["latency_ns"])
-        for a, b, link in graph.edges(data=True)
+        (*sorted((position[a], position[b])), link["bandwidth_bytes_per_s"], link["latency_ns"])
+        for a, b, link in graph.subgraph(vertices).edges(data=True)
     )
-    a, b, bandwidth, latency = np.array(rows).reshape(-1, 4).T
-    ends: tuple[Int32s, Int32s] = a.astype(np.int32), b.astype(np.int32)
-    return Links(*ends, bandwidth, latency)
+    return Links(*np.array(rows).reshape(-1, 4).T)
 
 
 def _cabling(graph: "nx.Graph[int]", host: int) -> Hashable:

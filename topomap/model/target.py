@@ -149,8 +149,8 @@ class Target(ArrayValue):
 
     def _evaluate(self, flows: Flows, order: Int32s) -> tuple[float, Floats, Floats]:
         tree, order = self.tree, np.ascontiguousarray(order, np.int32)
-        taken = np.bincount(order, minlength=len(tree.leaves))
-        if order.shape != (flows.ranks,) or len(taken) > len(tree.leaves) or taken.max() > 1:
+        fits = order.shape == (flows.ranks,) and 0 <= order.min() <= order.max() < len(tree.leaves)
+        if not fits or np.bincount(order).max() > 1:
             raise ValueError("the order does not give each rank a slot of its own")
         cost, parted_bytes, loads = np.zeros(1), np.zeros(len(tree.parent)), np.zeros((len(self.links.counted), 2))
         inputs = flows.as_struct(), machine_struct(tree), self.links.as_struct()

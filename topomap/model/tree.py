@@ -142,21 +142,40 @@ def tree_of_distances(matrix: npt.ArrayLike) -> SlotTree:
     np.fill_diagonal(per_byte, 0)
     slots = len(per_byte)
     mean = per_byte.sum() / max(slots * (slots - 1), 1)
-    return star_tree(slots, mean, 0, "slot", {0: ChildCosts(per_byte, np.zeros(per_byte.shape))})
+    root = Subtree("slot", (Subtree("slot"),) * slots, mean, 0, ChildCosts(per_byte, np.zeros(per_byte.shape)))
+    return root.flattened()[0]
 
 
-def star_tree(
-    leaves: int, per_byte: float, per_message: float, level: str, matrices: dict[int, ChildCosts]
-) -> SlotTree:
-    root = np.arange(leaves + 1) == 0
-    return SlotTree(
-        parent=-root.astype(np.int32),
-        per_byte=np.where(root, per_byte, 0),
-        per_message=np.where(root, per_message, 0),
-        level=np.zeros(leaves + 1, np.int32),
-        levels=(level,),
-        matrices=matrices,
-    )
+@dataclass(frozen=True)
+class Subtree:
+    """A `SlotTree` while it is being built. The fields are those of its top vertex, and `item` tells leaves apart."""
+
+    level: str
+    children: tuple["Subtree", ...] = ()
+    per_byte: float = 0
+    per_message: float = 0
+    matrix: ChildCosts | None = None
+    item: int = 0
+
+    def flattened(self, levels: tuple[str, ...] = ()) -> tuple[SlotTree, Int32s]:
+        """Also gives the `item` of each leaf. Unless given, the levels are listed as they occur."""
+        vertices: list[Subtree] = []
+        parents, pending = [], [(self, -1)]
+        while pending:
+            vertex, parent = pending.pop()
+            pending += [(child, len(vertices)) for child in reversed(vertex.children)]
+            vertices.append(vertex)
+            parents.append(parent)
+        levels = levels or tuple(dict.fromkeys(vertex.level for vertex in vertices))
+        tree = SlotTree(
+            parent=np.array(parents),
+            per_byte=np.array([vertex.per_byte for vertex in vertices]),
+            per_message=np.array([vertex.per_message for vertex in vertices]),
+            level=np.array([levels.index(vertex.level) for vertex in vertices]),
+            levels=levels,
+            matrices={index: vertex.matrix for index, vertex in enumerate(vertices) if vertex.matrix is not None},
+        )
+        return tree, np.array([vertex.item for vertex in vertices if not vertex.children], np.int32)
 
 
 def even_tree(shape: AbstractTree) -> SlotTree:

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int32s
-from topomap.model.costs import SAME_COST, nic_costs
-from topomap.model.host import HostSlots
+from topomap.model.host import SAME_COST, HostSlots, nic_costs
 from topomap.model.links import off_host_bytes
 from topomap.model.target import Target
 from topomap.place.slots.symmetry import Symmetry

@@ -10,8 +10,8 @@ import numpy as np
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
-from topomap.model.costs import describe_sources
 from topomap.model.duration import duration_of, rounds_of
+from topomap.model.host import describe_sources
 from topomap.model.target import Rating, Target, abstract_target
 from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
 from topomap.place.engines.problem import Settings

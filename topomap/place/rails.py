@@ -9,9 +9,7 @@ import dataclasses
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.machine.fabric import Fabric
-from topomap.machine.node import Node
-from topomap.model.devices import device_distance, measured_rail, nic_rate
+from topomap.model.devices import device_distance
 from topomap.model.host import HostSlots
 from topomap.model.target import Target
 from topomap.place.nuioa import NO_NIC
@@ -80,16 +78,8 @@ def _weights(slots: HostSlots, *, near_only: bool) -> Floats:
     # Keeping to near NICs would starve the ranks beside a slower rail.
     if near_only and len(slots.nics) == len(slots.fastest_nics):
         closeness = closeness * slots.near
-    peaks = np.array([_peak_bytes_per_s(slots.node, nic, slots.fabric) for nic in slots.nics])
+    peaks = np.array([slots.peak_bytes_per_s(nic) for nic in slots.nics])
     return closeness * (peaks if peaks.all() else 1)
-
-
-def _peak_bytes_per_s(node: Node, nic: Nic, fabric: Fabric | None) -> float:
-    """From the network probe, else from the device probe, else as declared."""
-    probed = [
-        path.receive_bytes_per_s for path in node.profile.devices if path.device == nic.name and not path.inferred
-    ]
-    return max(probed) if probed and measured_rail(nic, fabric) is None else nic_rate(nic, fabric)
 
 
 def bindings_with_nics(slots: Slots, nics: Int32s, rails: Rails | None) -> tuple[tuple[Binding, ...], Int32s]:
