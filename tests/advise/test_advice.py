@@ -9,7 +9,6 @@ from support.planning import cluster_of, flows, node_of, plan_of
 
 from topomap.advise import KINDS
 from topomap.advise.advisory import advice_for
-from topomap.advise.library import Library
 from topomap.base.errors import TopomapError
 from topomap.launch.context import LaunchContext
 from topomap.launch.folder import write_plan
@@ -18,6 +17,8 @@ from topomap.launch.settings_file import format_settings, with_settings
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import CopyCurve, Profile
 from topomap.system.launchers.detect import assumed_launcher
+from topomap.system.mpi import LIBRARIES
+from topomap.system.mpi.detection import identify
 from topomap.system.nic import Nic
 from topomap.trace.tables import (
     NO_ROOT,
@@ -35,7 +36,7 @@ from topomap.trace.tables import (
 )
 from topomap.trace.traffic import Traffic
 
-OPEN_MPI = Library("openmpi4")
+OPEN_MPI = LIBRARIES["openmpi4"]
 KIB = 1024
 TCP_NODE = dataclasses.replace(node_of("core:1 pu:1"), nics=(Nic("eth0", (0,), interface="eth0"),))
 
@@ -163,7 +164,7 @@ def test_eager_buffers_are_the_peak_over_the_mean_size_and_a_tenth():
     traffic = stream(2000, 10**4, peak_bytes=2000 * 500)
     over_tcp = advisory_on(traffic, two_hosts()).advice["eager-buffers"]
     assert (over_tcp.figures["slot_bytes"], over_tcp.settings) == (2000, {"OMPI_MCA_btl_tcp_free_list_num": "550"})
-    over_verbs = advisory_on(traffic, two_hosts(node_of("core:1 pu:1", [0])), Library("mpich"))
+    over_verbs = advisory_on(traffic, two_hosts(node_of("core:1 pu:1", [0])), LIBRARIES["mpich"])
     assert over_verbs.advice["eager-buffers"].settings == {"FI_OFI_RXM_MSG_RX_SIZE": "550"}
 
 
@@ -190,12 +191,12 @@ COPIED = Traffic.from_pairs([0, 2], [1, 3], [16 * KIB * 4000, 32 * KIB * 1000], 
     ],
 )
 def test_the_single_copy_starts_where_the_probe_says_that_it_wins(library, wins_from_bytes, settings):
-    assert advisory_on(COPIED, copying(wins_from_bytes), Library(library)).advice["single-copy"].settings == settings
+    assert advisory_on(COPIED, copying(wins_from_bytes), LIBRARIES[library]).advice["single-copy"].settings == settings
 
 
 def test_mpich_4_3_copies_twice_unless_it_is_told_otherwise():
     def advice(title, wins_from_bytes):
-        return advisory_on(COPIED, copying(wins_from_bytes), Library.from_title(title)).advice["single-copy"]
+        return advisory_on(COPIED, copying(wins_from_bytes), identify(title)).advice["single-copy"]
 
     turned_on = advice("MPICH 4.3.1", 4 * KIB)
     assert turned_on.settings["MPIR_CVAR_CH4_CMA_ENABLE"] == "1" and "ptrace_scope" in turned_on.evidence[-1]
@@ -204,8 +205,8 @@ def test_mpich_4_3_copies_twice_unless_it_is_told_otherwise():
 
 def test_a_forbidden_copy_is_turned_off_and_an_old_mpich_gets_no_setting_that_it_lacks():
     cluster = copying(4 * KIB, forbidden_copies={"cma": "Operation not permitted"})
-    assert advisory_on(COPIED, cluster, Library.from_title("MPICH 5.0.2")).settings == {"MPIR_CVAR_CH4_CMA_ENABLE": "0"}
-    assert advisory_on(COPIED, cluster, Library.from_title("MPICH 4.0.2")).settings == {}
+    assert advisory_on(COPIED, cluster, identify("MPICH 5.0.2")).settings == {"MPIR_CVAR_CH4_CMA_ENABLE": "0"}
+    assert advisory_on(COPIED, cluster, identify("MPICH 4.0.2")).settings == {}
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.planning import bindings_of, cluster_of, flows, node_of, plan_of, random_traffic
 
+from topomap.launch.environment import nic_variables
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.launch.settings_nics import nic_variables
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import DevicePath, Profile, Speed

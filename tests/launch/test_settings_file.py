@@ -113,7 +113,7 @@ def test_a_path_is_put_before_each_ranks_own(read):
         ("[Grace]", "begins a section"),
         ("rmaps_base_mapping_policy = node", "which the plan does"),
         ("export I_MPI_PIN_DOMAIN=omp", "which the plan does"),
-        ("MV2_ENABLE_AFFINITY=1", "bind the ranks again"),
+        ("MV2_ENABLE_AFFINITY=1", "bind the rank again"),
         ("CUDA_VISIBLE_DEVICES=0", "the same GPUs"),
         ("unset CUDA_VISIBLE_DEVICES", "the same GPUs"),
         ("OMP_PLACES='{0},{1}'", "names CPUs"),

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from topomap.advise import KINDS
 from topomap.advise.inputs import Advice, AdviceInputs, NoEvidence
-from topomap.advise.library import Library
 from topomap.base.summary import Grid, Summary
 from topomap.launch.settings_file import format_settings
 from topomap.place.plan import Plan
+from topomap.system.mpi import LIBRARIES
+from topomap.system.mpi.detection import identify
+from topomap.system.mpi.library import MpiLibrary
 from topomap.trace.traffic import Traffic
 
 
@@ -16,7 +18,7 @@ from topomap.trace.traffic import Traffic
 class Advisory:
     """Each kind of advice is a key of either `advice` or `unanswered`, which says what evidence it lacks."""
 
-    library: Library
+    library: MpiLibrary
     advice: dict[str, Advice]
     unanswered: dict[str, str]
 
@@ -25,9 +27,9 @@ class Advisory:
         return {name: value for advice in self.advice.values() for name, value in advice.settings.items()}
 
 
-def advice_for(traffic: Traffic, plan: Plan, library: Library | None = None) -> Advisory:
+def advice_for(traffic: Traffic, plan: Plan, library: MpiLibrary | None = None) -> Advisory:
     """`library` defaults to the traced one. Raises TopomapError if the plan is abstract or for another job size."""
-    inputs = AdviceInputs(traffic, plan, library or Library.from_title(traffic.mpi_library))
+    inputs = AdviceInputs(traffic, plan, library or identify(traffic.mpi_library))
     advice, unanswered = {}, {}
     for kind, advise in KINDS.items():
         try:
@@ -42,7 +44,7 @@ def summarise_advice(advisory: Advisory) -> Summary:
     changes = sum(advice.changes_something for advice in advisory.advice.values())
     opening = "The evidence supports no change" if not changes else "Advice"
     summary: Summary = [f"{opening} for {advisory.library}."]
-    if advisory.library.name == "other":
+    if advisory.library.name not in LIBRARIES:
         summary.append("No library settings are given; name the library with --mpi.")
     ordered = sorted(advisory.advice.items(), key=lambda item: not item[1].changes_something)
     summary += [_paragraph(kind, advice) for kind, advice in ordered]

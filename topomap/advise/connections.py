@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from topomap.advise.eager import default_limit_bytes
-from topomap.advise.inputs import Advice, AdviceInputs, NoEvidence
+from topomap.advise.inputs import NOTHING_CROSSES, Advice, AdviceInputs, NoEvidence
 from topomap.base.units import counted, format_bytes, format_size
 from topomap.base.values import Bools, Int32s, Int64s
 from topomap.launch.job import Job
@@ -13,7 +12,7 @@ from topomap.trace.tables import UNKNOWN
 _TRANSPORTS = {
     "reliable": "Reliable connections",
     "extended": "Extended reliable connections",
-    "shared": "One shared connection a NIC",
+    "shared": "One shared connection per NIC",
     "datagram": "Datagrams",
     "tcp": "TCP sockets",
 }
@@ -32,7 +31,7 @@ def advise(inputs: AdviceInputs) -> Advice:
     full = _fully_connected(job, nics)
     sockets_by_rank = _sockets(inputs)
     if not sockets_by_rank.any():
-        raise NoEvidence("no message leaves its host under this plan")
+        raise NoEvidence(NOTHING_CROSSES)
     used = _as_traced(inputs, nics) | {"tcp": _by_host(job, sockets_by_rank)}
     most = {name: int(np.minimum(used[name], full[name]).max()) for name in _TRANSPORTS}
     figures: dict[str, float] = {"sockets_of_busiest_rank": int(sockets_by_rank.max())}
@@ -44,14 +43,15 @@ def advise(inputs: AdviceInputs) -> Advice:
             f"{title}: {most[name]:,} ({format_bytes(most[name] * _CONNECTION_BYTES)}) for this traffic, and "
             f"{limit:,} ({format_bytes(limit * _CONNECTION_BYTES)}) if all ranks talk."
         )
-    if inputs.transport == "tcp" and sockets_by_rank.max() > _MANY_FILES:
+    if inputs.protocol == "tcp" and sockets_by_rank.max() > _MANY_FILES:
         files = 1 << int(sockets_by_rank.max() * 1.25).bit_length()
         verdict = f"A rank opens {counted(int(sockets_by_rank.max()), 'socket')}: raise the limit on open files."
-        settings = {"OMPI_MCA_opal_set_max_sys_limits": f"openfiles:{files}"} if inputs.library.is_open_mpi else {}
-        return Advice(verdict, tuple(evidence), figures, settings, commands=(f"ulimit -n {files}",))
-    if inputs.transport == "verbs" and figures["reliable_bytes"] > _TOO_MUCH_BYTES:
-        verdict = f"Reliable connections would take {format_bytes(figures['reliable_bytes'])} a host: avoid them."
-        return Advice(verdict, tuple(evidence), figures, _without_reliable(inputs))
+        return Advice(
+            verdict, tuple(evidence), figures, inputs.spell("open-files", files), commands=(f"ulimit -n {files}",)
+        )
+    if inputs.protocol == "verbs" and figures["reliable_bytes"] > _TOO_MUCH_BYTES:
+        verdict = f"Reliable connections would take {format_bytes(figures['reliable_bytes'])} per host: avoid them."
+        return Advice(verdict, tuple(evidence), figures, inputs.spell("no-reliable-connections"))
     return Advice("The job's connections need no change.", tuple(evidence), figures)
 
 
@@ -61,9 +61,9 @@ def _by_host(job: Job, by_rank: Int64s) -> Int64s:
 
 def _nics_by_host(job: Job) -> Int64s:
     """A host whose NICs are not listed has one."""
-    weighted = [weighted_nics(share.binding) for share in job.resources]
-    shares = (np.unique(job.resource_index[ranks]).tolist() for ranks in job.ranks_by_host)
-    return np.array([len(set().union(*(weighted[share] for share in own))) or 1 for own in shares], np.int64)
+    weighted = [weighted_nics(each.binding) for each in job.resources]
+    indexes = (np.unique(job.resource_index[ranks]).tolist() for ranks in job.ranks_by_host)
+    return np.array([len(set().union(*(weighted[index] for index in own))) or 1 for own in indexes], np.int64)
 
 
 def _fully_connected(job: Job, nics: Int64s) -> Counts:
@@ -81,7 +81,7 @@ def _fully_connected(job: Job, nics: Int64s) -> Counts:
 def _as_traced(inputs: AdviceInputs, nics: Int64s) -> Counts:
     """All-to-alls that are too large to list are added whole, so a pair that is in several counts several times."""
     job, flows = inputs.job, inputs.flows
-    crossing = job.host[flows.src] != job.host[flows.dst]
+    crossing = inputs.crosses(flows.src, flows.dst)
     src, dst = flows.src[crossing], flows.dst[crossing]
     own, peer = np.r_[src, dst].astype(np.int64), np.r_[dst, src]
 
@@ -120,10 +120,10 @@ def _sockets(inputs: AdviceInputs) -> Int64s:
     src, dst, size_bytes = flows.src, flows.dst, flows.bytes
     if (inputs.traffic.pairs.messages != UNKNOWN).all():
         src, dst, size_bytes = inputs.messages.src, inputs.messages.dst, inputs.messages.size_bytes
-    crossing = job.host[src] != job.host[dst]
-    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > default_limit_bytes(inputs)
+    crossing = inputs.crosses(src, dst)
+    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > inputs.eager_limit_bytes
 
-    first, weighted = _rails_by_share(job)
+    first, weighted = _rails_by_resources(job)
     taken = first[job.resource_index[src]] | (weighted[job.resource_index[dst]] & large[:, None])
     keys = np.minimum(src, dst).astype(np.int64) * job.ranks + np.maximum(src, dst)
     sockets = _symbolic_peers(inputs) * weighted.sum(axis=1)[job.resource_index]
@@ -133,19 +133,11 @@ def _sockets(inputs: AdviceInputs) -> Int64s:
     return np.asarray(np.minimum(sockets, possible))
 
 
-def _rails_by_share(job: Job) -> tuple[Bools, Bools]:
-    """With a column for each rail: which one a share's small messages take, and which its large ones."""
-    first, weighted = np.zeros((2, len(job.resources), max(1, *(len(share.nics) for share in job.resources))), bool)
-    for row, share in enumerate(job.resources):
-        rails = sorted(share.binding.nics)
-        used = [rails.index(name) for name in weighted_nics(share.binding)] or [0]
+def _rails_by_resources(job: Job) -> tuple[Bools, Bools]:
+    """With a column for each rail: which one a rank's small messages take, and which its large ones."""
+    first, weighted = np.zeros((2, len(job.resources), max(1, *(len(each.nics) for each in job.resources))), bool)
+    for row, each in enumerate(job.resources):
+        rails = sorted(each.binding.nics)
+        used = [rails.index(name) for name in weighted_nics(each.binding)] or [0]
         first[row, used[0]] = weighted[row, used] = True
     return first, weighted
-
-
-def _without_reliable(inputs: AdviceInputs) -> dict[str, str]:
-    """UCX then takes dynamic connections or datagrams, and libfabric extended ones."""
-    if inputs.library.name == "other":
-        return {}
-    extended = {"FI_VERBS_PREFER_XRC": "1", "FI_OFI_RXM_USE_SRX": "1"}
-    return {"UCX_TLS": "^rc_verbs,rc_mlx5"} | ({} if inputs.library.is_open_mpi else extended)

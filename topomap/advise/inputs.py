@@ -4,17 +4,18 @@ import functools
 import socket
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from topomap.advise.library import Library
 from topomap.base.errors import TopomapError
-from topomap.base.values import Floats, Int32s, Int64s, Table
+from topomap.base.values import Bools, Floats, Int32s, Int64s, Table
 from topomap.launch.job import Job
 from topomap.model.tree import path_costs
 from topomap.place.plan import Plan, check_same_job
 from topomap.system.hostlist import match_hosts
+from topomap.system.mpi.layer import Intent, Protocol
+from topomap.system.mpi.library import MpiLibrary
+from topomap.system.nic import VERBS_KINDS
 from topomap.trace.collectives import expand_collectives
 from topomap.trace.flows import Flows, flows_of
 from topomap.trace.selection import complete_sizes
@@ -23,6 +24,13 @@ from topomap.trace.traffic import Traffic
 
 WORTHWHILE = 0.02
 """The least share of the run that a change must be able to save."""
+LONG_ROUND_TRIP_S = 1e-3
+"""No network inside one building takes this long."""
+
+_RECORD_TCP = "record a job that runs over TCP with `topomap trace --tcp`"
+PROBE_NETWORK = "run `topomap probe network`, and place with --fabric"
+NO_ROUND_TRIPS = f"the round trips between the plan's hosts are unknown; {_RECORD_TCP}, or {PROBE_NETWORK}"
+NOTHING_CROSSES = "no message leaves its host under this plan"
 
 
 class NoEvidence(Exception):
@@ -49,15 +57,6 @@ class Advice:
         return bool(self.settings or self.commands or self.system)
 
 
-Transport = Literal["tcp", "verbs", "other"]
-
-LONG_ROUND_TRIP_S = 1e-3
-"""No network inside one building takes this long."""
-
-RECORD_TCP = "record a job that runs over TCP with `topomap trace --tcp`"
-PROBE_NETWORK = "run `topomap probe network`, and place with --fabric"
-
-
 @dataclass(frozen=True, eq=False)
 class Messages(Table):
     """`count` messages of about `size_bytes` each, and less than twice that."""
@@ -71,7 +70,7 @@ class Messages(Table):
 class AdviceInputs:
     """A property raises NoEvidence where the trace or the plan lacks what it needs."""
 
-    def __init__(self, traffic: Traffic, plan: Plan, library: Library) -> None:
+    def __init__(self, traffic: Traffic, plan: Plan, library: MpiLibrary) -> None:
         if plan.cluster.abstract:
             raise TopomapError(
                 "an abstract machine has no NICs or libraries to advise on", hint="place with --node and --hosts"
@@ -87,16 +86,29 @@ class AdviceInputs:
         return flows_of(self.traffic)
 
     @functools.cached_property
-    def transport(self) -> Transport:
+    def protocol(self) -> Protocol:
         """What carries messages between hosts: as traced, or else what a library takes on the plan's NICs."""
-        fabrics = {share.nics[0].fabric for share in self.job.resources if share.nics}
+        fabrics = {resources.nics[0].fabric for resources in self.job.resources if resources.nics}
         if (self.traffic.tcp is not None and len(self.traffic.tcp)) or fabrics == {"ethernet"}:
             return "tcp"
-        return "verbs" if fabrics and fabrics <= {"infiniband", "roce"} else "other"
+        return "verbs" if fabrics and fabrics <= set(VERBS_KINDS) else "other"
 
     @property
-    def open_mpi_over_tcp(self) -> bool:
-        return self.library.is_open_mpi and self.transport == "tcp"
+    def over_own_tcp(self) -> bool:
+        """Whether messages take a TCP transport that is the library's own, as Open MPI has one."""
+        return self.library.has_own_tcp and self.protocol == "tcp"
+
+    @property
+    def eager_limit_bytes(self) -> int:
+        return self.library.eager_limit_bytes[self.protocol]
+
+    def spell(self, intent: Intent, amount: int = 0) -> dict[str, str]:
+        """The variables that make the job's library do this. Empty if it has none."""
+        return self.library.settings_for(intent, self.protocol, amount)
+
+    def crosses(self, src: Int32s, dst: Int32s) -> Bools:
+        """Which pairs of ranks the plan puts on different hosts."""
+        return np.asarray(self.job.host[src] != self.job.host[dst])
 
     @property
     def timing(self) -> Timing:
@@ -112,7 +124,7 @@ class AdviceInputs:
     @property
     def connections(self) -> TcpConnections:
         if self.traffic.tcp is None or not len(self.traffic.tcp):
-            raise NoEvidence(f"the traffic has no samples of TCP connections; {RECORD_TCP}")
+            raise NoEvidence(f"the traffic has no samples of TCP connections; {_RECORD_TCP}")
         return self.traffic.tcp
 
     @functools.cached_property
@@ -134,9 +146,9 @@ class AdviceInputs:
 
     @functools.cached_property
     def between_hosts(self) -> Messages:
-        messages = self.messages.take(self.job.host[self.messages.src] != self.job.host[self.messages.dst])
+        messages = self.messages.take(self.crosses(self.messages.src, self.messages.dst))
         if not len(messages):
-            raise NoEvidence("no message leaves its host under this plan")
+            raise NoEvidence(NOTHING_CROSSES)
         return messages
 
     def kernel_setting(self, name: str) -> str | None:
@@ -167,17 +179,17 @@ class AdviceInputs:
             seconds = np.where(np.isnan(seconds), planned, seconds)
         return seconds
 
-    def _least_traced(self, tcp: TcpConnections, figure: Floats, src: Int32s, dst: Int32s) -> Floats:
-        """The least positive `figure` of the connections that were traced between these ranks' planned hosts."""
+    def _least_traced(self, tcp: TcpConnections, measurement: Floats, src: Int32s, dst: Int32s) -> Floats:
+        """The least positive `measurement` of the connections that were traced between these ranks' planned hosts."""
         if (binding := self.traffic.binding) is None:
             return np.full(len(src), np.nan)
         planned = [-1 if host is None else host for host in match_hosts(binding.hosts, self.job.names)]
         host = np.array([*planned, -1], np.int32)[binding.host]
-        usable = (host[tcp.src] >= 0) & (host[tcp.dst] >= 0) & (figure > 0)
+        usable = (host[tcp.src] >= 0) & (host[tcp.dst] >= 0) & (measurement > 0)
         wanted = self._host_pair(self.job.host[src], self.job.host[dst])
         keys, row = np.unique(np.r_[wanted, self._host_pair(host[tcp.src], host[tcp.dst])[usable]], return_inverse=True)
         least = np.full(len(keys), np.nan)
-        np.fmin.at(least, row[len(src) :], figure[usable])
+        np.fmin.at(least, row[len(src) :], measurement[usable])
         return least[row[: len(src)]]
 
     def _host_pair(self, one: Int32s, other: Int32s) -> Int64s:

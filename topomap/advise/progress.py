@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from topomap.advise.eager import default_limit_bytes
 from topomap.advise.inputs import PROBE_NETWORK, WORTHWHILE, Advice, AdviceInputs, NoEvidence
 from topomap.base.units import format_seconds, format_size
 from topomap.trace.tables import Call
@@ -13,7 +12,7 @@ _GOOD_OVERLAP = 1.2
 
 def advise(inputs: AdviceInputs) -> Advice:
     ranks, timing, messages = inputs.plan.ranks, inputs.timing, inputs.between_hosts
-    limit_bytes = default_limit_bytes(inputs)
+    limit_bytes = inputs.eager_limit_bytes
     large = messages.take(messages.size_bytes > limit_bytes)
     if not len(large):
         return Advice(_NO, (f"No message between hosts is above {format_size(limit_bytes)}, so none waits.",), {})
@@ -47,24 +46,22 @@ def advise(inputs: AdviceInputs) -> Advice:
     figures = {"overlap_ratio": fabric.overlap_ratio, "gain_share": gain, "cost_share": cost}
     if gain - cost < WORTHWHILE:
         return Advice(_NO, evidence, figures)
-    if inputs.open_mpi_over_tcp:
-        return Advice("Try a progress thread.", evidence, figures, {"OMPI_MCA_btl_tcp_progress_thread": "1"})
+    if settings := inputs.spell("progress-thread"):
+        return Advice("Try a progress thread.", evidence, figures, settings)
     replan = () if _has_core(inputs) else ("topomap place ... --progress-core",)
     return Advice("Try a progress thread.", evidence, figures, commands=(*replan, "topomap run ... --progress-thread"))
 
 
 def _has_core(inputs: AdviceInputs) -> bool:
-    return all(share.binding.progress_cpus for share in inputs.job.resources)
+    return all(resources.binding.progress_cpus for resources in inputs.job.resources)
 
 
 def _cost_of_cores(inputs: AdviceInputs) -> float:
-    """How much longer the computing takes without the thread's core. Open MPI's TCP thread sleeps, and needs none."""
-    if inputs.open_mpi_over_tcp or _has_core(inputs):
+    """How much longer the computing takes without the thread's core. A library's own thread sleeps, and needs none."""
+    if inputs.spell("progress-thread") or _has_core(inputs):
         return 0
     job = inputs.job
-    ranks = max(job.ranks_by_host, key=len)
-    node = job.resources[job.resource_index[ranks[0]]].node
-    used = {
-        node.core_of[cpu] for share in job.resource_index[ranks].tolist() for cpu in job.resources[share].binding.cpus
-    }
+    ranks = [job.resources[index] for index in job.resource_index[max(job.ranks_by_host, key=len)].tolist()]
+    node = ranks[0].node
+    used = {node.core_of[cpu] for rank in ranks for cpu in rank.binding.cpus}
     return 0 if len(used) < len(node.cores) else 1 / max(len(used) - 1, 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topomap.advise.inputs import Advice, AdviceInputs, NoEvidence
+from topomap.advise.inputs import NOTHING_CROSSES, Advice, AdviceInputs, NoEvidence
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
 from topomap.base.values import Floats
@@ -14,24 +14,24 @@ def advise(inputs: AdviceInputs) -> Advice:
     job = inputs.job
     sent_bytes = _sent_by_host(inputs)
     if not sent_bytes.any():
-        raise NoEvidence("no message leaves its host under this plan")
+        raise NoEvidence(NOTHING_CROSSES)
     host = int(sent_bytes.argmax())
-    shares = [job.resources[share] for share in job.resource_index[job.ranks_by_host[host]].tolist()]
-    node = shares[0].node
+    local = [job.resources[index] for index in job.resource_index[job.ranks_by_host[host]].tolist()]
+    node = local[0].node
     places = _places(inputs, node)
-    cores = len({node.core_of[cpu] for share in shares for cpu in share.binding.cpus})
-    reached = [[place for place in places if not set(place).isdisjoint(share.binding.cpus)] for share in shares]
+    cores = len({node.core_of[cpu] for rank in local for cpu in rank.binding.cpus})
+    reached = [[place for place in places if not set(place).isdisjoint(rank.binding.cpus)] for rank in local]
     straddling = sum(len(own) > 1 for own in reached)
-    figures: dict[str, float] = {"card_domains": len(places), "ranks_per_node": len(shares), "straddling": straddling}
+    figures: dict[str, float] = {"card_domains": len(places), "ranks_per_node": len(local), "straddling": straddling}
     evidence: tuple[str, ...] = (
-        f"{job.names[host]} sends {format_bytes(sent_bytes[host])} to other hosts, from {counted(len(shares), 'rank')} "
+        f"{job.names[host]} sends {format_bytes(sent_bytes[host])} to other hosts, from {counted(len(local), 'rank')} "
         f"on {counted(cores, 'core')}. Its NICs are in {counted(len(places), 'NUMA node')}: CPUs "
         f"{'; '.join(map(format_list, places))}.",
     )
     if not straddling:
         return Advice("The split of ranks and threads suits the NICs.", evidence, figures)
-    ranks = -(-len(shares) // len(places)) * len(places)
-    if ranks == len(shares):
+    ranks = -(-len(local) // len(places)) * len(places)
+    if ranks == len(local):
         ranks += len(places)
     threads = max(cores // ranks, 1)
     evidence += (
@@ -40,7 +40,7 @@ def advise(inputs: AdviceInputs) -> Advice:
         "Another number of ranks has other traffic: trace it again, and time both.",
     )
     return Advice(
-        f"Try {counted(ranks, 'rank')} a host with {counted(threads, 'thread')} each.",
+        f"Try {counted(ranks, 'rank')} per node with {counted(threads, 'thread')} each.",
         evidence,
         figures | {"wanted_ranks_per_node": ranks, "wanted_threads_per_rank": threads},
         commands=(f"topomap place ... --ranks-per-node {ranks} --threads-per-rank {threads}",),

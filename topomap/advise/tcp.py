@@ -4,15 +4,7 @@ import math
 
 import numpy as np
 
-from topomap.advise.inputs import (
-    LONG_ROUND_TRIP_S,
-    PROBE_NETWORK,
-    RECORD_TCP,
-    WORTHWHILE,
-    Advice,
-    AdviceInputs,
-    NoEvidence,
-)
+from topomap.advise.inputs import LONG_ROUND_TRIP_S, NO_ROUND_TRIPS, WORTHWHILE, Advice, AdviceInputs, NoEvidence
 from topomap.base.units import counted, format_bytes, format_rate, format_seconds, format_size
 from topomap.base.values import Floats
 from topomap.model.devices import nic_rate
@@ -34,10 +26,11 @@ _LARGEST_BYTES = 1 << 30
 # Linux keeps up to half of a buffer for its own records, and doubles an explicit size to allow for that.
 _OVERHEAD = 2
 _WORTH_FIXING = 1.5
+_INITIAL_WINDOW_BYTES = 10 * 1448
 
 
 def advise_buffers(inputs: AdviceInputs) -> Advice:
-    """Whether TCP's buffers hold a whole round trip of data, from the kernel's own account of the traced connections."""
+    """Whether TCP's buffers hold a whole round trip of data, from the kernel's account of the traced connections."""
     tcp = inputs.connections
     buffer_bytes = _limiting_buffer_bytes(tcp)
     busy_s = np.maximum(tcp.busy_s, 1e-9)
@@ -70,11 +63,12 @@ def advise_buffers(inputs: AdviceInputs) -> Advice:
         f"{format_bytes(link_rate * rtt_s)} in flight. {counted(int(starved.sum()), 'connection')} "
         "showed this.",
     )
-    settings = _explicit(inputs, explicit_bytes) if _OVERHEAD * explicit_bytes >= _WORTH_FIXING * present_bytes else {}
+    worth_fixing = _OVERHEAD * explicit_bytes >= _WORTH_FIXING * present_bytes
+    settings = inputs.spell("socket-buffers", explicit_bytes) if worth_fixing else {}
     if settings:
         evidence += (
             f"Without root, a socket can ask for {format_size(explicit_bytes)}, which turns the kernel's tuning off. "
-            + ("" if inputs.library.is_open_mpi else "MPICH can do so only on UCX. ")
+            + ("" if inputs.over_own_tcp else "MPICH can do so only on UCX. ")
             + "Drop the settings once the system's limits are raised.",
         )
     return Advice(
@@ -113,7 +107,7 @@ def _account(tcp: TcpConnections, row: int, rate: float) -> tuple[str, ...]:
 def _link_bytes_per_s(inputs: AdviceInputs, achieved: float) -> tuple[float, str]:
     """A probe that ran with the same small buffers read no more than the job did, and says nothing of the link."""
     fabric = inputs.plan.cluster.fabric
-    rate = max((nic_rate(nic, fabric) for share in inputs.job.resources for nic in share.nics), default=0)
+    rate = max((nic_rate(nic, fabric) for resources in inputs.job.resources for nic in resources.nics), default=0)
     return (rate, "the NIC's rate") if rate > 3 * achieved else (max(_ASSUMED_BYTES_PER_S, 3 * achieved), "assumed")
 
 
@@ -122,65 +116,53 @@ def _explicit_max_bytes(inputs: AdviceInputs) -> int:
     return min(int(limit or _LINUX_EXPLICIT_MAX_BYTES) for limit in limits)
 
 
-def _explicit(inputs: AdviceInputs, size_bytes: int) -> dict[str, str]:
-    """libfabric has no such setting."""
-    if inputs.library.is_open_mpi:
-        return {"OMPI_MCA_btl_tcp_sndbuf": str(size_bytes), "OMPI_MCA_btl_tcp_rcvbuf": str(size_bytes)}
-    if inputs.library.name == "mpich":
-        return {"UCX_TCP_SNDBUF": str(size_bytes), "UCX_TCP_RCVBUF": str(size_bytes)}
-    return {}
-
-
-_INITIAL_WINDOW_BYTES = 10 * 1448
-
-
 def advise_slow_start(inputs: AdviceInputs) -> Advice:
-    """Whether TCP's slow start after a rest holds up the long links (L. Hablot, thesis, 2009)."""
-    if inputs.transport != "tcp":
+    """Whether TCP's slow start after idle gaps holds up the long links (L. Hablot, thesis, 2009)."""
+    if inputs.protocol != "tcp":
         raise NoEvidence("nothing shows that the job runs over TCP")
-    bursts, host = inputs.timing.bursts, inputs.job.host
+    bursts = inputs.timing.bursts
     pairs = inputs.traffic.pairs.take(bursts.pair)
-    crossing = host[pairs.src] != host[pairs.dst]
+    crossing = inputs.crosses(pairs.src, pairs.dst)
     bursts, pairs = bursts.take(crossing), pairs.take(crossing)
     if not len(pairs):
         raise NoEvidence("no point-to-point message leaves its host under this plan")
     rtt_s = inputs.round_trip_s(pairs.src, pairs.dst)
     if np.isnan(rtt_s).all():
-        raise NoEvidence(f"the round trips between the plan's hosts are unknown; {RECORD_TCP}, or {PROBE_NETWORK}")
+        raise NoEvidence(NO_ROUND_TRIPS)
     long = rtt_s >= LONG_ROUND_TRIP_S
     if not long.any():
         raise NoEvidence(f"no message takes a link with a round trip of {format_seconds(LONG_ROUND_TRIP_S)} or more")
     bursts, pairs, rtt_s = bursts.take(long), pairs.take(long), rtt_s[long]
 
-    # A gap runs from the start of one send to that of the next, so a long transfer looks like a rest.
-    per_byte_s, rest_s = inputs.seconds_per_byte(pairs.src, pairs.dst), IDLE_GAP_S + rtt_s
+    # A gap runs from the start of one send to that of the next, so a long transfer looks like an idle gap.
+    per_byte_s, timeout_s = inputs.seconds_per_byte(pairs.src, pairs.dst), IDLE_GAP_S + rtt_s
     message_s = pairs.bytes / np.maximum(pairs.messages, 1) * per_byte_s
     unused_s = np.maximum((inputs.wall_s or 0) - pairs.bytes * per_byte_s, 0)
-    rests = np.minimum(bursts.idle_gaps, unused_s // rest_s) * (bursts.longest_gap_s > rest_s + message_s)
-    rests *= pairs.bytes > _INITIAL_WINDOW_BYTES
-    # Linux halves the window for each timeout that it rests, and a round trip doubles it again.
-    halvings = np.minimum(bursts.longest_gap_s, unused_s / np.maximum(rests, 1)) // rest_s
-    burst_bytes = pairs.bytes / (rests + 1)
+    gaps = np.minimum(bursts.idle_gaps, unused_s // timeout_s) * (bursts.longest_gap_s > timeout_s + message_s)
+    gaps *= pairs.bytes > _INITIAL_WINDOW_BYTES
+    # Linux halves the window for each timeout that it is idle, and a round trip doubles it again.
+    halvings = np.minimum(bursts.longest_gap_s, unused_s / np.maximum(gaps, 1)) // timeout_s
+    burst_bytes = pairs.bytes / (gaps + 1)
     window_bytes = np.minimum(burst_bytes, rtt_s / per_byte_s)
-    lost_s = rests * rtt_s * np.minimum(halvings, np.log2(np.maximum(window_bytes / _INITIAL_WINDOW_BYTES, 1)))
-    worst = int(np.lexsort((rests, lost_s))[-1])
+    lost_s = gaps * rtt_s * np.minimum(halvings, np.log2(np.maximum(window_bytes / _INITIAL_WINDOW_BYTES, 1)))
+    worst = int(np.lexsort((gaps, lost_s))[-1])
     share = float(lost_s[worst]) / (inputs.wall_s or np.inf)
-    figures = {"rests": int(rests[worst]), "lost_s": float(lost_s[worst]), "lost_share": share}
-    if not rests.any():
+    figures = {"rests": int(gaps[worst]), "lost_s": float(lost_s[worst]), "lost_share": share}
+    if not gaps.any():
         evidence = (f"No busy pair on a long link paused for {format_seconds(IDLE_GAP_S)} and a round trip.",)
-        return Advice("Restarts after a rest do not affect the long links.", evidence, figures)
+        return Advice("Restarts after idle gaps do not affect the long links.", evidence, figures)
     account: tuple[str, ...] = (
-        f"Rank {pairs.src[worst]} paused {counted(int(rests[worst]), 'time')} for over {format_seconds(IDLE_GAP_S)} "
+        f"Rank {pairs.src[worst]} paused {counted(int(gaps[worst]), 'time')} for over {format_seconds(IDLE_GAP_S)} "
         f"between bursts of {format_bytes(burst_bytes[worst])} to rank {pairs.dst[worst]}, "
         f"{format_seconds(rtt_s[worst])} away and back.",
         f"Growing the window again costs up to {format_seconds(lost_s[worst])}, or {share:.0%} of the run.",
     )
     if share < WORTHWHILE:
-        return Advice("Restarts after a rest cost too little to matter.", account, figures)
+        return Advice("Restarts after idle gaps cost too little to matter.", account, figures)
     control = inputs.kernel_setting("net.ipv4.tcp_congestion_control")
     if (control or "").startswith("bbr") or inputs.kernel_setting("net.ipv4.tcp_slow_start_after_idle") == "0":
-        setting = f"This host's TCP ({control}) already keeps its window through a rest."
-        return Advice("Restarts after a rest do not affect the long links.", (account[0], setting), {})
+        setting = f"This host's TCP ({control}) already keeps its window through an idle gap."
+        return Advice("Restarts after idle gaps do not affect the long links.", (account[0], setting), {})
     if control is None:
         account += ("This holds for Linux's default congestion control. BBR does not restart, and gains nothing.",)
     if (character := character_of(inputs.traffic)).synchronous:
@@ -188,9 +170,9 @@ def advise_slow_start(inputs: AdviceInputs) -> Advice:
             f"But collectives carry {character.collective_share:.0%} of the bytes, so all ranks resume together. Full "
             "windows then flood the link: NAS IS ran over 40% slower without the restart."
         )
-        return Advice("Keep TCP's slow start after a rest.", (*account, risk), figures)
+        return Advice("Keep TCP's slow start after idle gaps.", (*account, risk), figures)
     return Advice(
-        "Turn off TCP's slow start after a rest.",
+        "Turn off TCP's slow start after idle gaps.",
         account,
         figures,
         system=("sysctl -w net.ipv4.tcp_slow_start_after_idle=0",),

@@ -6,14 +6,15 @@ from pathlib import Path
 import click
 
 from topomap.advise.advisory import advice_for, settings_text, summarise_advice
-from topomap.advise.library import Library
 from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import read_manifest
 from topomap.launch.settings_file import write_settings
 from topomap.place.plan import read_plan
-from topomap.system.mpi.detection import MPI_NAMES, find_mpi
+from topomap.system.mpi import LIBRARIES
+from topomap.system.mpi.detection import find_mpi, identify
+from topomap.system.mpi.library import MpiLibrary
 from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.readers.formats import read_traffic
 from topomap.trace.readers.options import ReadOptions
@@ -32,10 +33,10 @@ Examples:
 @click.option(
     "--plan", "folder", required=True, metavar="PLAN", type=click.Path(), help="The plan that the job will use."
 )
-@click.option("--mpi", metavar="NAME|PATH", help=f"{', '.join(MPI_NAMES)} or a path.  [default: the traced library]")
+@click.option("--mpi", metavar="NAME|PATH", help=f"{', '.join(LIBRARIES)} or a path.  [default: the traced library]")
 @click.option("-o", "--output", metavar="FILE", help="Write the settings for `topomap run --settings`.")
 @click.option("--force", is_flag=True, help="Replace the settings that are already in FILE.")
-@click.option("--json", is_flag=True, help="The advice and its figures, for a script.")
+@click.option("--json", is_flag=True, help="The advice and its measurements, for a script.")
 @click.option("--ranks", type=int, metavar="N", help="The size of the job, if an edge list leaves out its last ranks.")
 @traffic_options
 def command(
@@ -65,19 +66,17 @@ def command(
     elif advisory.settings:
         summary.append("-o FILE writes the settings for `topomap run --settings FILE`.")
     if json:
-        print_json(advisory)
+        library = {key: getattr(advisory.library, key) for key in ("name", "version", "title")}
+        print_json({"library": library, "advice": advisory.advice, "unanswered": advisory.unanswered})
     else:
         click.echo(as_text(summary))
 
 
-def _library(choice: str | None, traffic: Traffic, folder: Path) -> Library:
+def _library(choice: str | None, traffic: Traffic, folder: Path) -> MpiLibrary:
     """The user's choice, the traced library, the plan's, or this system's. One that is named need not be installed."""
-    traced = Library.from_title(traffic.mpi_library)
+    traced = identify(traffic.mpi_library)
     if choice == traced.name or (choice is None and traffic.mpi_library):
         return traced
-    if choice is None and (record := read_manifest(folder)) and record.options.mpi in MPI_NAMES:
-        choice = record.options.mpi
-    if choice in MPI_NAMES:
-        return Library(choice)
-    found = find_mpi(choice)
-    return Library(found.name, found.version, found.title) if found else traced
+    if choice is None and (manifest := read_manifest(folder)) and manifest.options.mpi in LIBRARIES:
+        choice = manifest.options.mpi
+    return LIBRARIES[choice] if choice in LIBRARIES else find_mpi(choice) or traced

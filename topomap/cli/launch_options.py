@@ -9,7 +9,7 @@ import click
 
 from topomap.launch.options import Choices, GpuVisibility
 from topomap.system.launchers.detect import LAUNCHER_NAMES
-from topomap.system.mpi.detection import MPI_NAMES
+from topomap.system.mpi import LIBRARIES
 
 ResultT = TypeVar("ResultT")
 
@@ -27,7 +27,7 @@ _OPTIONS = [
         help="One more word for the launcher. Repeatable.",
     ),
     click.option(
-        "--mpi", metavar="NAME|PATH", help=f"The MPI library: {', '.join(MPI_NAMES)} or a path. Default: detected."
+        "--mpi", metavar="NAME|PATH", help=f"The MPI library: {', '.join(LIBRARIES)} or a path. Default: detected."
     ),
     click.option(
         "--gpu-visibility",

@@ -23,7 +23,8 @@ from topomap.system.launchers.detect import (
     require_launcher,
 )
 from topomap.system.launchers.slurm_gpus import divides_gpus
-from topomap.system.mpi.detection import MpiLibrary, find_mpi
+from topomap.system.mpi.detection import find_mpi, library_named
+from topomap.system.mpi.library import MpiLibrary
 from topomap.system.schedulers.current import current_allocation
 
 _FALLBACK_LAUNCHER = "openmpi5"
@@ -59,7 +60,7 @@ class LaunchContext:
     def needs_blocks(self) -> bool:
         """Under any other distribution, Slurm's PMI-2 tells MPICH that each rank has a host of its own."""
         pmi2 = not {"--mpi=pmi2", "pmi2"}.isdisjoint(self.launcher_args)
-        return self.launcher.name == "slurm" and self.mpi in ("mpich", "mvapich") and pmi2
+        return self.launcher.name == "slurm" and library_named(self.mpi).pmi2_needs_blocks and pmi2
 
 
 def launch_context(

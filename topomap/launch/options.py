@@ -9,7 +9,8 @@ import msgspec
 
 from topomap.base.errors import TopomapError
 from topomap.system.environment import Variable
-from topomap.system.mpi.detection import MPI_NAMES, require_mpi
+from topomap.system.mpi import LIBRARIES
+from topomap.system.mpi.detection import require_mpi
 
 GpuVisibility = Literal["auto", "own", "by-rank", "all", "untouched"]
 """`own` hides the other GPUs, `by-rank` lists all by local rank, and `all` lists the rank's own first."""
@@ -17,7 +18,7 @@ GpuVisibility = Literal["auto", "own", "by-rank", "all", "untouched"]
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    """`mpi` is the library that the program uses, one of MPI_NAMES, where it is known.
+    """`mpi` is the library that the program uses, a name in LIBRARIES, where it is known.
 
     `variables` go to every rank, after the plan's own. The wrapper sets them, so the launcher never sees them.
     `threads` is the thread count that the user stated, 0 for none, or None to go by the plan's `--threads-per-rank`.
@@ -46,7 +47,7 @@ class Choices:
 
     def for_files(self, stored: LaunchOptions) -> LaunchOptions:
         """For files that may be used elsewhere, so a library that is named need not be installed here."""
-        mpi = self.mpi if self.mpi is None or self.mpi in MPI_NAMES else require_mpi(self.mpi).name
+        mpi = self.mpi if self.mpi is None or self.mpi in LIBRARIES else require_mpi(self.mpi).name
         return dataclasses.replace(self.over(stored), mpi=mpi or stored.mpi)
 
     def over(self, options: LaunchOptions) -> LaunchOptions:

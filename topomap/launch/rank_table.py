@@ -14,12 +14,12 @@ import numpy.typing as npt
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
 from topomap.launch import groups
-from topomap.launch.environment import GpuList, gpu_list, share_variables
+from topomap.launch.environment import GpuList, gpu_list, planned_variables
 from topomap.launch.job import Job, RankResources
 from topomap.launch.options import LaunchOptions
 from topomap.model.groups import parts_at
 from topomap.system.environment import Action, Variable
-from topomap.system.network_settings import settings_files
+from topomap.system.mpi.settings import settings_files
 from topomap.system.nic import Nic
 
 RANKS_FILE = "ranks.bin"
@@ -63,16 +63,16 @@ class _Words:
 
 def rank_table(job: Job, options: LaunchOptions) -> bytes:
     words = _Words()
-    shares = [
-        _share(words, share, gpu_list(share, options.gpu_visibility), variables)
-        for share, variables in zip(job.resources, share_variables(job, options), strict=True)
+    records = [
+        _resources(words, resources, gpu_list(resources, options.gpu_visibility), variables)
+        for resources, variables in zip(job.resources, planned_variables(job, options), strict=True)
     ]
     colours = parts_at(job.plan.tree, job.plan.slot, range(len(job.plan.tree.levels)))
     local_rank = np.empty(job.ranks, np.int32)
     for ranks in job.ranks_by_host:
         local_rank[ranks] = np.arange(len(ranks))
     spans = (
-        *words.span(np.column_stack([job.host, local_rank, np.array(shares)[job.resource_index], colours])),
+        *words.span(np.column_stack([job.host, local_rank, np.array(records)[job.resource_index], colours])),
         *words.span(_hosts(words, job)),
         *words.span([words.text(level) for level in job.plan.tree.levels]),
     )
@@ -87,17 +87,17 @@ def _hosts(words: _Words, job: Job) -> list[tuple[int, ...]]:
     return [(words.text(name if job.named else ""), node, site, *words.span(ranks)) for name, node, site, ranks in rows]
 
 
-def _share(words: _Words, share: RankResources, gpus: GpuList, variables: list[Variable]) -> int:
-    binding = share.binding
+def _resources(words: _Words, resources: RankResources, gpus: GpuList, variables: list[Variable]) -> int:
+    binding = resources.binding
     weights = binding.nic_weights or [1 / len(binding.nics) for _ in binding.nics]
-    nics = [_nic(words, share, nic, weight) for nic, weight in zip(share.nics, weights, strict=True)]
+    nics = [_nic(words, resources, nic, weight) for nic, weight in zip(resources.nics, weights, strict=True)]
     changes = [_variable(words, variable) for variable in variables]
     record = (
         *words.span(binding.cpus),
         *words.span(binding.progress_cpus),
         *words.span(binding.mems),
         _POLICIES.index(binding.memory_policy),
-        *words.span([gpu.index for gpu in share.gpus]),
+        *words.span([gpu.index for gpu in resources.gpus]),
         *words.span(gpus.visible),
         *words.span(gpus.allowed),
         words.text(gpus.variable),
@@ -116,16 +116,18 @@ def _variable(words: _Words, variable: Variable) -> tuple[int, ...]:
     return (*change, *words.conditions[variable.unless])
 
 
-def _nic(words: _Words, share: RankResources, nic: Nic, weight: float) -> tuple[int, ...]:
+def _nic(words: _Words, resources: RankResources, nic: Nic, weight: float) -> tuple[int, ...]:
     near = set(nic.near_cpus)
-    local = [memory for memory in share.node.memories if memory.kind != "gpu" and not near.isdisjoint(memory.near_cpus)]
+    local = [
+        memory for memory in resources.node.memories if memory.kind != "gpu" and not near.isdisjoint(memory.near_cpus)
+    ]
     ordinary = [memory for memory in local if memory.kind == "dram"] or local
     return (
         words.text(nic.name),
         words.text(nic.interface),
         int.from_bytes(struct.pack("<f", weight), "little"),
-        *words.span(_within(near, share.allowed.cpus)),
-        *words.span(_within({memory.os_index for memory in ordinary}, share.allowed.memories)),
+        *words.span(_within(near, resources.allowed.cpus)),
+        *words.span(_within({memory.os_index for memory in ordinary}, resources.allowed.memories)),
     )
 
 

@@ -15,10 +15,12 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.input_file import InputFile
 from topomap.launch.context import LaunchContext
-from topomap.launch.settings_names import MCA_PREFIX, check_settable, is_mca_parameter, mca_variable
-from topomap.launch.settings_words import expanded, reference_to, statements
+from topomap.launch.shell_words import expanded, reference_to, statements
 from topomap.system.environment import Variable
-from topomap.system.mpi.detection import MPI_NAMES
+from topomap.system.mpi import LIBRARIES
+from topomap.system.mpi.layer import Role
+from topomap.system.mpi.openmpi import MCA_PARAMETER, MCA_PREFIX, OpenMpi4
+from topomap.system.mpi.settings import layers_of
 
 _HEADER = "# topomap settings for "
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
@@ -29,6 +31,33 @@ _SECTION = re.compile(r"\[[^\[\]]*\]")
 _SHELL_OPTIONS = re.compile(r"set( +[-+][a-z]+| +pipefail)+")
 _MCA_FLAGS = ("-mca", "--mca", "-gmca", "--gmca")
 _VARIABLE_FLAGS = ("-x", "-env", "--env", "-genv", "--genv")
+
+# Why a variable must not be the same in every rank, and the remedy. The first that fits counts.
+_PROBLEMS: Mapping[Role, tuple[str, str]] = {
+    "placement": (
+        "places or binds ranks, which the plan does",
+        "take this line out; the options of `topomap place` change the placement",
+    ),
+    "gpus": (
+        "would give every rank the same GPUs, in place of those that the plan gives it",
+        "export it before `topomap place` and `topomap run`, to limit the GPUs that the plan shares out",
+    ),
+    "identity": ("tells each rank its place in the job, so the launcher or topomap must set it", "take this line out"),
+    "launcher": (
+        "is read by the launcher, and these settings reach only the ranks",
+        "export it before `topomap run`, or pass it with --launcher-arg",
+    ),
+}
+# Each MPI library adds its own.
+_RESERVED: Mapping[Role, str] = {
+    "placement": r"HYDRA_(BINDING|MAPPING|MEMBIND)|SLURM_(CPU_BIND.*|MEM_BIND.*|DISTRIBUTION)|GOMP_CPU_AFFINITY",
+    "gpus": r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK",
+    "identity": r"PMI_(RANK|SIZE|FD|PORT|ID|JOBID|LOCAL_\w+)|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"|PMIX_(RANK|ID|NAMESPACE|HOSTNAME|SERVER_\w+)|MPI_LOCAL(RANKID|NRANKS)|PALS_\w*(RANKID|NODEID|APID)"
+    r"|FLUX_(TASK|JOB)_\w+|SLURM_((PROC|LOCAL|NODE|JOB|STEP)ID|(JOB|STEP)_\w+)"
+    r"|TOPOMAP_(RANK|PLAN_FILE|GUARD|NICS|GPUS|GPU_ADDRESSES|INHERITED_GPUS)",
+    "launcher": r"HYDRA_.*|SLURM_(MPI_TYPE|HOSTFILE|EXPORT_ENV)|SRUN_.*",
+}
 
 _Change = tuple[str, str | None]
 """A variable, and the word that gives its value. None unsets it."""
@@ -58,14 +87,14 @@ def write_settings(text: str, path: StrPath, *, force: bool) -> None:
     write_sealed(target, text.encode(), b"# %s")
 
 
-def with_settings(request: LaunchContext, path: StrPath | None) -> LaunchContext:
+def with_settings(context: LaunchContext, path: StrPath | None) -> LaunchContext:
     """A library ignores another's settings without a word, so a file for another library is an error."""
     if path is None:
-        return request
-    file, variables, known, mpi = InputFile(path), [], dict(os.environ), request.options.mpi
+        return context
+    file, variables, known, mpi = InputFile(path), [], dict(os.environ), context.options.mpi
     for number, line in _joined_lines(file):
         library = line.removeprefix(_HEADER) if line.startswith(_HEADER) else None
-        if library in MPI_NAMES and mpi not in (None, library):
+        if library in LIBRARIES and mpi not in (None, library):
             raise file.error(
                 f"these settings are for {library}, and the program uses {mpi}",
                 f"write them again with `topomap advise --mpi {mpi}`",
@@ -74,13 +103,13 @@ def with_settings(request: LaunchContext, path: StrPath | None) -> LaunchContext
         with file.located(number):
             variables += [_variable(name, word, known) for name, word in _changes(line, mpi)]
     threads = next((entry.value for entry in reversed(variables) if entry.name == "OMP_NUM_THREADS"), "")
-    if threads not in ("", "1", str(request.options.threads)):
+    if threads not in ("", "1", str(context.options.threads)):
         notice(
             f"{file} sets OMP_NUM_THREADS={threads}, which the plan does not check, so threads may share cores; "
             "export it before `topomap place` and `topomap run` instead"
         )
-    options = dataclasses.replace(request.options, variables=(*request.options.variables, *variables))
-    return dataclasses.replace(request, options=options)
+    options = dataclasses.replace(context.options, variables=(*context.options.variables, *variables))
+    return dataclasses.replace(context, options=options)
 
 
 def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:
@@ -104,7 +133,9 @@ def _changes(line: str, mpi: str | None) -> Iterator[_Change]:
             f"{quoted(line)} begins a section, which UCX applies only on the hosts that it fits",
             hint="keep only the lines that are for this job, or let UCX read the file: UCX_CONFIG_DIR=its folder",
         )
-    if (spaced := _SPACED.match(line)) and (is_mca_parameter(spaced[1]) or _LIBRARY_VARIABLE.fullmatch(spaced[1])):
+    if (spaced := _SPACED.match(line)) and (
+        MCA_PARAMETER.fullmatch(spaced[1]) or _LIBRARY_VARIABLE.fullmatch(spaced[1])
+    ):
         line = f"{spaced[1]}={line[spaced.end() :]}"
     for words in statements(line):
         changes = _statement(words, mpi)
@@ -139,7 +170,7 @@ def _statement(words: list[str], mpi: str | None) -> list[_Change] | None:
     if not all("=" in word for word in words):
         return None
     changes = map(_exported, words)
-    return [(mca_variable(name, mpi) if is_mca_parameter(name) else name, word) for name, word in changes]
+    return [(_mca_variable(name, mpi) if MCA_PARAMETER.fullmatch(name) else name, word) for name, word in changes]
 
 
 def _launcher_options(words: list[str], mpi: str | None) -> list[_Change] | None:
@@ -148,7 +179,7 @@ def _launcher_options(words: list[str], mpi: str | None) -> list[_Change] | None
     while words:
         match words:
             case [flag, name, word, *words] if flag in _MCA_FLAGS:
-                changes.append((mca_variable(name, mpi), word))
+                changes.append((_mca_variable(name, mpi), word))
             case ["--prtemca", name, word, *words]:
                 changes.append((f"PRTE_MCA_{name}", word))
             case [flag, item, *words] if flag == "-x" or (flag in _VARIABLE_FLAGS and "=" in item):
@@ -169,12 +200,37 @@ def _exported(item: str) -> _Change:
 def _variable(name: str, word: str | None, known: dict[str, str]) -> Variable:
     """Also enters the change in `known`, for later lines to refer to."""
     if word is None:
-        check_settable(name, "")
+        _check_settable(name, "")
         known.pop(name, None)
         return Variable(name, action="unset")
     value, head = expanded(word, known, name), word.removesuffix(f":{reference_to(name)}")
-    check_settable(name, value)
+    _check_settable(name, value)
     # A launcher may extend a path on each host, so what is put before a path goes before the rank's own.
     variable = Variable(name, value) if head == word else Variable(name, expanded(head, known, name), "prepend")
     known[name] = known[name.removeprefix(MCA_PREFIX)] = value
     return variable
+
+
+def _mca_variable(parameter: str, mpi: str | None) -> str:
+    if mpi in LIBRARIES and LIBRARIES[mpi].family != OpenMpi4.family:
+        raise TopomapError(
+            f"{quoted(parameter)} is a parameter of Open MPI, and the program uses {mpi}",
+            hint=f"take this line out, or write `export {parameter}=VALUE` if it is a variable of your own",
+        )
+    return MCA_PREFIX + parameter
+
+
+def _check_settable(name: str, value: str) -> None:
+    """Raises if every rank's having this value would undo the plan, break the job or have no effect."""
+    reserved = [_RESERVED, *(layer.reserved for layer in layers_of())]
+    for role, (problem, remedy) in _PROBLEMS.items():
+        if any(role in patterns and re.fullmatch(patterns[role], name) for patterns in reserved):
+            raise TopomapError(f"{name} {problem}", hint=remedy)
+    for needed in (variable for library in LIBRARIES.values() for variable in library.required):
+        if name == needed.name and value != needed.value:
+            raise TopomapError(f"{name} must be {needed.value}, or {needed.reason}", hint="take this line out")
+    if (name == "OMP_PLACES" and re.match(r"\s*[{!0-9]", value)) or (name == "KMP_AFFINITY" and "proclist" in value):
+        raise TopomapError(
+            f"{name} names CPUs, so the threads of all ranks would crowd onto the same ones",
+            hint="write OMP_PLACES=cores, which means each rank's own",
+        )

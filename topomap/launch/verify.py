@@ -9,7 +9,7 @@ from topomap.base.errors import TopomapError
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
-from topomap.launch.environment import share_variables
+from topomap.launch.environment import planned_variables
 from topomap.launch.folder import WRAPPER, Launch
 from topomap.launch.job import Job, RankResources
 from topomap.launch.options import LaunchOptions
@@ -105,7 +105,7 @@ def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
 
 
 def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wrapped: bool) -> Iterator[Difference]:
-    variables = [{entry.name: entry for entry in of_share} for of_share in share_variables(job, options)]
+    variables = [{entry.name: entry for entry in of_share} for of_share in planned_variables(job, options)]
     for rank, (host, position) in enumerate(zip(job.host.tolist(), job.resource_index.tolist(), strict=True)):
         if rank not in facts:
             yield Difference(rank, "report", "one", "none")

@@ -5,19 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Cluster
-from topomap.machine.nic_limits import LIMITS, excluded, shuts_out, within_settings
 from topomap.machine.node import Node
 from topomap.model.devices import fabric_nics, rail_nics
 from topomap.place.options import Options
-from topomap.system.network_settings import inherited_settings
-from topomap.system.nic import Nic
-
-NICS_OPTION = "--nics"
+from topomap.system.mpi.settings import inherited_settings, nic_limits
+from topomap.system.nic import NICS_OPTION, Nic
 
 
 def with_chosen_nics(cluster: Cluster, options: Options) -> Cluster:
     """Marks the NICs of the node types, so that the plan records what limited it."""
-    settings = inherited_settings(LIMITS)
+    settings = inherited_settings(nic_limits())
     # The cluster may be that of an earlier plan.
     types = [_with_nics(node, [_unmarked(nic) for nic in node.nics]) for node in cluster.types]
     if names := options.nic_names:
@@ -32,6 +29,19 @@ def with_chosen_nics(cluster: Cluster, options: Options) -> Cluster:
             if words := exclusions(lost):
                 notice(f"the plan leaves out {words}")
     return dataclasses.replace(cluster, types=tuple(chosen))
+
+
+def within_settings(node: Node, settings: Mapping[str, str]) -> Node:
+    """Adds each setting to the `excluded_by` of the NICs that it shuts out.
+
+    One that would leave nothing is meant for other nodes, or contradicts an earlier one, and is passed over.
+    """
+    nics = list(node.nics)
+    for name, limit in nic_limits().items():
+        value = settings.get(name)
+        if value and any(nic.usable and limit.covers(nic) and limit.admits(value, nic) for nic in nics):
+            nics = [_excluded(nic, name) if limit.shuts_out(value, nic) else nic for nic in nics]
+    return _with_nics(node, nics)
 
 
 def exclusions(nics: Sequence[Nic]) -> str:
@@ -49,8 +59,12 @@ def _unmarked(nic: Nic) -> Nic:
     return dataclasses.replace(nic, named=False, excluded_by=())
 
 
+def _excluded(nic: Nic, cause: str) -> Nic:
+    return dataclasses.replace(nic, excluded_by=tuple(dict.fromkeys((*nic.excluded_by, cause))))
+
+
 def _marked(nic: Nic, names: Collection[str]) -> Nic:
-    return excluded(nic, NICS_OPTION) if nic.names.isdisjoint(names) else dataclasses.replace(nic, named=True)
+    return _excluded(nic, NICS_OPTION) if nic.names.isdisjoint(names) else dataclasses.replace(nic, named=True)
 
 
 def _check_names(cluster: Cluster, names: Collection[str]) -> None:
@@ -79,6 +93,6 @@ def _notice_unmet_names(nodes: list[Node], cluster: Cluster, settings: Mapping[s
     # Another list than the option's is contradicted whether it is narrower or wider.
     alike = [nic for node in nodes for nic in node.nics if nic.active and any(nic.fabric == u.fabric for u in used)]
     for name, value in settings.items():
-        out = [nic for nic in alike if shuts_out(name, value, nic)]
+        out = [nic for nic in alike if nic_limits()[name].shuts_out(value, nic)]
         if out and out != [nic for nic in alike if not nic.named]:
             notice(f"{name} is {quoted(value)} and stays so; unset it if its library is to follow {NICS_OPTION}")

@@ -15,6 +15,7 @@ TCP_KINDS: tuple[FabricKind, ...] = ("usnic", "iwarp", "unknown", "ethernet")
 """Those that most MPI libraries reach only by TCP."""
 
 MELLANOX, BROADCOM = "15b3", "14e4"
+NICS_OPTION = "--nics"
 
 
 @dataclass(frozen=True)
@@ -54,3 +55,9 @@ class Nic:
     def names(self) -> set[str]:
         """All that users and libraries call it."""
         return {self.name, self.device, f"{self.device}:{self.port or 1}", self.interface} - {""}
+
+    @property
+    def has_known_verbs(self) -> bool:
+        """Whether UCX and NCCL are known to drive this very port."""
+        known_roce = self.fabric == "roce" and self.vendor in (MELLANOX, BROADCOM)
+        return self.port > 0 and self.name != self.interface and (self.fabric == "infiniband" or known_roce)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from topomap.system.mpi.detection import family_of
 from topomap.trace import algorithms as alg
 from topomap.trace import openmpi_choices
 from topomap.trace.algorithms import Algorithm
@@ -66,4 +67,4 @@ MODELS: dict[str, Model] = {"direct": direct, "mpich": mpich, "openmpi": openmpi
 
 def model_for(mpi_library: str) -> str:
     """The name of the model nearest to a library, given as `Traffic.mpi_library`."""
-    return "openmpi" if "Open MPI" in mpi_library else "mpich"
+    return family_of(mpi_library)

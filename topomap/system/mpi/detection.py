@@ -1,53 +1,24 @@
 """Finds the user's MPI library. This is apart from the launcher, since `srun` starts any of them."""
 
+import dataclasses
 import functools
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.system.launchers.detect import Launcher, find_launcher, version_numbers
+from topomap.system.mpi import LIBRARIES
+from topomap.system.mpi.library import MpiLibrary, UnknownMpi
+from topomap.system.mpi.openmpi import OpenMpi4
 from topomap.system.process import Command, capture
 
-# Each library, and the kind of launcher that comes with it.
-_LAUNCHERS = {
-    "openmpi4": "openmpi4",
-    "openmpi5": "openmpi5",
-    "mpich": "mpich",
-    "intelmpi": "intelmpi",
-    "cray": "cray",
-    "mvapich": "mpich",
-    "spectrum": "openmpi4",
-}
-MPI_NAMES = tuple(_LAUNCHERS)
-
-_FILES = (
-    "libmpi.so.40",
-    "libmpi.so.12",
-    "libmpich.so.12",
-    "libmpi_cray.so.12",
-    "libmpi_gnu.so.12",
-    "libmpi_ibm.so.3",
-    "libmpi.so",
-)
 _FOLDERS = ("lib", "lib64", "lib/release")
 _LINKED = re.compile(
     r"^\s*lib(?:mpi|mpich|mpi_abi|mpi_(?:ibm|cray|gnu|intel|nvidia|aocc|amd)\w*)\.so\S* => (/.*) \(0x", re.M
-)
-# A library that derives from another may call itself by that one's name too, so it comes first.
-_BANNERS = (
-    ("spectrum", re.compile(r"Open MPI v([0-9.]+).*Spectrum MPI")),
-    ("spectrum", re.compile(r"(?:Open MPI v(?=10\.)|Spectrum MPI\D*)([0-9.]+)")),
-    ("mvapich", re.compile(r"MVAPICH[^\s:]*\s*(?:Version\s*)?:?\s*([0-9.]+)")),
-    ("openmpi4", re.compile(r"Open MPI v([1-4]\.[0-9.]+)")),
-    ("openmpi5", re.compile(r"Open MPI v([5-9]\.[0-9.]+)")),
-    ("intelmpi", re.compile(r"Intel\(R\) MPI Library ([0-9.]+)")),
-    ("cray", re.compile(r"CRAY MPICH version ([0-9.]+)")),
-    ("mpich", re.compile(r"MPICH (?:Version\s*)?:?\s*([0-9.]+)")),
 )
 
 # Runs in a process of its own, because a loaded MPI library installs signal handlers and memory hooks.
@@ -65,16 +36,6 @@ for line in open("/proc/self/maps"):
 """
 
 
-@dataclass(frozen=True)
-class MpiLibrary:
-    """`name` is one of MPI_NAMES, or "other". `title` is the start of what the library calls itself."""
-
-    name: str
-    version: tuple[int, ...]
-    path: Path
-    title: str
-
-
 def find_mpi(
     choice: str | None = None,
     *,
@@ -84,19 +45,19 @@ def find_mpi(
 ) -> MpiLibrary | None:
     """Looks in what `program` links to, then beside the launcher and `mpicc`, then where the loader looks.
 
-    `choice` is the user's `--mpi`: one of MPI_NAMES, or the path of a library or of its prefix. It is an error if that
-    is not found. Under a launcher that starts any library, one named `likely` is taken if it is installed.
+    `choice` is the user's `--mpi`: a name in LIBRARIES, or the path of a library or of its prefix. It is an error if
+    that is not found. Under a launcher that starts any library, one named `likely` is taken if it is installed.
     """
     if choice is not None:
         return _chosen(choice, program)
     if program and (linked := _linked_by(program)):
         return linked
-    if launcher is None or launcher.name not in MPI_NAMES:
-        if likely in MPI_NAMES and (named := _installed_as(likely)):
+    if launcher is None or launcher.name not in LIBRARIES:
+        if likely in LIBRARIES and (named := _installed_as(likely)):
             return named
         launcher = find_launcher()
-    wanted = launcher.name if launcher and launcher.name in MPI_NAMES else None
-    return next((found for found in _installed(launcher) if wanted in (None, _LAUNCHERS.get(found.name))), None)
+    wanted = launcher.name if launcher and launcher.name in LIBRARIES else None
+    return next((found for found in _installed(launcher) if wanted in (None, found.launcher)), None)
 
 
 def require_mpi(
@@ -109,25 +70,36 @@ def require_mpi(
     )
 
 
-def identify(banner: str) -> tuple[str, tuple[int, ...]]:
-    """The `name` and `version` of a library, from what it calls itself."""
-    for name, pattern in _BANNERS:
-        if match := pattern.search(banner):
-            return name, version_numbers(match[1])
-    return "other", ()
+def identify(banner: str) -> MpiLibrary:
+    """The library that calls itself so, with its version, and with `banner` as its title."""
+    for library in reversed(LIBRARIES.values()):
+        for match in filter(None, (re.search(pattern, banner) for pattern in library.banners)):
+            return dataclasses.replace(library, version=version_numbers(match[1]), title=banner)
+    return UnknownMpi(title=banner)
+
+
+def family_of(banner: str) -> str:
+    """Open MPI is known by its name alone too, since a build from its repository has no version in its banner."""
+    return OpenMpi4.family if "Open MPI" in banner else identify(banner).family
 
 
 def is_open_mpi(name: str | None) -> bool:
-    """Whether the library of this name is Open MPI, or derives from it."""
-    return _LAUNCHERS.get(name or "", "").startswith("openmpi")
+    return library_named(name).family == OpenMpi4.family
+
+
+def library_named(name: str | None) -> MpiLibrary:
+    """It need not be installed. A name that is not in LIBRARIES gives the unknown library."""
+    return LIBRARIES.get(name or "", UnknownMpi())
 
 
 def _installed_as(name: str) -> MpiLibrary | None:
-    return next((library for library in _installed(find_launcher(_LAUNCHERS[name])) if library.name == name), None)
+    return next(
+        (library for library in _installed(find_launcher(LIBRARIES[name].launcher)) if library.name == name), None
+    )
 
 
 def _chosen(choice: str, program: str | None) -> MpiLibrary:
-    if choice in MPI_NAMES:
+    if choice in LIBRARIES:
         linked = _linked_by(program) if program else None
         library = linked if linked and linked.name == choice else _installed_as(choice)
     elif Path(choice).is_dir():
@@ -137,7 +109,7 @@ def _chosen(choice: str, program: str | None) -> MpiLibrary:
     if library is None:
         raise TopomapError(
             f"{quoted(choice)} is not an MPI library that loads on this machine",
-            hint=f"load its module; --mpi takes the path of libmpi.so or one of {', '.join(MPI_NAMES)}",
+            hint=f"load its module; --mpi takes the path of libmpi.so or one of {', '.join(LIBRARIES)}",
         )
     return library
 
@@ -149,16 +121,21 @@ def _linked_by(program: str) -> MpiLibrary | None:
 
 
 def _installed(launcher: Launcher | None) -> Iterator[MpiLibrary]:
-    programs = [launcher.program] if launcher and launcher.name in MPI_NAMES else []
+    programs = [launcher.program] if launcher and launcher.name in LIBRARIES else []
     prefixes = [Path(path).resolve().parent.parent for path in map(shutil.which, [*programs, "mpicc"]) if path]
-    prefixes += [Path(os.environ[name]) for name in ("CRAY_MPICH_DIR", "I_MPI_ROOT", "MPI_HOME") if name in os.environ]
+    roots = [*(library.root_variable for library in reversed(LIBRARIES.values())), "MPI_HOME"]
+    prefixes += [Path(os.environ[name]) for name in roots if name in os.environ]
     candidates = [file for prefix in prefixes for file in _below(prefix, _FOLDERS)]
     # Debian names the library that `mpicc` uses plainly, where several are installed.
-    return filter(None, map(_ask, [*candidates, "libmpi.so", *_FILES]))
+    return filter(None, map(_ask, [*candidates, "libmpi.so", *_sonames()]))
+
+
+def _sonames() -> list[str]:
+    return [*dict.fromkeys(file for library in LIBRARIES.values() for file in library.sonames), "libmpi.so"]
 
 
 def _below(prefix: Path, folders: tuple[str, ...]) -> list[str]:
-    return [str(path) for folder in folders for file in _FILES if (path := prefix / folder / file).exists()]
+    return [str(path) for folder in folders for file in _sonames() if (path := prefix / folder / file).exists()]
 
 
 @functools.cache
@@ -167,8 +144,5 @@ def _ask(file: str) -> MpiLibrary | None:
     path, _, banner = result.stdout.partition("\n")
     if result.returncode or not banner.strip():
         return None
-    name, version = identify(banner)
-    title = " ".join(banner.strip().splitlines()[0].partition(",")[0].split())
-    return MpiLibrary(
-        name, version, Path(path), title.replace("Open MPI", "Spectrum MPI") if name == "spectrum" else title
-    )
+    library = identify(banner)
+    return dataclasses.replace(library, title=library.title_in(banner), path=Path(path))

@@ -1,0 +1,82 @@
+"""`MpiLibrary`: the base of each MPI library's class. Its defaults are those of a library that derives from MPICH."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from topomap.system.environment import Variable
+from topomap.system.mpi.layer import Intent, Layer, Protocol
+from topomap.system.mpi.libfabric import LIBFABRIC
+from topomap.system.mpi.ucx import UCX
+
+NEVER = math.inf
+
+
+class SingleCopy(NamedTuple):
+    """From which size a library copies a message inside a host once, by process_vm_readv.
+
+    `default_bytes` is None if it is unknown, and NEVER if the single copy is off. `largest_bytes` is the highest
+    threshold that can be set. `caveat` goes with any change. `obstacle` says why no advice is possible, if so.
+    """
+
+    default_bytes: float | None = None
+    largest_bytes: int = 4 << 20
+    caveat: str = ""
+    obstacle: str = ""
+
+
+@dataclass(frozen=True)
+class MpiLibrary(Layer):
+    """`title` is the start of what the library calls itself. The fields are empty where only the name is known."""
+
+    version: tuple[int, ...] = ()
+    title: str = ""
+    path: Path = Path()
+
+    name: ClassVar[str]
+    banners: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the answer of MPI_Get_library_version. The first group is the version."""
+    sonames: ClassVar[tuple[str, ...]] = ()
+    root_variable: ClassVar[str] = ""
+    """Its module file sets this to the installation's prefix."""
+    launcher: ClassVar[str | None] = None
+    """The name of the launcher that comes with it."""
+    family: ClassVar[str] = "mpich"
+    """The library that it derives from, whose collective algorithms it is taken to have."""
+    pmi: ClassVar[tuple[str, ...]] = ("pmi2",)
+    """The interfaces through which `srun` can start it, best first. Without any, `srun` is left to choose."""
+    pmi2_needs_blocks: ClassVar[bool] = False
+    """Whether it takes Slurm's PMI-2 at its word, and so uses no shared memory unless ranks are placed in blocks."""
+    required: ClassVar[tuple[Variable, ...]] = ()
+    """What every rank needs if the plan is to hold."""
+    transports: ClassVar[Mapping[Protocol, tuple[Layer, ...]]] = {"tcp": (UCX, LIBFABRIC), "verbs": (UCX, LIBFABRIC)}
+    """The layers that it may run on. Each of them gets its settings."""
+    has_own_tcp: ClassVar[bool] = False
+    # libfabric's defaults. UCX works its own out, and is taken to be alike.
+    eager_limit_bytes: ClassVar[Mapping[Protocol, int]] = {"tcp": 128 << 10, "verbs": 16 << 10, "other": 16 << 10}
+
+    def settings_for(self, intent: Intent, protocol: Protocol, amount: int = 0) -> dict[str, str]:
+        layers = (self, *self.transports.get(protocol, ()))
+        return {name: value for layer in layers for name, value in layer.spell(intent, protocol, amount).items()}
+
+    def single_copy(self, protocol: Protocol) -> SingleCopy:
+        return SingleCopy()
+
+    def title_in(self, banner: str) -> str:
+        return " ".join(banner.strip().splitlines()[0].partition(",")[0].split())
+
+    def older_than(self, *version: int) -> bool:
+        return bool(self.version) and self.version < version
+
+    def __str__(self) -> str:
+        return self.title or self.name
+
+
+class UnknownMpi(MpiLibrary):
+    name = "other"
+    transports = {}
+
+    def __str__(self) -> str:
+        return self.title or "an unknown MPI library"
