@@ -123,9 +123,9 @@ def _missing_memory(planned: Node, actual: Node, allowed: Allowance, used: list[
     usable = {m.os_index: m for m in actual.memories if allowed.memories is None or m.os_index in allowed.memories}
     mems = {node for binding in used for node in binding.mems}
     if outside := mems - usable.keys():
-        return f"it uses memory nodes {format_list(outside)}, and the job may use only {format_list(usable)}"
+        return f"it uses NUMA nodes {format_list(outside)}, and the job may use only {format_list(usable)}"
     for memory in (memory for memory in planned.memories if memory.os_index in mems):
-        if moved := _moved(f"memory node {memory.os_index}", memory.near_cpus, usable[memory.os_index].near_cpus):
+        if moved := _moved(f"NUMA node {memory.os_index}", memory.near_cpus, usable[memory.os_index].near_cpus):
             return moved
     return ""
 
