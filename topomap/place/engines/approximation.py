@@ -182,7 +182,10 @@ def _depth_first_numbers(parent: Int64s, position: Int64s) -> Int64s:
 
 
 def halve(distances: Floats) -> Int32s:
-    """The parent of each vertex, numbered as in a `TreeFit`. The matrix is symmetric, with a diagonal of zeros."""
+    """A tree for distances that have none, such as those of a torus: two compact halves, each halved again.
+
+    Gives the parent of each vertex, numbered as in a `TreeFit`. The matrix is symmetric, with a diagonal of zeros.
+    """
     parent = [-1] * len(distances)
 
     def vertex_over(places: Int64s) -> int:
