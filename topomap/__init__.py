@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from topomap import plot
     from topomap.api import make_plan, read_cluster, write_plan
     from topomap.base.errors import Notice, TopomapError
+    from topomap.loading import load
     from topomap.machine.cluster import Cluster
     from topomap.machine.probe_folder import Probes
     from topomap.place.plan import Plan
     from topomap.place.prediction import predict
-    from topomap.report.loading import load
     from topomap.report.page import write_report
     from topomap.report.views import to_networkx, to_pandas, to_scipy
     from topomap.trace.analysis.overview import Analysis, analyse

@@ -21,13 +21,13 @@ from topomap.base.input_file import InputFile
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.launch.rank_table import rank_table
+from topomap.loading import load
 from topomap.machine.distances import read_distances
 from topomap.machine.fabrics.formats import is_fabric, read_fabric
 from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc.reader import parse_node
 from topomap.place.plan import read_plan
 from topomap.report.describe import as_csv, summarise
-from topomap.report.loading import load
 from topomap.system.hostlist import compress_hostlist, expand_hostlist
 from topomap.text.table import TextTable
 from topomap.trace.readers.formats import is_traffic, read_traffic

@@ -10,9 +10,9 @@ from topomap.base.summary import as_text
 from topomap.cli.output import print_json
 from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import LaunchOptions, read_manifest
+from topomap.loading import load
 from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
-from topomap.report.loading import load
 from topomap.report.settings_summary import planned_settings, summarise_settings
 from topomap.trace.models import MODELS
 from topomap.trace.readers.options import ReadOptions

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from topomap.base.errors import TopomapError, notice
 from topomap.base.summary import Summary
+from topomap.loading import Loaded
 from topomap.machine.cluster import Cluster
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile, evident_overlaps
 from topomap.place.verdict import judge
-from topomap.report.loading import Loaded
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric, summarise_fit
 from topomap.report.plan_summary import describe_verdict, summarise_plan, summarise_rankfile
 from topomap.report.probe_summary import summarise_probes

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from topomap.base.summary import as_text
+from topomap.loading import Loaded
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile
 from topomap.report.describe import summarise
-from topomap.report.loading import Loaded
 from topomap.report.traffic_summary import summarise_analysis
 from topomap.trace.analysis.overview import Analysis
 from topomap.trace.traffic import Traffic
