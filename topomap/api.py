@@ -1,17 +1,44 @@
-"""The library's entry points that join several layers. `topomap/__init__.py` lists everything that is public."""
+"""The public names, which `topomap` itself hands out. docs/python.md describes them."""
 
 from collections.abc import Mapping
 
 from topomap.base.arguments import checked, checked_options, from_fields
+from topomap.base.errors import Notice as Notice
+from topomap.base.errors import TopomapError as TopomapError
 from topomap.base.files import StrPath
 from topomap.launch import folder as plan_folder
 from topomap.launch.planning import find_cluster, plan_on
-from topomap.machine.cluster import Cluster
+from topomap.loading import load as load
+from topomap.machine.cluster import Cluster as Cluster
+from topomap.machine.fabric import Fabric as Fabric
 from topomap.machine.load import MachineOptions
+from topomap.machine.probe_folder import Probes as Probes
+from topomap.model.target import Score as Score
+from topomap.place.comparison import reorder as reorder
+from topomap.place.comparison import score as score
 from topomap.place.engines.problem import Effort
 from topomap.place.options import CoreKind, MemoryChoice, Options
-from topomap.place.plan import Plan
-from topomap.trace.traffic import Traffic
+from topomap.place.plan import Estimate as Estimate
+from topomap.place.plan import Plan as Plan
+from topomap.place.plan import Prediction as Prediction
+from topomap.place.prediction import predict as predict
+from topomap.place.rankfile import Rankfile as Rankfile
+from topomap.report import display
+from topomap.report.page import write_report as write_report
+from topomap.report.views import to_networkx as to_networkx
+from topomap.report.views import to_pandas as to_pandas
+from topomap.report.views import to_scipy as to_scipy
+from topomap.trace.analysis.balance import Balance as Balance
+from topomap.trace.analysis.character import Character as Character
+from topomap.trace.analysis.character import ControlTraffic as ControlTraffic
+from topomap.trace.analysis.overview import Analysis as Analysis
+from topomap.trace.analysis.overview import Phase as Phase
+from topomap.trace.analysis.overview import analyse as analyse
+from topomap.trace.analysis.patterns import Pattern as Pattern
+from topomap.trace.readers.arrays import traffic_from_matrix as traffic_from_matrix
+from topomap.trace.traffic import Traffic as Traffic
+
+display.attach()
 
 
 @checked_options

@@ -2,10 +2,9 @@
 
 import os
 import re
-from typing import Any
 
 from topomap.base.archive import stored_format
-from topomap.base.arguments import check_keywords, checked
+from topomap.base.arguments import checked, from_fields
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath, folder_kind
 from topomap.base.input_file import InputFile
@@ -27,15 +26,23 @@ _XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|topology|!)")
 
 
 @checked
-def load(path: StrPath, **reading: Any) -> Loaded:
+def load(
+    path: StrPath,
+    *,
+    format: str | None = None,
+    ranks: int | None = None,
+    one_based: bool | None = None,
+    columns: str | None = None,
+    decimal: str | None = None,
+    messages: StrPath | None = None,
+) -> Loaded:
     """Traffic, a plan, a probe result, a network, an Open MPI rankfile, or one node as a `Cluster`.
 
-    Keyword arguments are those of `ReadOptions`, and say that the file is traffic.
+    The keywords are the options for reading traffic. Any of them says that the file is traffic.
     """
-    check_keywords("load", sorted(reading), ReadOptions.__annotations__, "keyword")
-    file = InputFile.of(path)
-    if any(value is not None for value in reading.values()):
-        return read_traffic(file, ReadOptions(**reading))
+    reading, file = from_fields(ReadOptions, locals()), InputFile.of(path)
+    if reading != ReadOptions():
+        return read_traffic(file, reading)
     if file.is_folder:
         file.check_access()
     stored = stored_format(file)

@@ -4,7 +4,6 @@ After adding to any of them, run `python -m support.released` in tests/ to rewri
 interface and of results. It only ever adds to those records.
 """
 
-import dataclasses
 import inspect
 import json
 import re
@@ -19,12 +18,9 @@ from support.released_results import results
 from topomap.cli.main import cli
 from topomap.launch.options import Manifest
 from topomap.machine.cluster import CLUSTER_FORMAT
-from topomap.machine.load import MachineOptions
 from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
-from topomap.place.options import Options
 from topomap.place.plan import PLAN_FORMAT
 from topomap.system.native import native_path
-from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import TRAFFIC_FORMAT
 
 FORMATS = {
@@ -34,12 +30,6 @@ FORMATS = {
 FROZEN = ROOT / "tests/frozen"
 INTERFACE = FROZEN / "interface.txt"
 RESULTS = FROZEN / "results.txt"
-# What the functions with **keywords accept.
-_KEYWORDS = {
-    "topomap.load": [field.name for field in dataclasses.fields(ReadOptions)],
-    "topomap.read_cluster": [field.name for field in dataclasses.fields(MachineOptions)],
-    "topomap.make_plan": [field.name for field in dataclasses.fields(Options)],
-}
 
 
 def schema_path(name, version):
@@ -87,9 +77,7 @@ def _variables():
 def _names(path, thing):
     yield path
     if inspect.isroutine(thing):
-        for argument in inspect.signature(thing).parameters.values():
-            names = _KEYWORDS[path] if argument.kind is argument.VAR_KEYWORD else [argument.name]
-            yield from (f"{path}({name})" for name in names if name != "self")
+        yield from (f"{path}({name})" for name in inspect.signature(thing).parameters if name != "self")
     elif inspect.ismodule(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         members = getattr(thing, "__all__", None) or [*vars(thing), *getattr(thing, "__dataclass_fields__", ())]
         for member in _promised(thing, members):

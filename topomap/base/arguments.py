@@ -70,15 +70,9 @@ def from_fields(options: type[ResultT], values: Mapping[str, Any]) -> ResultT:
     return options(**{name: values[name] for name in options.__annotations__ if values[name] is not None})
 
 
-def check_keywords(function: str, given: Collection[str], known: Collection[str], noun: str) -> None:
-    for name in given:
-        if name not in known:
-            raise TopomapError(f"{function} has no {noun} {quoted(name)}", hint=f"choose from {', '.join(known)}")
-
-
 def _check(function: str, parameter: inspect.Parameter, value: object) -> None:
     wanted = parameter.annotation
-    if wanted in (Any, bool):
+    if wanted in (Any, bool, bool | None):
         return
     if get_origin(wanted) is Literal:
         if value not in get_args(wanted):

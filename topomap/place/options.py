@@ -94,8 +94,9 @@ def _converted(name: str, value: object, wanted: Any) -> object:
         return msgspec.convert(msgspec.to_builtins(value, enc_hook=_builtin), wanted)
     except (TypeError, ValueError):
         rules = [get_args(kind)[1] for kind in (wanted, *get_args(wanted)) if get_origin(kind) is Annotated]
+        shown = quoted(value) if isinstance(value, str) else value if np.isscalar(value) else type(value).__name__
         raise TopomapError(
-            f"{flag_of(name)} cannot be {quoted(value) if isinstance(value, str) else value}",
+            f"{flag_of(name)} cannot be {shown!s}",
             hint=rules[0].extra["hint"] if rules else f"choose from {', '.join(get_args(wanted))}",
         ) from None
 

@@ -201,10 +201,6 @@ def _with_typed_options(stored: dict[str, Any]) -> dict[str, Any]:
 PLAN_FORMAT = Format("plan", 2, Plan, migrations={1: _with_typed_options}, check=_check_stored)
 
 
-def collective_model(plan: Plan) -> str | None:
-    return plan.options.collectives
-
-
 def check_same_job(traffic: Traffic, plan: Plan) -> None:
     if traffic.ranks != plan.ranks:
         raise TopomapError(
