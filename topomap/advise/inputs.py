@@ -18,9 +18,8 @@ from topomap.system.mpi.library import MpiLibrary
 from topomap.system.nic import VERBS_KINDS
 from topomap.trace.collectives import expand_collectives
 from topomap.trace.flows import Flows, flows_of
-from topomap.trace.selection import complete_sizes
 from topomap.trace.tables import UNKNOWN, TcpConnections, Timing
-from topomap.trace.traffic import Traffic
+from topomap.trace.traffic import Traffic, complete_sizes
 
 WORTHWHILE = 0.02
 """The least share of the run that a change must be able to save."""

@@ -18,9 +18,8 @@ from topomap.place.rankfile import Rankfile
 from topomap.trace.analysis.character import size_histogram
 from topomap.trace.analysis.phases import activity
 from topomap.trace.collectives import expand_collectives, pair_blocks
-from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
-from topomap.trace.tables import UNKNOWN, Call, Kind, Pairs
-from topomap.trace.traffic import Traffic, merged
+from topomap.trace.tables import SMALLEST_IN_BUCKET, UNKNOWN, Call, Kind, Pairs, merged
+from topomap.trace.traffic import Traffic, require_timing
 
 Columns = Mapping[str, Any]
 

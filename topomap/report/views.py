@@ -12,8 +12,8 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.report import tables
-from topomap.trace.tables import UNKNOWN
-from topomap.trace.traffic import Traffic, merged
+from topomap.trace.tables import UNKNOWN, merged
+from topomap.trace.traffic import Traffic
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -10,8 +10,8 @@ from topomap.base.values import ArrayValue, Bools, Floats, Int32s, Int64s
 from topomap.trace import models
 from topomap.trace.algorithms import Step
 from topomap.trace.models import MODELS
-from topomap.trace.tables import Collective, Group, Kind, Pairs
-from topomap.trace.traffic import Traffic, merged
+from topomap.trace.tables import Collective, Group, Kind, Pairs, merged
+from topomap.trace.traffic import Traffic
 
 # Rows held at once before repeats are added up or a block is handed on.
 _BATCH_ROWS = 1 << 20

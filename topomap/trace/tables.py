@@ -1,22 +1,28 @@
 """The tables that a `Traffic` is made of. Ranks are world ranks throughout."""
 
 import enum
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from topomap.base.errors import TopomapError, quoted
+from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue, Floats, Int32s, Int64s, Table, Uint8s
 
 UNKNOWN = -1
 """A count that the source did not give."""
 
 NO_ROOT = -1
+_MAX_INTERVALS = 256
 
 BUCKETS = 64
 """Histograms go by powers of two: bucket 0 is zero, and bucket b is 2^(b-1) to 2^b - 1."""
 
+SMALLEST_IN_BUCKET = np.floor(2.0 ** (np.arange(BUCKETS) - 1))
+
 IDLE_GAP_S = 0.2
-"""Linux's shortest retransmission timeout. A TCP connection that rests for longer starts slowly again."""
+"""Linux's shortest retransmission timeout. A TCP connection that is idle for longer starts slowly again."""
 
 ROOTED_OPERATIONS = frozenset({"bcast", "reduce", "gather", "gatherv", "scatter", "scatterv"})
 OPERATIONS = ROOTED_OPERATIONS | {
@@ -67,6 +73,30 @@ class Pairs(Table):
     phase: Int32s
 
 
+def merged(pairs: Pairs) -> Pairs:
+    """Sorts rows as `Traffic` wants them and adds up repeats. A sum with an unknown count in it is unknown."""
+    if not len(pairs):
+        return pairs
+    pair_key = pairs.src.astype(np.int64) * MAX_RANKS + pairs.dst
+    class_key = (pairs.kind.astype(np.int64) << 32) + pairs.phase
+    order = np.argsort(pair_key) if class_key.min() == class_key.max() else np.lexsort((pair_key, class_key))
+    rows = pairs.take(order)
+    starts = np.flatnonzero(np.r_[True, (np.diff(pair_key[order]) != 0) | (np.diff(class_key[order]) != 0)])
+    if len(starts) == len(rows):
+        return rows
+    if max(np.add.reduceat(column.astype(float), starts).max() for column in (rows.bytes, rows.messages)) >= 2.0**63:
+        raise TopomapError("the traffic of one pair adds up to more than 2^63", hint="scale the weights down")
+    unknown = np.logical_or.reduceat(rows.messages == UNKNOWN, starts)
+    return Pairs(
+        src=rows.src[starts],
+        dst=rows.dst[starts],
+        bytes=np.add.reduceat(rows.bytes, starts),
+        messages=np.where(unknown, UNKNOWN, np.add.reduceat(rows.messages, starts)),
+        kind=rows.kind[starts],
+        phase=rows.phase[starts],
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Sizes(Table):
     """Message sizes of row `pair` of the pairs. Bucket 0 is empty messages; bucket b is 2^(b-1) to 2^b - 1 bytes.
@@ -97,6 +127,21 @@ class Collective(ArrayValue):
     bytes: Int64s
     calls_by_interval: Int64s | None = None
 
+    def check(self, members: int, phases: int, timing: "Timing | None") -> None:
+        if self.operation not in OPERATIONS:
+            raise ValueError(f"{quoted(self.operation)} is not a collective operation")
+        if self.root not in (range(members) if self.operation in ROOTED_OPERATIONS else [NO_ROOT]):
+            raise ValueError(f"{self.operation} on {members} ranks cannot have root {self.root}")
+        if not 0 <= self.phase < phases:
+            raise ValueError(f"there is no phase {self.phase}")
+        if not 1 <= self.calls < 1 << 63:
+            raise ValueError(f"a collective has {self.calls} calls")
+        if self.bytes.shape not in ((1,), (members,)) or self.bytes.min() < 0:
+            raise ValueError(f"the bytes of a collective do not fit its {members} members")
+        calls = self.calls_by_interval
+        if calls is not None and (timing is None or calls.shape != (timing.intervals,) or calls.min() < 0):
+            raise ValueError("the calls of a collective do not fit the intervals of time")
+
 
 @dataclass(frozen=True, eq=False)
 class Group(ArrayValue):
@@ -107,6 +152,13 @@ class Group(ArrayValue):
 
     members: Int32s
     first_side: int = 0
+
+    def check(self, ranks: int) -> None:
+        _check_indexes("a group's member", self.members, ranks)
+        if not 0 <= self.first_side < len(self.members):
+            raise ValueError("a group, or one side of it, is empty")
+        if not np.diff(np.sort(self.members)).all():
+            raise ValueError("a rank is in one group twice")
 
     def peer_counts(self) -> Int64s:
         """How many others each member can send to."""
@@ -123,6 +175,12 @@ class TracedBinding(ArrayValue):
     cpu_lists: tuple[str, ...]
     cpu_list: Int32s
 
+    def check(self, ranks: int) -> None:
+        _check_indexes("a rank's host", self.host, len(self.hosts))
+        _check_indexes("a rank's CPU list", self.cpu_list, len(self.cpu_lists))
+        if not len(self.host) == len(self.cpu_list) == ranks:
+            raise ValueError(f"the traced binding is not of {ranks} ranks")
+
 
 @dataclass(frozen=True, eq=False)
 class CartesianTopology(ArrayValue):
@@ -131,6 +189,10 @@ class CartesianTopology(ArrayValue):
     group: int
     dims: tuple[int, ...]
     periodic: tuple[bool, ...]
+
+    def check(self, members: int) -> None:
+        if math.prod(self.dims) != members or min(self.dims, default=1) < 1 or len(self.periodic) != len(self.dims):
+            raise ValueError(f"the grid {quoted(self.dims)} does not fit its group")
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +275,12 @@ class Timing(ArrayValue):
     gaps: Gaps
     bursts: Bursts
 
+    def check(self, limits: dict[str, int]) -> None:
+        if not (0 < self.interval_s < math.inf and 1 <= self.intervals <= _MAX_INTERVALS):
+            raise ValueError(f"time is cut into {self.intervals} intervals of {self.interval_s} s")
+        for table in (self.spans, self.calls, self.timeline, self.gaps, self.bursts):
+            check_table("a timing", table, limits | {"interval": self.intervals})
+
     def wall_s(self, ranks: int) -> Floats:
         """Each rank's wall time."""
         return np.bincount(self.spans.rank, self.spans.seconds, ranks).astype(np.float64)
@@ -245,3 +313,23 @@ class TcpConnections(Table):
     busy_s: Floats
     receive_window_limited_s: Floats
     send_buffer_limited_s: Floats
+
+
+def bucket_of(message_bytes: Floats) -> Int64s:
+    return np.searchsorted(SMALLEST_IN_BUCKET, message_bytes, side="right") - 1
+
+
+def check_table(row: str, table: Table | None, limits: dict[str, int], may_be_unknown: str = "") -> None:
+    """A column that is named in `limits` is an index below that limit. Any other holds counts or times."""
+    for name, column in ({} if table is None else table.columns()).items():
+        if name in limits:
+            _check_indexes(f"{row}'s {name}", column, limits[name])
+        elif column.min(initial=0) < (UNKNOWN if name == may_be_unknown else 0):
+            raise ValueError(f"{row} has a negative count")
+        elif column.dtype.kind == "f" and not np.isfinite(column).all():
+            raise ValueError(f"{row}'s {name} is not a number")
+
+
+def _check_indexes(what: str, column: Int32s | Int64s, limit: int) -> None:
+    if column.ndim != 1 or (len(column) and not 0 <= column.min() <= column.max() < limit):
+        raise ValueError(f"{what} is outside 0 to {limit - 1}")

@@ -19,9 +19,8 @@ from topomap.report.traffic_summary import KIND_NAMES, format_moment
 from topomap.trace.analysis.balance import mpi_seconds
 from topomap.trace.analysis.character import size_histogram
 from topomap.trace.analysis.phases import activity, stretches_of
-from topomap.trace.selection import SMALLEST_IN_BUCKET, require_timing
-from topomap.trace.tables import Call, Kind
-from topomap.trace.traffic import Traffic
+from topomap.trace.tables import SMALLEST_IN_BUCKET, Call, Kind
+from topomap.trace.traffic import Traffic, require_timing
 
 _MAX_BARS = 256
 _CALLS = {

@@ -10,9 +10,8 @@ import numpy as np
 
 from topomap.base.values import Floats
 from topomap.trace.collectives import expand_collectives
-from topomap.trace.selection import complete_sizes
 from topomap.trace.tables import BUCKETS, UNKNOWN, Kind
-from topomap.trace.traffic import Traffic
+from topomap.trace.traffic import Traffic, complete_sizes
 
 # Messages a second and rank. These put NAS FT and IS below the first, and CG, LU and MG above the second.
 _RARE_BELOW = 30

@@ -10,8 +10,8 @@ from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
 from topomap.base.values import Int64s
 from topomap.text.numbers import NumberArray
-from topomap.trace.tables import UNKNOWN, Kind, Pairs
-from topomap.trace.traffic import Traffic, merged
+from topomap.trace.tables import UNKNOWN, Kind, Pairs, merged
+from topomap.trace.traffic import Traffic
 
 _ROUNDING_TOLERANCE = 1e-6
 _MAX_SCALED_TOTAL = 2.0**60

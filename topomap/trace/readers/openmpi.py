@@ -18,8 +18,8 @@ from topomap.base.limits import MAX_RANKS
 from topomap.system.hostlist import compress_hostlist
 from topomap.trace.readers.entries import announce, check_rank_count
 from topomap.trace.readers.options import ReadOptions
-from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, Pairs, Sizes
-from topomap.trace.traffic import Traffic, merged
+from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, Pairs, Sizes, merged
+from topomap.trace.traffic import Traffic
 
 _NAME = re.compile(r"(.*)\.([0-9]{1,9})\.prof(?:\.gz)?", re.IGNORECASE)
 _FIRST_SECTION, _LAST_SECTION = "# POINT TO POINT", "# COLLECTIVES"
