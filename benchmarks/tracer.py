@@ -84,7 +84,7 @@ def cells_of_a_rank(ranks: int, intervals: int) -> np.ndarray:
         flow = len(rows)
         rows.append((CellType.FLOW, 0, 1, 0, 0, step, 0, MESSAGE_BYTES))
         rows.append((CellType.SIZE, MESSAGE_BYTES.bit_length(), 0, flow, 0, 0, messages, messages * MESSAGE_BYTES))
-        rows += [(CellType.RESTS, 0, 0, flow, 0, 0, 0, 10**6)] * bool(intervals)
+        rows += [(CellType.IDLE_GAPS, 0, 0, flow, 0, 0, 0, 10**6)] * bool(intervals)
         rows += [(CellType.INTERVAL, 24, 0, flow, index, 0, 1, MESSAGE_BYTES) for index in range(intervals)]
     return np.array(rows, layout.CELL)
 

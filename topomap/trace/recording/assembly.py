@@ -12,11 +12,12 @@ from topomap.base.indexes import format_list, from_mask
 from topomap.base.limits import MAX_CPU_INDEX
 from topomap.base.units import counted
 from topomap.base.values import Int64s
-from topomap.trace.recording import groups, layout, tcp, timing
-from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording import groups, layout, timing
+from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType, Flag
 from topomap.trace.recording.node_files import keeping, missing_ranks
-from topomap.trace.tables import Pairs, Sizes, TracedBinding
+from topomap.trace.row_groups import RowGroups
+from topomap.trace.tables import Pairs, Sizes, TcpConnections, TracedBinding
 from topomap.trace.traffic import Traffic
 
 _LISTED_CHARACTERS = 80
@@ -28,6 +29,23 @@ _NOTES = {
     Flag.LOADED_RCCL: "RCCL was loaded by {ranks}. Its traffic does not pass through MPI, and is not in this trace.",
     Flag.HAS_FOREIGN_PEERS: "Traffic between {ranks} and processes of another job, such as spawned ones, is left out.",
 }
+
+# In the order of `enum tcp_field`. The kernel gives times in microseconds.
+_TCP_FIELDS = (
+    "samples",
+    "rtt_s",
+    "min_rtt_s",
+    "max_congestion_window_bytes",
+    "max_send_buffer_bytes",
+    "max_receive_buffer_bytes",
+    "acked_bytes",
+    "segments",
+    "retransmitted_segments",
+    "busy_s",
+    "receive_window_limited_s",
+    "send_buffer_limited_s",
+)
+_NOT_A_RANK = -1
 
 
 def assemble(records: Records) -> Traffic:
@@ -55,7 +73,7 @@ def assemble(records: Records) -> Traffic:
         timing=axis and timing.read_timing(records, axis, flows, pair_of_flow),
         grids=declared.grids,
         graphs=declared.graphs,
-        tcp=tcp.read_connections(records) if records.flagged(Flag.SAMPLED_TCP).any() else None,
+        tcp=_connections(records) if records.flagged(Flag.SAMPLED_TCP).any() else None,
         mpi_library=library,
         partial=bool(gaps) or bool(records.flagged(Flag.GAVE_UP).any()),
         notes=(*gaps, *remarks, *declared.notes),
@@ -81,12 +99,12 @@ def _pairs(records: Records) -> tuple[Pairs, Sizes, Cells, Int64s]:
     is_used = np.bincount(flow, minlength=len(flows)) > 0
     flows, flow = flows.take(is_used), (np.cumsum(is_used) - 1)[flow]
 
-    same_pair = Grouping(flows.detail, flows.phase, flows.x, flows.y)
+    same_pair = RowGroups(flows.detail, flows.phase, flows.x, flows.y)
     pair = same_pair.group_of_row[flow]
-    same_size = Grouping(pair, buckets.detail)
+    same_size = RowGroups(pair, buckets.detail)
     first = same_size.first_row
     sizes = Sizes(pair[first], buckets.detail[first], same_size.sum(buckets.count), same_size.sum(buckets.amount))
-    totals, heads = Grouping(sizes.pair), flows.take(same_pair.first_row)
+    totals, heads = RowGroups(sizes.pair), flows.take(same_pair.first_row)
     pairs = Pairs(heads.x, heads.y, totals.sum(sizes.bytes), totals.sum(sizes.messages), heads.detail, heads.phase)
     return pairs, sizes, flows, same_pair.group_of_row
 
@@ -113,6 +131,24 @@ def _binding(records: Records, ranks: int) -> TracedBinding | None:
         cpu_lists=tuple(format_list(from_mask(mask)) for mask in mask_numbers),
         cpu_list=np.array(cpu_list, np.int32),
     )
+
+
+def _connections(records: Records) -> TcpConnections:
+    """A connection is the job's if a rank has the same two addresses the other way round."""
+    sockets = records.cells[CellType.SOCKET]
+    fields, socket = records.cells[CellType.TCP].owned_by(sockets)
+    values = np.zeros((len(_TCP_FIELDS), len(sockets)), np.int64)
+    values[fields.detail, socket] = fields.amount
+
+    src = records.rank_of(sockets)
+    ends = list(zip(sockets.count.tolist(), sockets.amount.tolist(), strict=True))
+    rank_at = dict(zip(ends, src.tolist(), strict=True))
+    dst = np.array([rank_at.get((remote, local), _NOT_A_RANK) for local, remote in ends], np.int32)
+    columns: dict[str, Any] = {
+        name: row / 1e6 if name.endswith("_s") else row for name, row in zip(_TCP_FIELDS, values, strict=True)
+    }
+    order = np.lexsort((dst, src))
+    return TcpConnections(src, dst, **columns).take(order[(dst != _NOT_A_RANK)[order] & (dst != src)[order]])
 
 
 def _library_name(version: bytes) -> str:

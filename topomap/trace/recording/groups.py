@@ -7,9 +7,10 @@ import numpy as np
 
 from topomap.base.values import Int32s, Int64s
 from topomap.trace.recording import layout
-from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType
 from topomap.trace.recording.timing import TimeAxis
+from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import CartesianTopology, Collective, Edges, GraphTopology, Group
 
 
@@ -50,7 +51,7 @@ def _memberships(records: Records, cells: Cells, ranks: int) -> _Memberships:
     rank = records.rank_of(cells)
     groups: list[Group] = []
     group = np.full(len(cells), -1)
-    for rows in Grouping(ranks - cells.y, cells.count != layout.WORLD_DIGEST, cells.count).rows():
+    for rows in RowGroups(ranks - cells.y, cells.count != layout.WORLD_DIGEST, cells.count).rows():
         first = rows[0]
         positions, row_at = np.unique(cells.x[rows], return_index=True)
         members = np.arange(ranks, dtype=np.int32) if cells.count[first] == layout.WORLD_DIGEST else rank[rows[row_at]]
@@ -64,7 +65,7 @@ def _collectives(records: Records, memberships: _Memberships, axis: TimeAxis | N
     cells = records.cells[CellType.COLLECTIVE]
     cells, membership = cells.take(cells.count > 0).owned_by(memberships.cells)
     group, position = memberships.group[membership], memberships.cells.x[membership]
-    same = Grouping(cells.phase, group, cells.detail, cells.x + 1, cells.y)
+    same = RowGroups(cells.phase, group, cells.detail, cells.x + 1, cells.y)
     by_interval = None if axis is None else _calls_by_interval(records, cells, position, same, axis)
     for number, rows in enumerate(same.rows()):
         first = rows[0]
@@ -91,7 +92,7 @@ def _by_member(group: Group, position: Int32s, values: Int64s) -> Int64s:
     return sums
 
 
-def _calls_by_interval(records: Records, cells: Cells, position: Int32s, same: Grouping, axis: TimeAxis) -> Int64s:
+def _calls_by_interval(records: Records, cells: Cells, position: Int32s, same: RowGroups, axis: TimeAxis) -> Int64s:
     """A row for each collective. Where several members kept a timeline, that of the last one counts."""
     intervals, row = records.cells[CellType.INTERVAL].owned_by(cells)
     collective = same.group_of_row[row]
@@ -106,7 +107,7 @@ def _declarations(records: Records, cell_type: CellType, memberships: _Membershi
     """The group and the cells of each topology."""
     cells, membership = records.cells[cell_type].owned_by(memberships.cells)
     group = memberships.group[membership]
-    return ((int(group[rows[0]]), cells.take(rows)) for rows in Grouping(group, cells.detail).rows())
+    return ((int(group[rows[0]]), cells.take(rows)) for rows in RowGroups(group, cells.detail).rows())
 
 
 def _grids(records: Records, memberships: _Memberships) -> tuple[CartesianTopology, ...]:

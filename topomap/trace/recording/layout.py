@@ -78,7 +78,7 @@ class CellType(enum.IntEnum):
     GAPS = enum.auto()
     FLOW = enum.auto()
     SIZE = enum.auto()
-    RESTS = enum.auto()
+    IDLE_GAPS = enum.auto()
     INTERVAL = enum.auto()
     GROUP = enum.auto()
     COLLECTIVE = enum.auto()

@@ -14,8 +14,9 @@ from topomap.base.errors import TopomapError
 from topomap.base.limits import MAX_RANKS
 from topomap.base.values import Bools
 from topomap.trace.recording import layout
-from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType
+from topomap.trace.row_groups import RowGroups
 
 # The timelines of a larger trace are made coarser as they are read, down to a sixteenth of their intervals.
 _CELLS_AT_FULL_DETAIL = 1 << 22
@@ -71,7 +72,7 @@ def read_records(paths: Sequence[Path]) -> Records:
     joined = {cell_type: Cells.concat(parts.pop(cell_type)) for cell_type in CellType}
     records = Records(np.concatenate(headers), joined, np.concatenate(damaged_in))
     is_sound = (records.damaged_in == "").astype(np.int8)
-    copies = Grouping(records.processes["identity"], is_sound, records.processes["seen_ns"])
+    copies = RowGroups(records.processes["identity"], is_sound, records.processes["seen_ns"])
     identity = records.processes["identity"][copies.first_row]
     return keeping(records, np.sort(copies.first_row[np.append(identity[1:] != identity[:-1], True)]))
 
@@ -174,7 +175,7 @@ def _halved(intervals: Cells, halvings: int) -> Cells:
         return intervals
     log2_ns = int(intervals.detail.max()) + halvings
     interval = intervals.x >> (log2_ns - intervals.detail.astype(np.int32))
-    same = Grouping(intervals.owner, interval)
+    same = RowGroups(intervals.owner, interval)
     return replace(
         intervals.take(same.first_row),
         detail=np.full(len(same), log2_ns),

@@ -6,8 +6,9 @@ import numpy as np
 
 from topomap.base.values import Int64s
 from topomap.trace.recording import layout
-from topomap.trace.recording.cells import Cells, Grouping, Records
+from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType, Flag
+from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import Bursts, CallTimes, Gaps, Spans, Timeline, Timing
 
 _NS_PER_S = 1e9
@@ -58,14 +59,14 @@ def _span_ns(records: Records) -> Int64s:
 def _spans(records: Records) -> Spans:
     cells = records.cells[CellType.SPAN]
     rank = records.rank_of(cells)
-    same = Grouping(rank, cells.phase)
+    same = RowGroups(rank, cells.phase)
     return Spans(rank[same.first_row], cells.phase[same.first_row], same.sum(_span_ns(records)) / _NS_PER_S)
 
 
-def _by_rank_phase_and_detail(records: Records, cell_type: CellType) -> tuple[Cells, Cells, Grouping]:
+def _by_rank_phase_and_detail(records: Records, cell_type: CellType) -> tuple[Cells, Cells, RowGroups]:
     """The cells that counted anything, the first of each group, and the groups."""
     cells = records.cells[cell_type].take(records.cells[cell_type].count > 0)
-    same = Grouping(records.rank_of(cells), cells.phase, cells.detail)
+    same = RowGroups(records.rank_of(cells), cells.phase, cells.detail)
     return cells, cells.take(same.first_row), same
 
 
@@ -83,7 +84,7 @@ def _gaps(records: Records) -> Gaps:
 def _timeline(records: Records, axis: TimeAxis, flows: Cells, pair_of_flow: Int64s) -> Timeline:
     cells, flow = records.cells[CellType.INTERVAL].owned_by(flows)
     pair, interval = pair_of_flow[flow], axis.interval_of(cells)
-    same = Grouping(pair, interval)
+    same = RowGroups(pair, interval)
     rows = Timeline(
         pair[same.first_row], interval[same.first_row].astype(np.uint8), same.sum(cells.amount), same.sum(cells.count)
     )
@@ -91,8 +92,8 @@ def _timeline(records: Records, axis: TimeAxis, flows: Cells, pair_of_flow: Int6
 
 
 def _bursts(records: Records, flows: Cells, pair_of_flow: Int64s) -> Bursts:
-    rests, flow = records.cells[CellType.RESTS].owned_by(flows)
-    same = Grouping(pair := pair_of_flow[flow])
+    idle, flow = records.cells[CellType.IDLE_GAPS].owned_by(flows)
+    same = RowGroups(pair := pair_of_flow[flow])
     return Bursts(
-        pair[same.first_row], same.max(flows.amount[flow]), same.max(rests.amount) / _NS_PER_S, same.sum(rests.count)
+        pair[same.first_row], same.max(flows.amount[flow]), same.max(idle.amount) / _NS_PER_S, same.sum(idle.count)
     )

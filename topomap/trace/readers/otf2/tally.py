@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topomap.trace.readers.otf2.archive import Archive, CollectiveCall, Definitions, Events
-from topomap.trace.recording.cells import Grouping
+from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import NO_ROOT, OPERATIONS, ROOTED_OPERATIONS, Collective, Group, Kind, Pairs, Sizes
 from topomap.trace.traffic import Traffic
 
@@ -181,7 +181,7 @@ class _Tally:
     def _pairs(self) -> tuple[Pairs, Sizes]:
         rows = sorted((*key, messages, self._bytes[key]) for key, messages in self._messages.items())
         kind, src, dst, bucket, messages, volume = np.array(rows, np.int64).reshape(-1, 6).T
-        same = Grouping(kind, src, dst)
+        same = RowGroups(kind, src, dst)
         first = same.first_row
         pairs = Pairs(
             src=src[first].astype(np.int32),
