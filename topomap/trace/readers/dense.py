@@ -5,15 +5,20 @@ import numpy as np
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.input_file import InputFile
 from topomap.text.matrix import Matrix, MatrixLayout, find_layout, read_matrix
-from topomap.text.numbers import NumberArray, is_number
+from topomap.text.numbers import is_number
 from topomap.text.rows import ABSENT, BLANKS, Row
 from topomap.text.table import TextTable
 from topomap.text.units import size_in_bytes
-from topomap.trace.readers import pivots
-from topomap.trace.readers.arrays import matrix_traffic
-from topomap.trace.readers.axes import RANK_LABEL, columns_send
 from topomap.trace.readers.edge_columns import named_header
-from topomap.trace.readers.entries import Entries, announce
+from topomap.trace.readers.entries import Entries, announce, matrix_traffic
+from topomap.trace.readers.labels import (
+    RANK_LABEL,
+    columns_send,
+    find_pivot,
+    ranks_of_labels,
+    ranks_of_pivot,
+    read_pivot,
+)
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
@@ -26,7 +31,7 @@ def recognises(file: InputFile) -> bool:
     table = TextTable(file, counts=True)
     if table.counted and table.head[0].width <= _WIDEST_EDGE_LIST:
         return False
-    if pivots.find_pivot(table):
+    if find_pivot(table):
         return True
     layout = find_layout(table)
     if layout is not None and (layout.labelled_both_ways or _is_numbered(layout)):
@@ -112,23 +117,25 @@ def _is_numbered(layout: MatrixLayout) -> bool:
 def has_foreign_labels(file: InputFile) -> bool:
     """Whether the rows are labelled with something other than ranks, such as hosts or sites."""
     table = TextTable(file)
-    layout = pivots.find_pivot(table) or find_layout(table)
+    layout = find_pivot(table) or find_layout(table)
     return layout is not None and layout.labelled and not RANK_LABEL.fullmatch(layout.rows[0].cells[0])
 
 
 def read(file: InputFile, options: ReadOptions) -> Traffic:
     table = TextTable(file, options.decimal_mark)
-    pivot = pivots.find_pivot(table)
-    matrix = pivots.read_pivot(table, pivot) if pivot else read_matrix(table)
+    pivot = find_pivot(table)
+    matrix = read_pivot(table, pivot) if pivot else read_matrix(table)
     if matrix.blank.any():
         _announce_gaps(file, matrix)
     for text in [text for text in (matrix.corner, *matrix.titles) if (size_in_bytes(text) or 1) > 1][:1]:
         announce(file, f"{quoted(text)} names a larger unit, but a matrix is read as bytes")
     if pivot:
-        of_row, of_column, ranks = pivots.ranks_of(file, matrix, options)
+        of_row, of_column, ranks = ranks_of_pivot(file, matrix, options)
     else:
         ranks = len(matrix.values)
-        of_row, of_column = (_ranks_of(file, labels or matrix.labels, ranks) for labels in ((), matrix.column_labels))
+        of_row, of_column = (
+            ranks_of_labels(file, labels or matrix.labels, ranks) for labels in ((), matrix.column_labels)
+        )
     rows, columns = np.nonzero(matrix.values)
     ends = (of_row[rows], of_column[columns])
     src, dst = ends[::-1] if columns_send(file, matrix) else ends
@@ -142,17 +149,3 @@ def _announce_gaps(file: InputFile, matrix: Matrix) -> None:
             line = matrix.lines[half.any(axis=1).argmax()]
             announce(file, f"empty cells, as on line {line}, are read as no traffic")
             return
-
-
-def _ranks_of(file: InputFile, labels: tuple[str, ...], size: int) -> NumberArray:
-    """The rank of each row or column. Labels that number them, from 0 or from 1, count for more than their order."""
-    numbers = [int(match["rank"]) for label in labels if (match := RANK_LABEL.fullmatch(label))]
-    if len(numbers) < size:
-        return np.arange(size)
-    base = min(numbers)
-    if base > 1 or sorted(numbers) != list(range(base, base + size)):
-        raise file.error(
-            f"the {size} labels run from {base} to {max(numbers)}, so some ranks are missing or repeated",
-            "give each rank one row and one column, or write an edge list",
-        )
-    return np.array([number - base for number in numbers])

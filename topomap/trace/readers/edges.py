@@ -13,7 +13,7 @@ from topomap.text.table import TextTable
 from topomap.text.units import size_in_bytes
 from topomap.trace.readers.edge_amounts import read_entries
 from topomap.trace.readers.edge_columns import SIZE_ROLES, given_header, header_by_position, named_header, with_weight
-from topomap.trace.readers.entries import Entries, announce
+from topomap.trace.readers.entries import Entries, announce, first_rank
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
@@ -57,21 +57,6 @@ def _is_only_padded(table: TextTable) -> bool:
     numbers = np.array(rows, float)
     distinct = len(np.unique(numbers[:, :2], axis=0)) == len(rows)
     return distinct and bool(numbers[:, 2].max() > _RANKS_PER_ROW * (numbers[:, :2].max() + 1))
-
-
-def first_rank(entries: Entries, one_based: bool | None, ranks: int | None) -> int:
-    """0 or 1. A file that names rank 1 and not rank 0 could count either way, which the user must settle."""
-    if one_based is not None:
-        return int(one_based)
-    lowest = min(entries.src.min(), entries.dst.min())
-    if lowest >= 1 and ranks is None:
-        entries.check_ranks(None)
-        hint = "pass --one-based if the file counts from 1, or --zero-based if rank 0 is silent"
-        if lowest == 1:
-            entry = int(np.argmax((entries.src == 1) | (entries.dst == 1)))
-            raise entries.error(entry, "the lowest rank here is 1, so ranks may count from 1 and not from 0", hint)
-        announce(entries.path, f"the lowest rank here is {lowest:.0f}; counting from 0 ({hint})")
-    return 0
 
 
 def _announce_sparse_ranks(entries: Entries) -> None:

@@ -132,6 +132,39 @@ def _scaled(values: NumberArray, exponent: int) -> NumberArray:
     return np.where(values > 0, np.maximum(1, np.rint(values * 10.0**exponent)), values).astype(np.int64)
 
 
+def matrix_traffic(entries: Entries, ranks: int) -> Traffic:
+    """Traffic stays directed even if only one triangle is filled, but then the user is told."""
+    traffic = entries.traffic(ranks)
+    upward, downward = ((a < b).sum() for a, b in ((entries.src, entries.dst), (entries.dst, entries.src)))
+    if min(upward, downward) == 0 and max(upward, downward) > 1:
+        half = "upper" if upward else "lower"
+        announce(entries.path, f"only the {half} triangle is filled; it is read as one-way traffic, and not mirrored")
+    return traffic
+
+
+def square_size(shape: tuple[int, ...], path: StrPath | None) -> int:
+    if len(shape) != 2 or shape[0] != shape[1]:
+        hint = "give a square matrix, with a row and a column for each rank"
+        raise TopomapError(f"this array has the shape {shape}", hint=hint, path=path)
+    check_rank_count(shape[0], path)
+    return shape[0]
+
+
+def first_rank(entries: Entries, one_based: bool | None, ranks: int | None) -> int:
+    """0 or 1. A file that names rank 1 and not rank 0 could count either way, which the user must settle."""
+    if one_based is not None:
+        return int(one_based)
+    lowest = min(entries.src.min(), entries.dst.min())
+    if lowest >= 1 and ranks is None:
+        entries.check_ranks(None)
+        hint = "pass --one-based if the file counts from 1, or --zero-based if rank 0 is silent"
+        if lowest == 1:
+            entry = int(np.argmax((entries.src == 1) | (entries.dst == 1)))
+            raise entries.error(entry, "the lowest rank here is 1, so ranks may count from 1 and not from 0", hint)
+        announce(entries.path, f"the lowest rank here is {lowest:.0f}; counting from 0 ({hint})")
+    return 0
+
+
 def check_rank_count(ranks: int, path: StrPath | None, line: int | None = None) -> None:
     if not 1 <= ranks <= MAX_RANKS:
         problem = f"{ranks:,} ranks is outside the 1 to {MAX_RANKS:,} that topomap reads"

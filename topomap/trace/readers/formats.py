@@ -10,8 +10,7 @@ from topomap.base.files import StrPath, folder_kind
 from topomap.base.input_file import InputFile
 from topomap.text.numbers import DECIMAL_MARKS
 from topomap.text.table import TextTable
-from topomap.trace.readers import dense, edges, matrix_market, metis, numpy_files, openmpi, scotch
-from topomap.trace.readers.arrays import with_messages
+from topomap.trace.readers import arrays, dense, edges, graphs, matrix_market, openmpi
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.readers.otf2 import reader as otf2
 from topomap.trace.recording.folder import is_trace_folder, read_folder
@@ -35,10 +34,10 @@ FORMATS = {
     ),
     "openmpi": TrafficFormat(openmpi.recognises, openmpi.read, folders=True),
     "otf2": TrafficFormat(otf2.recognises, otf2.read, folders=True),
-    "numpy": TrafficFormat(numpy_files.recognises, numpy_files.read),
+    "numpy": TrafficFormat(arrays.recognises, arrays.read),
     "matrix-market": TrafficFormat(matrix_market.recognises, matrix_market.read),
-    "scotch": TrafficFormat(scotch.recognises, scotch.read),
-    "metis": TrafficFormat(metis.recognises, metis.read),
+    "scotch": TrafficFormat(graphs.is_scotch, graphs.read_scotch),
+    "metis": TrafficFormat(graphs.is_metis, graphs.read_metis),
     "matrix": TrafficFormat(dense.recognises, dense.read),
     "edges": TrafficFormat(lambda _: True, edges.read),
 }
@@ -53,7 +52,7 @@ def read_traffic(path: StrPath, options: ReadOptions | None = None) -> Traffic:
     traffic = _read(file, options)
     if options.messages is not None:
         counts = _read(InputFile.of(options.messages), replace(options, ranks=traffic.ranks))
-        traffic = with_messages(traffic, counts, options.messages)
+        traffic = arrays.with_messages(traffic, counts, options.messages)
     if options.ranks not in (None, traffic.ranks):
         problem = f"this is the traffic of {traffic.ranks:,} ranks, not of {options.ranks:,}"
         raise file.error(problem, "leave out --ranks")

@@ -8,8 +8,7 @@ from topomap.base.errors import quoted
 from topomap.base.input_file import InputFile
 from topomap.text.rows import content
 from topomap.text.table import TextTable
-from topomap.trace.readers.arrays import matrix_traffic, square_size
-from topomap.trace.readers.entries import Entries
+from topomap.trace.readers.entries import Entries, matrix_traffic, square_size
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
