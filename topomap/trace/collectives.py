@@ -160,8 +160,7 @@ def _may_talk(group: Group, src: Int64s, dst: Int64s) -> Bools:
 def _rows(src: Int32s, dst: Int32s, sent_bytes: Floats, messages: Floats, phase: int) -> Pairs:
     if max(sent_bytes.max(initial=0), messages.max(initial=0)) >= 2.0**63:
         raise TopomapError("the collectives of one pair add up to more than 2^63", hint="check the trace's source")
-    kind, phases = np.full(len(src), Kind.COLLECTIVE, np.uint8), np.full(len(src), phase, np.int32)
-    return Pairs(src, dst, np.rint(sent_bytes).astype(np.int64), messages.astype(np.int64), kind, phases)
+    return Pairs.of(src, dst, np.rint(sent_bytes).astype(np.int64), messages.astype(np.int64), Kind.COLLECTIVE, phase)
 
 
 def _without_classes(pairs: Pairs) -> Pairs:

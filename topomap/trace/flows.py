@@ -34,10 +34,7 @@ class Flows(ArrayValue):
 
     @property
     def total_bytes(self) -> float:
-        in_all_to_alls = (
-            exchange.bytes * len(exchange.members) * (len(exchange.members) - 1) for exchange in self.all_to_alls
-        )
-        return float(self.bytes.sum() + sum(in_all_to_alls))
+        return float(self.bytes.sum() + sum(each.bytes * each.pair_count for each in self.all_to_alls))
 
     def as_struct(self) -> Struct:
         """As the native matcher takes it."""

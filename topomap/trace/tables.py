@@ -2,13 +2,14 @@
 
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue, Floats, Int32s, Int64s, Table, Uint8s
+from topomap.trace.row_groups import RowGroups
 
 UNKNOWN = -1
 """A count that the source did not give."""
@@ -72,29 +73,24 @@ class Pairs(Table):
     kind: Uint8s
     phase: Int32s
 
+    @classmethod
+    def of(cls, src: Any, dst: Any, bytes: Any, messages: Any = None, kind: Any = Kind.P2P, phase: int = 0) -> "Pairs":
+        """Rows of one phase. Without `messages` their counts are unknown, and `kind` may be one for all rows."""
+        rows = len(src)
+        counts = np.full(rows, UNKNOWN) if messages is None else messages
+        return cls(src, dst, bytes, counts, np.full(rows, kind, np.uint8), np.full(rows, phase, np.int32))
+
 
 def merged(pairs: Pairs) -> Pairs:
     """Sorts rows as `Traffic` wants them and adds up repeats. A sum with an unknown count in it is unknown."""
-    if not len(pairs):
-        return pairs
-    pair_key = pairs.src.astype(np.int64) * MAX_RANKS + pairs.dst
-    class_key = (pairs.kind.astype(np.int64) << 32) + pairs.phase
-    order = np.argsort(pair_key) if class_key.min() == class_key.max() else np.lexsort((pair_key, class_key))
-    rows = pairs.take(order)
-    starts = np.flatnonzero(np.r_[True, (np.diff(pair_key[order]) != 0) | (np.diff(class_key[order]) != 0)])
-    if len(starts) == len(rows):
+    same = RowGroups(pairs.kind, pairs.phase, pairs.src, pairs.dst)
+    rows = pairs.take(same.first_row)
+    if len(rows) == len(pairs):
         return rows
-    if max(np.add.reduceat(column.astype(float), starts).max() for column in (rows.bytes, rows.messages)) >= 2.0**63:
+    if max(same.sum(column.astype(float)).max() for column in (pairs.bytes, pairs.messages)) >= 2.0**63:
         raise TopomapError("the traffic of one pair adds up to more than 2^63", hint="scale the weights down")
-    unknown = np.logical_or.reduceat(rows.messages == UNKNOWN, starts)
-    return Pairs(
-        src=rows.src[starts],
-        dst=rows.dst[starts],
-        bytes=np.add.reduceat(rows.bytes, starts),
-        messages=np.where(unknown, UNKNOWN, np.add.reduceat(rows.messages, starts)),
-        kind=rows.kind[starts],
-        phase=rows.phase[starts],
-    )
+    messages = np.where(same.max(pairs.messages == UNKNOWN), UNKNOWN, same.sum(pairs.messages))
+    return replace(rows, bytes=same.sum(pairs.bytes), messages=messages)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,8 @@ from topomap.base.archive import Format
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
-from topomap.base.values import ArrayValue, Bools, Floats, Int64s
+from topomap.base.values import ArrayValue, Bools, Floats
+from topomap.trace.row_groups import sum_by
 from topomap.trace.tables import (
     BUCKETS,
     SMALLEST_IN_BUCKET,
@@ -108,15 +109,7 @@ class Traffic(ArrayValue):
     ) -> "Traffic":
         """Point-to-point traffic from columns of equal length. Repeated pairs are added up."""
         try:
-            rows = len(np.asarray(src))
-            pairs = Pairs(
-                src=np.asarray(src),
-                dst=np.asarray(dst),
-                bytes=np.asarray(bytes),
-                messages=np.full(rows, UNKNOWN) if messages is None else np.asarray(messages),
-                kind=np.full(rows, Kind.P2P, np.uint8),
-                phase=np.zeros(rows, np.int32),
-            )
+            pairs = Pairs.of(np.asarray(src), np.asarray(dst), np.asarray(bytes), messages)
             if ranks is None:
                 ranks = int(max(pairs.src.max(initial=0), pairs.dst.max(initial=0))) + 1
             return cls(ranks, merged(cls(ranks, pairs).pairs))
@@ -222,18 +215,9 @@ def _in_range(values: Floats, bounds: Range) -> Bools:
     return (bounds[0] <= values) & (values < bounds[1])
 
 
-def _sum_by_pair(pair: Int64s, values: Int64s, rows: int) -> Int64s:
-    sums = np.zeros(rows, np.int64)
-    np.add.at(sums, pair, values)
-    return sums
-
-
 def _totals(pairs: Pairs, details: Sizes | Timeline) -> Pairs:
-    return replace(
-        pairs,
-        bytes=_sum_by_pair(details.pair, details.bytes, len(pairs)),
-        messages=_sum_by_pair(details.pair, details.messages, len(pairs)),
-    )
+    sent, messages = (sum_by(details.pair, column, len(pairs)) for column in (details.bytes, details.messages))
+    return replace(pairs, bytes=sent, messages=messages)
 
 
 def require_timing(traffic: Traffic) -> Timing:

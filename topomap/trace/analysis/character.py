@@ -10,7 +10,7 @@ import numpy as np
 
 from topomap.base.values import Floats
 from topomap.trace.collectives import expand_collectives
-from topomap.trace.tables import BUCKETS, UNKNOWN, Kind
+from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, bucket_of
 from topomap.trace.traffic import Traffic, complete_sizes
 
 # Messages a second and rank. These put NAS FT and IS below the first, and CG, LU and MG above the second.
@@ -113,6 +113,5 @@ def _histogram(traffic: Traffic, collective: Floats) -> Floats | None:
         return None
     sizes = complete_sizes(traffic)
     messages, sent = np.hstack([np.array([sizes.messages, sizes.bytes], float), collective])
-    collective_bucket = np.frexp(np.floor(collective[1] / np.maximum(collective[0], 1e-9)))[1]
-    bucket = np.concatenate([sizes.bucket, np.minimum(collective_bucket, BUCKETS - 1)])
+    bucket = np.concatenate([sizes.bucket, bucket_of(collective[1] / np.maximum(collective[0], 1e-9))])
     return np.array([np.bincount(bucket, messages, BUCKETS), np.bincount(bucket, sent, BUCKETS)], float)

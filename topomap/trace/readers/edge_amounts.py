@@ -1,4 +1,4 @@
-"""Turns the figures of an edge list into bytes and messages sent: from totals, sizes, logs and what was received."""
+"""Turns the numbers of an edge list into bytes and messages sent: from totals, sizes, logs and what was received."""
 
 import re
 from dataclasses import replace
@@ -43,7 +43,7 @@ _DIRECTIONS = ({"s", "r"}, {"in", "out"})
 
 
 def read_entries(table: TextTable, header: Header, *, settled: bool) -> Entries:
-    """If `settled`, the user has said what the columns hold, and their names and figures raise no doubt."""
+    """If `settled`, the user has said what the columns hold, and their names and values raise no doubt."""
     header = _with_one_size(header)
     names = {role: header.names[column] for role, column in header.columns.items()}
     values, lines = _read_columns(table, header)
@@ -65,10 +65,10 @@ def read_entries(table: TextTable, header: Header, *, settled: bool) -> Entries:
     if size_role and counts_anything:
         entries = _without_counts_of_elements(entries, header)
     if size_role == RECEIVED_BYTES:
-        return _reversed(entries) if is_own_rank(names["src"]) else entries
+        return entries.reversed() if is_own_rank(names["src"]) else entries
     if RECEIVED_BYTES in values:
         received = replace(entries, weights=values[RECEIVED_BYTES], messages=values.get(RECEIVED_MESSAGES))
-        return _with_unlisted_senders(entries, _reversed(_in_bytes(received, names[RECEIVED_BYTES])))
+        return _with_unlisted_senders(entries, _in_bytes(received, names[RECEIVED_BYTES]).reversed())
     return _each_message_once(entries, table, header)
 
 
@@ -169,10 +169,6 @@ def _pair_keys(entries: Entries) -> NumberArray:
     return keys
 
 
-def _reversed(entries: Entries) -> Entries:
-    return replace(entries, src=entries.dst, dst=entries.src)
-
-
 def _with_unlisted_senders(sent: Entries, received: Entries) -> Entries:
     """A sender's own rows say what it sent. Its peers speak for it if it has none, or if each pair has only one row."""
     sent.check_ranks(None)
@@ -182,16 +178,7 @@ def _with_unlisted_senders(sent: Entries, received: Entries) -> Entries:
     assert sent.lines is not None
     for line in sent.lines[unlisted & ~wanted][:1]:
         announce(sent.path, f"line {line} has bytes received that the sender's rows lack; only what was sent is read")
-    extra = received.take(wanted)
-    counts = np.full(len(extra.src), UNKNOWN) if extra.messages is None else extra.messages
-    return Entries(
-        sent.path,
-        np.concatenate([sent.src, extra.src]),
-        np.concatenate([sent.dst, extra.dst]),
-        np.concatenate([sent.weights, extra.weights]),
-        None if sent.messages is None else np.concatenate([sent.messages, counts]),
-        np.concatenate([sent.lines, sent.lines[wanted]]),
-    )
+    return sent.followed_by(received.take(wanted))
 
 
 def _event_column(table: TextTable, header: Header) -> int | None:
@@ -212,7 +199,7 @@ def _each_message_once(entries: Entries, table: TextTable, header: Header) -> En
     sends = ~(receives | waits)
     if not sends.any():
         received = entries.take(receives)
-        return _reversed(received) if is_own_rank(header.names[header.columns["src"]]) else received
+        return received.reversed() if is_own_rank(header.names[header.columns["src"]]) else received
     if not sends.all():
         announce(entries.path, f"leaving out the rows that {quoted(header.names[column])} marks as receives or waits")
     return entries.take(sends)

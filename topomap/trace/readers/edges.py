@@ -27,7 +27,7 @@ def has_ranks(table: TextTable) -> bool:
     ends = (header.columns["src"], header.columns["dst"]) if header else (0, 1)
     rows = [row.cells for row in table.head if not header or row.line >= header.first_line]
     joined = [row for row in rows if all(end < len(row) and is_number(row[end]) for end in ends)]
-    # A list of cables may begin with its figures, but then has two names.
+    # A list of cables may begin with its measurements, but then has two names.
     return not rows or any(header or sum(bool(cell) and not is_number(cell) for cell in row) < 2 for row in joined)
 
 

@@ -1,6 +1,7 @@
 """`Entries`: pairs and weights as a file gives them, and the checks that every format needs to make `Traffic`."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -8,9 +9,9 @@ import numpy.typing as npt
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
-from topomap.base.values import Int64s
 from topomap.text.numbers import NumberArray
-from topomap.trace.tables import UNKNOWN, Kind, Pairs, merged
+from topomap.trace.row_groups import sorted_with_order
+from topomap.trace.tables import UNKNOWN, Pairs, merged
 from topomap.trace.traffic import Traffic
 
 _ROUNDING_TOLERANCE = 1e-6
@@ -42,6 +43,18 @@ class Entries:
     def take(self, rows: npt.NDArray[np.bool_] | npt.NDArray[np.int64]) -> "Entries":
         messages, lines = (None if column is None else column[rows] for column in (self.messages, self.lines))
         return Entries(self.path, self.src[rows], self.dst[rows], self.weights[rows], messages, lines)
+
+    def reversed(self) -> "Entries":
+        return replace(self, src=self.dst, dst=self.src)
+
+    def followed_by(self, other: "Entries") -> "Entries":
+        """An optional column that `self` has is UNKNOWN where `other` lacks it."""
+
+        def joined(own: Any, more: Any) -> Any:
+            return None if own is None else np.r_[own, np.full(len(other.src), UNKNOWN) if more is None else more]
+
+        names = ("src", "dst", "weights", "messages", "lines")
+        return Entries(self.path, *(joined(getattr(self, name), getattr(other, name)) for name in names))
 
     def check_ranks(self, ranks: int | None, base: int = 0) -> None:
         """Both ends must be whole, and within `ranks` (or the limit) when counted from `base`."""
@@ -76,11 +89,9 @@ class Entries:
 
     def _pairs(self, ranks: int, base: int) -> Pairs:
         keys = (self.src.astype(np.int64) - base) * ranks + (self.dst.astype(np.int64) - base)
-        keys, order = _sorted_with_order(keys, ranks * ranks)
+        keys, order = sorted_with_order(keys, ranks * ranks)
         src, dst = (column.astype(np.int32) for column in np.divmod(keys, ranks))
-        messages = np.full(len(keys), UNKNOWN) if self.messages is None else self.messages[order]
-        kind, phase = np.full(len(keys), Kind.P2P, np.uint8), np.zeros(len(keys), np.int32)
-        pairs = Pairs(src, dst, self.weights[order], messages, kind, phase)
+        pairs = Pairs.of(src, dst, self.weights[order], None if self.messages is None else self.messages[order])
         return merged(pairs) if (keys[1:] == keys[:-1]).any() else pairs
 
     def _check_amounts(self, column: NumberArray, noun: str, exception: int) -> None:
@@ -101,18 +112,6 @@ class Entries:
         announce(self.path, note)
         messages = None if self.messages is None else _scaled(self.messages, exponent)
         return replace(self, weights=_scaled(self.weights, exponent), messages=messages), (note,)
-
-
-def _sorted_with_order(keys: Int64s, key_limit: int) -> tuple[Int64s, Int64s]:
-    """Where they fit, positions ride in the keys' low bits: a plain sort is several times faster than `argsort`."""
-    bits = len(keys).bit_length()
-    if key_limit << bits > 2**63:
-        order = np.argsort(keys)
-        return keys[order], order
-    packed = keys << bits
-    packed |= np.arange(len(keys))
-    packed.sort()
-    return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def _scale_exponent(values: NumberArray) -> int:

@@ -70,8 +70,4 @@ def _mirrored(entries: Entries) -> Entries:
     if (entries.src > entries.dst).any():
         problem = "this entry lies above the diagonal of a symmetric matrix, and others lie below it"
         entries.refuse(entries.src < entries.dst, entries.src, problem, "give one triangle, or call it general")
-    rows = np.concatenate([np.arange(len(entries.src)), np.flatnonzero(entries.src != entries.dst)])
-    both = entries.take(rows)
-    mirror = slice(len(entries.src), None)
-    both.src[mirror], both.dst[mirror] = entries.dst[rows[mirror]], entries.src[rows[mirror]]
-    return both
+    return entries.followed_by(entries.take(entries.src != entries.dst).reversed())

@@ -7,7 +7,7 @@ C lines describe the same collectives as the I lines do, and so are never counte
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -84,16 +84,13 @@ def _rank_files(file: InputFile) -> Iterator[InputFile]:
 def read(file: InputFile, options: ReadOptions) -> Traffic:
     records = [record for rank_file in _rank_files(file) for record in _records(rank_file)]
     ranks = _rank_count(file, records)
-    src, dst, volume, messages, kind = np.array([row for r in records for row in r.rows], np.int64).reshape(-1, 5).T
-    phase = np.zeros(len(src), np.int32)
-    pairs = merged(Pairs(src.astype(np.int32), dst.astype(np.int32), volume, messages, kind.astype(np.uint8), phase))
-    traffic = Traffic(ranks, pairs, sizes=_sizes(records, pairs))
+    pairs = merged(Pairs.of(*np.array([row for record in records for row in record.rows], np.int64).reshape(-1, 5).T))
     notes = ["Open MPI's monitoring does not count persistent sends"]
     if (pairs.kind == Kind.COLLECTIVE).any():
         notes.append("the message sizes of a pair include the messages of collectives between its two ranks")
     elif any(record.has_collectives for record in records):
         notes.append("collectives are counted as point-to-point traffic; pml_monitoring_enable 2 tells them apart")
-    return replace(traffic, notes=tuple(notes))
+    return Traffic(ranks, pairs, sizes=_sizes(records, pairs), notes=tuple(notes))
 
 
 def _records(file: InputFile) -> list[_Record]:

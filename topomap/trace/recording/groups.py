@@ -10,12 +10,12 @@ from topomap.trace.recording import layout
 from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType
 from topomap.trace.recording.timing import TimeAxis
-from topomap.trace.row_groups import RowGroups
+from topomap.trace.row_groups import RowGroups, sum_by
 from topomap.trace.tables import CartesianTopology, Collective, Edges, GraphTopology, Group
 
 
 @dataclass(frozen=True)
-class Grouped:
+class Communicators:
     groups: tuple[Group, ...]
     collectives: tuple[Collective, ...]
     grids: tuple[CartesianTopology, ...]
@@ -32,7 +32,7 @@ class _Memberships:
     group: Int64s
 
 
-def read_groups(records: Records, ranks: int, axis: TimeAxis | None) -> Grouped:
+def read_groups(records: Records, ranks: int, axis: TimeAxis | None) -> Communicators:
     # What a rank does on its own is no traffic, and would make a group for every rank.
     shared = records.cells[CellType.GROUP].take(records.cells[CellType.GROUP].y > 1)
     memberships = _memberships(records, shared, ranks)
@@ -42,7 +42,7 @@ def read_groups(records: Records, ranks: int, axis: TimeAxis | None) -> Grouped:
         notes.append("Collectives are left out where some members of the communicator recorded none.")
     if any(collective.operation == "alltoallv" for collective in collectives):
         notes.append("Where a rank's Alltoallv had more than 512 receivers, its bytes are spread evenly over all.")
-    return Grouped(
+    return Communicators(
         memberships.groups, collectives, _grids(records, memberships), _graphs(records, memberships), tuple(notes)
     )
 
@@ -70,7 +70,8 @@ def _collectives(records: Records, memberships: _Memberships, axis: TimeAxis | N
     for number, rows in enumerate(same.rows()):
         first = rows[0]
         operation, members = layout.OPERATION_NAMES[cells.detail[first]], memberships.groups[group[first]]
-        calls, sent = (_by_member(members, position[rows], column[rows]) for column in (cells.count, cells.amount))
+        size = len(members.members)
+        calls, sent = (sum_by(position[rows], column[rows], size) for column in (cells.count, cells.amount))
         if operation == "alltoallv":
             sent = np.rint(sent / members.peer_counts()).astype(np.int64)
         # A size bucket means that all members agree, even if some were killed before they could say so.
@@ -84,12 +85,6 @@ def _collectives(records: Records, memberships: _Memberships, axis: TimeAxis | N
             bytes=sent.max(keepdims=True) if is_alike else sent,
             calls_by_interval=None if by_interval is None else by_interval[number],
         )
-
-
-def _by_member(group: Group, position: Int32s, values: Int64s) -> Int64s:
-    sums = np.zeros(len(group.members), np.int64)
-    np.add.at(sums, position, values)
-    return sums
 
 
 def _calls_by_interval(records: Records, cells: Cells, position: Int32s, same: RowGroups, axis: TimeAxis) -> Int64s:

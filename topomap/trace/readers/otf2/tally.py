@@ -19,19 +19,24 @@ _VARYING = frozenset({"gatherv", "scatterv", "allgatherv", "alltoallv", "alltoal
 
 
 class _Members(NamedTuple):
-    """As in `Group`."""
+    """As in `Group`. Groups are numbered as they turn up."""
 
+    number: int
     ranks: tuple[int, ...]
     first_side: int
+    position_of_rank: dict[int, int]
 
 
 class _Communicator(NamedTuple):
     """As one of its members sees it. `peers` are the positions that its events' ranks stand for."""
 
-    group: int
+    members: _Members
     position: int
     peers: range
     has_world_peers: bool
+
+    def position_of(self, peer: int) -> int:
+        return self.members.position_of_rank[peer] if self.has_world_peers else self.peers[peer]
 
 
 class _CallKey(NamedTuple):
@@ -73,9 +78,8 @@ class _Tally:
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._is_score_p = definitions.creator.startswith("Score-P")
-        self._numbers: dict[_Members, int] = {}
-        self._groups: list[tuple[_Members, dict[int, int]]] = []
-        self._group_of_comm: dict[int, int] = {}
+        self._groups: dict[tuple[tuple[int, ...], int], _Members] = {}
+        self._group_of_comm: dict[int, _Members] = {}
         self._messages: Counter[tuple[Kind, int, int, int]] = Counter()
         self._bytes: Counter[tuple[Kind, int, int, int]] = Counter()
         self._calls: dict[_CallKey, _Calls] = defaultdict(_Calls)
@@ -88,7 +92,7 @@ class _Tally:
             comm = self._definitions.comm_of_window[transfer.via] if transfer.is_one_sided else transfer.via
             if transfer.peer >= _FIRST_MARKER or (seen := self._communicator(comm, rank)) is None:
                 continue
-            peer = self._groups[seen.group][0].ranks[self._position(seen, transfer.peer)]
+            peer = seen.members.ranks[seen.position_of(transfer.peer)]
             src, dst = (peer, rank) if transfer.is_fetch else (rank, peer)
             key = (Kind.RMA if transfer.is_one_sided else Kind.P2P, src, dst, transfer.bucket)
             self._messages[key] += messages
@@ -102,44 +106,38 @@ class _Tally:
         sides = [self._definitions.groups.get(ref) for ref in self._definitions.groups_of_comm[comm]]
         if not (known := [side for side in sides if side]) or len(known) < len(sides):
             return None
-        if known[0].members is None:
-            group = self._number(_Members((rank,), 0))
-        elif (group := self._group_of_comm.get(comm, -1)) < 0:
+        members = self._group((rank,), 0) if known[0].members is None else self._group_of_comm.get(comm)
+        if members is None:
             # EZTrace defines a communicator once for each member, and the two sides of one may come in either order.
             lists = sorted(side.members or () for side in known)
-            members = _Members(sum(lists, ()), len(lists[0]) if len(lists) > 1 else 0)
-            group = self._group_of_comm[comm] = self._number(members)
-        members, positions = self._groups[group]
-        position, first_side = positions[rank], members.first_side
+            members = self._group_of_comm[comm] = self._group(sum(lists, ()), len(lists[0]) if len(lists) > 1 else 0)
+        position, first_side = members.position_of_rank[rank], members.first_side
         peers = range(first_side) if 0 < first_side <= position else range(first_side, len(members.ranks))
-        return _Communicator(group, position, peers, known[0].has_world_peers)
+        return _Communicator(members, position, peers, known[0].has_world_peers)
 
-    def _number(self, members: _Members) -> int:
-        if members not in self._numbers:
-            self._numbers[members] = len(self._groups)
-            self._groups.append((members, {rank: position for position, rank in enumerate(members.ranks)}))
-        return self._numbers[members]
-
-    def _position(self, seen: _Communicator, peer: int) -> int:
-        return self._groups[seen.group][1][peer] if seen.has_world_peers else seen.peers[peer]
+    def _group(self, ranks: tuple[int, ...], first_side: int) -> _Members:
+        if (ranks, first_side) not in self._groups:
+            positions = {rank: position for position, rank in enumerate(ranks)}
+            self._groups[ranks, first_side] = _Members(len(self._groups), ranks, first_side, positions)
+        return self._groups[ranks, first_side]
 
     def _add_collective(self, rank: int, call: CollectiveCall, times: int) -> None:
         is_rooted = call.operation in ROOTED_OPERATIONS
         seen = self._communicator(call.comm, rank)
         if seen is None or (is_rooted and call.root >= _FIRST_MARKER):
             return
-        root = self._position(seen, call.root) if is_rooted else NO_ROOT
+        root = seen.position_of(call.root) if is_rooted else NO_ROOT
         # Tools disagree on what a root's own sizes mean, and the other members' say it all.
-        if root == seen.position or len(self._groups[seen.group][0].ranks) == 1:
+        if root == seen.position or len(seen.members.ranks) == 1:
             return
         # Its sizes fit a Scan in place as well as a smaller one that is not, and the other members' say it all.
         if self._is_score_p and call.operation == "scan" and 2 * seen.position + 1 == len(seen.peers):
             return
         block_bytes = self._block_bytes(call, seen)
         # Members must file a call under one bucket, and with Score-P the last member of an Exscan shows no size.
-        is_alike = call.operation not in _VARYING and not self._groups[seen.group][0].first_side
+        is_alike = call.operation not in _VARYING and not seen.members.first_side
         bucket = block_bytes.bit_length() if is_alike and call.operation != "exscan" else -1
-        calls = self._calls[_CallKey(seen.group, call.operation, root, bucket)]
+        calls = self._calls[_CallKey(seen.members.number, call.operation, root, bucket)]
         calls.calls[seen.position] += times
         calls.bytes[seen.position] += times * block_bytes
 
@@ -171,7 +169,7 @@ class _Tally:
         a likely accident.
         """
         peers = len(seen.peers)
-        divisors = (peers,) if self._groups[seen.group][0].first_side else (peers, peers - 1)
+        divisors = (peers,) if seen.members.first_side else (peers, peers - 1)
         blocks = [total_bytes // divisor for divisor in divisors if total_bytes % divisor == 0]
         blocks = [block for block in blocks if block % 4 == 0] or blocks or [total_bytes // peers]
         if len(set(blocks)) > 1:
@@ -182,35 +180,29 @@ class _Tally:
         rows = sorted((*key, messages, self._bytes[key]) for key, messages in self._messages.items())
         kind, src, dst, bucket, messages, volume = np.array(rows, np.int64).reshape(-1, 6).T
         same = RowGroups(kind, src, dst)
-        first = same.first_row
-        pairs = Pairs(
-            src=src[first].astype(np.int32),
-            dst=dst[first].astype(np.int32),
-            bytes=same.sum(volume),
-            messages=same.sum(messages),
-            kind=kind[first].astype(np.uint8),
-            phase=np.zeros(len(same), np.int32),
-        )
+        src, dst, kind = (column[same.first_row] for column in (src, dst, kind))
+        pairs = Pairs.of(src, dst, same.sum(volume), same.sum(messages), kind)
         return pairs, Sizes(same.group_of_row, bucket.astype(np.uint8), messages, volume)
 
     def traffic(self) -> Traffic:
         pairs, sizes = self._pairs()
+        groups = list(self._groups.values())
         used = {group: number for number, group in enumerate(sorted({key.group for key in self._calls}))}
         return Traffic(
             ranks=len(self._definitions.world),
             pairs=pairs,
             sizes=sizes,
-            groups=tuple(Group(np.array(m.ranks, np.int32), m.first_side) for m in (self._groups[g][0] for g in used)),
-            collectives=tuple(self._collective(key, used[key.group]) for key in sorted(self._calls)),
+            groups=tuple(Group(np.array(groups[group].ranks), groups[group].first_side) for group in used),
+            collectives=tuple(self._collective(key, groups[key.group], used[key.group]) for key in sorted(self._calls)),
             notes=self._notes(),
         )
 
-    def _collective(self, key: _CallKey, group: int) -> Collective:
+    def _collective(self, key: _CallKey, members: _Members, group: int) -> Collective:
         calls = self._calls[key]
         if key.bucket >= 0:
             volume = [max(calls.bytes.values())]
         else:
-            volume = [calls.bytes[position] for position in range(len(self._groups[key.group][0].ranks))]
+            volume = [calls.bytes[position] for position in range(len(members.ranks))]
         operation = _NAMES.get(key.operation, key.operation)
         return Collective(operation, group, key.root, 0, max(calls.calls.values()), np.array(volume, np.int64))
 
