@@ -21,6 +21,7 @@ from topomap.trace.recorder import Recording
 from topomap.trace.recording import folder as trace_folder
 from topomap.trace.recording import layout
 from topomap.trace.recording.layout import CellType, Flag
+from topomap.trace.tables import OPERATIONS
 
 MONITORING = ["--mca", "pml", "ob1,monitoring", "--mca", "pml_monitoring_enable", "2"]
 MONITORING += ["--mca", "pml_monitoring_enable_output", "3", "--mca", "pml_monitoring_filename", "monitored"]
@@ -72,7 +73,7 @@ def overhead(work: Path, rounds: int) -> None:
 def cells_of_a_rank(ranks: int, intervals: int) -> np.ndarray:
     """Rank 0 of a periodic 3D stencil that also has a world-wide Alltoall, with a message in each interval."""
     messages = max(intervals, 1)
-    alltoall = layout.OPERATION_NAMES.index("alltoall")
+    alltoall = OPERATIONS.index("alltoall")
     # The fields are type, detail, phase, owner, x, y, count and amount.
     rows = [
         (CellType.GROUP, 0, 0, 0, 0, ranks, layout.WORLD_DIGEST, 0),

@@ -26,17 +26,26 @@ IDLE_GAP_S = 0.2
 """Linux's shortest retransmission timeout. A TCP connection that is idle for longer starts slowly again."""
 
 ROOTED_OPERATIONS = frozenset({"bcast", "reduce", "gather", "gatherv", "scatter", "scatterv"})
-OPERATIONS = ROOTED_OPERATIONS | {
-    "allgather",
-    "allgatherv",
-    "allreduce",
-    "alltoall",
-    "alltoallv",
+OPERATIONS = (
     "barrier",
+    "bcast",
+    "reduce",
+    "gather",
+    "scatter",
+    "allreduce",
+    "allgather",
+    "alltoall",
     "reduce_scatter",
     "scan",
-}
-"""Non-blocking and persistent forms go by the blocking name. Alltoallw is "alltoallv", and Exscan is "scan"."""
+    "gatherv",
+    "scatterv",
+    "allgatherv",
+    "alltoallv",
+)
+"""In the order in which node files number them.
+
+Non-blocking and persistent forms go by the blocking name. Alltoallw is "alltoallv", and Exscan is "scan".
+"""
 
 
 class Kind(enum.IntEnum):
@@ -293,6 +302,7 @@ class TcpConnections(Table):
 
     `rtt_s` is from the last sample, the `max_` columns are the largest of all samples, and the rest are the kernel's
     totals. Of the `busy_s` with data to send, some was limited by the receiver's window or the sender's buffer.
+    Node files number the columns in this order, from `samples` on.
     """
 
     src: Int32s

@@ -23,7 +23,6 @@ class Stretch:
 
     start_s: float
     end_s: float
-    bytes: float
 
 
 def activity(traffic: Traffic, timing: Timing) -> Floats:
@@ -53,8 +52,7 @@ def stretches_of(traffic: Traffic) -> tuple[Stretch, ...]:
         so_far += profiles[interval]
     ends = [*starts[1:], int(np.flatnonzero(volume)[-1]) + 1]
     return tuple(
-        Stretch(start * timing.interval_s, end * timing.interval_s, float(volume[start:end].sum()))
-        for start, end in zip(starts, ends, strict=True)
+        Stretch(start * timing.interval_s, end * timing.interval_s) for start, end in zip(starts, ends, strict=True)
     )
 
 

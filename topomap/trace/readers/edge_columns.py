@@ -153,9 +153,7 @@ def datatype_column(header: Header) -> int | None:
 
 def with_weight(file: InputFile, header: Header) -> Header:
     """The header with a lone unknown column as the weight, if none is named so."""
-    if not header.columns.keys().isdisjoint(SIZE_ROLES):
-        return header
-    if datatype_column(header) is not None:
+    if not header.columns.keys().isdisjoint(SIZE_ROLES) or datatype_column(header) is not None:
         return header
     used = header.columns.values()
     spare = [

@@ -30,21 +30,8 @@ _NOTES = {
     Flag.HAS_FOREIGN_PEERS: "Traffic between {ranks} and processes of another job, such as spawned ones, is left out.",
 }
 
-# In the order of `enum tcp_field`. The kernel gives times in microseconds.
-_TCP_FIELDS = (
-    "samples",
-    "rtt_s",
-    "min_rtt_s",
-    "max_congestion_window_bytes",
-    "max_send_buffer_bytes",
-    "max_receive_buffer_bytes",
-    "acked_bytes",
-    "segments",
-    "retransmitted_segments",
-    "busy_s",
-    "receive_window_limited_s",
-    "send_buffer_limited_s",
-)
+# After its two ends, the table has the columns of `enum tcp_field` in order. The kernel gives times in microseconds.
+_TCP_FIELDS = list(TcpConnections.empty().columns())[2:]
 _NOT_A_RANK = -1
 
 

@@ -11,7 +11,7 @@ from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType
 from topomap.trace.recording.timing import TimeAxis
 from topomap.trace.row_groups import RowGroups, sum_by
-from topomap.trace.tables import CartesianTopology, Collective, Edges, GraphTopology, Group
+from topomap.trace.tables import OPERATIONS, CartesianTopology, Collective, Edges, GraphTopology, Group
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _collectives(records: Records, memberships: _Memberships, axis: TimeAxis | N
     by_interval = None if axis is None else _calls_by_interval(records, cells, position, same, axis)
     for number, rows in enumerate(same.rows()):
         first = rows[0]
-        operation, members = layout.OPERATION_NAMES[cells.detail[first]], memberships.groups[group[first]]
+        operation, members = OPERATIONS[cells.detail[first]], memberships.groups[group[first]]
         size = len(members.members)
         calls, sent = (sum_by(position[rows], column[rows], size) for column in (cells.count, cells.amount))
         if operation == "alltoallv":

@@ -43,23 +43,6 @@ WORLD_DIGEST = 0
 INTERVALS = 64
 FIRST_LOG2_NS = 20
 
-OPERATION_NAMES = (
-    "barrier",
-    "bcast",
-    "reduce",
-    "gather",
-    "scatter",
-    "allreduce",
-    "allgather",
-    "alltoall",
-    "reduce_scatter",
-    "scan",
-    "gatherv",
-    "scatterv",
-    "allgatherv",
-    "alltoallv",
-)
-
 
 class Flag(enum.IntFlag):
     FINISHED = enum.auto()
