@@ -3,6 +3,7 @@
 import itertools
 import math
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from topomap.trace import collectives
 from topomap.trace.flows import flows_of
 from topomap.trace.models import MODELS, model_for
 from topomap.trace.tables import NO_ROOT, OPERATIONS, ROOTED_OPERATIONS, Collective, Group, Pairs
-from topomap.trace.traffic import Traffic
+from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 
 SIZES = (2, 3, 4, 6, 8, 13, 16, 40, 64, 130, 300)
 BLOCKS = (16, 3072, 49152, 3 << 20)
@@ -105,6 +106,20 @@ def test_an_all_to_all_of_100_000_ranks_stays_symbolic():
     (exchange,) = flows.all_to_alls
     assert (len(flows.src), len(exchange.members), exchange.bytes, exchange.messages) == (0, 100_000, 8192, 2)
     assert peak_bytes < 50e6
+
+
+def test_traffic_keeps_its_flows_for_each_model_and_no_longer_than_it_lives(tmp_path):
+    traffic = one_call("bcast", 8, 100)
+    assert flows_of(traffic, "direct") is flows_of(traffic, "direct")
+    assert [len(set(flows_of(traffic, model).src)) for model in ("direct", "mpich")] == [1, 4]
+    assert not len(flows_of(traffic.select(kind="p2p"), "direct").src)
+
+    traffic.save(tmp_path / "traffic.npz")
+    assert TRAFFIC_FORMAT.read(tmp_path / "traffic.npz") == traffic
+
+    kept = weakref.ref(flows_of(traffic, "direct"))
+    del traffic
+    assert kept() is None
 
 
 def test_blocks_of_pairs_hold_each_pair_once_and_in_order():
