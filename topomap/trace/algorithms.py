@@ -1,7 +1,7 @@
 """The algorithms behind collective operations, as the messages that they send.
 
 An algorithm gets each member's block: its bytes for one receiver, summed over all calls. Members are numbered from the
-root. It yields steps, in each of which every listed pair exchanges one message a call.
+root. It yields steps, in each of which every listed pair exchanges one message per call.
 """
 
 from collections.abc import Callable, Iterator

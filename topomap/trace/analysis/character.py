@@ -13,10 +13,10 @@ from topomap.trace.collectives import expand_collectives
 from topomap.trace.tables import BUCKETS, UNKNOWN, Kind, bucket_of
 from topomap.trace.traffic import Traffic, complete_sizes
 
-# Messages a second and rank. These put NAS FT and IS below the first, and CG, LU and MG above the second.
+# Messages per second and rank. These put NAS FT and IS below the first, and CG, LU and MG above the second.
 _RARE_BELOW = 30
 _FREQUENT_FROM = 300
-# Libraries send small messages eagerly, and large ones take far longer than any latency inside a site.
+# Libraries send small messages eagerly, and large ones take far longer than any latency inside a cluster.
 _SMALL_BELOW_BYTES = 8 << 10
 _LARGE_FROM_BYTES = 256 << 10
 
@@ -26,7 +26,7 @@ _CONTROL_MAX_BYTES = 1 << 10
 
 @dataclass(frozen=True)
 class Character:
-    """A figure is None where the trace lacks timing or message counts. Collectives count as their modelled messages.
+    """A value is None where the trace lacks timing or message counts. Collectives count as their modelled messages.
 
     `messages_per_s` is one rank's mean. Half of the messages are no larger than `median_message_bytes`, and half of
     the bytes travel in messages no larger than `bulk_message_bytes`. `collective_share` is of the bytes.

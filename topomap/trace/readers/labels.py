@@ -46,7 +46,7 @@ class Pivot(MatrixLayout):
 
 
 def find_pivot(table: TextTable) -> Pivot | None:
-    """A table whose rows and columns are labelled alike with rising ranks, though not always with the same."""
+    """A table whose rows and columns are labelled with rising ranks in one style, though not always the same."""
     end = table.first_numeric_row()
     for position, header in enumerate(table.head[: None if end is None else end + 1]):
         if header.width and (pivot := _pivot_below(table, header, table.head[position + 1 :])):

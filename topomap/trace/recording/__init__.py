@@ -1,1 +1,1 @@
-"""Trace folders: the files that the tracer writes on each node, and how they become one `Traffic`."""
+"""Trace folders: the files that the tracer writes on each host, and how they become one `Traffic`."""

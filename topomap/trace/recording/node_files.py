@@ -116,7 +116,7 @@ def _opened(path: Path) -> BinaryIO:
 def _headers(file: BinaryIO, path: Path) -> NodeHeaders:
     damaged = TopomapError(
         "this node file is cut short or damaged",
-        hint="copy it again from where it was written, or delete it to read the other nodes",
+        hint="copy it again from where it was written, or delete it to read the other hosts' files",
         path=path,
     )
     left_bytes = file.seek(0, os.SEEK_END) - file.seek(0) - layout.NODE_HEADER.itemsize
