@@ -7,6 +7,7 @@
 
 #include "exec/environment.h"
 #include "guard/orders.h"
+#include "guest/guest.h"
 
 /* It goes last, so that profiling tools see the program's MPI_Init first. */
 static bool preload(struct problem *problem) {
@@ -25,7 +26,7 @@ static bool preload(struct problem *problem) {
     bool done = set_variable("LD_PRELOAD", list, problem);
     free(list);
     /* For a program whose own __asan_default_options hides the guard's. */
-    return done && (getenv("ASAN_OPTIONS") || set_variable("ASAN_OPTIONS", GUARD_ASAN_OPTIONS, problem));
+    return done && (getenv("ASAN_OPTIONS") || set_variable("ASAN_OPTIONS", GUEST_ASAN_OPTIONS, problem));
 }
 
 bool post_guard(uint32_t ranks, const struct plan_rank *entry, struct problem *problem) {

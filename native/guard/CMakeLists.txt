@@ -2,9 +2,9 @@ add_library(topomap_guard_orders STATIC orders.c)
 target_link_libraries(topomap_guard_orders PUBLIC topomap_plan_file)
 
 # Preloaded into every process that a rank starts: see guard.h.
-add_library(topomap_guard MODULE binding.c guard.c launchers.c mpi_init.c
-  ../mpi/interposer/map.c ../mpi/interposer/node_socket.c ../mpi/interposer/objects.c)
-target_link_libraries(topomap_guard PRIVATE topomap_guard_orders topomap_launchers topomap_plan_file topomap_mpi_abi gcc)
+add_library(topomap_guard MODULE binding.c guard.c launchers.c mpi_init.c start.c)
+target_link_libraries(topomap_guard PRIVATE
+  topomap_guard_orders topomap_guest topomap_launchers topomap_plan_file topomap_mpi_abi gcc)
 # Before glibc 2.34 these hold dlsym and the threads' functions, and many programs do not load them.
 target_link_libraries(topomap_guard PRIVATE
   -Wl,--push-state,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -Wl,--pop-state)

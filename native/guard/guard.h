@@ -6,8 +6,7 @@
 #pragma once
 
 #include "guard/orders.h"
-
-#define EXPORTED __attribute__((visibility("default")))
+#include "guest/guest.h"
 
 /* `orders` are valid while `on_duty`. */
 extern bool on_duty;

@@ -2,8 +2,8 @@
 #include <dlfcn.h>
 
 #include "guard/guard.h"
+#include "guest/objects.h"
 #include "mpi/abi/queries.h"
-#include "mpi/interposer/objects.h"
 
 /* A library that Python has loaded is not among the global ones, and is found through whoever calls it. */
 static void *next_function(const char *name, const void *caller) {

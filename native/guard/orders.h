@@ -5,9 +5,7 @@
 
 #include "plan/placement.h"
 
-#define GUARD_LIBRARY "libtopomap_guard.so"
 #define GUARD_MEMORY_SIZE 200
-#define GUARD_ASAN_OPTIONS "verify_asan_link_order=0"
 
 struct guard_orders {
     uint32_t ranks;

@@ -12,9 +12,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "guest/guest.h"
 #include "mpi/collector/node_file.h"
 #include "mpi/collector/protocol.h"
-#include "mpi/tracer/clock.h"
 
 enum {
     LISTENER = STDIN_FILENO,

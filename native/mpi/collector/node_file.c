@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/guest.h"
 #include "mpi/collector/protocol.h"
-#include "mpi/tracer/clock.h"
 
 enum { CELLS_AT_ONCE = 4096 };
 

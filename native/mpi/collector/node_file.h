@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "mpi/tracer/layout.h"
+#include "mpi/collector/layout.h"
 
 /* A process that has joined. Its record outlives it. */
 struct member {

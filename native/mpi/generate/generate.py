@@ -1,6 +1,6 @@
 """Writes the C code that follows from table.py into the folder given as the only argument.
 
-functions.h has a typed pointer for each function. wrappers.c intercepts them, in the terms of interposer/wrapper.h.
+functions.h has a typed pointer for each function. wrappers.c intercepts them, in the terms of wrappers/wrapper.h.
 """
 
 import sys
@@ -133,7 +133,7 @@ def _exports() -> Iterator[str]:
 
 
 def _wrappers() -> Iterator[str]:
-    yield f'{_BANNER}\n#include "mpi/interposer/wrapper.h"'
+    yield f'{_BANNER}\n#include "mpi/wrappers/wrapper.h"'
     for form in _intercepted_forms():
         yield from _wrapper(form)
     yield from _exports()

@@ -1,6 +1,6 @@
 """Every MPI function that topomap calls or intercepts. generate.py turns this table into C.
 
-A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h and runtime/parts.h
+A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h and runtime/hooks.h
 declare what they call.
 """
 

@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "guard/orders.h"
-#include "mpi/interposer/objects.h"
+#include "guest/guest.h"
+#include "guest/objects.h"
 
 /* The loader's lock guards this, since all is done inside dl_iterate_phdr. */
 static struct {
@@ -134,7 +134,7 @@ bool exports_update(void) {
     return !seen.was_refused;
 }
 
-__attribute__((visibility("default"))) void topomap_objects_loaded(void) {
+EXPORTED void topomap_objects_loaded(void) {
     is_hooked = true;
     exports_update();
 }

@@ -1,13 +1,14 @@
+#include "mpi/interposer/interposer.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "guard/orders.h"
+#include "guest/guest.h"
+#include "guest/node_socket.h"
 #include "mpi/interposer/exports.h"
-#include "mpi/interposer/node_socket.h"
-#include "mpi/interposer/wrapper.h"
 
 /* The loader's own, when it cannot find a function. */
 enum { MISSING_SYMBOL_STATUS = 127 };
@@ -43,7 +44,7 @@ void interposer_ignore_thread(void) {
 
 /* A program built with AddressSanitizer refuses to start after a preloaded library, lest that take over malloc. */
 EXPORTED const char *__asan_default_options(void) {
-    return GUARD_ASAN_OPTIONS;
+    return GUEST_ASAN_OPTIONS;
 }
 
 void warn_once(const char *topic, const char *format, ...) {

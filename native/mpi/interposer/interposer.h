@@ -15,18 +15,28 @@
 
 #include "mpi/abi/abi.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+#pragma GCC visibility push(hidden)
 
-extern struct mpi_overrides mpi_overrides __attribute__((visibility("hidden")));
+extern struct mpi_overrides mpi_overrides;
+
+/* The MPI_X of the next profiling tool, or else of the library. */
+extern struct mpi_functions next_tool;
+
+/* The library's own functions, for calls that were aimed past every preloaded library: see exports.h. */
+extern struct mpi_functions mpi_library;
+
+/* Calls made from inside another come from the library or from a tool, and are passed straight on. */
+extern _Thread_local bool inside_mpi;
+
+void interposer_attach(void);
+
+/* Ends the process, as the loader would have without the interposer. */
+void interposer_lacks(const char *function) __attribute__((noreturn, cold));
 
 /* Marks the calling thread as one of topomap's own, whose calls are neither traced nor taken over. */
 void interposer_ignore_thread(void);
 
-/* Prints "topomap: MESSAGE" on standard error, unless a rank on this node already has for the same `topic`. */
+/* Prints "topomap: MESSAGE" on standard error, unless a rank on this host already has for the same `topic`. */
 void warn_once(const char *topic, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-#ifdef __cplusplus
-}
-#endif
+#pragma GCC visibility pop

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "guest/guest.h"
 #include "mpi/runtime/errors.h"
 #include "mpi/runtime/exactness.h"
 #include "mpi/runtime/multilevel.h"
-#include "mpi/tracer/clock.h"
 
 enum {
     /* Building levels costs about as much as this many small calls, so a communicator gets them only once it has

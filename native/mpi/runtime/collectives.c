@@ -1,8 +1,8 @@
 /* Takes over the blocking collectives that leaders can speed up. */
 #include "mpi/interposer/interposer.h"
 #include "mpi/runtime/choice.h"
+#include "mpi/runtime/hooks.h"
 #include "mpi/runtime/multilevel.h"
-#include "mpi/runtime/parts.h"
 
 static int barrier(const struct mpi_functions *next, mpi_handle comm) {
     struct choice choice = choose((struct collective_call){.kind = BARRIER, .comm = comm});

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "mpi/interposer/map.h"
+#include "guest/map.h"
 
 /* How much more a link weighs on an axis that lies wholly within hosts, in an order that is to keep it there. */
 enum { KEEPING_WEIGHT = 100 };

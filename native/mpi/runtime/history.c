@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "mpi/interposer/map.h"
-#include "mpi/runtime/parts.h"
+#include "guest/map.h"
+#include "mpi/runtime/hooks.h"
 
 enum {
     /* MPICH has about 2,000 communicators for the whole process, and a window or a file takes one too. */

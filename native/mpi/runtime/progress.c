@@ -7,11 +7,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "guest/map.h"
 #include "mpi/interposer/interposer.h"
-#include "mpi/interposer/map.h"
 #include "mpi/runtime/exactness.h"
+#include "mpi/runtime/hooks.h"
 #include "mpi/runtime/job.h"
-#include "mpi/runtime/parts.h"
 #include "plan/placement.h"
 
 /* It sleeps between polls, because a host's threads share one core and each poll takes the library's locks. */

@@ -2,11 +2,12 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "guard/orders.h"
-#include "mpi/interposer/wrapper.h"
+#include "guest/guest.h"
+#include "mpi/interposer/exports.h"
+#include "mpi/interposer/interposer.h"
 #include "mpi/runtime/choice.h"
 #include "mpi/runtime/exactness.h"
-#include "mpi/runtime/parts.h"
+#include "mpi/runtime/hooks.h"
 
 static struct {
     bool hierarchical, floats, always, reorder, progress;

@@ -9,7 +9,7 @@
 #include "mpi/interposer/interposer.h"
 #include "mpi/runtime/errors.h"
 #include "mpi/runtime/grids.h"
-#include "mpi/runtime/parts.h"
+#include "mpi/runtime/hooks.h"
 
 enum { UNCHANGED = -1, EDGE_INTS = sizeof(struct edge) / sizeof(int), MAX_EDGES = INT_MAX / EDGE_INTS };
 

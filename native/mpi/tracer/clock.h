@@ -3,7 +3,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <time.h>
+
+#include "guest/guest.h"
 
 struct tick_clock {
     bool has_counter;
@@ -17,12 +18,6 @@ extern struct tick_clock tick_clock __attribute__((visibility("hidden")));
  * second. */
 void clock_begin_calibration(void);
 void clock_end_calibration(void);
-
-static inline uint64_t monotonic_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static inline uint64_t clock_ticks(void) {
 #if defined(__x86_64__)

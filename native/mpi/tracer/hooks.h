@@ -4,6 +4,7 @@
 #include "mpi/tracer/blocks.h"
 #include "mpi/tracer/messages.h"
 #include "mpi/tracer/notes.h"
+#include "mpi/tracer/process.h"
 #include "mpi/tracer/requests.h"
 
 #pragma GCC visibility push(hidden)
@@ -24,8 +25,8 @@ void forget_window(const void *freed);
 void forget_type(const void *freed);
 void forget_request(const void *freed);
 
-/* These run between noting_begins or recording_begins, and recording_ends. So do those of messages.h. */
-void record_starts(int count, const void *handles);
+/* These run between noting_begins or recording_begins, and recording_ends. So do those of messages.h
+ * and requests.h. */
 void record_rooted(struct issue issue, enum operation operation, mpi_handle comm, int root,
                    const struct blocks *at_root, const struct blocks *elsewhere);
 void record_rootless(struct issue issue, enum operation operation, mpi_handle comm, const struct blocks *blocks);
@@ -33,11 +34,6 @@ void record_alltoallv(struct issue issue, mpi_handle comm, const struct blocks *
 void record_neighbourhood(struct issue issue, mpi_handle comm, const struct blocks *sent);
 void record_grid(const void *new_comm);
 void record_graph(const void *new_comm);
-
-extern _Atomic bool sends_have_requests;
-
-void note_requests(int count, const void *handles);
-void land_noted_requests(int count, const int *indices);
 
 #pragma GCC visibility pop
 
@@ -104,7 +100,7 @@ HOT bool recording_begins(struct moment start, int result) {
         if (LIKELY(start_ns > recorder.call_ns))
             recorder.call_ns = start_ns;
         if (UNLIKELY(recorder.call_ns >= recorder.next_survey_ns))
-            recorder_survey();
+            process_survey();
     }
     return true;
 }

@@ -66,7 +66,7 @@ static void open_instance(mpi_handle session, mpi_handle world_group) {
         pmpi.Group_rank(world_group, &rank);
         pmpi.Group_size(world_group, &ranks);
         record_state =
-            recorder_open(settings.folder, rank, ranks, !settings.counts_only, settings.tcp) ? OPEN : UNUSABLE;
+            process_open(settings.folder, rank, ranks, !settings.counts_only, settings.tcp) ? OPEN : UNUSABLE;
     }
     struct instance *instance = record_state == OPEN ? recorder_allocate(sizeof *instance) : NULL;
     if (!instance) {
@@ -77,7 +77,7 @@ static void open_instance(mpi_handle session, mpi_handle world_group) {
     instances = instance;
     forget_all_handles();
     if (!instance->next)
-        recorder_start();
+        process_start();
 }
 
 static void close_instance(mpi_handle session) {
@@ -92,7 +92,7 @@ static void close_instance(mpi_handle session) {
         free(instance);
         forget_all_handles();
         if (!instances && !aborted)
-            recorder_finish();
+            process_finish();
     }
     recorder_unlock();
 }
@@ -148,7 +148,7 @@ void tracer_control(int level) {
     if (!recorder.on || level < 0)
         return;
     recorder_lock();
-    recorder_enter_phase(level < UINT16_MAX ? level : UINT16_MAX);
+    process_enter_phase(level < UINT16_MAX ? level : UINT16_MAX);
     forget_routes();
     recorder_unlock();
 }

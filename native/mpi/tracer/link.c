@@ -13,8 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "guest/node_socket.h"
 #include "mpi/collector/protocol.h"
-#include "mpi/interposer/node_socket.h"
 
 enum {
     TIMEOUT_S = 60, /* the longest that a stalled file system may hold up the job */

@@ -85,7 +85,7 @@ int world_rank_of(struct peers *peers, int rank) {
     }
     if (entry->number > 0)
         return (int)entry->number - 1;
-    store_header()->flags |= PROCESS_HAS_FOREIGN_PEERS;
+    recorder.header->flags |= PROCESS_HAS_FOREIGN_PEERS;
     return NOBODY;
 }
 
@@ -100,7 +100,7 @@ static struct side survey_side(int (*get_group)(mpi_handle, void *), mpi_handle 
     mpi_handle group = 0;
     get_group(comm, &group);
     pmpi.Group_size(group, &side.size);
-    bool is_world = side.size == store_header()->ranks;
+    bool is_world = side.size == recorder.header->ranks;
     for (int first = 0; first < side.size; first += TRANSLATED_AT_ONCE) {
         int ranks[TRANSLATED_AT_ONCE];
         int world_ranks[TRANSLATED_AT_ONCE];
@@ -154,7 +154,7 @@ struct group *group_of(struct peers *peers) {
     struct side remote = peers->is_inter ? survey_side(pmpi.Comm_remote_group, peers->handle) : local;
     peers->has_foreign_members = local.is_foreign || remote.is_foreign;
     if (peers->has_foreign_members)
-        store_header()->flags |= PROCESS_HAS_FOREIGN_PEERS;
+        recorder.header->flags |= PROCESS_HAS_FOREIGN_PEERS;
     else if (peers->is_inter)
         peers->group = find_joint_group(local, remote, peers->rank);
     else

@@ -1,8 +1,8 @@
 /* The ranks of communicators and windows as world ranks. Each is translated when it is first used. */
 #pragma once
 
+#include "guest/map.h"
 #include "mpi/abi/queries.h"
-#include "mpi/interposer/map.h"
 
 enum { NOBODY = -1 };
 

@@ -1,11 +1,11 @@
-/* The tracer's state, and the booking of time. Everything in tracer/ runs between recorder_lock and recorder_unlock. */
+/* The tracer's state, and how it gives up. Everything in tracer/ runs between recorder_lock and recorder_unlock. */
 #pragma once
 
 #include <stddef.h>
 
-#include "mpi/interposer/map.h"
+#include "guest/map.h"
+#include "mpi/collector/layout.h"
 #include "mpi/tracer/clock.h"
-#include "mpi/tracer/layout.h"
 #include "mpi/tracer/lock.h"
 
 #define HOT static inline __attribute__((always_inline))
@@ -24,21 +24,11 @@ struct recorder {
     struct phase *phase;
     uint64_t call_ns; /* when the latest call began; it never runs backwards */
     uint64_t next_survey_ns;
+    const char *folder;
+    struct process_header *header; /* NULL until the store is open */
 };
 
 extern struct recorder recorder __attribute__((visibility("hidden")));
-
-/* Makes the record, once. Returns false after a warning. */
-bool recorder_open(const char *folder, int rank, int ranks, bool timing, bool tcp);
-
-/* A program that uses Sessions may start again after it has finished. */
-void recorder_start(void);
-void recorder_finish(void);
-
-void recorder_enter_phase(uint16_t number);
-
-/* Looks at what changes without an MPI call: the libraries that are loaded, and TCP connections. */
-void recorder_survey(void);
 
 /* Warns, and stops recording for good. */
 void recorder_give_up(const char *problem, int error);

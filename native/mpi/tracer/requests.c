@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "mpi/tracer/hooks.h"
 #include "mpi/tracer/notes.h"
 #include "mpi/tracer/store.h"
 

@@ -30,4 +30,12 @@ void submit_noted(struct issue issue);
 /* Notes the gaps before a point-to-point message, and what is in flight. `request` is NULL for a blocking send. */
 void time_send(struct stream *flow, uint64_t bytes, const void *request);
 
+void record_starts(int count, const void *handles);
 void request_forget(mpi_handle request);
+
+/* False until a timed send has had a request, so that other programs pay nothing for completions. */
+extern _Atomic bool sends_have_requests __attribute__((visibility("hidden")));
+
+/* Before and after a call that completes requests. */
+void note_requests(int count, const void *handles);
+void land_noted_requests(int count, const int *indices);

@@ -13,7 +13,6 @@ enum { SMALLEST_CHUNK_BYTES = 1 << 16 };
 static struct {
     int descriptor;
     off_t bytes;
-    struct process_header *header;
     struct cell *next, *end;
 } store;
 
@@ -43,8 +42,8 @@ bool store_open(void) {
     store.descriptor = memfd_create("topomap-trace", MFD_CLOEXEC);
     if (store.descriptor < 0 || !add_chunk())
         return false;
-    store.header = (struct process_header *)store.next;
-    store.next = (struct cell *)(store.header + 1);
+    recorder.header = (struct process_header *)store.next;
+    store.next = (struct cell *)(recorder.header + 1);
     return true;
 }
 
@@ -52,21 +51,17 @@ int store_descriptor(void) {
     return store.descriptor;
 }
 
-struct process_header *store_header(void) {
-    return store.header;
-}
-
 struct cell *store_add(struct cell content, uint32_t *index) {
     static struct cell unread;
     if (index)
-        *index = store.header->cells;
-    if (store.header->flags & PROCESS_GAVE_UP)
+        *index = recorder.header->cells;
+    if (recorder.header->flags & PROCESS_GAVE_UP)
         return &unread;
     if (store.next == store.end && !add_chunk()) {
         recorder_give_up("cannot get memory for its counters", errno);
         return &unread;
     }
     *store.next = content;
-    __atomic_store_n(&store.header->cells, store.header->cells + 1, __ATOMIC_RELEASE);
+    __atomic_store_n(&recorder.header->cells, recorder.header->cells + 1, __ATOMIC_RELEASE);
     return store.next++;
 }

@@ -3,13 +3,12 @@
 
 #include <stdbool.h>
 
-#include "mpi/tracer/layout.h"
+#include "mpi/collector/layout.h"
 
-/* Returns false, with errno, on failure. */
+/* Sets recorder.header. Returns false, with errno, on failure. */
 bool store_open(void);
 
 int store_descriptor(void);
-struct process_header *store_header(void);
 
 /* Adds a cell, which never moves, and sets `*index` unless that is NULL. If memory runs out the tracer gives up, and
  * the cell returned is one that nobody reads. */

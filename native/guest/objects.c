@@ -1,4 +1,4 @@
-#include "mpi/interposer/objects.h"
+#include "guest/objects.h"
 
 #include <string.h>
 #include <sys/mman.h>

@@ -1,34 +1,15 @@
 /* What the generated wrappers are made of. */
 #pragma once
 
+#include "guest/guest.h"
 #include "mpi/abi/queries.h"
 #include "mpi/interposer/exports.h"
 #include "mpi/interposer/interposer.h"
-#include "mpi/runtime/parts.h"
+#include "mpi/runtime/hooks.h"
 #include "mpi/tracer/hooks.h"
-
-#define EXPORTED __attribute__((visibility("default")))
 
 /* A wrapper's body is HOT, and so copied into each way in, only where a nanosecond shows. */
 #define SHARED static __attribute__((noinline))
-
-#pragma GCC visibility push(hidden)
-
-/* The MPI_X of the next profiling tool, or else of the library. */
-extern struct mpi_functions next_tool;
-
-/* The library's own functions, for calls that were aimed past every preloaded library: see exports.h. */
-extern struct mpi_functions mpi_library;
-
-/* Calls made from inside another come from the library or from a tool, and are passed straight on. */
-extern _Thread_local bool inside_mpi;
-
-void interposer_attach(void);
-
-/* Ends the process, as the loader would have without the interposer. */
-void interposer_lacks(const char *function) __attribute__((noreturn, cold));
-
-#pragma GCC visibility pop
 
 /* The library is looked for at the first call, because a program may load it long after this one. */
 static inline bool lacks(bool function_is_known) {

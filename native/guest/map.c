@@ -1,4 +1,4 @@
-#include "mpi/interposer/map.h"
+#include "guest/map.h"
 
 #include <stdlib.h>
 

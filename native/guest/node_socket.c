@@ -1,4 +1,4 @@
-#include "mpi/interposer/node_socket.h"
+#include "guest/node_socket.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,7 +10,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "mpi/interposer/map.h"
+#include "guest/map.h"
 
 static struct sockaddr_un address_of(const char *topic) {
     struct utsname system = {0};
