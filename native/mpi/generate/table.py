@@ -1,7 +1,7 @@
 """Every MPI function that topomap calls or intercepts. generate.py turns this table into C.
 
-A parameter's name decides its type. Hooks are C statements over the parameters; tracer/hooks.h and runtime/hooks.h
-declare what they call.
+A parameter's name decides its type. Hooks are C statements over the parameters; the headers that
+wrappers/wrapper.h includes declare what they call.
 """
 
 from dataclasses import dataclass, replace
@@ -132,20 +132,14 @@ def _file_forms(verb: str) -> list[Function]:
 
 
 _LIFETIME = [
-    Function("Init", "argc argv", "UNTIMED", always="tracer_prepare()", after="tracer_world_opened()"),
-    Function(
-        "Init_thread",
-        "argc argv required provided",
-        "UNTIMED",
-        always="tracer_prepare()",
-        after="tracer_world_opened()",
-    ),
-    Function("Finalize", "", "UNTIMED", before="tracer_world_closing()"),
+    Function("Init", "argc argv", "UNTIMED", always="parts_prepare()", after="parts_start()"),
+    Function("Init_thread", "argc argv required provided", "UNTIMED", always="parts_prepare()", after="parts_start()"),
+    Function("Finalize", "", "UNTIMED", before="parts_stop()"),
     Function(
         "Session_init",
         "info errhandler new_session",
         "UNTIMED",
-        always="tracer_session_opening()",
+        always="parts_prepare(); tracer_session_opening()",
         after="tracer_session_opened(new_session)",
     ),
     Function("Session_finalize", "freed", "UNTIMED", before="tracer_session_closing(freed)"),

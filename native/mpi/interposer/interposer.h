@@ -1,11 +1,9 @@
 /* The preloaded library defines both MPI_X and PMPI_X, since Fortran bindings often call only the second. Each wrapper
  * passes the call on to the next profiling tool or the library, and tells the tracer about it.
  *
- * To take over a call, set its field of mpi_overrides before the program makes it:
- *
- *     __attribute__((constructor)) static void install(void) { mpi_overrides.Bcast = my_bcast; }
- *
- * Sends, receives and waits have no such field, since every instruction shows in them.
+ * To take over a call, set its field of mpi_overrides when your part is prepared (see part.h). A call has one such
+ * field, so work that begins and ends with MPI belongs in the part's hooks, and not in an override of MPI_Init.
+ * Sends, receives and waits have no field, since every instruction shows in them.
  *
  * An override sees only the program's own calls, from any language, and the tracer records them as the program made
  * them. Its first argument is the table in which the call would have gone on: a profiling tool that has seen the call

@@ -1,12 +1,13 @@
-/* The parts of the runtime, as runtime.c turns them on and off. */
+/* The runtime's features, as runtime.c turns them on and off, and what the wrappers tell them. */
 #pragma once
 
 #include "mpi/abi/abi.h"
 
-/* These set mpi_overrides, before MPI_Init. The overrides do nothing of their own until the job is open. */
+/* These set mpi_overrides, before MPI_Init. The overrides of the first three do nothing until the job is open. */
 void collectives_install(void);
 void topologies_install(bool only_halos);
 void progress_install(void);
+void thread_level_install(void);
 
 /* Says on rank 0 how many of its topologies were reordered. */
 void topologies_report(void);

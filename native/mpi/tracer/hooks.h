@@ -10,9 +10,6 @@
 #pragma GCC visibility push(hidden)
 
 /* These take the lock themselves, and do nothing unless the job is being traced. */
-void tracer_prepare(void);
-void tracer_world_opened(void);
-void tracer_world_closing(void);
 void tracer_session_opening(void);
 void tracer_session_opened(const void *session);
 void tracer_session_closing(const void *session);

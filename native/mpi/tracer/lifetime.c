@@ -1,9 +1,9 @@
 /* When the tracer is on: from the first MPI_Init or session until the last of them ends. */
-#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 
 #include "mpi/interposer/interposer.h"
+#include "mpi/interposer/part.h"
 #include "mpi/tracer/hooks.h"
 #include "mpi/tracer/link.h"
 #include "mpi/tracer/peers.h"
@@ -33,24 +33,20 @@ static bool is_set(const char *variable) {
     return value && strcmp(value, "1") == 0;
 }
 
-static void prepare(void) {
+static bool prepare(void) {
     const char *folder = getenv("TOPOMAP_TRACE");
     if (!folder || !folder[0])
-        return;
+        return false;
     if (mpi_abi.family == MPI_FAMILY_UNKNOWN) {
         warn_once("unknown MPI", "this MPI library has none of the interfaces of Open MPI, MPICH and MPI 5, so "
                                  "nothing is traced; the job goes on");
-        return;
+        return false;
     }
     settings.folder = strdup(folder);
     settings.counts_only = is_set("TOPOMAP_TRACE_COUNTS_ONLY");
     settings.tcp = is_set("TOPOMAP_TRACE_TCP");
     clock_begin_calibration();
-}
-
-void tracer_prepare(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare);
+    return settings.folder != NULL;
 }
 
 static void forget_all_handles(void) {
@@ -97,9 +93,9 @@ static void close_instance(mpi_handle session) {
     recorder_unlock();
 }
 
-void tracer_world_opened(void) {
+static void open_world(void) {
     /* A spawned job has ranks of its own, which would be mistaken for its parent's. */
-    if (!settings.folder || mpi_is_spawned())
+    if (mpi_is_spawned())
         return;
     int thread_level = 0;
     mpi_handle world_group = 0;
@@ -112,9 +108,14 @@ void tracer_world_opened(void) {
     recorder_unlock();
 }
 
+static void close_world(void) {
+    close_instance(WORLD_MODEL);
+}
+
+const struct part tracer_part = {prepare, open_world, close_world};
+
 /* Different sessions may be used by different threads, whatever level each has. */
 void tracer_session_opening(void) {
-    tracer_prepare();
     if (settings.folder)
         recorder_share();
 }
@@ -126,10 +127,6 @@ void tracer_session_opened(const void *session) {
     recorder_lock();
     open_instance(mpi_handle_at(session, 0), world_group);
     recorder_unlock();
-}
-
-void tracer_world_closing(void) {
-    close_instance(WORLD_MODEL);
 }
 
 void tracer_session_closing(const void *session) {

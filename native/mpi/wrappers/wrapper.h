@@ -7,6 +7,7 @@
 #include "mpi/interposer/interposer.h"
 #include "mpi/runtime/hooks.h"
 #include "mpi/tracer/hooks.h"
+#include "mpi/wrappers/parts.h"
 
 /* A wrapper's body is HOT, and so copied into each way in, only where a nanosecond shows. */
 #define SHARED static __attribute__((noinline))
