@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from table import COUNT_ARRAYS, COUNTS, FUNCTIONS, PARAMETER_TYPES, Function
+from table import COMMUNICATORS, COUNT_ARRAYS, COUNTS, FUNCTIONS, PARAMETER_TYPES, Function
 
 _BANNER = "/* Generated from native/mpi/generate/table.py. */"
 _NEXT = "const struct mpi_functions *next"
@@ -35,9 +35,17 @@ class Form:
         return [f"{self._type_of(argument)} {argument}" for argument in self.arguments]
 
     @property
+    def communicators(self) -> list[str]:
+        return [argument for argument in self.arguments if argument in COMMUNICATORS]
+
+    @property
     def is_frequent(self) -> bool:
-        """Such a call is inlined, and cannot be overridden."""
+        """Such a call is inlined."""
         return self.function.call in _FREQUENT_CALLS
+
+    @property
+    def is_overridable(self) -> bool:
+        return self.function.is_overridden_inside or bool(self.function.call and not self.is_frequent)
 
     @property
     def exported_names(self) -> list[str]:
@@ -59,7 +67,7 @@ def _forms() -> Iterator[Form]:
 
 
 def _intercepted_forms() -> list[Form]:
-    return [form for form in _forms() if form.function.call]
+    return [form for form in _forms() if form.function.call or form.communicators or form.is_overridable]
 
 
 def _joined(items: list[str], if_empty: str = "") -> str:
@@ -70,7 +78,7 @@ def _functions_header() -> Iterator[str]:
     yield f"{_BANNER}\n#pragma once\n#include <stdint.h>\n\ntypedef uintptr_t mpi_handle;\n\nstruct mpi_functions {{"
     yield from (f"    int (*{form.name})({_joined(form.parameters, 'void')});" for form in _forms())
     yield "};\n\nstruct mpi_overrides {"
-    overridable = [form for form in _intercepted_forms() if not form.is_frequent]
+    overridable = [form for form in _intercepted_forms() if form.is_overridable]
     yield from (f"    int (*{form.name})({_joined([_NEXT, *form.parameters])});" for form in overridable)
     yield "};\n\n#define FOR_EACH_MPI_FUNCTION(X) \\"
     yield " \\\n".join(f"    X({form.name})" for form in _forms())
@@ -96,20 +104,22 @@ def _recorded(function: Function, call: str) -> Iterator[str]:
         yield "    call_ends(start);"
 
 
-def _wrapper(form: Form) -> Iterator[str]:
-    function, name, arguments = form.function, form.name, _joined(form.arguments)
-    parameters = _joined([_NEXT, *form.parameters])
+def _body(form: Form) -> Iterator[str]:
+    function, name = form.function, form.name
+    passed_on = f"next->{name}({_joined(form.arguments)})"
+    overridden = f"mpi_overrides.{name}({_joined(['next', *form.arguments])})"
+    call = f"mpi_overrides.{name} ? {overridden} : {passed_on}" if form.is_overridable else passed_on
 
-    yield f"\n{'HOT' if form.is_frequent else 'SHARED'} int wrap_{name}({parameters}) {{"
+    yield from (f"    {comm} = translate_comm({comm});" for comm in form.communicators)
     if function.name == "Irecv":
         # Posting a receive makes no other MPI call, so there is nothing to guard against and only time to record.
-        yield f"    if (next->{name} && !recorder.timing) return next->{name}({arguments});"
+        yield f"    if (next->{name} && !recorder.timing) return {passed_on};"
     yield f'    if (lacks(next->{name} != NULL) && !next->{name}) interposer_lacks("MPI_{name}");'
     if function.always:
         yield f"    {function.always};"
-    passed_on = f"next->{name}({arguments})"
-    overridden = f"mpi_overrides.{name}({_joined(['next', *form.arguments])})"
-    call = passed_on if form.is_frequent else f"mpi_overrides.{name} ? {overridden} : {passed_on}"
+    if not function.call:
+        yield f"    return {call};"
+        return
     yield f"    if (!enter_mpi()) return {call if function.is_overridden_inside else passed_on};"
     yield "    LEAVE_MPI_ON_EXIT;"
     if function.before:
@@ -117,11 +127,22 @@ def _wrapper(form: Form) -> Iterator[str]:
     yield from _recorded(function, call)
     if function.accounting:
         yield f"    if (result == 0) {function.accounting};"
-    yield "    return result;\n}"
+    yield "    return result;"
+
+
+def _wrapper(form: Form) -> Iterator[str]:
+    name = form.name
+    yield f"\n{'HOT' if form.is_frequent else 'SHARED'} int wrap_{name}({_joined([_NEXT, *form.parameters])}) {{"
+    yield from _body(form)
+    yield "}"
 
     ways_in = {f"EXPORTED int {way}": "&pmpi" if way.startswith("P") else "&next_tool" for way in form.exported_names}
     for head, table in (ways_in | {f"static int direct_{name}": "&mpi_library"}).items():
         yield f"{head}({_joined(form.parameters, 'void')}) {{"
+        if not (form.function.call or form.function.always or form.is_overridable):
+            # A query takes only a few instructions, so it is spared even the wrapper's saving of registers.
+            onward = f"({table})->{name}"
+            yield f"    if (LIKELY({onward} && !world_substitute)) return {onward}({_joined(form.arguments)});"
         yield f"    return wrap_{name}({_joined([table, *form.arguments])});\n}}"
 
 

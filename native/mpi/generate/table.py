@@ -32,6 +32,9 @@ _HANDLE_POINTERS = "request requests message new_comm new_group new_win new_file
 PARAMETER_TYPES = {name: c_type for c_type, names in _TYPES.items() for name in names.split()}
 PARAMETER_TYPES |= dict.fromkeys(_HANDLE_POINTERS.split(), "void *")
 
+COMMUNICATORS = {"comm", "peer_comm"}
+"""Every function with one of these is intercepted, and translates it: see interposer/world.h."""
+
 COUNTS = {"count", "sendcount", "recvcount", "result_count", "target_count", "disp_unit"}
 """`int`, and 64 bits wide in a function's large-count form, whose name ends in `_c`."""
 
@@ -41,12 +44,12 @@ COUNT_ARRAYS = {"sendcounts", "sdispls", "recvcounts", "rdispls"}
 
 @dataclass(frozen=True)
 class Function:
-    """`call` is the kind of call that its time is booked to; "" is not intercepted, and "UNTIMED" is not booked.
+    """`call` is the kind of call that its time is booked to; "UNTIMED" is not booked, and "" is not even watched.
 
     `always` runs first, even inside another MPI call. `before` and `after` run around the program's own calls, and
     `after` only on success. `traffic` is the hook that records what the call sends. It lacks its first argument,
     `issue`, which says when that happens. `accounting` runs after the program's own successful calls, traced or not.
-    `is_overridden_inside` means that an override also gets calls from callbacks.
+    `is_overridden_inside` means that an override also gets calls from callbacks; with no `call`, it gets all or none.
     `is_extension` means that some library has it only as MPIX_name.
     """
 
@@ -379,7 +382,7 @@ _FILES = [
     ),
 ]
 
-_ONLY_CALLED = _plain(
+_UNWATCHED = _plain(
     "",
     Abi_get_version="major minor",
     Cart_get="comm max_dims dims_out periods_out coords_out",
@@ -439,5 +442,5 @@ def _with_accounting(function: Function) -> Function:
     return replace(function, before=before, accounting=f"runtime_counts_object({result})")
 
 
-_INTERCEPTED = [*_LIFETIME, *_POINT_TO_POINT, *_COLLECTIVES, *_ONE_SIDED, *_CONSTRUCTORS, *_FILES]
-FUNCTIONS = [*map(_with_accounting, _INTERCEPTED), *_ONLY_CALLED]
+_WATCHED = [*_LIFETIME, *_POINT_TO_POINT, *_COLLECTIVES, *_ONE_SIDED, *_CONSTRUCTORS, *_FILES]
+FUNCTIONS = [*map(_with_accounting, _WATCHED), *_UNWATCHED]

@@ -9,6 +9,7 @@
 #include "guest/guest.h"
 #include "guest/node_socket.h"
 #include "mpi/interposer/exports.h"
+#include "mpi/interposer/world.h"
 
 /* The loader's own, when it cannot find a function. */
 enum { MISSING_SYMBOL_STATUS = 127 };
@@ -16,6 +17,7 @@ enum { MISSING_SYMBOL_STATUS = 127 };
 struct mpi_overrides mpi_overrides;
 struct mpi_functions next_tool, mpi_library;
 _Thread_local bool inside_mpi;
+mpi_handle world_substitute;
 
 static void attach(void) {
     if (!exports_update())

@@ -3,7 +3,7 @@
  *
  * To take over a call, set its field of mpi_overrides when your part is prepared (see part.h). A call has one such
  * field, so work that begins and ends with MPI belongs in the part's hooks, and not in an override of MPI_Init.
- * Sends, receives and waits have no field, since every instruction shows in them.
+ * Sends, receives, waits and queries have none unless the table asks for it, since every instruction shows in them.
  *
  * An override sees only the program's own calls, from any language, and the tracer records them as the program made
  * them. Its first argument is the table in which the call would have gone on: a profiling tool that has seen the call

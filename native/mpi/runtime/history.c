@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "guest/map.h"
+#include "mpi/interposer/world.h"
 #include "mpi/runtime/hooks.h"
 
 enum {
@@ -64,8 +65,8 @@ void histories_open(void) {
 }
 
 void histories_close(void) {
-    if (history_of(mpi_abi.comm_world))
-        pmpi.Comm_delete_attr(mpi_abi.comm_world, histories.keyval);
+    if (history_of(program_world()))
+        pmpi.Comm_delete_attr(program_world(), histories.keyval);
     histories.is_open = false;
 }
 

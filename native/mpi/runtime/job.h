@@ -1,4 +1,5 @@
-/* The plan that the job runs under, and where it puts the members of a communicator. */
+/* The plan that the job runs under, and where it puts the members of a communicator. World ranks here are the plan's
+ * and the launcher's, even if the program has a substitute for MPI_COMM_WORLD. */
 #pragma once
 
 #include <stddef.h>

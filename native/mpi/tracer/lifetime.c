@@ -4,6 +4,7 @@
 
 #include "mpi/interposer/interposer.h"
 #include "mpi/interposer/part.h"
+#include "mpi/interposer/world.h"
 #include "mpi/tracer/hooks.h"
 #include "mpi/tracer/link.h"
 #include "mpi/tracer/peers.h"
@@ -100,7 +101,7 @@ static void open_world(void) {
     int thread_level = 0;
     mpi_handle world_group = 0;
     pmpi.Query_thread(&thread_level);
-    pmpi.Comm_group(mpi_abi.comm_world, &world_group);
+    pmpi.Comm_group(program_world(), &world_group);
     if (thread_level == mpi_abi.thread_multiple)
         recorder_share();
     recorder_lock();

@@ -5,6 +5,7 @@
 #include "mpi/abi/queries.h"
 #include "mpi/interposer/exports.h"
 #include "mpi/interposer/interposer.h"
+#include "mpi/interposer/world.h"
 #include "mpi/runtime/hooks.h"
 #include "mpi/tracer/hooks.h"
 #include "mpi/wrappers/parts.h"

@@ -1,0 +1,23 @@
+/* Lets a part put another communicator of the same processes in the place of MPI_COMM_WORLD.
+ *
+ * Every wrapper translates its communicator arguments before anything else. So the substitute also holds in calls from
+ * callbacks and from other profiling tools, and it is what overrides and the tracer are handed. A function that is not
+ * in generate/table.py has no wrapper, and gets the library's own world. So do calls through `pmpi`. */
+#pragma once
+
+#include "mpi/abi/abi.h"
+
+/* 0 while there is none. A part sets it in its start hook, when no other thread may call MPI yet. */
+extern mpi_handle world_substitute __attribute__((visibility("hidden")));
+
+/* The communicator that the program means by `comm`. Translating twice does no harm. */
+static inline mpi_handle translate_comm(mpi_handle comm) {
+    if (__builtin_expect(!world_substitute, true))
+        return comm;
+    return (comm & mpi_abi.handle_mask) == mpi_abi.comm_world ? world_substitute : comm;
+}
+
+/* Its ranks are the program's. Those of mpi_abi.comm_world are the launcher's. */
+static inline mpi_handle program_world(void) {
+    return translate_comm(mpi_abi.comm_world);
+}
