@@ -24,7 +24,6 @@ from topomap.place.plan import Prediction as Prediction
 from topomap.place.prediction import predict as predict
 from topomap.place.rankfile import Rankfile as Rankfile
 from topomap.report import display
-from topomap.report.page import write_report as write_report
 from topomap.report.views import to_networkx as to_networkx
 from topomap.report.views import to_pandas as to_pandas
 from topomap.report.views import to_scipy as to_scipy
@@ -100,3 +99,14 @@ def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, forc
     The default launcher is the traced one, or else the one on PATH. A plan for an abstract machine has no line.
     """
     return plan_folder.write_plan(plan, folder, launcher=launcher, force=force)
+
+
+@checked
+def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, force: bool = False) -> str:
+    """Writes the page of `topomap report`, and returns its verdict.
+
+    An earlier report is replaced. Any other file is refused, or with `force` kept under another name.
+    """
+    from topomap.report import page  # it loads matplotlib, which takes longer than all the rest
+
+    return page.write_report(traffic, path, plan, force=force)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from topomap.advise.advisory import advice_for, summarise_advice
-from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.summary import Grid, Summary
@@ -62,12 +61,8 @@ _RECOMMENDATIONS: dict[Recommendation, tuple[str, str]] = {
 _NEXT_STEP = "`topomap place` makes a plan for your machine, and `topomap report --plan` then shows what it gains."
 
 
-@checked
 def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, force: bool = False) -> str:
-    """Writes the page of `topomap report`, and returns its verdict.
-
-    An earlier report is replaced. Any other file is refused, or with `force` kept under another name.
-    """
+    """Returns the headline of the page's verdict."""
     if not force:
         _refuse_other_file(Path(path))
     analysis = analyse(traffic)
