@@ -5,20 +5,20 @@ import numpy as np
 from topomap.advise.inputs import NOTHING_CROSSES, Advice, AdviceInputs, NoEvidence
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted, format_bytes
-from topomap.base.values import Floats
 from topomap.machine.node import Node
-from topomap.model.devices import rail_nics
+from topomap.model.host import HostSlots
+from topomap.model.links import off_host_bytes
 
 
 def advise(inputs: AdviceInputs) -> Advice:
     job = inputs.job
-    sent_bytes = _sent_by_host(inputs)
+    sent_bytes = np.bincount(job.host, off_host_bytes(inputs.flows, job.host)[0])
     if not sent_bytes.any():
         raise NoEvidence(NOTHING_CROSSES)
     host = int(sent_bytes.argmax())
     local = [job.resources[index] for index in job.resource_index[job.ranks_by_host[host]].tolist()]
     node = local[0].node
-    places = _places(inputs, node)
+    places = _places(inputs.plan.target.host_slots[host])
     cores = len({node.core_of[cpu] for rank in local for cpu in rank.binding.cpus})
     reached = [[place for place in places if not set(place).isdisjoint(rank.binding.cpus)] for rank in local]
     straddling = sum(len(own) > 1 for own in reached)
@@ -47,19 +47,9 @@ def advise(inputs: AdviceInputs) -> Advice:
     )
 
 
-def _sent_by_host(inputs: AdviceInputs) -> Floats:
-    host, flows = inputs.job.host, inputs.flows
-    hosts = len(inputs.job.names)
-    sent = np.bincount(host[flows.src], flows.bytes * (host[flows.src] != host[flows.dst]), hosts).astype(float)
-    for exchange in flows.all_to_alls:
-        members = np.bincount(host[exchange.members], minlength=hosts)
-        sent += exchange.bytes * members * (len(exchange.members) - members)
-    return sent
-
-
-def _places(inputs: AdviceInputs, node: Node) -> list[Indexes]:
+def _places(slots: HostSlots) -> list[Indexes]:
     """The CPUs of each NUMA node that has a NIC."""
-    nics = rail_nics(node, inputs.plan.cluster.fabric)
+    node, nics = slots.node, slots.nics
     if not nics:
         raise NoEvidence("the plan's node lists no active NIC; describe it with `topomap probe`")
     if unknown := [nic.name for nic in nics if not nic.near_cpus]:
