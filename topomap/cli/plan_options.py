@@ -10,7 +10,8 @@ from topomap.base.errors import quoted
 from topomap.cli.output import progress_bar
 from topomap.launch.planning import Planning
 from topomap.machine.load import MachineOptions
-from topomap.place.engines import EFFORTS, ENGINES
+from topomap.place.engines import ENGINES
+from topomap.place.engines.problem import EFFORTS
 from topomap.place.options import CoreKind, MemoryChoice, Options
 from topomap.trace.models import MODELS
 

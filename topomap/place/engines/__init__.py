@@ -1,9 +1,5 @@
 """Engines give each rank of a `Problem` a slot."""
 
-from topomap.place.engines.problem import EFFORTS
-
-__all__ = ["EFFORTS", "ENGINES"]
-
 # Each function takes a `Problem` and `Settings`, and returns the slots. Its module is imported only when chosen.
 ENGINES = {
     "native": "topomap.place.solve:match_natively",
