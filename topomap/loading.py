@@ -1,7 +1,6 @@
 """Opens whatever topomap can read, by its content."""
 
 import os
-import re
 
 from topomap.base.archive import stored_format
 from topomap.base.arguments import checked, from_fields
@@ -11,8 +10,7 @@ from topomap.base.input_file import InputFile
 from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.formats import is_fabric, is_plainly_fabric, read_fabric
-from topomap.machine.hwloc.library import is_synthetic
-from topomap.machine.hwloc.reader import LOCAL, read_node
+from topomap.machine.hwloc.reader import is_node, read_node
 from topomap.machine.probe_folder import Probes, is_probe_result, read_probes
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
 from topomap.place.rankfile import Rankfile, is_rankfile, read_rankfile
@@ -21,8 +19,6 @@ from topomap.trace.readers.options import ReadOptions
 from topomap.trace.traffic import Traffic
 
 Loaded = Traffic | Plan | Cluster | Fabric | Probes | Rankfile
-
-_XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|topology|!)")
 
 
 @checked
@@ -54,7 +50,7 @@ def load(
         return CLUSTER_FORMAT.read(file)
     if is_probe_result(file):
         return read_probes(file)
-    if _is_node(file):
+    if is_node(file):
         node, allowed = read_node(file)
         return Cluster((node,), (Host("node0", 0, allowed),), named=False, source=os.fspath(file))
     if is_plainly_fabric(file):
@@ -70,9 +66,3 @@ def load(
         hint="if it is traffic, name its format with --format",
         path=file,
     )
-
-
-def _is_node(file: InputFile) -> bool:
-    if file.has_content:
-        return bool(_XML.match(file.data[:1024].replace(b"\0", b"")))
-    return str(file) == LOCAL or (not file.is_folder and is_synthetic(str(file)))

@@ -21,15 +21,12 @@ import numpy.typing as npt
 
 from topomap.base.errors import quoted
 from topomap.base.files import StrPath, atomic_file, in_the_way, writing
-from topomap.base.input_file import InputFile
+from topomap.base.input_file import ZIP_MAGIC, InputFile
 from topomap.base.limits import expansion_limit
 
 ValueT = TypeVar("ValueT")
 
 _MANIFEST = "topomap.json"
-
-NPY_MAGIC = b"\x93NUMPY"
-ZIP_MAGIC = b"PK\x03\x04"
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OverflowError, RuntimeError, ValueError)
 """What reading a damaged zip file or NumPy array raises."""

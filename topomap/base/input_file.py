@@ -1,6 +1,5 @@
 """`InputFile`: a user's file, unpacked and decoded once however many readers look at it."""
 
-import codecs
 import contextlib
 import functools
 import gzip
@@ -20,13 +19,11 @@ from topomap.base.limits import MAX_FILE_BYTES, expansion_limit
 _CHUNK_BYTES = 1 << 24
 _BLOCK_CHARACTERS = 1 << 18
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGIC = b"PK\x03\x04"
+
+# ASCII spares most files the loading of chardet's language models.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _FENCE = re.compile(r"^```[^\n]*", re.MULTILINE)
 _FILLED_LINE = re.compile(r"\S[^\n]*")
 
@@ -95,19 +92,34 @@ class InputFile:
     @functools.cached_property
     def text(self) -> str:
         """The content with every line, the last included, ended by one newline. Markdown fences are blanked."""
-        text = self._decode().replace("\ufeff", "")
-        if "\0" in text:
+        import chardet
+
+        encoding = chardet.detect(self.data, max_bytes=len(self.data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        if encoding is None or "\0" in (text := self.data.decode(encoding, errors="replace")):
             raise self.error(
                 "this is not text, nor a binary format that topomap reads here",
-                "unpack it first (only gzip is read directly), or save the spreadsheet as CSV",
+                "unpack it first (only gzip is read directly), or save it as CSV or plain UTF-8 text, without a "
+                "terminal's colours or other control characters",
             )
-        if "\r" in text:
-            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        if text.endswith("\ufffd"):
+            raise self.error(f"this {encoding.upper()} text is cut short or damaged", "save it as UTF-8")
+        text = text.replace("\ufeff", "")  # `cat` leaves byte-order marks in the middle
+        if "\r" in text:  # Python's csv module on Windows can end a row with CR CR LF
+            text = io.IncrementalNewlineDecoder(None, translate=True).decode(text.replace("\r\r\n", "\n"), True)
         if "`" in text:
             text = _FENCE.sub("", text)
         if not text or text.isspace():
             raise self.error("this file is empty", "check that whatever wrote it ran to its end")
         return text if text.endswith("\n") else text + "\n"
+
+    def opening(self, characters: int) -> str:
+        """The start of `text`, to tell a format by. Empty for anything that is not text."""
+        try:
+            return (
+                "" if not self.has_content or self.data.startswith((NPY_MAGIC, ZIP_MAGIC)) else self.text[:characters]
+            )
+        except TopomapError:
+            return ""
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and stripped text of each line that is not blank."""
@@ -166,28 +178,8 @@ class InputFile:
             raise self.error(f"this gzip file is cut short or damaged ({error})", "copy it again") from error
         return unpacked.getvalue()
 
-    def _decode(self) -> str:
-        encoding = _wide_encoding(self.data)
-        try:
-            return self.data.decode(encoding or "utf-8")
-        except UnicodeDecodeError as error:
-            if encoding:
-                raise self.error(f"this {encoding.upper()} text is cut short or damaged", "save it as UTF-8") from error
-            return self.data.decode("cp1252", errors="replace")
-
 
 def _unreadable(path: StrPath, error: OSError) -> TopomapError:
     forbidden = isinstance(error, PermissionError)
     hint = "check its permissions, and those of the folders above it" if forbidden else "check the path"
     return TopomapError(f"cannot read this: {error.strerror or error}", hint=hint, path=path)
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    """UTF-16 or UTF-32, known by its mark or by the zero beside each of the first ASCII characters."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:8:2], data[1:8:2]
-    if odd and all(even) and not any(odd):
-        return "utf-16-le"
-    return "utf-16-be" if odd and all(odd) and not any(even) else None

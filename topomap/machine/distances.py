@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topomap.base.archive import DAMAGE, NPY_MAGIC, parse_npy
+from topomap.base.archive import DAMAGE, parse_npy
 from topomap.base.errors import notice, quoted
 from topomap.base.files import StrPath
-from topomap.base.input_file import InputFile
+from topomap.base.input_file import NPY_MAGIC, InputFile
 from topomap.base.values import ArrayValue, Floats
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.text.matrix import Matrix, find_layout, read_matrix

@@ -17,7 +17,7 @@ _COMMENT = re.compile(r"\s*(#|//).*")
 _ENTRY = re.compile(
     r"rank\s+([0-9]{1,9})\s*=\s*(?:[^\s@=]+@)?([\w.:+-]+)\s+(?:username\s*=\s*\S+\s+)?slots?\s*=\s*(\S.*)", re.I | re.A
 )
-_ANY_ENTRY = re.compile(rb"(^|[\r\n])[^\w#/]*rank[^\w\n]+[0-9]+[^\w\n]*=[^\r\n]*slots?[^\w\n]*=", re.I)
+_ANY_ENTRY = re.compile(r"(^|[\r\n])[^\w#/]*rank[^\w\n]+[0-9]+[^\w\n]*=[^\r\n]*slots?[^\w\n]*=", re.I)
 _RELATIVE_HOST = re.compile(r"\+n([0-9]{1,9})", re.I)
 # A plan's own rankfile says which it counts. In any other, only mpirun's options do.
 _UNIT = re.compile(r"^# Slots are logical (cores|hardware threads)", re.M)
@@ -63,7 +63,7 @@ class Rankfile:
 
 def is_rankfile(file: InputFile) -> bool:
     """Looks at the bytes, so that large binary traffic is not decoded."""
-    return bool(_ANY_ENTRY.search(file.data[: 1 << 16].replace(b"\0", b"")))
+    return bool(_ANY_ENTRY.search(file.opening(1 << 16)))
 
 
 def read_rankfile(path: StrPath) -> Rankfile:

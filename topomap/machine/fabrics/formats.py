@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from topomap.base.archive import NPY_MAGIC, ZIP_MAGIC, stored_format
+from topomap.base.archive import stored_format
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import StrPath
 from topomap.base.input_file import InputFile
@@ -69,8 +69,7 @@ def is_plainly_fabric(file: InputFile) -> bool:
     try:
         if not file.has_content:
             return _choice(file) is not None
-        is_text = not file.data.startswith((NPY_MAGIC, ZIP_MAGIC))
-        return is_text and any(format.recognises(file) for format in FORMATS.values() if not format.table)
+        return bool(file.opening(1)) and any(format.recognises(file) for format in FORMATS.values() if not format.table)
     except TopomapError:
         return False
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
@@ -16,6 +17,15 @@ from topomap.machine.job_gpus import within_job_gpus
 from topomap.machine.node import Node
 
 LOCAL = "local"
+
+_XML = re.compile(r"\s*<(\?xml|topology|!)")
+
+
+def is_node(file: InputFile) -> bool:
+    """Whether this is meant for `read_node`."""
+    if file.has_content:
+        return bool(_XML.match(file.opening(1024)))
+    return str(file) == LOCAL or (not file.is_folder and is_synthetic(str(file)))
 
 
 def read_node(source: StrPath) -> tuple[Node, Allowance]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from topomap.base.archive import DAMAGE, NPY_MAGIC, ZIP_MAGIC, ZipMembers, parse_npy
+from topomap.base.archive import DAMAGE, ZipMembers, parse_npy
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
-from topomap.base.input_file import InputFile
+from topomap.base.input_file import NPY_MAGIC, ZIP_MAGIC, InputFile
 from topomap.base.limits import MAX_RANKS
 from topomap.text.numbers import NumberArray
 from topomap.trace.readers.entries import Entries, first_rank, matrix_traffic, square_size

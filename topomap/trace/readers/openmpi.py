@@ -61,7 +61,7 @@ def recognises(file: InputFile) -> bool:
         return bool(_runs(file.path))
     if not file.has_content:
         return file.path.name in _runs(file.path.parent)
-    return bool(_NAME.fullmatch(file.path.name)) or _FIRST_SECTION.encode() in file.data[:256].replace(b"\0", b"")
+    return bool(_NAME.fullmatch(file.path.name)) or _FIRST_SECTION in file.opening(256)
 
 
 def _rank_files(file: InputFile) -> Iterator[InputFile]:
