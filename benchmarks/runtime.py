@@ -17,7 +17,7 @@ from support.runtime import MIB, Planned, best_half, figure, led_calls, round_ro
 
 RANKS = 8
 # Enough calls for the runtime's trial of leaders against the library to be over.
-# Small calls get their tiers after 16 calls, follow a guess for 16, and are tried for 6.
+# Small calls get their levels after 16 calls, follow a guess for 16, and are tried for 6.
 SETTLING_CALLS = 38
 
 
@@ -47,7 +47,7 @@ def beside_library(job: Planned, flags: str, rounds: int, *program: object) -> l
 
 def collectives(mpi: mpis.Mpi) -> None:
     columns = ("Trunk MiB, library", "leaders", "ms, library", "leaders", "Speed-up")
-    heading("1 MiB on 8 ranks, two sites, 100 Mbit/s trunk", "Ranks", "Call", *columns)
+    heading("1 MiB on 8 ranks, two locations, 100 Mbit/s trunk", "Ranks", "Call", *columns)
     rounds = 4
     with job_on(mpi, TRUNK_RATE="100mbit") as job:
         for order, hosts in (("round-robin", round_robin(RANKS)), ("in blocks", sorted(round_robin(RANKS)))):
@@ -60,8 +60,8 @@ def handover(mpi: mpis.Mpi) -> None:
     columns = ("Library, ms", "Always leaders, ms", "`--hierarchical`, ms", "Its trial chose")
     heading("Once the trial is over, 8 ranks round-robin", "Network", "Call", *columns)
     networks = [
-        ("two sites, 5 ms apart", {"TRUNK_DELAY_MS": 5}, 20, [("barrier", 0), ("allreduce", 8)]),
-        ("one site, unshaped", {}, 100, [("barrier", 0), ("allreduce", 8), ("bcast", MIB), ("allreduce", MIB)]),
+        ("two locations, 5 ms apart", {"TRUNK_DELAY_MS": 5}, 20, [("barrier", 0), ("allreduce", 8)]),
+        ("one location, unshaped", {}, 100, [("barrier", 0), ("allreduce", 8), ("bcast", MIB), ("allreduce", MIB)]),
     ]
     for network, links, rounds, calls in networks:
         with job_on(mpi, **links) as job:
@@ -76,11 +76,11 @@ def handover(mpi: mpis.Mpi) -> None:
 
 def reorder(mpi: mpis.Mpi) -> None:
     columns = ("Trunk MiB, library", "`--reorder`", "`--reorder-halos`", "ms, library", "`--reorder-halos`", "Speed-up")
-    heading("128 KiB halos on a 2 x 8 grid, two sites, 100 Mbit/s trunk", "Ranks", *columns)
+    heading("128 KiB halos on a 2 x 8 grid, two locations, 100 Mbit/s trunk", "Ranks", *columns)
     shape, rounds = (2, 8), 10
-    first_site, dealt = best_half(*shape), round_robin(16)
-    at_site = {True: iter(sorted(dealt)[:8]), False: iter(sorted(dealt)[8:])}
-    tiled = [next(at_site[cell in first_site]) for cell in range(16)]
+    first_location, dealt = best_half(*shape), round_robin(16)
+    at_location = {True: iter(sorted(dealt)[:8]), False: iter(sorted(dealt)[8:])}
+    tiled = [next(at_location[cell in first_location]) for cell in range(16)]
     with job_on(mpi, TRUNK_RATE="100mbit") as job:
         for order, hosts in (("round-robin", dealt), ("in blocks", sorted(dealt)), ("best tiling", tiled)):
             job.place(hosts)

@@ -98,7 +98,7 @@ static void say_planned(int rank, const struct plan_rank *entry) {
     for (uint32_t i = 0; i < entry->nic_count; i++) {
         const char *name = plan_rank_nic(entry, i).name;
         char fact[256];
-        (void)snprintf(fact, sizeof fact, "card:%s", name);
+        (void)snprintf(fact, sizeof fact, "nic:%s", name);
         bool present = has_device("net", name) || has_device("infiniband", name) || has_device("bxi", name);
         say(rank, fact, "%s", present ? "present" : "absent");
     }

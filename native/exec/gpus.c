@@ -6,7 +6,7 @@
 
 #include "exec/environment.h"
 
-/* Among a rank's variables; topomap/launch/settings_gpus.py puts them there. */
+/* Among a rank's variables; topomap/launch/environment.py puts them there. */
 #define ADDRESSES_VARIABLE "TOPOMAP_GPU_ADDRESSES"
 #define VISIBILITY_VARIABLE "TOPOMAP_GPU_VISIBILITY"
 

@@ -1,4 +1,4 @@
-/* What a user or a site has told a library on this host. topomap/system/network_settings.py lists the files. */
+/* What a user or a site has told a library on this host. topomap/system/mpi/settings.py lists the files. */
 #ifndef TOPOMAP_EXEC_INHERITED_H
 #define TOPOMAP_EXEC_INHERITED_H
 

@@ -1,4 +1,4 @@
-/* Prints what the kernel gives a rank: "pages RANK CPUS NODES AWAY CARDS".
+/* Prints what the kernel gives a rank: "pages RANK CPUS NODES AWAY NICS".
  *
  * NODES holds the pages that it touches where it was started, and AWAY those that it touches after moving to the CPU
  * in its argument. All three are hexadecimal masks. */

@@ -31,7 +31,7 @@ def test_results_are_the_same_at_one_site_with_uneven_hosts(job):
 
 @pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
 def test_ranks_may_describe_the_same_data_with_different_types(job):
-    """Open MPI cuts broadcasts into pieces by each rank's own type. These settings make it do so in small tiers too."""
+    """Open MPI cuts broadcasts into pieces by each rank's own type. With these settings, small levels do so too."""
     tuning = {"use_dynamic_rules": 1, "bcast_algorithm": 3, "bcast_algorithm_segmentsize": 1024}
     env = {f"OMPI_MCA_coll_tuned_{name}": value for name, value in tuning.items()}
     ran = job.place(round_robin(6)).run("--hierarchical-always", "mixed_types.c", 3001, env=env)
@@ -88,8 +88,8 @@ def test_a_trial_overturns_the_first_guess_if_that_is_slower(job, sites, slow, l
 def test_a_job_that_is_not_the_plans_runs_without_the_runtime(job):
     job.place(round_robin(4))
     program = [job.mpi.compile(PROGRAMS / "repeat.c"), "bcast", MIB, 1]
-    words = ["run", "plan", "--hierarchical", "--", "env", "TOPOMAP_RANK=0", *program]
-    ran = job.bed.topomap(*words, mpi=job.mpi, cwd=job.folder)
+    argv = ["run", "plan", "--hierarchical", "--", "env", "TOPOMAP_RANK=0", *program]
+    ran = job.bed.topomap(*argv, mpi=job.mpi, cwd=job.folder)
     assert "the runtime stays off" in ran.stderr
     assert len(by_rank(ran.stdout, "digest")) == 4
 
@@ -103,8 +103,8 @@ def test_mpi4py_gets_leaders_through_large_count_calls(job):
     )
     job.place(round_robin(6))
     library = find_mpi(program=str(job.mpi.compile(PROGRAMS / "repeat.c"))).path
-    words = ["run", "plan", "--hierarchical-always", "--", "env", f"MPI4PY_LIBMPI={library}"]
-    assert led_calls(job.bed.topomap(*words, sys.executable, "-c", script, mpi=job.mpi, cwd=job.folder)) == 2
+    argv = ["run", "plan", "--hierarchical-always", "--", "env", f"MPI4PY_LIBMPI={library}"]
+    assert led_calls(job.bed.topomap(*argv, sys.executable, "-c", script, mpi=job.mpi, cwd=job.folder)) == 2
 
 
 @on_open_mpi

@@ -27,7 +27,7 @@ def view(tmp_path_factory):
 
 
 def write_four_hosts(folder, fabric=None):
-    """Four ranks a host in order, two to a package, with the card on the second package."""
+    """Four ranks per host in order, two to a package, with the NIC on the second package."""
     if fabric:
         (folder / "fabric").write_text(fabric)
     node = node_of("pack:2 numa:1 core:2 pu:2", nics=[1])
@@ -45,13 +45,13 @@ def blocks(size):
 
 
 @pytest.mark.parametrize(("fabric", "site_size"), [(SWITCHES, 8), (TWO_SITES_LATENCIES, 8), (None, 16)])
-def test_each_rank_learns_its_cpus_memory_card_leaders_and_colors(view, tmp_path, fabric, site_size):
+def test_each_rank_learns_its_cpus_memory_nic_leaders_and_colors(view, tmp_path, fabric, site_size):
     plan = write_four_hosts(tmp_path, fabric)
     seen = views("".join(run([view, plan, rank]).stdout for rank in range(16)))
     for rank, own in enumerate(seen):
         core = rank % 4
         assert (own["size"], own["cpus"], own["cpu_count"]) == ("16", f"{2 * core},{2 * core + 1}", "2")
-        assert (own["memory"], own["progress"], own["cards"]) == (str(core // 2), "", "mlx5_0:ib0:1")
+        assert (own["memory"], own["progress"], own["nics"]) == (str(core // 2), "", "mlx5_0:ib0:1")
         assert int(own["node_leader"]) == rank - core + 2
         assert int(own["site_leader"]) == rank - rank % site_size + 2
         assert own["no_level"] == "-1"
@@ -73,11 +73,11 @@ def test_failures_come_back_as_the_documented_errno(view, tmp_path):
 
 
 @pytest.mark.parametrize(("near", "expected"), [((plans.B,), {"bound": str(plans.B)}), ((), {"errno": "61"})])
-def test_a_launched_rank_binds_next_to_its_card_or_hears_why_not(view, tmp_path, near, expected):
+def test_a_launched_rank_binds_next_to_its_nic_or_hears_why_not(view, tmp_path, near, expected):
     node, allowed = read_node("local")
-    node = dataclasses.replace(node, nics=(Nic("card", near, "ethernet", "card"),))
+    node = dataclasses.replace(node, nics=(Nic("eth0", near, "ethernet", "eth0"),))
     layout = [(os.uname().nodename, tuple(sorted({plans.A, plans.B})))]
-    write_plan(plans.plan_of(layout, (node, allowed), nics=("card",)), tmp_path / "plan", launcher="slurm")
+    write_plan(plans.plan_of(layout, (node, allowed), nics=("eth0",)), tmp_path / "plan", launcher="slurm")
     wrapper = [native_path("topomap-exec"), "--bind", "--launcher=torchrun", tmp_path / "plan/ranks.bin"]
     (seen,) = views(run([*wrapper, view], env={"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1}).stdout)
     assert expected.items() <= seen.items()

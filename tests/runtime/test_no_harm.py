@@ -58,8 +58,8 @@ def test_another_tool_sees_each_call_once(job, source, seen):
 
 @only("openmpi5", pytest.param("mpich5", marks=pytest.mark.slow))
 def test_the_progress_thread_rests_beside_partitioned_requests_and_the_program_s_own_operations(job):
-    counter = job.mpi.compile(PROGRAMS / "resting.c", "-DLIBRARY", "-shared", "-fPIC")
-    program = job.mpi.compile(PROGRAMS / "resting.c", str(counter))
+    counter = job.mpi.compile(PROGRAMS / "pausing.c", "-DLIBRARY", "-shared", "-fPIC")
+    program = job.mpi.compile(PROGRAMS / "pausing.c", str(counter))
     job.place(["n0", "n2"])
     ran = job.bed.topomap("run", "plan", "--progress-thread", "--", program, mpi=job.mpi, cwd=job.folder, timeout_s=60)
     assert by_rank(ran.stdout, "partitioned") == by_rank(ran.stdout, "reducing") == [0, 0]

@@ -45,14 +45,14 @@ class Planned:
         host_file.write_text("".join(f"{host} slots={hosts.count(host)}\n" for host in sorted(set(hosts))))
         pins = [f"--pin={rank}={host}" for rank, host in enumerate(hosts)]
         machine = ["--node=local", f"--hosts={host_file}", *([f"--fabric={self.bed.topology_conf}"] if sites else [])]
-        words = [f"--ranks={len(hosts)}", *machine, *pins, "--oversubscribe", *options, "--force", "-o", "plan"]
-        self.bed.topomap("place", *words, mpi=self.mpi, cwd=self.folder)
+        argv = [f"--ranks={len(hosts)}", *machine, *pins, "--oversubscribe", *options, "--force", "-o", "plan"]
+        self.bed.topomap("place", *argv, mpi=self.mpi, cwd=self.folder)
         return self
 
     def run(self, flags: str, source: str, *arguments: object, **options) -> Result:
         program = self.mpi.compile(PROGRAMS / source)
-        words = ["run", "plan", *flags.split(), "--", program, *arguments]
-        return self.bed.topomap(*words, mpi=self.mpi, cwd=self.folder, **options)
+        argv = ["run", "plan", *flags.split(), "--", program, *arguments]
+        return self.bed.topomap(*argv, mpi=self.mpi, cwd=self.folder, **options)
 
     def preloading(self, source: str, *flags: str) -> str:
         """The flags with which Open MPI preloads a profiling tool."""
@@ -99,7 +99,7 @@ def best_half(rows: int, columns: int) -> tuple[int, ...]:
 
 
 def by_rank(output: str, name: str) -> list[int]:
-    """The figure after `name` on each rank's line."""
+    """The number after `name` on each rank's line."""
     found = re.findall(rf"^rank (\d+)\b.* {name} (-?\d+)", output, re.M)
     return [int(value) for _, value in sorted(found, key=lambda pair: int(pair[0]))]
 

@@ -115,7 +115,7 @@ def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wra
             ("host", job.names[host], found.get("host")),
             ("ranks that share memory", str(len(job.ranks_by_host[host])), found.get("sharing")),
             *_placement(share, found),
-            *((f"NIC {name}", "present", found.get(f"card:{name}")) for name in share.binding.nics),
+            *((f"NIC {name}", "present", found.get(f"nic:{name}")) for name in share.binding.nics),
         ]
         if wrapped:
             comparisons += (_variable(entry, found) for entry in variables[position].values())

@@ -2,7 +2,8 @@
  *
  * Every wrapper translates its communicator arguments before anything else. So the substitute also holds in calls from
  * callbacks and from other profiling tools, and it is what overrides and the tracer are handed. A function that is not
- * in generate/table.py has no wrapper, and gets the library's own world. So do calls through `pmpi`. */
+ * in generate/table.py has no wrapper, and gets the library's own world. So do calls through `pmpi`, and
+ * Fortran's calls that get or set an attribute, which the bindings make without the C functions. */
 #pragma once
 
 #include "mpi/abi/abi.h"

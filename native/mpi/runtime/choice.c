@@ -104,13 +104,13 @@ static struct contest *contest_for(struct history *history, enum collective kind
     return &history->contests[kind * SIZE_CLASSES + highest_bit / 2];
 }
 
-/* Until the trial, leaders are trusted only between sites, where the library knows nothing of the network. */
+/* Until the trial, leaders are trusted only between locations, where the library knows nothing of the network. */
 static bool leaders_are_next(struct contest *contest, const struct hierarchy *hierarchy, struct choice *choice) {
     if (contest->calls == CALLS_BEFORE_TRIAL + TRIAL_CALLS)
         return contest->leaders_won;
     if (contest->calls < CALLS_BEFORE_TRIAL) {
         contest->calls++;
-        return hierarchy->has_sites;
+        return hierarchy->has_locations;
     }
     /* Or else the time would be that of waiting for the slowest rank's computation. */
     pmpi.Barrier(choice->comm);

@@ -4,7 +4,7 @@
 
 #include "mpi/runtime/errors.h"
 
-enum part { PART_RANK, PART_HOST, PART_SITE, PART_ALL };
+enum part { PART_RANK, PART_HOST, PART_LOCATION, PART_ALL };
 
 /* A member, with the world rank of its leader in each kind of part. */
 struct seat {
@@ -28,10 +28,10 @@ static int by_host(const void *first, const void *second) {
     return order ? order : by_claim_to_lead(a->member, b->member);
 }
 
-static int by_site(const void *first, const void *second) {
+static int by_location(const void *first, const void *second) {
     const struct seat *a = first;
     const struct seat *b = second;
-    int order = compare(a->member->site, b->member->site);
+    int order = compare(a->member->location, b->member->location);
     order = order ? order : compare(a->leader[PART_HOST], b->leader[PART_HOST]);
     return order ? order : by_claim_to_lead(a->member, b->member);
 }
@@ -46,10 +46,10 @@ static struct seat *seat_members(const struct member *members, int count) {
         bool follows = i > 0 && seats[i].member->host == seats[i - 1].member->host;
         seats[i].leader[PART_HOST] = follows ? seats[i - 1].leader[PART_HOST] : seats[i].member->world_rank;
     }
-    qsort(seats, count, sizeof *seats, by_site);
+    qsort(seats, count, sizeof *seats, by_location);
     for (int i = 0; i < count; i++) {
-        bool follows = i > 0 && seats[i].member->site == seats[i - 1].member->site;
-        seats[i].leader[PART_SITE] = follows ? seats[i - 1].leader[PART_SITE] : seats[i].member->world_rank;
+        bool follows = i > 0 && seats[i].member->location == seats[i - 1].member->location;
+        seats[i].leader[PART_LOCATION] = follows ? seats[i - 1].leader[PART_LOCATION] : seats[i].member->world_rank;
         seats[i].leader[PART_ALL] = seats[0].member->world_rank;
     }
     return seats;
@@ -98,13 +98,13 @@ static bool add_level(struct hierarchy *hierarchy, mpi_handle comm, const struct
     return true;
 }
 
-static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int size, bool has_sites) {
+static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int size, bool has_locations) {
     enum { NO_LEVEL = -1 };
     struct hierarchy *hierarchy = job_allocate(1, sizeof *hierarchy);
     *hierarchy = (struct hierarchy){
         .size = size,
         .rank = mpi_comm_rank(comm),
-        .has_sites = has_sites,
+        .has_locations = has_locations,
         .sources = job_allocate(size, sizeof *hierarchy->sources),
         .order = job_allocate(size, sizeof *hierarchy->order),
         .world_ranks = job_allocate(size, sizeof *hierarchy->world_ranks),
@@ -117,7 +117,7 @@ static struct hierarchy *build(mpi_handle comm, const struct seat *seats, int si
             hierarchy->place = i;
     }
     bool is_whole = true;
-    for (enum part part = PART_RANK; part < (has_sites ? PART_ALL : PART_SITE); part++)
+    for (enum part part = PART_RANK; part < (has_locations ? PART_ALL : PART_LOCATION); part++)
         is_whole &= add_level(hierarchy, comm, seats, part);
     if (!job_all_agree(comm, is_whole)) {
         hierarchy_free(hierarchy);
@@ -137,10 +137,10 @@ struct hierarchy *hierarchy_create(mpi_handle comm, bool has_room) {
     int size = mpi_comm_size(comm);
     struct seat *seats = seat_members(members, size);
     int hosts = count_parts(seats, size, PART_HOST);
-    int sites = count_parts(seats, size, PART_SITE);
-    bool saves_messages = (1 < hosts && hosts < size) || (1 < sites && sites < size);
+    int locations = count_parts(seats, size, PART_LOCATION);
+    bool saves_messages = (1 < hosts && hosts < size) || (1 < locations && locations < size);
     struct hierarchy *hierarchy =
-        saves_messages && job_all_agree(comm, has_room) ? build(comm, seats, size, sites > 1) : NULL;
+        saves_messages && job_all_agree(comm, has_room) ? build(comm, seats, size, locations > 1) : NULL;
     free(seats);
     free(members);
     return hierarchy;

@@ -1,4 +1,4 @@
-/* A communicator in levels: the ranks of a host, the host leaders of a site, and the site leaders. */
+/* A communicator in levels: the ranks of a host, the host leaders of a location, and the location leaders. */
 #pragma once
 
 #include "mpi/runtime/job.h"
@@ -19,7 +19,7 @@ struct source {
 
 struct hierarchy {
     int size, rank;
-    bool has_sites;
+    bool has_locations;
     bool reaches_top;                  /* whether the last of `levels` spans the communicator */
     int level_count;                   /* at least 1, since groups of one are all that is left out */
     struct level levels[MAX_LEVELS];   /* from the inside out */

@@ -90,7 +90,7 @@ static bool describe(struct member *member, int rank, int world_rank) {
     *member = (struct member){
         .rank = rank,
         .world_rank = world_rank,
-        .site = (int)entry.site_leader,
+        .location = (int)entry.site_leader,
         .host = (int)entry.host_index,
         .is_near_nic = is_near_nic(&entry),
         .colours = entry.colours,

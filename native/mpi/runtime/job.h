@@ -18,7 +18,7 @@ extern struct job job;
 struct member {
     int rank; /* in the communicator */
     int world_rank;
-    int site, host;
+    int location, host;
     bool is_near_nic;
     const uint32_t *colours; /* for each of the plan's levels */
 };

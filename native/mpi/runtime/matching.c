@@ -64,7 +64,7 @@ int host_depth(void) {
 }
 
 uint32_t colour_at(const struct member *member, int depth) {
-    return depth == 0 ? (uint32_t)member->site : member->colours[depth - 1];
+    return depth == 0 ? (uint32_t)member->location : member->colours[depth - 1];
 }
 
 static int parting_depth(const struct member *a, const struct member *b, int depths) {

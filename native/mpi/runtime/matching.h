@@ -8,7 +8,7 @@ struct edge {
     int from, to, weight;
 };
 
-/* The machine is a tree whose depth 0 is the site, and the plan's levels follow. */
+/* The machine is a tree whose depth 0 is the location, and the plan's levels follow. */
 int machine_depths(void);
 int host_depth(void);
 uint32_t colour_at(const struct member *member, int depth);

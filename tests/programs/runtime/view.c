@@ -1,5 +1,5 @@
 /* view [PLAN RANK] prints what libtopomap says of a rank. Without arguments it also binds and allocates next to the
- * first card, and prints what the kernel made of that. */
+ * first NIC, and prints what the kernel made of that. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <sched.h>
@@ -18,7 +18,7 @@ static void print_list(const char *name, const int *values, int count) {
         printf("%s%d", i ? "," : "", values[i]);
 }
 
-static void use_card(const struct topomap *map) {
+static void use_nic(const struct topomap *map) {
     int values[CAPACITY], count = 0, node = -1;
     char *buffer = (char *)topomap_alloc_near_card(map, 0, BUFFER_BYTES);
     if (!buffer || topomap_bind_near_card(map, 0) != 0) {
@@ -52,12 +52,12 @@ int main(int argc, char **argv) {
     printf(" node_leader=%d site_leader=%d", topomap_node_leader(map), topomap_site_leader(map));
     for (int level = 0; topomap_level_name(map, level); level++)
         printf(" %s=%d", topomap_level_name(map, level), topomap_color(map, topomap_level_name(map, level)));
-    printf(" no_level=%d cards=", topomap_color(map, "no such level"));
-    for (int card = 0; card < topomap_card_count(map); card++)
-        printf("%s:%s:%g", topomap_card_name(map, card), topomap_card_interface(map, card),
-               topomap_card_weight(map, card));
+    printf(" no_level=%d nics=", topomap_color(map, "no such level"));
+    for (int nic = 0; nic < topomap_card_count(map); nic++)
+        printf("%s:%s:%g", topomap_card_name(map, nic), topomap_card_interface(map, nic),
+               topomap_card_weight(map, nic));
     if (argc == 1)
-        use_card(map);
+        use_nic(map);
     puts("");
     topomap_close(map);
     return 0;

@@ -1,4 +1,4 @@
-"""The layout of a node file. native/mpi/tracer/layout.h defines it, and says what each type of cell holds."""
+"""The layout of a node file. native/mpi/collector/layout.h defines it, and says what each type of cell holds."""
 
 import enum
 
