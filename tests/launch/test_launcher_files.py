@@ -11,7 +11,7 @@ from topomap.base.errors import Notice, TopomapError
 from topomap.launch.folder import write_plan
 from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc.reader import parse_node, xml_of
-from topomap.system.launchers.detect import LAUNCHER_NAMES
+from topomap.system.launchers import LAUNCHERS
 
 NODE = node_of("pack:2 core:2 pu:2(indexes=0,4,2,6,1,5,3,7)"), Allowance()
 # Read from position to rank this is 1,3,0,2, and its inverse is 2,0,3,1.
@@ -91,7 +91,7 @@ def test_a_launcher_with_one_list_for_all_hosts_binds_only_if_that_serves(write,
     assert {off, "--bind"} < set(write(launcher, UNLIKE))
 
 
-@pytest.mark.parametrize("launcher", LAUNCHER_NAMES)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.parametrize("name", ["n0;true", "$(true)", "-n0", "n0 slot=1", "n0\nn1", "n0,n1", "n0*4", "n0:2"])
 def test_a_host_name_that_a_launcher_would_interpret_is_refused(write, launcher, name, tmp_path):
     with pytest.raises(TopomapError, match="cannot be given to a launcher as a host name"):

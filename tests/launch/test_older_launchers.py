@@ -16,7 +16,7 @@ from topomap.launch.context import LaunchContext
 from topomap.launch.folder import prepare, write_plan
 from topomap.launch.options import LaunchOptions
 from topomap.machine.cluster import Allowance
-from topomap.system.launchers.detect import Launcher
+from topomap.system.launchers.openmpi import Prterun
 
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A,)), ("n0", (B,)), ("n1", (A,))]
 CYCLIC = [("n1", (B,)), ("n2", (A,)), ("n0", (A,)), ("n1", (A,))]
@@ -61,7 +61,7 @@ def test_the_wrapper_binds_what_an_early_open_mpi_5_counts_wrongly(cpus, cgroup,
         warnings.simplefilter("always")
         launch = prepare(
             plan_of([("n0", cpus)], node),
-            LaunchContext(Launcher("openmpi5", "mpirun", version), None, LaunchOptions()),
+            LaunchContext(Prterun("mpirun", version), None, LaunchOptions()),
             tmp_path,
         )
     assert ("--bind" not in launch.command().argv, not notices) == (binds, binds)

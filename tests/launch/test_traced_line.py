@@ -6,8 +6,8 @@ import pytest
 from support.commands import ROOT, TOPOMAP
 from support.mpis import get_mpi
 
-from topomap.launch.traced_line import TracedLine
 from topomap.system.launchers.detect import find_launcher
+from topomap.system.launchers.line import LaunchLine
 
 SALLOC = ["salloc", "--quiet", "--nodes=2", "--nodelist=n[1-2]", "--ntasks-per-node=2", "--exclusive"]
 COMMAND = shlex.join(TOPOMAP)
@@ -58,7 +58,10 @@ def test_a_variable_that_mpirun_passed_on_reaches_the_other_hosts_again(app, bed
 )
 def test_what_is_carried_over_and_what_is_said(line, own_args, carried, lacking, load_mpi):
     load_mpi("openmpi4")
-    traced, launcher = TracedLine.of(line.split(), ["./app"]), find_launcher("slurm" if "srun" in line else "openmpi4")
+    traced, launcher = (
+        LaunchLine.of(line.split(), ["./app"], traced=True),
+        find_launcher("slurm" if "srun" in line else "openmpi4"),
+    )
     assert traced.carried(launcher, own_args.split()) == tuple(carried.split())
     said = traced.differences(launcher, [*carried.split(), *own_args.split()], ["./app"])
     assert [text.split("`")[1] for text in said] == [lacking] * bool(lacking)
@@ -67,6 +70,8 @@ def test_what_is_carried_over_and_what_is_said(line, own_args, carried, lacking,
 @pytest.mark.parametrize("line", ["mpirun -n 2 ./select_gpu ./app", "mpirun --mca a b select_gpu app", "./job.sh"])
 def test_a_wrapper_or_script_that_is_left_out_is_said(line, load_mpi):
     load_mpi("openmpi4")
-    said = TracedLine.of(line.split(), ["./app"]).differences(find_launcher("openmpi4"), ["--mca", "a", "b"], ["./app"])
+    said = LaunchLine.of(line.split(), ["./app"], traced=True).differences(
+        find_launcher("openmpi4"), ["--mca", "a", "b"], ["./app"]
+    )
     assert len(said) == 1
     assert said[0].endswith("select_gpu" if "gpu" in line else "started by mpirun")

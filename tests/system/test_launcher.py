@@ -7,9 +7,11 @@ import pytest
 from support.commands import ROOT, require
 
 from topomap.base.errors import TopomapError
-from topomap.system.launchers.detect import Launcher, find_launcher, pass_variables, recognise, require_launcher
+from topomap.system.launchers.detect import find_launcher, recognise, require_launcher
+from topomap.system.launchers.line import pass_variables
+from topomap.system.launchers.slurm import Srun
 from topomap.system.mpi.detection import find_mpi
-from topomap.system.spawn import one_task_a_host
+from topomap.system.process import Command
 
 AWKWARD = "a b,c:$HOME;'d"
 SHOW = ["sh", "-c", 'echo "$(hostname)=$CARRIED"']
@@ -30,7 +32,7 @@ def test_the_launcher_and_library_first_on_path_are_found(loaded):
 
 
 def test_under_srun_the_library_is_that_of_the_mpirun_on_path(loaded):
-    assert find_mpi(launcher=Launcher("slurm", "srun")).name == loaded.launcher
+    assert find_mpi(launcher=Srun()).name == loaded.launcher
 
 
 def test_a_program_names_its_own_library_whatever_is_on_path(mpi):
@@ -38,8 +40,8 @@ def test_a_program_names_its_own_library_whatever_is_on_path(mpi):
 
 
 def test_variables_reach_one_task_on_each_host(loaded, bed):
-    start = one_task_a_host(find_launcher(), ["n2", "n1", "n3"])
-    command = pass_variables([*start.argv, *SHOW], {"CARRIED": AWKWARD})
+    start = find_launcher().one_task_per_host(["n2", "n1", "n3"])
+    command = pass_variables(start.then(*SHOW), {"CARRIED": AWKWARD})
     lines = bed.run(["sh", "-c", command], mpi=loaded).stdout.splitlines()
     assert sorted(lines) == [f"n{host}={AWKWARD}" for host in (1, 2, 3)]
 
@@ -49,21 +51,23 @@ def test_variables_reach_every_program_of_a_job(loaded, bed):
     if loaded.name.startswith("openmpi"):
         first, second = ["--host", "n1"], ["--host", "n2"]
     words = ["mpiexec", *first, "-n", "1", *SHOW, ":", *second, "-n", "1", *SHOW]
-    lines = bed.run(["sh", "-c", pass_variables(words, {"CARRIED": "x"})], mpi=loaded).stdout.splitlines()
+    lines = bed.run(
+        ["sh", "-c", pass_variables(Command(tuple(words)), {"CARRIED": "x"})], mpi=loaded
+    ).stdout.splitlines()
     assert sorted(lines) == ["n1=x", "n2=x"]
 
 
 @pytest.mark.parametrize("export", [[], ["--export=NONE"], ["--export", "PATH"]])
 def test_variables_pass_srun_whatever_the_user_exports(slurm_bed, export):
-    start = one_task_a_host(Launcher("slurm", "srun"), ["n1", "n3"])
-    command = pass_variables([*start.argv, *export, "/bin/sh", *SHOW[1:]], {"CARRIED": AWKWARD})
+    start = Srun().one_task_per_host(["n1", "n3"])
+    command = pass_variables(start.then(*export, "/bin/sh", *SHOW[1:]), {"CARRIED": AWKWARD})
     assert sorted(slurm_bed.run(["sh", "-c", command]).stdout.splitlines()) == [f"n1={AWKWARD}", f"n3={AWKWARD}"]
 
 
 @pytest.mark.parametrize("options", [["-n", "2"], ["-J", "test", "--export=NONE"], ["--overlap"]])
 def test_the_programs_own_export_option_is_left_alone(options):
     require("srun")
-    words = pass_variables(["srun", *options, "/bin/echo", "--export=out.h5"], {"CARRIED": "x"}).argv
+    words = pass_variables(Command(("srun", *options, "/bin/echo", "--export=out.h5")), {"CARRIED": "x"}).argv
     assert words == ("srun", *(word.replace("NONE", "CARRIED") for word in options), "/bin/echo", "--export=out.h5")
 
 

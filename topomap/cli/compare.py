@@ -19,13 +19,13 @@ from topomap.launch.compare import (
     default_baseline,
     judge,
     own_baseline,
-    stated_ranks,
     take_turns,
 )
 from topomap.launch.context import launch_context
 from topomap.launch.options import Choices, read_manifest
 from topomap.launch.run import checked_command, refitted
 from topomap.place.plan import read_plan
+from topomap.system.launchers.line import LaunchLine
 
 _EXAMPLES = """\b
 Examples:
@@ -63,7 +63,7 @@ def command(
     """
     plan = read_plan(folder)
     usual = None if baseline is None else own_baseline(baseline, program)
-    if usual and (ranks := stated_ranks(usual, program)) not in (None, plan.ranks):
+    if usual and (ranks := LaunchLine.of(usual.argv, program).ranks) not in (None, plan.ranks):
         raise TopomapError(
             f"--baseline starts {ranks:,} ranks, and the plan {plan.ranks:,}", hint="compare jobs of the same size"
         )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from topomap.launch.options import Choices, GpuVisibility
-from topomap.system.launchers.detect import LAUNCHER_NAMES
+from topomap.system.launchers import LAUNCHERS
 from topomap.system.mpi import LIBRARIES
 
 ResultT = TypeVar("ResultT")
@@ -16,7 +16,7 @@ ResultT = TypeVar("ResultT")
 _OPTIONS = [
     click.option(
         "--launcher",
-        type=click.Choice(LAUNCHER_NAMES),
+        type=click.Choice(LAUNCHERS),
         help="Default: a stored plan's, else the traced one, else the one on PATH.",
     ),
     click.option(

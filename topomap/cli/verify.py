@@ -13,11 +13,10 @@ from topomap.launch.context import launch_context
 from topomap.launch.folder import SCRIPT
 from topomap.launch.options import Choices, read_manifest
 from topomap.launch.run import differs_from_script, refitted
-from topomap.launch.traced_line import TracedLine
 from topomap.launch.verify import verify
 from topomap.place.plan import read_plan
 from topomap.system.launchers.detect import recognise
-from topomap.system.launchers.slurm_gpus import divides_gpus
+from topomap.system.launchers.line import LaunchLine
 
 _EXAMPLES = """\b
 Examples:
@@ -48,7 +47,7 @@ def command(
     request = launch_context(choices, read_manifest(folder), (), plan.traced_line)
     if own_line:
         # Such a line uses the folder's table, in which only the traced line can have changed the default.
-        request = dataclasses.replace(request, hides_gpus=divides_gpus(TracedLine.of(plan.traced_line).options))
+        request = dataclasses.replace(request, hides_gpus=LaunchLine.of(plan.traced_line, traced=True).divides_gpus)
     with refitted(plan, request, folder) as launch:
         if not own_line and differs_from_script(launch, folder):
             notice(

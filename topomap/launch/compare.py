@@ -15,7 +15,7 @@ from topomap.base.errors import TopomapError, quoted
 from topomap.launch.environment import thread_count
 from topomap.launch.folder import Launch
 from topomap.launch.run import unplanned_command
-from topomap.system.launchers.detect import pass_variables, recognise
+from topomap.system.launchers.line import pass_variables
 from topomap.system.process import Command, run_job
 
 CONFIDENCE = 0.95
@@ -71,24 +71,10 @@ def default_baseline(launch: Launch, program: Sequence[str]) -> Command:
     """The launcher's own order, with the plan's threads and as many cores for them, so that the contest is fair."""
     job, context = launch.job, launch.context
     start = unplanned_command(context, job.plan, job.ranks)
-    threads = min(len(share.binding.places) for share in job.resources)
-    room: tuple[str, ...] = ()
-    if context.launcher.name.startswith("openmpi") and (threads > 1 or job.oversubscribed):
-        room = ("--bind-to", "none") if job.oversubscribed else ("--map-by", f"slot:PE={threads}")
-    elif context.launcher.name == "slurm":
-        room = ("--overcommit",) if job.oversubscribed else (f"--cpus-per-task={threads}",)
+    threads = min(len(resources.binding.places) for resources in job.resources)
+    room = context.launcher.baseline_args(threads, oversubscribed=job.oversubscribed)
     count = thread_count(job, job.resources[0], context.options)
-    return pass_variables(start.then(*room, *program).argv, {"OMP_NUM_THREADS": str(count)} if count else {})
-
-
-def stated_ranks(baseline: Command, program: Sequence[str]) -> int | None:
-    """The number of ranks that a launch line asks for, if it plainly does."""
-    found = recognise(baseline.argv)
-    if found is None or ":" in baseline.argv:
-        return None
-    options = shlex.join(baseline.argv[found[0] : baseline.argv.index(program[0])])
-    match = re.search(r" (?:-np?|--np|--ntasks)[ =]?(\d+)\b", options)
-    return int(match[1]) if match else None
+    return pass_variables(Command(start.argv).then(*room, *program), {"OMP_NUM_THREADS": str(count)} if count else {})
 
 
 def take_turns(baseline: Command, planned: Command, rounds: int, input_file: Path | None) -> Iterator[Run]:

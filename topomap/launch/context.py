@@ -12,29 +12,21 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.gpu_access import hides_by_default
 from topomap.launch.job_shape import exported_threads
 from topomap.launch.options import Choices, LaunchOptions, Manifest
-from topomap.launch.slurm_pmi import interface_options
-from topomap.launch.traced_line import TracedLine
-from topomap.system.launchers.detect import (
-    LAUNCHER_TITLES,
-    Launcher,
-    assumed_launcher,
-    find_launcher,
-    recognise,
-    require_launcher,
-)
-from topomap.system.launchers.slurm_gpus import divides_gpus
+from topomap.system.launchers import LAUNCHERS
+from topomap.system.launchers.detect import assumed_launcher, find_launcher, recognise, require_launcher
+from topomap.system.launchers.launcher import Launcher
+from topomap.system.launchers.line import LaunchLine
 from topomap.system.mpi.detection import find_mpi, library_named
 from topomap.system.mpi.library import MpiLibrary
 from topomap.system.schedulers.current import current_allocation
 
-_FALLBACK_LAUNCHER = "openmpi5"
 # These run the command that follows their own options.
 _PREFIXES = {"time", "env", "nice", "nohup", "timeout", "stdbuf", "setsid", "taskset", "numactl", "ionice", "chrt"}
 
 
 @dataclass(frozen=True)
 class LaunchContext:
-    """`own_args` are the user's words for the launcher's command line, and `carried_args` those of the traced line.
+    """`own_args` are the user's arguments for the launcher, and `carried_args` those of the traced line.
 
     `library` is None if none was found. With `hides_gpus`, the default of `gpu_visibility` is `own`.
     """
@@ -53,14 +45,13 @@ class LaunchContext:
     @functools.cached_property
     def launcher_args(self) -> tuple[str, ...]:
         """For every line of this launch: the one that is printed and stored, and those that are run."""
-        words = (*self.carried_args, *self.own_args)
-        return (*interface_options(self.launcher, self.mpi, words), *words) if self.launcher.name == "slurm" else words
+        args = (*self.carried_args, *self.own_args)
+        return (*self.launcher.pmi_args(library_named(self.mpi).pmi if self.mpi else (), args), *args)
 
     @property
     def needs_blocks(self) -> bool:
         """Under any other distribution, Slurm's PMI-2 tells MPICH that each rank has a host of its own."""
-        pmi2 = not {"--mpi=pmi2", "pmi2"}.isdisjoint(self.launcher_args)
-        return self.launcher.name == "slurm" and library_named(self.mpi).pmi2_needs_blocks and pmi2
+        return library_named(self.mpi).pmi2_needs_blocks and self.launcher.uses_pmi2(self.launcher_args)
 
 
 def launch_context(
@@ -71,10 +62,9 @@ def launch_context(
     What the user leaves open comes from the folder's `manifest`, then from the traced line, then from this system.
     """
     _check_program(program)
-    traced = TracedLine.of(traced_line, program)
+    traced = LaunchLine.of(traced_line, program, traced=True)
     launcher = _launcher(choices.launcher, manifest, traced)
-    if launcher.name == "slurm":
-        _require_slurm_job()
+    launcher.check_usable()
     options = choices.over(manifest.options if manifest else LaunchOptions())
     library = find_mpi(choices.mpi, program=program[0] if program else None, launcher=launcher, likely=options.mpi)
     options = dataclasses.replace(
@@ -82,10 +72,10 @@ def launch_context(
     )
     own_args = choices.launcher_args or stored_args(manifest, launcher.name)
     named = bool(choices.launcher or (manifest and manifest.chosen) or traced.launcher)
-    hides = divides_gpus(traced.options) or hides_by_default(program, launcher, launcher_named=named)
+    hides = traced.divides_gpus or hides_by_default(program, launcher, launcher_named=named)
     context = LaunchContext(launcher, library, options, own_args, traced.carried(launcher, own_args), hides)
-    if program:
-        _notice_differences(traced, context, program)
+    if program and (differences := traced.differences(launcher, context.launcher_args, program)):
+        notice(f"this launch differs from the traced one, `{shlex.join(traced.argv)}`: {'; '.join(differences)}")
     return context
 
 
@@ -93,18 +83,12 @@ def context_for_files(
     name: str | None, options: LaunchOptions, own_args: Sequence[str], traced_line: Sequence[str]
 ) -> LaunchContext:
     """For files that may be used elsewhere, so neither the launcher nor the library need be installed here."""
-    traced = TracedLine.of(traced_line)
+    traced = LaunchLine.of(traced_line, traced=True)
     launcher = traced.launcher if name is None and traced.launcher else find_launcher(name)
-    if launcher is None and name is None:
-        notice(
-            f"no launcher is on PATH, so the files are for {LAUNCHER_TITLES[_FALLBACK_LAUNCHER]}; "
-            "--launcher chooses another"
-        )
-    # Only srun's line depends on the library.
-    library = find_mpi(launcher=launcher) if launcher and launcher.name == "slurm" and options.mpi is None else None
-    launcher = launcher or assumed_launcher(name or _FALLBACK_LAUNCHER)
+    library = find_mpi(launcher=launcher) if launcher and launcher.offers_pmi and options.mpi is None else None
+    launcher = launcher or assumed_launcher(name)
     return LaunchContext(
-        launcher, library, options, tuple(own_args), traced.carried(launcher, own_args), divides_gpus(traced.options)
+        launcher, library, options, tuple(own_args), traced.carried(launcher, own_args), traced.divides_gpus
     )
 
 
@@ -112,9 +96,8 @@ def stored_args(manifest: Manifest | None, launcher: str) -> tuple[str, ...]:
     """One launcher's options mean nothing to another."""
     if manifest is None or manifest.launcher == launcher or not manifest.launcher_args:
         return manifest.launcher_args if manifest else ()
-    notice(
-        f"the plan's own --launcher-arg {quoted(' '.join(manifest.launcher_args))} is for another launcher, and left out"
-    )
+    stored = quoted(" ".join(manifest.launcher_args))
+    notice(f"the plan's own --launcher-arg {stored} is for another launcher, and left out")
     return ()
 
 
@@ -134,30 +117,14 @@ def _check_program(program: Sequence[str]) -> None:
             return
 
 
-def _notice_differences(traced: TracedLine, context: LaunchContext, program: Sequence[str]) -> None:
-    if differences := traced.differences(context.launcher, context.launcher_args, program):
-        notice(f"this launch differs from the traced one, `{shlex.join(traced.words)}`: {'; '.join(differences)}")
-
-
-def _launcher(name: str | None, manifest: Manifest | None, traced: TracedLine) -> Launcher:
-    if name is None and manifest and manifest.chosen and manifest.launcher in LAUNCHER_TITLES:
+def _launcher(name: str | None, manifest: Manifest | None, traced: LaunchLine) -> Launcher:
+    if name is None and manifest and manifest.chosen and manifest.launcher in LAUNCHERS:
         if chosen := find_launcher(manifest.launcher):
             return chosen
-        found = require_launcher()
-        notice(
-            f"the plan was written for {LAUNCHER_TITLES[manifest.launcher]}, which is not on PATH; using {found.title}"
-        )
+        wanted, found = assumed_launcher(manifest.launcher), require_launcher()
+        notice(f"the plan was written for {wanted.title}, which is not on PATH; using {found.title}")
         return found
     # A scheduler's launcher would queue a job of its own outside an allocation.
-    if name is None and traced.launcher and (traced.launcher.name not in ("slurm", "flux") or current_allocation()):
+    if name is None and traced.launcher and (traced.launcher.scheduler is None or current_allocation()):
         return traced.launcher
     return require_launcher(name)
-
-
-def _require_slurm_job() -> None:
-    """Otherwise every srun would queue for a job of its own."""
-    if current_allocation() is None:
-        raise TopomapError(
-            "srun is the launcher, and this is not inside a Slurm job",
-            hint="put this line in a batch script, or after `salloc -N NODES --exclusive`",
-        )

@@ -22,25 +22,23 @@ from topomap.machine.cluster import Allowance
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.system.hostlist import match_hosts, same_host
-from topomap.system.launchers.detect import Launcher, pass_variables
-from topomap.system.process import Command, capture, excerpt
+from topomap.system.launchers.launcher import Launcher
+from topomap.system.launchers.line import pass_variables
+from topomap.system.process import capture, excerpt
 from topomap.system.schedulers.current import current_allocation
-from topomap.system.spawn import one_task_a_host
 
 _MARK = "topomap-host"
 _LINE = re.compile(rf"{_MARK} ([0-9a-f]+) ([0-9]{{1,9}}) (\S+)")
 # Launchers keep a write of this size whole, and interleave longer ones.
 _PIECE_CHARACTERS = 900
 _TIMEOUT_S = 300
-_TASK = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import describe_host; describe_host()"
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK")
+_TASK = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import describe_host; describe_host(*sys.argv[2:])"
 
 
 class _Answer(msgspec.Struct):
-    """`task` is the number that an MPI launcher gave it, and `node` is JSON, so that equal hosts are decoded once."""
+    """`name` and `task` are the launcher's. `node` is JSON, so that identical hosts are decoded once."""
 
-    hostname: str
-    slurm_name: str
+    name: str
     task: int | None
     node: bytes = b""
     allowed: Allowance = Allowance()
@@ -51,9 +49,9 @@ class _Answer(msgspec.Struct):
 def discover(
     hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str] = ()
 ) -> list[tuple[Node, Allowance]]:
-    """In the order of `hosts`. Hosts with equal hardware have the same Node object."""
+    """In the order of `hosts`. Identical hosts have the same Node object."""
     allocation = current_allocation()
-    if len(hosts) == 1 and launcher.name not in ("slurm", "flux") and is_this_host(hosts[0]):
+    if len(hosts) == 1 and launcher.scheduler is None and is_this_host(hosts[0]):
         described = [read_node(LOCAL)]
     else:
         described = _described(hosts, _ask(hosts, launcher, launcher_args))
@@ -81,18 +79,18 @@ def _within_cores(node: Node, allowed: Allowance, granted: Sequence[tuple[int, i
 
 
 def _ask(hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str]) -> dict[str, _Answer]:
-    start = one_task_a_host(launcher, hosts, launcher_args)
+    start = launcher.one_task_per_host(hosts, launcher_args)
     package_root = Path(__file__).resolve().parents[2]
-    # OpenBLAS would start a thread for each core of each host.
-    command = pass_variables(
-        [*start.argv, sys.executable, "-c", _TASK, str(package_root)], {"OPENBLAS_NUM_THREADS": "1"}
-    )
+    variables = filter(None, (launcher.task_variable, launcher.host_variable))
     result = capture(
-        Command(command.argv, {**start.variables, **command.variables}),
+        # OpenBLAS would start a thread for each core of each host.
+        pass_variables(
+            start.then(sys.executable, "-c", _TASK, package_root, *variables), {"OPENBLAS_NUM_THREADS": "1"}
+        ),
         timeout_s=_TIMEOUT_S,
         complete=(lambda output: len(_read_answers(output)) == len(hosts)) if launcher.misses_quick_exits else None,
     )
-    answers = _by_host(hosts, _read_answers(result.stdout), launcher)
+    answers = _by_host(hosts, _read_answers(result.stdout))
     if silent := [host for host in hosts if host not in answers]:
         raise TopomapError(
             f"{launcher.title} could not read the hardware of {quoted(silent[0])}{excerpt(result.stderr)}",
@@ -105,10 +103,10 @@ def is_this_host(name: str) -> bool:
     return name in ("localhost", "127.0.0.1") or same_host(name, socket.gethostname())
 
 
-def describe_host() -> None:
-    """The task that runs on each host."""
-    task = next((int(os.environ[name]) for name in _RANK_VARIABLES if name in os.environ), None)
-    identity = (socket.gethostname(), os.environ.get("SLURMD_NODENAME", ""), task)
+def describe_host(task_variable: str, host_variable: str = "") -> None:
+    """The task that runs on each host. The launcher has put its number, and perhaps the host's name, in these."""
+    task = int(os.environ[task_variable]) if task_variable in os.environ else None
+    identity = (os.environ.get(host_variable) or socket.gethostname(), task)
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -137,13 +135,12 @@ def _read_answers(output: str) -> list[_Answer]:
     return answers
 
 
-def _by_host(hosts: Sequence[str], answers: list[_Answer], launcher: Launcher) -> dict[str, _Answer]:
+def _by_host(hosts: Sequence[str], answers: list[_Answer]) -> dict[str, _Answer]:
     """By name. Hosts that the user calls by an alias or an address get the other answers, in the order of their tasks.
 
     Those are not the hosts' positions, because Open MPI gives task 0 to the host that it runs on.
     """
-    names = [answer.slurm_name if launcher.name == "slurm" else answer.hostname for answer in answers]
-    matches = list(zip(answers, match_hosts(names, hosts), strict=True))
+    matches = list(zip(answers, match_hosts([answer.name for answer in answers], hosts), strict=True))
     named = {hosts[position]: answer for answer, position in matches if position is not None}
     aliases = [host for host in hosts if host not in named]
     others = {answer.task: answer for answer, position in matches if position is None and answer.task is not None}

@@ -1,23 +1,19 @@
 """A plan's folder: the plan, one launcher's files, the wrapper's table and the command that uses them."""
 
-import dataclasses
 import functools
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topomap.base.files import StrPath, atomic_folder
 from topomap.launch.context import LaunchContext, context_for_files
 from topomap.launch.gpu_access import reaching_gpus, with_gpu_default
 from topomap.launch.job import Job
-from topomap.launch.launchers import express
-from topomap.launch.launchers.expression import LaunchCommand
-from topomap.launch.launchers.rankfile import RANKFILE
 from topomap.launch.options import LaunchOptions, Manifest, write_manifest
 from topomap.launch.rank_table import RANKS_FILE, rank_table
-from topomap.launch.slurm_pmi import sharing_options
 from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan
+from topomap.system.launchers.launcher import LaunchCommand
 from topomap.system.native import native_path
 from topomap.system.process import Command
 
@@ -33,7 +29,7 @@ class Launch:
 
     job: Job
     context: LaunchContext
-    expression: LaunchCommand
+    planned: LaunchCommand
     folder: Path
     table: Path
 
@@ -42,11 +38,11 @@ class Launch:
 
         With no program after it, it only checks each rank's place. Raises Inexpressible as `prepare` does.
         """
-        return self.expression.command.then(
+        return self.planned.command.then(
             *self._launcher_args,
             native_path(WRAPPER),
-            f"--launcher={self.expression.rank_source}",
-            *([] if self.expression.binds else ["--bind"]),
+            f"--launcher={self.context.launcher.rank_source}",
+            *([] if self.planned.binds else ["--bind"]),
             *([] if self.context.options.guard else ["--no-guard"]),
             *(["--keep-going"] if keep_going else []),
             self.table,
@@ -54,28 +50,27 @@ class Launch:
 
     @functools.cached_property
     def _launcher_args(self) -> tuple[str, ...]:
-        return (*(sharing_options(self.job) if self.context.needs_blocks else ()), *self.context.launcher_args)
+        blocks = self.context.launcher.block_args(self.job) if self.context.needs_blocks else ()
+        return (*blocks, *self.context.launcher_args)
 
     def script(self) -> str:
         return f'#!/bin/sh\n# Usage: {SCRIPT} PROGRAM [ARGUMENT...]\nexec {self.command()} "$@"\n'
 
     def write_launcher_files(self, destination: Path) -> None:
         """`destination` is `folder`, or a draft that will become it."""
-        for name, text in self.expression.files.items():
+        for name, text in self.planned.files.items():
             (destination / name).write_text(text)
 
 
 def prepare(plan: Plan, context: LaunchContext, folder: Path) -> Launch:
     """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
     job, absolute = Job(plan), folder.resolve()
-    expression = express(job, context.launcher, absolute)
+    planned = context.launcher.planned_command(job, absolute)
     options = with_gpu_default(context.options, job, hide=context.hides_gpus)
-    command = reaching_gpus(expression.command, job, context.launcher, context.options, options)
-    context, expression = (
-        dataclasses.replace(context, options=options),
-        dataclasses.replace(expression, command=command),
+    command = reaching_gpus(planned.command, job, context.launcher, context.options, options)
+    return Launch(
+        job, replace(context, options=options), replace(planned, command=command), absolute, absolute / RANKS_FILE
     )
-    return Launch(job, context, expression, absolute, absolute / RANKS_FILE)
 
 
 def write_plan(
@@ -89,7 +84,7 @@ def write_plan(
 ) -> str | None:
     """Writes the folder whole or not at all, and returns the shell line that launches it, up to the program.
 
-    `launcher` is one of LAUNCHER_NAMES; the default is the traced one, or else the one on PATH.
+    `launcher` is a name in LAUNCHERS; the default is the traced one, or else the one on PATH.
     A plan for an abstract machine has no line.
     """
     with atomic_folder(folder, "plan", force=force) as draft:
@@ -103,11 +98,9 @@ def write_plan(
         )
         if plan.cluster.named:
             return _write_launch(prepare(plan, context, Path(folder)), draft)
-        # Only Open MPI can count hosts that have no names yet.
-        if found.name.startswith("openmpi") and (
-            text := prepare(plan, context, Path(folder)).expression.files.get(RANKFILE)
-        ):
-            (draft / RANKFILE).write_text(text)
+        name = found.unnamed_hosts_file
+        if name and (text := prepare(plan, context, Path(folder)).planned.files.get(name)):
+            (draft / name).write_text(text)
         return shlex.join(["topomap", "run", str(folder), "--"])
 
 

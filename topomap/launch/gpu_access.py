@@ -15,12 +15,10 @@ from topomap.base.errors import notice, quoted
 from topomap.base.units import counted
 from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
-from topomap.system.launchers.detect import Launcher
-from topomap.system.launchers.slurm_gpus import daemon_gpus, undivided
+from topomap.system.launchers.launcher import Launcher
+from topomap.system.launchers.slurm_gpus import gpu_binding, names_gpus
 from topomap.system.process import Command, capture
-from topomap.system.schedulers.current import current_allocation
 
-_NAMING_GPUS = ("map", "mask")
 _LOADED = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x|not found)", re.M)
 _RUNTIME = re.compile(r"lib(?:cudart|amdhip64)\.")
 # These need the other ranks' GPUs, or load code that may choose a device.
@@ -30,11 +28,10 @@ _CHOOSERS = (b"SetDevice", b"setdevice", b"GetDeviceCount", b"ChooseDevice", b"c
 
 def hides_by_default(program: Sequence[str], launcher: Launcher, *, launcher_named: bool) -> bool:
     """Whether ranks would pile up on device 0 unless each is shown only its own GPUs."""
-    binding = _slurm_binding()
-    if launcher.name == "slurm" and binding in _NAMING_GPUS:
+    if launcher.binds_gpus and names_gpus():
         return False
     # Such a job is written for srun, and it is only our default that starts it otherwise.
-    if launcher.name != "slurm" and not launcher_named and binding != "none":
+    if not launcher.binds_gpus and not launcher_named and gpu_binding() != "none":
         return True
     return bool(program) and _takes_device_zero(program[0])
 
@@ -46,7 +43,7 @@ def with_gpu_default(options: LaunchOptions, job: Job, *, hide: bool) -> LaunchO
     if hide:
         return dataclasses.replace(options, gpu_visibility="own")
     # A plan counts Intel's GPUs whole, and a program that deals out their tiles would find half as many devices.
-    if job.ranks > len(job.names) and any(gpu.vendor == "intel" for share in job.resources for gpu in share.gpus):
+    if job.ranks > len(job.names) and any(gpu.vendor == "intel" for each in job.resources for gpu in each.gpus):
         notice("the list of Intel GPUs is left alone; if the program always takes device 0, pass --gpu-visibility own")
         return dataclasses.replace(options, gpu_visibility="untouched")
     return options
@@ -57,30 +54,20 @@ def reaching_gpus(command: Command, job: Job, launcher: Launcher, given: LaunchO
 
     `used` is what `with_gpu_default` made of `given`.
     """
-    if not any(share.binding.gpus for share in job.resources):
+    left_alone = launcher.binds_gpus and used.gpu_visibility == "untouched"
+    if left_alone or not any(resources.binding.gpus for resources in job.resources):
         return command
-    if launcher.name != "slurm":
-        if _slurm_binding() in _NAMING_GPUS:
-            notice(f"{launcher.title} does not apply the job's --gpu-bind; --launcher slurm keeps it")
-        return Command(command.argv, {**command.variables, **daemon_gpus(launcher)})
-    if used.gpu_visibility == "untouched":
-        return command
-    return undivided(command, keep_map=given.gpu_visibility == "auto")
+    return launcher.with_all_gpus(command, keep_map=given.gpu_visibility == "auto")
 
 
 def notice_shared_gpus(job: Job) -> None:
     for name, ranks in zip(job.names, job.ranks_by_host, strict=True):
-        used = [gpu for share in job.resource_index[ranks].tolist() for gpu in job.resources[share].binding.gpus]
+        used = [gpu for index in job.resource_index[ranks].tolist() for gpu in job.resources[index].binding.gpus]
         if len(set(used)) < len(used):
             where = quoted(name) if job.named else "a node"
             gpus = counted(len(set(used)), "GPU")
             notice(f"{len(ranks)} ranks share {gpus} on {where}; for a program that uses none, pass --gpus-per-rank 0")
             return
-
-
-def _slurm_binding() -> str:
-    allocation = current_allocation()
-    return allocation.gpu_binding if allocation else "none"
 
 
 def _takes_device_zero(program: str) -> bool:

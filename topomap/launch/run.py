@@ -1,4 +1,4 @@
-"""From a plan to a command that is known to put every rank in its place."""
+"""From a plan to a command that is known to put every rank in its place, on the hosts and the launcher at hand."""
 
 import contextlib
 import dataclasses
@@ -18,20 +18,17 @@ from topomap.launch.environment import check_exported_threads
 from topomap.launch.folder import SCRIPT, WRAPPER, Launch, prepare
 from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
-from topomap.launch.launchers import express, moves_ranks_freely
-from topomap.launch.launchers.expression import Inexpressible
 from topomap.launch.options import read_manifest
 from topomap.launch.rank_table import RANKS_FILE, rank_table
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Node
 from topomap.place.plan import Plan
 from topomap.place.refit import refit
-from topomap.system.launchers.detect import Launcher
+from topomap.system.launchers.launcher import Inexpressible, Launcher
 from topomap.system.native import native_path
 from topomap.system.nic import Nic
 from topomap.system.process import Command, capture, excerpt, unwinding_on_signals
 from topomap.system.schedulers.current import current_allocation
-from topomap.system.spawn import default_launch
 
 LAUNCH_TIMEOUT_S = 900
 
@@ -104,11 +101,11 @@ def differs_from_script(launch: Launch, folder: Path) -> bool:
 
 def unplanned_command(context: LaunchContext, plan: Plan | None, ranks: int) -> Command:
     """The launcher's default placement."""
-    slots: list[tuple[str, int]] = []
+    hosts: list[tuple[str, int]] = []
     if current_allocation() is None and plan is not None and plan.cluster.named and not plan.cluster.abstract:
         job = Job(plan)
-        slots = list(zip(job.names, map(len, job.ranks_by_host), strict=True))
-    return default_launch(context.launcher, ranks, slots).then(*context.launcher_args)
+        hosts = list(zip(job.names, map(len, job.ranks_by_host), strict=True))
+    return context.launcher.default_command(ranks, hosts).then(*context.launcher_args)
 
 
 def fallback_command(context: LaunchContext, plan: Plan | None, ranks: int | None) -> Command | None:
@@ -118,22 +115,14 @@ def fallback_command(context: LaunchContext, plan: Plan | None, ranks: int | Non
         ranks = (allocation.ranks or ranks) if allocation.counts_ranks else (ranks or allocation.ranks)
     if ranks is None:
         return None
-    start = unplanned_command(context, plan, ranks).then(*_room_for_threads(context, plan))
+    start = unplanned_command(context, plan, ranks)
+    cpus = allocation.cpus_per_rank if allocation else None
+    planned = max((len(binding.places) for binding in (plan.bindings if plan else ())), default=1)
+    if (cpus or max(planned, context.options.threads or 1)) > 1:
+        start = start.then(*context.launcher.thread_args(cpus))
     guarded = start.then(native_path(WRAPPER), f"--no-plan={ranks}")
     # Hosts that cannot see topomap's installation are one reason to fall back.
     return guarded if context.options.guard and not _trial(guarded, context, ranks).returncode else start
-
-
-def _room_for_threads(context: LaunchContext, plan: Plan | None) -> tuple[str, ...]:
-    """These launchers would confine a rank's threads to one core."""
-    allocation = current_allocation()
-    cpus = allocation.cpus_per_rank if allocation else None
-    planned = max((len(binding.places) for binding in (plan.bindings if plan else ())), default=1)
-    if (cpus or max(planned, context.options.threads or 1)) == 1:
-        return ()
-    if context.launcher.name == "slurm":
-        return (f"--cpus-per-task={cpus}" if cpus else "--cpu-bind=none",)
-    return ("--bind-to", "none") if context.launcher.name.startswith("openmpi") else ()
 
 
 def _trial(wrapper_alone: Command, context: LaunchContext, ranks: int) -> subprocess.CompletedProcess[str]:
@@ -149,16 +138,16 @@ def _from_own_files(plan: Plan, context: LaunchContext, folder: Path) -> Launch 
     if manifest is None or manifest.launcher != context.launcher.name:
         return None
     launch = prepare(plan, context, folder)
-    files = launch.expression.files
+    files = launch.planned.files
     # Another version of the launcher may need other files of the same names.
-    writer = dataclasses.replace(context.launcher, version=manifest.launcher_version)
+    writer = type(context.launcher)(context.launcher.program, manifest.launcher_version)
     with contextlib.suppress(Inexpressible):
-        if writer == context.launcher or express(launch.job, writer, launch.folder).files == files:
+        if (
+            writer.version == context.launcher.version
+            or writer.planned_command(launch.job, launch.folder).files == files
+        ):
             return launch if all((folder / name).is_file() for name in files) else None
     return None
-
-
-_HYDRA_REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
 
 
 def fit_to_hosts(plan: Plan, context: LaunchContext) -> tuple[Plan, bool]:
@@ -178,12 +167,8 @@ def fit_to_hosts(plan: Plan, context: LaunchContext) -> tuple[Plan, bool]:
 
 
 def fit_to_launcher(plan: Plan, launcher: Launcher) -> Plan:
-    """Exchanges equal hosts so that they come in the allocation's order, if the launcher knows no other.
-
-    Hydra starts its hosts through srun inside a Slurm job, and then gives the first host that it has seen to Slurm's
-    first, whatever their names. Only MPICH's rank map gets round that.
-    """
-    if not _deals_in_slurm_order(launcher):
+    """Exchanges identical hosts so that they come in the allocation's order, if the launcher knows no other."""
+    if not launcher.keeps_allocation_order:
         return plan
     used, first_rank = np.unique(plan.host, return_index=True)
     as_seen = used[np.argsort(first_rank)]
@@ -195,18 +180,10 @@ def fit_to_launcher(plan: Plan, launcher: Launcher) -> Plan:
             f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, and this plan needs another",
             hint="launch with --launcher slurm, or place with --within-nodes",
         )
-    notice(f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, so equal hosts change places")
+    notice(f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, so identical hosts change places")
     renamed = np.zeros(len(kinds), np.int32)
     renamed[as_seen] = used
     return dataclasses.replace(plan, host=renamed[plan.host])
-
-
-def _deals_in_slurm_order(launcher: Launcher) -> bool:
-    if launcher.name != "intelmpi" and moves_ranks_freely(launcher):
-        return False
-    allocation = current_allocation()
-    through_srun = all(os.environ.get(name, "slurm") == "slurm" for name in _HYDRA_REMOTE_SHELLS)
-    return through_srun and allocation is not None and allocation.scheduler == "slurm"
 
 
 def _hosts_at_hand(job: Job) -> list[str]:
@@ -229,8 +206,8 @@ def _hosts_at_hand(job: Job) -> list[str]:
 
 def _launch_facts(job: Job) -> list[object]:
     """All that a launch takes from the hosts: their names, what Open MPI counts, and the job's CPUs and GPUs."""
-    shares = [job.resources[job.resource_index[ranks[0]]] for ranks in job.ranks_by_host]
-    limits = [(share.node.cores, share.allowed) for share in shares]
+    firsts = (job.resources[job.resource_index[ranks[0]]] for ranks in job.ranks_by_host)
+    limits = [(resources.node.cores, resources.allowed) for resources in firsts]
     return [job.names, job.host.tolist(), limits]
 
 

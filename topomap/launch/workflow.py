@@ -11,7 +11,6 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.files import check_replaceable
 from topomap.launch.context import LaunchContext, launch_context
 from topomap.launch.folder import write_plan
-from topomap.launch.launchers import moves_ranks_freely
 from topomap.launch.options import Choices, read_manifest
 from topomap.launch.planning import Planning
 from topomap.launch.run import checked_command, fallback_command, fit_to_hosts, fit_to_launcher, staged
@@ -81,7 +80,7 @@ class NewPlan:
         assert self._planning is not None
         planning, launcher = self._planning, context.launcher
         check_replaceable(self.folder, "plan", force=self.force)
-        if self._traffic and (context.needs_blocks or not moves_ranks_freely(launcher)):
+        if self._traffic and (context.needs_blocks or not launcher.moves_ranks_freely):
             planning = planning.within_hosts(context)
         plan = planning.plan(self._traffic or self.ranks or 0, launcher.name, context.launcher_args)
         self.plan = plan = fit_to_launcher(plan, launcher)

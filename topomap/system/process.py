@@ -32,6 +32,9 @@ class Command:
         """The same command with more arguments."""
         return replace(self, argv=(*self.argv, *map(str, argv)))
 
+    def with_variables(self, variables: Mapping[str, str | None]) -> "Command":
+        return replace(self, variables={**self.variables, **variables})
+
     def environment(self) -> dict[str, str]:
         return {name: value for name, value in {**os.environ, **self.variables}.items() if value is not None}
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
-from topomap.system.launchers.detect import pass_variables, recognise
+from topomap.system.launchers.detect import recognise
+from topomap.system.launchers.line import pass_variables
 from topomap.system.native import native_path
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder
@@ -66,7 +67,7 @@ class Recording:
     def command(self, words: Sequence[str]) -> Command:
         """A user's launch line with the tracer added, also to each LD_PRELOAD that the line sets itself."""
         words, own_lists = _with_interposer(words)
-        return pass_variables(words, self.variables() | ({_PRELOAD: own_lists[0]} if own_lists else {}))
+        return pass_variables(Command(tuple(words)), self.variables() | ({_PRELOAD: own_lists[0]} if own_lists else {}))
 
     def shell_lines(self) -> list[str]:
         """What a job script needs, for `eval`."""

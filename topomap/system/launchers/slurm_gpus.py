@@ -8,14 +8,13 @@ import os
 import socket
 from collections.abc import Sequence
 
-from topomap.base.errors import notice
 from topomap.system.hostlist import same_host
-from topomap.system.launchers.detect import Launcher
 from topomap.system.native import native_path
 from topomap.system.process import Command
 from topomap.system.schedulers.current import current_allocation
+from topomap.system.schedulers.scheduler import Allocation
 
-_BINDING_OPTIONS = ("--gpus-per-task", "--tres-per-task", "--ntasks-per-gpu", "--gpu-bind", "--tres-bind")
+BINDING_OPTIONS = ("--gpus-per-task", "--tres-per-task", "--ntasks-per-gpu", "--gpu-bind", "--tres-bind")
 _BINDING_VARIABLES = (
     "SLURM_GPUS_PER_TASK",
     "SLURM_TRES_PER_TASK",
@@ -27,10 +26,20 @@ _BINDING_VARIABLES = (
 _FIRST_TASK_ONLY = ("/bin/sh", "-c", '[ "$SLURM_LOCALID" != 0 ] || exec "$@"', "-")
 
 
-def divides_gpus(options: Sequence[Sequence[str]]) -> bool:
-    """Whether these options of srun, each with its value, give a task only a part of the GPUs."""
-    stated = ["=".join(option) for option in options if option[0].partition("=")[0] in _BINDING_OPTIONS]
-    return any("gpu" in text for text in stated) and not any(text.endswith("none") for text in stated)
+def slurm_allocation() -> Allocation | None:
+    allocation = current_allocation()
+    return allocation if allocation and allocation.scheduler == "slurm" else None
+
+
+def gpu_binding() -> str:
+    """How srun would divide the job's GPUs among its ranks."""
+    allocation = current_allocation()
+    return allocation.gpu_binding if allocation else "none"
+
+
+def names_gpus() -> bool:
+    """Whether the job names the GPUs of each of its ranks."""
+    return gpu_binding() in ("map", "mask")
 
 
 def undivided(srun: Command, *, keep_map: bool = False) -> Command:
@@ -44,13 +53,12 @@ def undivided(srun: Command, *, keep_map: bool = False) -> Command:
     return Command((*helper, *srun.argv), variables)
 
 
-def finding_gpus(srun: Command, hosts: Sequence[str]) -> Command:
+def once_per_host(srun: Command, hosts: Sequence[str]) -> Command:
     """Completes a line that names `hosts`, so that what follows runs once on each, with the GPUs of all its ranks."""
-    words = srun.argv
     kept = (
         word
-        for before, word in zip(("", *words), words, strict=False)
-        if word.partition("=")[0] not in _BINDING_OPTIONS and before not in _BINDING_OPTIONS
+        for before, word in zip(("", *srun.argv), srun.argv, strict=False)
+        if word.partition("=")[0] not in BINDING_OPTIONS and before not in BINDING_OPTIONS
     )
     step, allocation = Command(tuple(kept), srun.variables), current_allocation()
     if allocation and allocation.gpus and allocation.capacity:
@@ -62,22 +70,17 @@ def finding_gpus(srun: Command, hosts: Sequence[str]) -> Command:
     return undivided(step) if any(name in os.environ for name in _BINDING_VARIABLES) else step
 
 
-def daemon_gpus(launcher: Launcher, hosts: Sequence[str] = ()) -> dict[str, str | None]:
+def daemon_gpus(hosts: Sequence[str], *, local_daemon: bool) -> dict[str, str | None]:
     """Variables for a launcher that starts its daemons through srun, on `hosts` or else on all of the job's."""
-    allocation = current_allocation()
-    if (
-        allocation is None
-        or allocation.scheduler != "slurm"
-        or not (allocation.gpus or allocation.gpu_binding != "none")
-    ):
+    allocation = slurm_allocation()
+    if allocation is None or not (allocation.gpus or allocation.gpu_binding != "none"):
         return {}
     variables: dict[str, str | None] = dict.fromkeys(_BINDING_VARIABLES)
-    # Open MPI needs no daemon on the host that it runs on.
     here = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
     counts = [
         count
         for host, count in zip(allocation.hosts, allocation.gpus or (), strict=False)
-        if (not hosts or host in hosts) and not (launcher.name.startswith("openmpi") and same_host(host, here))
+        if (not hosts or host in hosts) and (local_daemon or not same_host(host, here))
     ]
     if not counts:
         return variables
@@ -85,16 +88,3 @@ def daemon_gpus(launcher: Launcher, hosts: Sequence[str] = ()) -> dict[str, str 
     if allocation.ranks_per_node and len(set(counts)) == 1:
         return variables | {"SLURM_GPUS": None, "SLURM_GPUS_PER_NODE": str(counts[0])}
     return variables | {"SLURM_GPUS": str(sum(counts)), "SLURM_GPUS_PER_NODE": None}
-
-
-def unplanned_gpus(launcher: Launcher) -> dict[str, str | None]:
-    """Variables for a launch with no plan, which srun needs none of."""
-    allocation = current_allocation()
-    if allocation is None or launcher.name == "slurm":
-        return {}
-    if allocation.gpu_binding != "none":
-        notice(
-            f"the job asks for GPUs by task, which {launcher.title} does not hand out: without a plan each rank sees "
-            "all of its node's, and with --launcher slurm its own"
-        )
-    return daemon_gpus(launcher)

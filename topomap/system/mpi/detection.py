@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
-from topomap.system.launchers.detect import Launcher, find_launcher, version_numbers
+from topomap.system.launchers.detect import find_launcher
+from topomap.system.launchers.launcher import Launcher, version_numbers
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.library import MpiLibrary, UnknownMpi
 from topomap.system.mpi.openmpi import OpenMpi4
@@ -81,10 +82,6 @@ def identify(banner: str) -> MpiLibrary:
 def family_of(banner: str) -> str:
     """Open MPI is known by its name alone too, since a build from its repository has no version in its banner."""
     return OpenMpi4.family if "Open MPI" in banner else identify(banner).family
-
-
-def is_open_mpi(name: str | None) -> bool:
-    return library_named(name).family == OpenMpi4.family
 
 
 def library_named(name: str | None) -> MpiLibrary:

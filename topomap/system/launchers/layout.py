@@ -1,0 +1,74 @@
+"""`TaskLayout`: the host and CPUs of each rank, which is all that a launcher is told about a plan."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.indexes import Indexes
+from topomap.base.values import Int32s
+
+
+@dataclass(frozen=True, eq=False)
+class HostCpus:
+    """One kind of host. `cores` has each core's CPUs, in hwloc's order. With `whole`, the job may use all of them."""
+
+    cores: Sequence[Indexes]
+    cgroup_cpus: Indexes | None = None
+    whole: bool = True
+
+
+@dataclass(eq=False)
+class TaskLayout:
+    """By rank, `host` is a position in `names` and `resource_index` one in `cpu_sets`. Every host holds a rank.
+
+    Without `named`, the names only stand in for those of a later allocation.
+    """
+
+    names: list[str]
+    host: Int32s
+    cpu_sets: list[tuple[HostCpus, Indexes]]
+    resource_index: Int32s
+    named: bool = True
+
+    @property
+    def ranks(self) -> int:
+        return len(self.host)
+
+    @functools.cached_property
+    def ranks_by_host(self) -> list[Int32s]:
+        """In ascending order, which is how every launcher numbers the ranks of a host."""
+        order = np.argsort(self.host, kind="stable").astype(np.int32)
+        return np.split(order, np.cumsum(np.bincount(self.host))[:-1])
+
+    @functools.cached_property
+    def cpus_by_host(self) -> list[tuple[Indexes, ...]]:
+        """The CPUs of each of a host's ranks. Hosts with equal lists have the same tuple."""
+
+        @functools.cache
+        def cpus(positions: tuple[int, ...]) -> tuple[Indexes, ...]:
+            return tuple(self.cpu_sets[position][1] for position in positions)
+
+        return [cpus(tuple(self.resource_index[ranks].tolist())) for ranks in self.ranks_by_host]
+
+    @functools.cached_property
+    def common_cpus(self) -> tuple[Indexes, ...]:
+        """The one list of CPUs by local rank that serves every host. Empty if there is none."""
+        longest = max(self.cpus_by_host, key=len)
+        return longest if all(cpus == longest[: len(cpus)] for cpus in self.cpus_by_host) else ()
+
+    @functools.cached_property
+    def oversubscribed(self) -> bool:
+        """Whether ranks share a CPU."""
+        return any(sum(map(len, cpus)) > len(set().union(*cpus)) for cpus in set(self.cpus_by_host))
+
+    @functools.cached_property
+    def runs(self) -> list[tuple[int, int]]:
+        """The host and length of each stretch of consecutive ranks on one host."""
+        starts = np.flatnonzero(np.diff(self.host, prepend=-1))
+        return list(zip(self.host[starts].tolist(), np.diff(starts, append=self.ranks).tolist(), strict=True))
+
+    def host_lines(self) -> str:
+        """Each rank's host on a line of its own."""
+        return "".join(f"{self.names[host]}\n" * count for host, count in self.runs)

@@ -1,0 +1,89 @@
+"""A user's own launch line: its parts, how a planned launch differs from it, and the variables on it."""
+
+import fnmatch
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from topomap.system.launchers.detect import recognise
+from topomap.system.launchers.launcher import Launcher, Option, has_option, same_name
+from topomap.system.process import Command
+
+_RANK_COUNT = re.compile(r"(?:-np?|--np|--ntasks)=?(\d+)\b")
+
+
+@dataclass(frozen=True)
+class LaunchLine:
+    """`before` stands in front of the launcher, and `program` after its options. A script has only `argv`."""
+
+    argv: tuple[str, ...] = ()
+    launcher: Launcher | None = None
+    before: tuple[str, ...] = ()
+    options: tuple[Option, ...] = ()
+    program: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, argv: Sequence[str], program: Sequence[str] = (), *, traced: bool = False) -> "LaunchLine":
+        """`program` is the one that is about to run, which helps to tell where the launcher's options end.
+
+        A `traced` line may be someone else's, so its launcher is the one of that name on PATH here.
+        """
+        found = recognise([Path(word).name for word in argv] if traced else argv)
+        if found is None:
+            return cls(tuple(argv))
+        position, launcher = found
+        options, rest = launcher.parse(argv[position + 1 + len(launcher.subcommand) :], *program[:1])
+        return cls(tuple(argv), launcher, tuple(argv[:position]), tuple(options), rest)
+
+    @property
+    def ranks(self) -> int | None:
+        """The number that the line asks for, if it plainly does."""
+        counts = (int(match[1]) for option in self.options if (match := _RANK_COUNT.match("=".join(option))))
+        return None if ":" in self.argv else next(counts, None)
+
+    @property
+    def divides_gpus(self) -> bool:
+        """Whether the line gives a rank only a part of its host's GPUs."""
+        flags = self.launcher.gpu_options if self.launcher else ()
+        stated = ["=".join(option) for option in self.options if option[0].partition("=")[0] in flags]
+        return any("gpu" in text for text in stated) and not any(text.endswith("none") for text in stated)
+
+    def carried(self, launcher: Launcher, own_args: Sequence[str]) -> tuple[str, ...]:
+        """The options that a planned launch takes over. They mean nothing to another product's launcher."""
+        is_same = self.launcher is not None and self.launcher.product == launcher.product
+        return launcher.carried_args(self.options, own_args) if is_same else ()
+
+    def differences(self, launcher: Launcher, args: Sequence[str], program: Sequence[str]) -> list[str]:
+        """In words. What the plan decides is no difference, and nor are the program's arguments."""
+        if self.launcher is None:
+            return [f"it is started by {Path(launcher.program).name}"] if self.argv else []
+        found = []
+        if self.launcher.name != launcher.name:
+            found.append(f"{launcher.title} starts it in place of {self.launcher.title}, and sets other variables")
+        others = (option for option in self.options if not _places_ranks(option[0], self.launcher))
+        if lacking := [*self.before, *(word for option in others if not has_option(args, *option) for word in option)]:
+            found.append(f"it lacks `{shlex.join(lacking)}` (--launcher-arg adds a launcher's option)")
+        if self.program and program and not same_name(self.program[0], program[0]):
+            found.append(f"it starts {shlex.quote(program[0])} in place of {shlex.quote(self.program[0])}")
+        return found
+
+
+def _places_ranks(flag: str, launcher: Launcher) -> bool:
+    name = re.sub(r"(?<=^-[a-zA-Z])[0-9]+$|=.*", "", flag).lstrip("-")
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in launcher.placement_options)
+
+
+def pass_variables(command: Command, variables: Mapping[str, str]) -> Command:
+    """A launch line, changed so that every rank on every host gets these variables.
+
+    Where the launcher has options for that, it does not get them itself. Otherwise they go into the command's
+    environment, which Slurm, Flux and a script around Hydra hand on, but a script around Open MPI's ssh does not.
+    """
+    found = recognise(command.argv)
+    if found is None:
+        return command.with_variables(variables)
+    end = found[0] + 1
+    passed = found[1].pass_variables(command.argv[end:], variables)
+    return Command((*command.argv[:end], *passed.argv), command.variables).with_variables(passed.variables)

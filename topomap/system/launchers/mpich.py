@@ -1,0 +1,98 @@
+"""Hydra, which is MPICH's `mpiexec` and the base of Intel MPI's."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from topomap.base.indexes import Indexes, format_list
+from topomap.system.launchers.launcher import MAX_ARGUMENT_BYTES, Inexpressible, LaunchCommand, Launcher
+from topomap.system.launchers.layout import TaskLayout
+from topomap.system.launchers.slurm_gpus import slurm_allocation
+from topomap.system.process import Command
+
+_HOSTFILE = "hostfile"
+_REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
+# Hydra reads a line into 16 KiB.
+_BINDING_CHARACTERS = 15_000
+_REMEDY = "place with --within-nodes, which keeps each rank's host, or launch with --launcher slurm"
+
+
+class Hydra(Launcher):
+    placement_options = (
+        *("n", "np", "ppn", "perhost", "f", "host", "hosts", "hostfile", "machinefile"),
+        *("rankmap", "map-by", "bind-to"),
+    )
+    two_valued_options = ("-genv", "--genv", "-env", "--env")
+    hosts_option = "-hosts"
+    rank_source = "hydra"
+
+    @property
+    def keeps_allocation_order(self) -> bool:
+        """Through srun, Hydra gives the first host that it has seen to Slurm's first, whatever their names."""
+        return all(os.environ.get(name, "slurm") == "slurm" for name in _REMOTE_SHELLS) and bool(slurm_allocation())
+
+    def pass_variables(self, args: Sequence[str], variables: Mapping[str, str]) -> Command:
+        return Command((*(word for pair in variables.items() for word in ("-genv", *pair)), *args))
+
+
+class MpichHydra(Hydra):
+    """Its host file names each host once: a host that comes back counts as another, and loses shared memory."""
+
+    name = "mpich"
+    product = "MPICH"
+    programs = ("mpiexec", "mpiexec.mpich", "mpiexec.hydra")
+    banners = (r"HYDRA build details:\s+Version:\s+([0-9.]+)",)
+    # From 4.1 to 5.0.1, `-rankmap` is accepted and told to the library, but the ranks start in blocks regardless.
+    any_order_since = (5, 0, 2)
+
+    @property
+    def keeps_allocation_order(self) -> bool:
+        return not self.moves_ranks_freely and super().keeps_allocation_order
+
+    def _one_task(self, hosts: Sequence[str], args: Sequence[str]) -> Command:
+        return self._start("-hosts", ",".join(hosts), "-ppn", 1, "-bind-to", "none", "-n", len(hosts), *args)
+
+    def planned_command(self, layout: TaskLayout, folder: Path) -> LaunchCommand:
+        command = self._start("-n", layout.ranks, "-f", folder / _HOSTFILE)
+        blocks = _repeating_blocks(layout)
+        # Inside a Slurm job only a file in the allocation's order is obeyed, and the rank map allows that.
+        if blocks is None or (blocks != sorted(blocks) and self.moves_ranks_freely):
+            blocks = [(host, len(ranks)) for host, ranks in enumerate(layout.ranks_by_host)]
+            command = command.then("-rankmap", self._rank_map(layout))
+        bindings = list(map(functools.cache(self._binding), layout.cpus_by_host))
+        binds = max(map(len, bindings)) <= _BINDING_CHARACTERS
+        lines = "".join(f"{layout.names[host]}:{count}{bindings[host] if binds else ''}\n" for host, count in blocks)
+        return LaunchCommand({_HOSTFILE: lines}, command if binds else command.then("-bind-to", "none"), binds)
+
+    def _rank_map(self, layout: TaskLayout) -> str:
+        if not self.moves_ranks_freely:
+            raise Inexpressible(
+                f"{self.title} can deal ranks to hosts only in repeating blocks, and this plan has another order",
+                hint=f"put the mpiexec of MPICH 5.0.2 or later on PATH, which also starts older programs; or {_REMEDY}",
+            )
+        by_rank = ",".join(map(str, layout.host.tolist()))
+        by_run = "(vector," + ",".join(f"({host},1,{count})" for host, count in layout.runs) + ")"
+        shortest = min(by_rank, by_run, key=len)
+        if len(shortest) > MAX_ARGUMENT_BYTES:
+            raise Inexpressible(
+                f"this plan's rank map has {len(shortest):,} characters, more than Linux passes to mpiexec",
+                hint=_REMEDY,
+            )
+        return shortest
+
+    def _binding(self, cpus_by_local_rank: tuple[Indexes, ...]) -> str:
+        """A comma separates ranks here, and a plus joins CPUs. MPICH 3 takes a range for its first CPU alone."""
+        ranges = not self.older_than(4, 0)
+        lists = (format_list(cpus, "+") if ranges else "+".join(map(str, cpus)) for cpus in cpus_by_local_rank)
+        return " binding=user:" + ",".join(lists)
+
+
+def _repeating_blocks(layout: TaskLayout) -> list[tuple[int, int]] | None:
+    """Hosts and counts that give the job's order when Hydra goes round them, if there are such."""
+    blocks = layout.runs[: len(layout.names)]
+    hosts, counts = zip(*blocks, strict=True)
+    dealt = np.resize(np.repeat(hosts, counts), layout.ranks)
+    return blocks if len(set(hosts)) == len(hosts) and np.array_equal(dealt, layout.host) else None

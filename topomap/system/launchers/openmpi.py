@@ -1,0 +1,165 @@
+"""Open MPI's `mpirun`, which is ORTE's in version 4 and PRRTE's in version 5, and the rankfile that both read."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from topomap.base.errors import notice, quoted
+from topomap.base.indexes import Indexes, format_list
+from topomap.system.hostlist import is_address
+from topomap.system.launchers.launcher import Inexpressible, LaunchCommand, Launcher, Option, has_option
+from topomap.system.launchers.layout import HostCpus, TaskLayout
+from topomap.system.process import Command
+
+_RANKFILE = "rankfile"
+_HOSTFILE = "hostfile"
+_SEQUENCE = "hosts"
+_VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*")
+# Version 4 prints the host and the slots into one small buffer, and aborts beyond this.
+_HOST_AND_SLOTS_CHARACTERS = 57
+# Version 5 cuts a longer list short without a word, and the job runs on fewer CPUs.
+_SLOTS_CHARACTERS = 63
+
+
+class Mpirun(Launcher):
+    """Planned commands oversubscribe: a scheduler's counts need not be the plan's, whose CPUs are known to exist."""
+
+    product = "Open MPI"
+    programs = ("mpirun", "mpirun.openmpi")
+    placement_options = (
+        *("n", "np", "N", "c", "n*pernode", "npersocket", "H", "host", "hostfile", "machinefile", "rf", "rankfile"),
+        *("map-by", "rank-by", "bind-to", "cpus-per-*", "*oversubscribe", "use-hwthread-cpus"),
+    )
+    two_valued_options = ("-mca", "--mca", "-gmca", "--gmca", "--prtemca", "--pmixmca", "--gpmixmca", "--omca")
+    hosts_option = "--host"
+    variable_option = "-x"
+    rank_source = "openmpi"
+    task_variable = "OMPI_COMM_WORLD_RANK"
+    unnamed_hosts_file = _RANKFILE
+    has_local_daemon = False
+
+    def carried_args(self, traced: Sequence[Option], own_args: Sequence[str]) -> tuple[str, ...]:
+        """The variables that were passed on by name."""
+        passed = (option for option in traced if option[0] == "-x" and _VARIABLE_NAME.fullmatch(option[-1]))
+        return tuple(word for option in passed if not has_option(own_args, *option) for word in option)
+
+    def thread_args(self, cpus: int | None) -> tuple[str, ...]:
+        return "--bind-to", "none"
+
+    def baseline_args(self, threads: int, *, oversubscribed: bool) -> tuple[str, ...]:
+        if oversubscribed:
+            return "--bind-to", "none"
+        return ("--map-by", f"slot:PE={threads}") if threads > 1 else ()
+
+    def _one_task(self, hosts: Sequence[str], args: Sequence[str]) -> Command:
+        options = ("--host", ",".join(hosts), "--map-by", "ppr:1:node", "--bind-to", "none")
+        return self._start(*options, "-n", len(hosts), *args)
+
+    def _refuse_characters(self, folder: Path, characters: str) -> None:
+        if found := [character for character in str(folder) if character in characters]:
+            raise Inexpressible(
+                f"{self.title} would misread the {quoted(found[0])} in {quoted(folder, 200)}",
+                hint=f"keep the plan in a folder whose path has none of {quoted(characters)}",
+            )
+
+
+class Orterun(Mpirun):
+    name = "openmpi4"
+    series = (4,)
+    # Spectrum MPI's own number is not Open MPI's.
+    banners = (r"\((?:Open MPI|OpenRTE)\) ([1-4]\.[0-9.]+)", r"\((?:IBM Spectrum MPI\)|Open MPI\)(?= 10\.)) ()")
+
+    def planned_command(self, layout: TaskLayout, folder: Path) -> LaunchCommand:
+        # mpirun splits a path at commas, and gives it to the shell of each other host in nothing but double quotes.
+        self._refuse_characters(folder, ',"$`\\!\n')
+        start = self._start("-n", layout.ranks, "--oversubscribe")
+        rankfile, threads = _rankfile(layout, lambda host: _HOST_AND_SLOTS_CHARACTERS - len(host))
+        if not rankfile:
+            command = start.then("--hostfile", folder / _SEQUENCE, "--mca", "rmaps", "seq", "--bind-to", "none")
+            return LaunchCommand({_SEQUENCE: layout.host_lines()}, command, binds=False)
+        command = start.then("--rankfile", folder / _RANKFILE, *(["--use-hwthread-cpus"] if threads else []))
+        return LaunchCommand({_RANKFILE: rankfile}, command, binds=True)
+
+
+class Prterun(Mpirun):
+    name = "openmpi5"
+    series = (5,)
+    banners = (r"\((?:Open MPI|PRRTE)\) ([0-9.]+)",)
+    misses_quick_exits = True
+
+    def planned_command(self, layout: TaskLayout, folder: Path) -> LaunchCommand:
+        # These are the separators of --map-by, which holds the path.
+        self._refuse_characters(folder, ":,=")
+        start = self._start("-n", layout.ranks)
+        rankfile, threads = _rankfile(layout, lambda _: _SLOTS_CHARACTERS)
+        if not rankfile or self._misreads(layout, threads):
+            command = start.then("--hostfile", folder / _SEQUENCE, "--map-by", "seq:oversubscribe", "--bind-to", "none")
+            return LaunchCommand({_SEQUENCE: layout.host_lines()}, command, binds=False)
+        opening, path = _without_dashes(folder / _RANKFILE)
+        mapping = f"rankfile:file={path}{':hwtcpus' if threads else ''}:oversubscribe"
+        # Naming the unit overrides a site's default of `none`, under which a rankfile binds nothing.
+        unit = ("hwthread" if threads else "core") + (":overload-allowed" if layout.oversubscribed else "")
+        command = opening.then(*start.argv, "--hostfile", folder / _HOSTFILE, "--map-by", mapping, "--bind-to", unit)
+        # Unlike version 4, it does not take its hosts from the rankfile.
+        hosts = "".join(f"{name}\n" for name in layout.names)
+        return LaunchCommand({_RANKFILE: rankfile, _HOSTFILE: hosts}, command, binds=True)
+
+    def _misreads(self, layout: TaskLayout, threads: bool) -> bool:
+        """Releases before 5.0.7 count cores whatever they are told, and some count outside the cgroup too."""
+        if self.older_than(5, 0, 7) and (threads or any(host.cgroup_cpus is not None for host, _ in layout.cpu_sets)):
+            misread = "hardware threads or part of a node"
+        elif self.older_than(5, 0, 11) and any(map(is_address, layout.names)):
+            misread = "numeric addresses"
+        else:
+            return False
+        notice(f"{self.title} misreads a rankfile for {misread}, so there is none and topomap-exec binds the ranks")
+        return True
+
+
+def _without_dashes(path: Path) -> tuple[Command, str]:
+    """What must stand before mpirun, and a name for the file that has no dash.
+
+    Older PMIx, such as 5.0.8, takes a dash in the path for one in the qualifier's name, and refuses it. Open MPI's own
+    version does not tell which PMIx it was built with.
+    """
+    if "-" not in str(path):
+        return Command(()), str(path)
+    return Command(("sh", "-c", 'exec "$@" 9<"$0"', str(path))), "/proc/self/fd/9"
+
+
+class _LogicalIndexes:
+    """hwloc's numbers for the cores and hardware threads of a host. They count only what the cgroup allows."""
+
+    def __init__(self, host: HostCpus) -> None:
+        allowed = None if host.cgroup_cpus is None else set(host.cgroup_cpus)
+        self.cores = [cpus for core in host.cores if (cpus := [c for c in core if allowed is None or c in allowed])]
+        self.core_of = {cpu: position for position, cpus in enumerate(self.cores) for cpu in cpus}
+        self.thread_of = {cpu: position for position, cpu in enumerate(self.core_of)}
+
+    def whole_cores(self, cpus: Indexes) -> bool:
+        return sum(len(self.cores[core]) for core in {self.core_of[cpu] for cpu in cpus}) == len(cpus)
+
+
+def _rankfile(layout: TaskLayout, longest_list: Callable[[str], int]) -> tuple[str, bool]:
+    """Its text, and whether the numbers in it are hardware threads and not cores.
+
+    The text is empty if a rank's list has more characters than `longest_list(host)`, which the parser can take.
+    """
+    indexes_of = functools.cache(_LogicalIndexes)
+    planned = [(indexes_of(host), cpus) for host, cpus in layout.cpu_sets]
+    threads = not all(indexes.whole_cores(cpus) for indexes, cpus in planned)
+    lists = [
+        format_list((indexes.thread_of if threads else indexes.core_of)[cpu] for cpu in cpus)
+        for indexes, cpus in planned
+    ]
+    names = layout.names if layout.named else [f"+n{position}" for position in range(len(layout.names))]
+    limits = [longest_list(name) for name in names]
+    places = list(zip(layout.host.tolist(), layout.resource_index.tolist(), strict=True))
+    if any(len(lists[cpus]) > limits[host] for host, cpus in places):
+        notice("a rank's CPUs are too scattered for Open MPI's rankfile, so there is none and topomap-exec binds them")
+        return "", threads
+    unit = "hardware threads" if threads else "cores"
+    note = f"# Slots are logical {unit}, counted among those that the job's cgroup allows. They are not CPU numbers.\n"
+    lines = (f"rank {rank}={names[host]} slot={lists[cpus]}\n" for rank, (host, cpus) in enumerate(places))
+    return note + "".join(lines), threads
