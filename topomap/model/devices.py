@@ -9,7 +9,7 @@ from topomap.base.values import Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Gpu, Node
 from topomap.machine.profile import Speed
-from topomap.system.nic import BROADCOM, MELLANOX, TCP_KINDS, Nic
+from topomap.system.nic import TCP_KINDS, Nic
 
 LOCAL_DISTANCE = 10
 """The distance of a device on the CPUs' own NUMA node, on the firmware's scale."""
@@ -37,12 +37,6 @@ def nic_rate(nic: Nic, fabric: Fabric | None) -> float:
 
 def crossed_by_rdma(nic: Nic, fabric: Fabric | None) -> bool:
     return fabric is not None and nic.name != nic.interface and nic.name in fabric.rails
-
-
-def has_known_verbs(nic: Nic) -> bool:
-    """Whether UCX and NCCL are known to drive this very port."""
-    known_roce = nic.fabric == "roce" and nic.vendor in (MELLANOX, BROADCOM)
-    return nic.port > 0 and nic.name != nic.interface and (nic.fabric == "infiniband" or known_roce)
 
 
 def fabric_nics(node: Node, fabric: Fabric | None) -> tuple[Nic, ...]:

@@ -11,7 +11,6 @@ from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted
 from topomap.machine.cluster import Allowance, Cluster
 from topomap.machine.node import Gpu, Node
-from topomap.model.devices import has_known_verbs
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import match_hosts
 from topomap.system.nic import Nic
@@ -148,7 +147,7 @@ def _missing_device(planned: Node, actual: Node, allowed: Allowance, used: list[
 
 def _other_port(planned: Nic, found: Nic) -> bool:
     """Hosts may number their NICs differently, and libraries would then be confined to another network."""
-    return has_known_verbs(planned) and (planned.fabric, planned.port) != (found.fabric, found.port or planned.port)
+    return planned.has_known_verbs and (planned.fabric, planned.port) != (found.fabric, found.port or planned.port)
 
 
 def _port(nic: Nic) -> str:
