@@ -15,6 +15,7 @@ from topomap.probe import verbs
 from topomap.probe.buffers import anonymous_buffer
 from topomap.probe.native import Unmeasurable, Unreachable
 from topomap.probe.network.rails import assumed_rates
+from topomap.system.mpi import ucx
 from topomap.system.nic import Nic
 
 V1, V2 = "IB/RoCE v1", "RoCE v2"
@@ -52,7 +53,7 @@ def transfer(library, tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("UCX_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(verbs, "_SYSTEM_FOLDER", "")
+    monkeypatch.setattr(ucx, "_SYSTEM_FOLDER", "")
     monkeypatch.setattr(verbs, "_DEVICES", tmp_path)
 
     def run(gids=LINK_LOCAL[:1], pkeys=(0xFFFF,), files=(), **given):

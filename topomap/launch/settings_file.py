@@ -21,6 +21,7 @@ from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.layer import Role
 from topomap.system.mpi.openmpi import MCA_PARAMETER, MCA_PREFIX, OpenMpi4
 from topomap.system.mpi.settings import layers_of
+from topomap.system.mpi.ucx import CONFIG_DIR
 
 _HEADER = "# topomap settings for "
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
@@ -131,7 +132,7 @@ def _changes(line: str, mpi: str | None) -> Iterator[_Change]:
     if _SECTION.fullmatch(line):
         raise TopomapError(
             f"{quoted(line)} begins a section, which UCX applies only on the hosts that it fits",
-            hint="keep only the lines that are for this job, or let UCX read the file: UCX_CONFIG_DIR=its folder",
+            hint=f"keep only the lines that are for this job, or let UCX read the file: {CONFIG_DIR}=its folder",
         )
     if (spaced := _SPACED.match(line)) and (
         MCA_PARAMETER.fullmatch(spaced[1]) or _LIBRARY_VARIABLE.fullmatch(spaced[1])

@@ -6,7 +6,6 @@ They are addressed by UCX's rules and settings, so that a probe connects whereve
 import contextlib
 import ctypes
 import ipaddress
-import os
 import re
 import resource
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from topomap.base.files import text_or_empty
 from topomap.probe import native
 from topomap.probe.channel import Channel, opened
 from topomap.probe.native import Buffer, Unmeasurable
+from topomap.system.mpi.ucx import VERBS_PREFIX, verbs_settings
 from topomap.system.nic import Nic
 
 _DEVICES = Path("/sys/class/infiniband")
@@ -31,9 +31,6 @@ _ANY_PARTITION = -1
 # What UCX gives RoCE v2 where the port has no class of its own. Sites make this one lossless.
 _ROCE_TRAFFIC_CLASS = 106
 _MTU_CODES = {"512": 2, "1024": 3, "2048": 4, "4096": 5}
-# A transport's own setting wins over that of its family.
-_PREFIXES = ("UCX_RC_MLX5_", "UCX_RC_VERBS_", "UCX_RC_", "UCX_IB_", "UCX_")
-_SYSTEM_FOLDER = "/etc/ucx"
 _NO = ("n", "no", "off", "0")
 
 
@@ -97,52 +94,36 @@ class VerbsRoute(ctypes.Structure):
 
 def route_of(device: Path, port: int) -> VerbsRoute:
     """`device` is its folder in sysfs. Raises Unmeasurable for a setting that UCX would refuse too."""
-    settings, folder = _Settings(), device / f"ports/{port}"
-    gids = [settings.number("GID_INDEX", _MOST_GIDS - 1, 0)]
-    if settings.text("GID_INDEX") is None and text_or_empty(folder / "link_layer") == "Ethernet":
-        gids = _roce_gids(folder, settings.text("ROCE_SUBNETS") or "all")
+    settings, folder = verbs_settings(), device / f"ports/{port}"
+    gids = [_number(settings, "GID_INDEX", _MOST_GIDS - 1, 0)]
+    if settings.get("GID_INDEX") is None and text_or_empty(folder / "link_layer") == "Ethernet":
+        gids = _roce_gids(folder, settings.get("ROCE_SUBNETS") or "all")
     traffic_class = 0
     if _is_version_2(folder, gids[0]):
         own = re.match(r"Global tclass=([0-9]{1,3})", text_or_empty(device / f"tc/{port}/traffic_class"))
         traffic_class = int(own[1]) if own else _ROCE_TRAFFIC_CLASS
-    is_global = (settings.text("IS_GLOBAL") or "n") not in _NO
+    is_global = (settings.get("IS_GLOBAL") or "n") not in _NO
     return VerbsRoute(
         port=port,
-        partition=settings.number("PKEY", 0x7FFF, _ANY_PARTITION),
-        service_level=settings.number("SL", 15, 0),
-        traffic_class=settings.number("TRAFFIC_CLASS", 255, traffic_class),
-        hop_limit=settings.number("HOP_LIMIT", 255, 255),
-        mtu=_MTU_CODES.get(settings.text("PATH_MTU") or "", 0),
-        is_global=is_global or settings.text("ADDR_TYPE") in ("ib_global", "ib_site_local"),
-        relaxed_ordering=settings.text("PCI_RELAXED_ORDERING") not in _NO,
+        partition=_number(settings, "PKEY", 0x7FFF, _ANY_PARTITION),
+        service_level=_number(settings, "SL", 15, 0),
+        traffic_class=_number(settings, "TRAFFIC_CLASS", 255, traffic_class),
+        hop_limit=_number(settings, "HOP_LIMIT", 255, 255),
+        mtu=_MTU_CODES.get(settings.get("PATH_MTU") or "", 0),
+        is_global=is_global or settings.get("ADDR_TYPE") in ("ib_global", "ib_site_local"),
+        relaxed_ordering=settings.get("PCI_RELAXED_ORDERING") not in _NO,
         gid_count=len(gids),
         gid_indexes=(c_uint8 * _MOST_GIDS)(*gids),
     )
 
 
-class _Settings:
-    """UCX's variables, and under them the lines of its files that hold on every host."""
-
-    def __init__(self) -> None:
-        self._values: dict[str, str] = {}
-        for folder in filter(None, (_SYSTEM_FOLDER, os.environ.get("HOME"), os.environ.get("UCX_CONFIG_DIR"), ".")):
-            general = re.split(r"^\s*\[", text_or_empty(Path(folder, "ucx.conf")), maxsplit=1, flags=re.M)[0]
-            self._values |= dict(re.findall(r"^[ \t]*(UCX_\w+)[ \t]*=[ \t]*(\S+)", general, re.M))
-        self._values |= os.environ
-
-    def text(self, name: str) -> str | None:
-        """In lower case. None where UCX is left to choose."""
-        given = (self._values.get(prefix + name, "").strip().lower() for prefix in _PREFIXES)
-        value = next(filter(None, given), "auto")
-        return None if value == "auto" else value
-
-    def number(self, name: str, most: int, default: int) -> int:
-        if (text := self.text(name)) is None:
-            return default
-        with contextlib.suppress(ValueError):
-            if 0 <= (value := int(text, 16 if text.startswith("0x") else 10)) <= most:
-                return value
-        raise Unmeasurable(f"UCX_IB_{name} is {quoted(text)}, and must be a number from 0 to {most}")
+def _number(settings: dict[str, str], name: str, most: int, default: int) -> int:
+    if (text := settings.get(name)) is None:
+        return default
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := int(text, 16 if text.startswith("0x") else 10)) <= most:
+            return value
+    raise Unmeasurable(f"{VERBS_PREFIX}{name} is {quoted(text)}, and must be a number from 0 to {most}")
 
 
 def _roce_gids(port: Path, subnets: str) -> list[int]:
@@ -151,7 +132,7 @@ def _roce_gids(port: Path, subnets: str) -> list[int]:
         networks = [ipaddress.ip_network(net, False) for net in subnets.lstrip("^").split(",") if subnets != "all"]
     except ValueError as error:
         raise Unmeasurable(
-            f"UCX_IB_ROCE_SUBNETS is {quoted(subnets)}, and must list subnets like 10.1.0.0/16"
+            f"{VERBS_PREFIX}ROCE_SUBNETS is {quoted(subnets)}, and must list subnets like 10.1.0.0/16"
         ) from error
     demerits = {}
     for index in range(_MOST_GIDS):
@@ -161,7 +142,7 @@ def _roce_gids(port: Path, subnets: str) -> list[int]:
             if any(gid.packed[8:]) and (not networks or listed != subnets.startswith("^")):
                 demerits[index] = (not _is_version_2(port, index), not gid.ipv4_mapped, gid.packed[:2] == b"\xfe\x80")
     if networks and not demerits:
-        raise Unmeasurable(f"it has no address that UCX_IB_ROCE_SUBNETS={subnets} allows")
+        raise Unmeasurable(f"it has no address that {VERBS_PREFIX}ROCE_SUBNETS={subnets} allows")
     return sorted(demerits, key=demerits.__getitem__) or [0]
 
 

@@ -1,14 +1,21 @@
 """UCX, the transport under Open MPI on InfiniBand and RoCE, and under some builds of MPICH."""
 
+import os
 import re
+from pathlib import Path
 
+from topomap.base.files import text_or_empty
 from topomap.system.environment import Variable
 from topomap.system.mpi.layer import Layer, Limit, RankNics, best_even_split, list_entries
 from topomap.system.nic import NICS_OPTION, TCP_KINDS, VERBS_KINDS, Nic
 
+CONFIG_DIR, VERBS_PREFIX = "UCX_CONFIG_DIR", "UCX_IB_"
+
 _VERBS = re.compile(r"ib|(rc|ud|dc)(_\w+)?")
 _RANGE = re.compile(r"(.*)\[([0-9]{1,4})-([0-9]{1,4})\](.*)")
-_SYSTEM_FILE = "/etc/ucx/ucx.conf"
+_SYSTEM_FOLDER = "/etc/ucx"
+# Weakest first: a transport's own setting wins over that of its family.
+_VERBS_PREFIXES = ("UCX_", VERBS_PREFIX, "UCX_RC_", "UCX_RC_VERBS_", "UCX_RC_MLX5_")
 _DEVICE_CHOICES = (
     *("UCX_NET_DEVICES", "UCX_TLS", "UCX_MODULES", "UCX_IB_SUBNET_PREFIX", "UCX_IB_PKEY", "UCX_IB_GID_INDEX"),
     *("UCX_IB_ROCE_SUBNETS", "FI_UCX_DEVICES", "FI_UCX_TLS", "FI_MLX_DEVICES", "FI_MLX_TLS"),
@@ -44,7 +51,7 @@ SOCKET_BUFFERS = {"UCX_TCP_SNDBUF": "{}", "UCX_TCP_RCVBUF": "{}"}
 
 class Ucx(Layer):
     prefix = "UCX_"
-    files = ("ucx.conf", "$UCX_CONFIG_DIR/ucx.conf", "$HOME/ucx.conf", _SYSTEM_FILE)
+    files = ("ucx.conf", f"${CONFIG_DIR}/ucx.conf", "$HOME/ucx.conf", f"{_SYSTEM_FOLDER}/ucx.conf")
     installed_file = ("ucx_info", "etc/ucx/ucx.conf")
     limits = {"UCX_NET_DEVICES": DEVICE_LIST, "UCX_TLS": Limit(DEVICE_LIST.kinds, _admits_transport)}
     choices = (*_DEVICE_CHOICES, "UCX_MAX_RNDV_RAILS", "UCX_MAX_RNDV_LANES")
@@ -85,3 +92,22 @@ def _spare_interfaces(rank: RankNics) -> list[str]:
         return []
     own = {NICS_OPTION, *_DEVICE_CHOICES}
     return [nic.interface for nic in rank.on_node if nic.addressed and own.isdisjoint(nic.excluded_by)]
+
+
+def verbs_settings() -> dict[str, str]:
+    """What addresses a reliable connection, in lower case and by names without a prefix. `auto` is left out.
+
+    Under the variables lie those lines of UCX's files that hold on every host.
+    """
+    values: dict[str, str] = {}
+    for folder in filter(None, (_SYSTEM_FOLDER, os.environ.get("HOME"), os.environ.get(CONFIG_DIR), ".")):
+        general = re.split(r"^\s*\[", text_or_empty(Path(folder, "ucx.conf")), maxsplit=1, flags=re.M)[0]
+        values |= dict(re.findall(r"^[ \t]*(UCX_\w+)[ \t]*=[ \t]*(\S+)", general, re.M))
+    values |= os.environ
+    found = {
+        name.removeprefix(prefix): value.strip().lower()
+        for prefix in _VERBS_PREFIXES
+        for name, value in values.items()
+        if name.startswith(prefix) and value.strip()
+    }
+    return {name: value for name, value in found.items() if value != "auto"}
