@@ -1,4 +1,4 @@
-/* What topomap/machine/job_gpus.py calls. */
+/* What topomap/machine/allowed.py calls. */
 #include <stdbool.h>
 #include <stddef.h>
 

@@ -18,7 +18,8 @@ from topomap.base.indexes import parse_list
 from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.launch.settings_file import format_settings
-from topomap.machine.cluster import AbstractTree, Allowance, Cluster, Host
+from topomap.machine.allowed import AllowedCpuset
+from topomap.machine.cluster import AbstractTree, Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.machine.node import Core, Domain, Gpu, Memory, Node
 from topomap.machine.probed import (
@@ -55,7 +56,7 @@ def tuples_of(elements, least=0):
     return st.lists(elements, min_size=least, max_size=3).map(tuple)
 
 
-allowances = st.builds(Allowance, st.none() | cpu_sets, st.none() | cpu_sets)
+allowances = st.builds(AllowedCpuset, st.none() | cpu_sets, st.none() | cpu_sets)
 profiles = st.builds(
     Profile,
     levels=st.dictionaries(texts, st.builds(Speed, figures, figures), max_size=2),
@@ -160,7 +161,7 @@ def test_a_network_probe_comes_back(tmp_path_factory, fabric, part, misfit, samp
 @few
 @given(layout=layouts, node=nodes, variables=tuples_of(st.builds(Variable, variable_names, variable_values)))
 def test_a_plan_comes_back_from_its_folder_with_its_options(tmp_path_factory, layout, node, variables):
-    plan = dataclasses.replace(plan_of(layout, (node, Allowance())), origin={"node": node.model})
+    plan = dataclasses.replace(plan_of(layout, (node, AllowedCpuset())), origin={"node": node.model})
     folder, options = tmp_path_factory.mktemp("plan"), LaunchOptions(variables=variables)
     write_plan(plan, folder, launcher="slurm", options=options)
     assert topomap.load(folder) == plan
@@ -170,7 +171,7 @@ def test_a_plan_comes_back_from_its_folder_with_its_options(tmp_path_factory, la
 @few
 @given(layout=layouts, node=nodes)
 def test_a_plan_s_csv_gives_each_rank_s_host_and_cpus(layout, node):
-    rows = csv.DictReader(io.StringIO("".join(as_csv(plan_of(layout, (node, Allowance()))))))
+    rows = csv.DictReader(io.StringIO("".join(as_csv(plan_of(layout, (node, AllowedCpuset()))))))
     assert [(int(row["rank"]), (row["host"], parse_list(row["cpus"]))) for row in rows] == list(enumerate(layout))
 
 

@@ -12,9 +12,8 @@ from support.plans import A, B, plan_of
 from topomap.launch.context import context_for_files
 from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import VISIBLE_LISTS, AllowedCpuset
 from topomap.machine.hwloc.reader import read_node
-from topomap.machine.job_gpus import VISIBLE_LISTS
 from topomap.machine.node import Gpu
 from topomap.place.plan import Binding
 from topomap.system.native import native_path
@@ -49,7 +48,7 @@ def wrapped(tmp_path):
 
     def start(planned, vendor="nvidia", visibility="auto", **variables):
         gpus = tuple(Gpu(f"gpu{n}", (A if n < 2 else B,), vendor, n, f"0000:c{n}:00.0") for n in range(4))
-        node = (dataclasses.replace(read_node("local")[0], gpus=gpus), Allowance())
+        node = (dataclasses.replace(read_node("local")[0], gpus=gpus), AllowedCpuset())
         shares = [Binding((A,), ((A,),), (), gpus=tuple(f"gpu{n}" for n in own)) for own in planned]
         plan = plan_of([(socket.gethostname(), share) for share in shares], node)
         write_plan(plan, tmp_path / "plan", launcher="slurm", options=LaunchOptions(gpu_visibility=visibility))

@@ -14,9 +14,8 @@ from support.mpis import get_mpi
 from support.plans import A, B, plan_of
 
 from topomap.launch.folder import write_plan
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import VISIBLE_LISTS, AllowedCpuset
 from topomap.machine.hwloc.reader import read_node
-from topomap.machine.job_gpus import VISIBLE_LISTS
 from topomap.machine.node import Gpu
 from topomap.system.native import native_path
 
@@ -32,7 +31,7 @@ def _may_mock():
 def plan_for(gpu, allowed, vendor, host, address):
     gpus = tuple(Gpu(f"gpu{index}", (A, B), vendor, index, address.format(index)) for index in range(4))
     node = dataclasses.replace(read_node("local")[0], gpus=gpus)
-    return plan_of([(host or socket.gethostname(), (A,))], (node, Allowance(gpus=allowed)), gpus=(f"gpu{gpu}",))
+    return plan_of([(host or socket.gethostname(), (A,))], (node, AllowedCpuset(gpus=allowed)), gpus=(f"gpu{gpu}",))
 
 
 def printing_list(folder, gpu, allowed, vendor="nvidia", host="", address="0000:c{}:00.0"):

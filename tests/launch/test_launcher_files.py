@@ -9,11 +9,11 @@ from support.plans import plan_of
 
 from topomap.base.errors import Notice, TopomapError
 from topomap.launch.folder import write_plan
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.hwloc.reader import parse_node, xml_of
 from topomap.system.launchers import LAUNCHERS
 
-NODE = node_of("pack:2 core:2 pu:2(indexes=0,4,2,6,1,5,3,7)"), Allowance()
+NODE = node_of("pack:2 core:2 pu:2(indexes=0,4,2,6,1,5,3,7)"), AllowedCpuset()
 # Read from position to rank this is 1,3,0,2, and its inverse is 2,0,3,1.
 ALIKE = [("n1", (1, 5)), ("n0", (1, 5)), ("n1", (2, 6)), ("n0", (2, 6))]
 UNLIKE = [("n1", (1, 5)), ("n0", (0, 4)), ("n1", (2, 6)), ("n0", (3, 7))]
@@ -57,7 +57,7 @@ def test_gaps_in_core_ids_do_not_reach_the_numbers(write, tmp_path):
 @pytest.mark.parametrize("launcher", ["openmpi4", "openmpi5"])
 def test_a_slot_list_that_open_mpi_would_cut_short_is_left_to_the_wrapper(write, launcher, tmp_path):
     with pytest.warns(Notice, match="too scattered"):
-        words = write(launcher, [("n0", tuple(range(0, 64, 2)))], (node_of("core:64 pu:1"), Allowance()))
+        words = write(launcher, [("n0", tuple(range(0, 64, 2)))], (node_of("core:64 pu:1"), AllowedCpuset()))
     assert after(words, "--bind-to") == "none"
     assert "--bind" in words
     assert not (tmp_path / "plan/rankfile").exists()

@@ -15,7 +15,7 @@ from topomap.base.errors import TopomapError
 from topomap.launch.context import LaunchContext
 from topomap.launch.folder import prepare, write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.system.launchers.openmpi import Prterun
 
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A,)), ("n0", (B,)), ("n1", (A,))]
@@ -56,7 +56,7 @@ def test_open_mpi_5_0_8_launches_on_an_address(load, bed, tmp_path):
 @pytest.mark.parametrize(("cpus", "cgroup"), [((0,), None), ((2, 3), (2, 3))])
 @pytest.mark.parametrize(("version", "binds"), [((5, 0, 6), False), ((5, 0, 7), True)])
 def test_the_wrapper_binds_what_an_early_open_mpi_5_counts_wrongly(cpus, cgroup, version, binds, tmp_path):
-    node = node_of("core:2 pu:2"), Allowance(cgroup_cpus=cgroup)
+    node = node_of("core:2 pu:2"), AllowedCpuset(cgroup_cpus=cgroup)
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")
         launch = prepare(

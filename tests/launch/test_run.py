@@ -18,7 +18,7 @@ from support.plans import A, B, expected, plan_of, reported, where_program
 import topomap
 from topomap.base.indexes import parse_list
 from topomap.launch.folder import write_plan
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 
 HERE = socket.gethostname()
 SWAPPED = [(HERE, (B,)), (HERE, (A,))]
@@ -74,7 +74,7 @@ def test_a_signal_during_the_trial_launch_starts_nothing_and_leaves_nothing(open
 
 
 def test_a_plan_for_other_nodes_is_refused_or_with_fallback_left_aside(open_mpi, topomap_cli, tmp_path):
-    write_plan(plan_of(SWAPPED, (node_of("core:4000 pu:1"), Allowance())), tmp_path / "plan", force=True)
+    write_plan(plan_of(SWAPPED, (node_of("core:4000 pu:1"), AllowedCpuset())), tmp_path / "plan", force=True)
     refused = topomap_cli("run", "plan", "--", "echo", "started", status=2)
     assert "it was made for nodes of 4,000 cores" in refused.stderr
     assert not refused.stdout

@@ -11,7 +11,7 @@ from support.plans import A, B, plan_of
 
 from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Gpu
 from topomap.system.environment import Variable
@@ -46,7 +46,7 @@ def environment(table, **variables):
 def with_gpus(vendor, allowed=None):
     """Four partitions of one accelerator, behind one PCI function."""
     gpus = tuple(Gpu(f"gpu{index}", (A, B), vendor, index, "0000:c1:00.0") for index in range(4))
-    return dataclasses.replace(read_node("local")[0], gpus=gpus), Allowance(gpus=allowed)
+    return dataclasses.replace(read_node("local")[0], gpus=gpus), AllowedCpuset(gpus=allowed)
 
 
 @pytest.mark.parametrize(

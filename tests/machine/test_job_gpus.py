@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
+from topomap.machine.allowed import within_job_gpus
 from topomap.machine.hwloc.reader import read_node
-from topomap.machine.job_gpus import within_job_gpus
 from topomap.machine.node import Gpu
 
 

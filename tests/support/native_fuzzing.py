@@ -11,7 +11,7 @@ from typing import NamedTuple
 from support.commands import ROOT, run
 from support.plans import A, B, plan_of
 from topomap.launch.folder import write_plan
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Gpu
 from topomap.system.nic import Nic
@@ -41,7 +41,7 @@ def build(name: str, program: Path, *compiler: object) -> None:
 def _plan_tables() -> list[bytes]:
     devices = {"nics": (Nic("ib0", (A, B), "infiniband"),), "gpus": (Gpu("gpu0", (A,), "nvidia", 0, "0000:c1:00.0"),)}
     node = dataclasses.replace(read_node("local")[0], **devices)
-    plan = plan_of([("n0", (A,)), ("n1", (B,))], (node, Allowance()), nics=("ib0",), gpus=("gpu0",))
+    plan = plan_of([("n0", (A,)), ("n1", (B,))], (node, AllowedCpuset()), nics=("ib0",), gpus=("gpu0",))
     with tempfile.TemporaryDirectory() as folder:
         write_plan(plan, Path(folder, "plan"), launcher="slurm")
         return [Path(folder, "plan/ranks.bin").read_bytes(), (ROOT / "tests/frozen/plan-1/ranks.bin").read_bytes()]
@@ -49,7 +49,9 @@ def _plan_tables() -> list[bytes]:
 
 def _planned_ranks() -> list[bytes]:
     node = dataclasses.replace(read_node("local")[0], nics=(Nic("ib0", (A, B), "infiniband"),))
-    plan = plan_of([(f"n{rank % 3}", ((A, B)[rank // 3],)) for rank in range(6)], (node, Allowance()), nics=("ib0",))
+    plan = plan_of(
+        [(f"n{rank % 3}", ((A, B)[rank // 3],)) for rank in range(6)], (node, AllowedCpuset()), nics=("ib0",)
+    )
     with tempfile.TemporaryDirectory() as folder:
         write_plan(plan, Path(folder, "plan"), launcher="slurm")
         table = Path(folder, "plan/ranks.bin").read_bytes()

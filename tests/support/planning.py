@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from topomap.machine.cluster import Allowance, Cluster, Host
+from topomap.machine.allowed import AllowedCpuset
+from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Node
 from topomap.place.options import Options
@@ -25,7 +26,9 @@ def node_of(synthetic, nics=(), **changes):
 
 def cluster_of(node, hosts=1, *, prefix="n", fabric=None, **allowed):
     node = node if isinstance(node, Node) else read_node(node)[0]
-    return Cluster((node,), tuple(Host(f"{prefix}{index}", 0, Allowance(**allowed)) for index in range(hosts)), fabric)
+    return Cluster(
+        (node,), tuple(Host(f"{prefix}{index}", 0, AllowedCpuset(**allowed)) for index in range(hosts)), fabric
+    )
 
 
 def plan_of(traffic, cluster, **options):

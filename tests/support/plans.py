@@ -9,7 +9,8 @@ import numpy as np
 from support.commands import ROOT
 from support.mpis import Mpi
 from topomap.base.indexes import format_list
-from topomap.machine.cluster import Allowance, Cluster, Host
+from topomap.machine.allowed import AllowedCpuset
+from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Node
 from topomap.model.tree import SlotTree
@@ -22,7 +23,7 @@ Layout = Sequence[tuple[str, tuple[int, ...] | Binding]]
 """The host and CPUs of each rank."""
 
 
-def plan_of(layout: Layout, node: tuple[Node, Allowance] | None = None, **changes: object) -> Plan:
+def plan_of(layout: Layout, node: tuple[Node, AllowedCpuset] | None = None, **changes: object) -> Plan:
     """A thread for each CPU, on hosts like `node` (default: this machine). `changes` apply to every Binding."""
     kind, allowed = node or read_node("local")
     names = sorted({host for host, _ in layout})

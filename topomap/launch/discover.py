@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from topomap.base.errors import TopomapError, notice, quoted
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
 from topomap.system.hostlist import match_hosts, same_host
@@ -41,14 +41,14 @@ class _Answer(msgspec.Struct):
     name: str
     task: int | None
     node: bytes = b""
-    allowed: Allowance = Allowance()
+    allowed: AllowedCpuset = AllowedCpuset()
     notices: tuple[str, ...] = ()
     problem: str = ""
 
 
 def discover(
     hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str] = ()
-) -> list[tuple[Node, Allowance]]:
+) -> list[tuple[Node, AllowedCpuset]]:
     """In the order of `hosts`. Identical hosts have the same Node object."""
     allocation = current_allocation()
     if len(hosts) == 1 and launcher.scheduler is None and is_this_host(hosts[0]):
@@ -64,7 +64,7 @@ def discover(
     ]
 
 
-def _within_cores(node: Node, allowed: Allowance, granted: Sequence[tuple[int, int]]) -> Allowance:
+def _within_cores(node: Node, allowed: AllowedCpuset, granted: Sequence[tuple[int, int]]) -> AllowedCpuset:
     """`granted` are positions of a package and of a core within it, which the scheduler leaves the job to apply."""
     packages = [set(domain.cpus) for domain in node.domains if domain.level == "package"] or [set(node.cpus)]
     cpus = {
@@ -149,7 +149,7 @@ def _by_host(hosts: Sequence[str], answers: list[_Answer]) -> dict[str, _Answer]
     return named | {host: others[task] for host, task in zip(aliases, sorted(others), strict=True)}
 
 
-def _described(hosts: Sequence[str], answers: dict[str, _Answer]) -> list[tuple[Node, Allowance]]:
+def _described(hosts: Sequence[str], answers: dict[str, _Answer]) -> list[tuple[Node, AllowedCpuset]]:
     for host in hosts:
         if answers[host].problem:
             raise TopomapError(f"on {quoted(host)}: {answers[host].problem}")

@@ -11,8 +11,8 @@ from topomap.base.units import counted
 from topomap.launch.job import Job, RankResources
 from topomap.launch.job_shape import exported_threads
 from topomap.launch.options import GpuVisibility, LaunchOptions
+from topomap.machine.allowed import VISIBLE_LISTS, addresses
 from topomap.machine.fabric import Fabric
-from topomap.machine.job_gpus import VISIBLE_LISTS, addresses
 from topomap.model.devices import crossed_by_rdma, fabric_nics, measured_rail, nic_rate, rail_nics
 from topomap.place.nic_choice import exclusions, within_settings
 from topomap.system.environment import Variable

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.errors import TopomapError
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.node import Gpu, Node
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import launchable
@@ -18,7 +18,7 @@ class RankResources:
     """A binding on one kind of host. All ranks that have the same resources get the same numbers and variables."""
 
     node: Node
-    allowed: Allowance
+    allowed: AllowedCpuset
     binding: Binding
 
     @property
@@ -42,7 +42,7 @@ class Job(TaskLayout):
         hosts = [plan.cluster.hosts[index] for index in used.tolist()]
         names = [launchable(entry.name) for entry in hosts]
 
-        numbers: dict[tuple[int, Allowance], int] = {}
+        numbers: dict[tuple[int, AllowedCpuset], int] = {}
         kind = np.array([numbers.setdefault((entry.type, entry.allowed), len(numbers)) for entry in hosts], np.int64)
         kinds = [(plan.cluster.types[node_type], allowed) for node_type, allowed in numbers]
         keys, index = np.unique(kind[host] * len(plan.bindings) + plan.binding, return_inverse=True)

@@ -4,28 +4,10 @@ from dataclasses import dataclass, field
 
 from topomap.base.archive import Format
 from topomap.base.files import StrPath
-from topomap.base.indexes import Indexes, check_indexes
 from topomap.base.values import ArrayValue, Floats
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """What a job gets of a host, in OS indexes; None is everything that the node type has.
-
-    `cgroup_cpus` decides hwloc's logical numbering, and so Open MPI's. `cpus` are those that ranks may use, which an
-    affinity mask can narrow further without renumbering anything. `gpus` are `Gpu.index` values.
-    """
-
-    cgroup_cpus: Indexes | None = None
-    cpus: Indexes | None = None
-    memories: Indexes | None = None
-    gpus: Indexes | None = None
-
-    def check(self) -> None:
-        for indexes in vars(self).values():
-            check_indexes("a host's allowed cpuset", indexes or ())
 
 
 @dataclass(frozen=True)
@@ -34,7 +16,7 @@ class Host:
 
     name: str
     type: int = 0
-    allowed: Allowance = Allowance()
+    allowed: AllowedCpuset = AllowedCpuset()  # noqa: RUF009 (it is immutable)
     slots: int | None = None
 
 

@@ -11,7 +11,8 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath
 from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS, MAX_RANKS, MAX_TREE_DEPTH
-from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Allowance, Cluster, Host
+from topomap.machine.allowed import AllowedCpuset
+from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Cluster, Host
 from topomap.machine.distances import read_distances
 from topomap.machine.fabrics.formats import read_fabric
 from topomap.machine.hosts import read_hosts
@@ -22,7 +23,7 @@ from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX
 from topomap.system.hostlist import match_hosts
 from topomap.system.schedulers.scheduler import Allocation
 
-Described = list[tuple[Node, Allowance]]
+Described = list[tuple[Node, AllowedCpuset]]
 Discover = Callable[[Sequence[str]], Described]
 """Asks each of these hosts what it is and what the job may use of it."""
 
@@ -171,7 +172,7 @@ def _from_folder(folder: InputFile, names: list[str]) -> Described:
     if files and not any(folder.path.glob(f"*{NODE_SUFFIX}")):
         known = {path.stem: read_node(path) for path in files}
     else:
-        known = {host: (node, Allowance()) for host, node in probed_nodes(folder).items()}
+        known = {host: (node, AllowedCpuset()) for host, node in probed_nodes(folder).items()}
     found = list(known.values())
     matches = match_hosts(names, list(known))
     if None in matches and len({node.hardware for node, _ in found}) > 1:

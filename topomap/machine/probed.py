@@ -8,7 +8,7 @@ import numpy as np
 
 from topomap.base.archive import Format
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Node
 
@@ -87,7 +87,7 @@ class NodeProbe:
 
     host: str
     node: Node
-    allowed: Allowance = field(default_factory=Allowance)
+    allowed: AllowedCpuset = field(default_factory=AllowedCpuset)
     parts: dict[str, ProbePart] = field(default_factory=dict)
     sweep: tuple[SweepPoint, ...] = ()
     core_pairs: tuple[CorePair, ...] = ()

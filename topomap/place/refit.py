@@ -9,7 +9,8 @@ import numpy as np
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.indexes import Indexes, format_list
 from topomap.base.units import counted
-from topomap.machine.cluster import Allowance, Cluster
+from topomap.machine.allowed import AllowedCpuset
+from topomap.machine.cluster import Cluster
 from topomap.machine.node import Gpu, Node
 from topomap.place.plan import Binding, Plan
 from topomap.system.hostlist import match_hosts
@@ -32,7 +33,7 @@ def refit(plan: Plan, cluster: Cluster) -> Plan:
         )
 
     @functools.cache
-    def misfit(planned_type: int, bindings: tuple[int, ...], actual_type: int, allowed: Allowance) -> str:
+    def misfit(planned_type: int, bindings: tuple[int, ...], actual_type: int, allowed: AllowedCpuset) -> str:
         planned, actual = plan.cluster.types[planned_type], cluster.types[actual_type]
         used = [plan.bindings[index] for index in bindings]
         return _other_hardware(planned, actual) or _missing_resource(planned, actual, allowed, used)
@@ -110,7 +111,7 @@ def _groups(node: Node, level: str, known: set[int]) -> set[Indexes]:
     return {tuple(cpu for cpu in cpus if cpu in known) for cpus in groups}
 
 
-def _missing_resource(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
+def _missing_resource(planned: Node, actual: Node, allowed: AllowedCpuset, used: list[Binding]) -> str:
     cpus = {cpu for binding in used for cpu in binding.cpus + binding.progress_cpus}
     for limit in (allowed.cgroup_cpus, allowed.cpus):
         if limit is not None and (outside := cpus - set(limit)):
@@ -118,7 +119,7 @@ def _missing_resource(planned: Node, actual: Node, allowed: Allowance, used: lis
     return _missing_memory(planned, actual, allowed, used) or _missing_device(planned, actual, allowed, used)
 
 
-def _missing_memory(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
+def _missing_memory(planned: Node, actual: Node, allowed: AllowedCpuset, used: list[Binding]) -> str:
     usable = {m.os_index: m for m in actual.memories if allowed.memories is None or m.os_index in allowed.memories}
     mems = {node for binding in used for node in binding.mems}
     if outside := mems - usable.keys():
@@ -129,7 +130,7 @@ def _missing_memory(planned: Node, actual: Node, allowed: Allowance, used: list[
     return ""
 
 
-def _missing_device(planned: Node, actual: Node, allowed: Allowance, used: list[Binding]) -> str:
+def _missing_device(planned: Node, actual: Node, allowed: AllowedCpuset, used: list[Binding]) -> str:
     active = [nic for nic in actual.nics if nic.active]
     present: dict[str, Nic | Gpu] = {name: nic for nic in active for name in nic.names}
     present |= {nic.name: nic for nic in active}

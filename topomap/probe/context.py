@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from topomap.base.indexes import Indexes
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.hwloc.document import bitmap, parse_document
 from topomap.machine.hwloc.reader import parse_node
 from topomap.machine.node import Memory, Node
@@ -56,7 +56,7 @@ class Cache:
 @dataclass(frozen=True)
 class ProbeContext:
     node: Node
-    allowed: Allowance
+    allowed: AllowedCpuset
     caches: tuple[Cache, ...]
     options: ProbeOptions
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice
 from topomap.base.files import StrPath
-from topomap.machine.hwloc.reader import LOCAL, within_affinity, xml_of
+from topomap.machine.allowed import within_affinity
+from topomap.machine.hwloc.reader import LOCAL, xml_of
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
 from topomap.probe import copies, cores, devices, memory, tcp
 from topomap.probe.annotate import annotated_xml

@@ -7,13 +7,12 @@ import re
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.base.input_file import InputFile
-from topomap.machine.cluster import Allowance
+from topomap.machine.allowed import AllowedCpuset, within_affinity, within_job_gpus
 from topomap.machine.hwloc.compute import read_cores, read_distances, read_domains, read_memories
 from topomap.machine.hwloc.devices import read_gpus, read_nics
 from topomap.machine.hwloc.document import Document, bitmap, parse_document
 from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
 from topomap.machine.hwloc.sysfs import with_live_facts
-from topomap.machine.job_gpus import within_job_gpus
 from topomap.machine.node import Node
 
 LOCAL = "local"
@@ -28,7 +27,7 @@ def is_node(file: InputFile) -> bool:
     return str(file) == LOCAL or (not file.is_folder and is_synthetic(str(file)))
 
 
-def read_node(source: StrPath) -> tuple[Node, Allowance]:
+def read_node(source: StrPath) -> tuple[Node, AllowedCpuset]:
     """The hardware in an XML file, a synthetic string or "local", and the part of it that may be used."""
     if os.fspath(source) != LOCAL:
         return parse_node(xml_of(source), os.fspath(source))
@@ -53,7 +52,7 @@ def xml_of(source: StrPath) -> bytes:
     )
 
 
-def parse_node(xml: bytes, source: str) -> tuple[Node, Allowance]:
+def parse_node(xml: bytes, source: str) -> tuple[Node, AllowedCpuset]:
     """As `read_node`, for XML in memory. `source` names it in messages."""
     return _node_of(parse_document(xml, source))
 
@@ -63,18 +62,7 @@ def local_xml() -> bytes:
     return with_live_facts(discovered_xml())
 
 
-def within_affinity(node: Node, allowed: Allowance, affinity: set[int]) -> Allowance:
-    """Narrows the usable CPUs to a process's affinity mask, which hwloc's allowed set knows nothing of."""
-    usable = node.cpus if allowed.cpus is None else allowed.cpus
-    narrowed = tuple(cpu for cpu in usable if cpu in affinity)
-    # Under HWLOC_XMLFILE or HWLOC_SYNTHETIC the mask describes another machine than the node does, unless the file
-    # is this machine's own, as sites keep it to start jobs faster.
-    is_own = os.environ.get("HWLOC_THISSYSTEM") == "1" and len(node.cpus) == os.cpu_count()
-    pretended = ("HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ) and not is_own
-    return allowed if pretended or narrowed == usable else dataclasses.replace(allowed, cpus=narrowed)
-
-
-def _node_of(document: Document) -> tuple[Node, Allowance]:
+def _node_of(document: Document) -> tuple[Node, AllowedCpuset]:
     with document.interpreting():
         cores = read_cores(document)
         cpus = tuple(sorted(cpu for core in cores for cpu in core.cpus))
@@ -90,4 +78,4 @@ def _node_of(document: Document) -> tuple[Node, Allowance]:
         node = dataclasses.replace(node, nics=read_nics(document, node), gpus=read_gpus(document, node))
         allowed_cpus = document.allowed("allowed_cpuset", cpus)
         allowed_memories = document.allowed("allowed_nodeset", tuple(memory.os_index for memory in memories))
-    return node, Allowance(cgroup_cpus=allowed_cpus, cpus=allowed_cpus, memories=allowed_memories)
+    return node, AllowedCpuset(cgroup_cpus=allowed_cpus, cpus=allowed_cpus, memories=allowed_memories)

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.indexes import Indexes, parse_list
-from topomap.machine.cluster import Allowance, Cluster
+from topomap.machine.allowed import AllowedCpuset
+from topomap.machine.cluster import Cluster
 from topomap.machine.node import Gpu, Memory, Node
 from topomap.model.devices import fastest_nics
 from topomap.place.nic_choice import with_chosen_nics
@@ -56,7 +57,7 @@ def with_device_nodes(cluster: Cluster, options: Options) -> Cluster:
 
 
 def resources_by_host(cluster: Cluster, options: Options) -> list[Resources]:
-    known: dict[tuple[int, Allowance], Resources] = {}
+    known: dict[tuple[int, AllowedCpuset], Resources] = {}
     for host in cluster.hosts:
         if (host.type, host.allowed) not in known:
             found = known[host.type, host.allowed] = _resources(
@@ -95,7 +96,7 @@ def _relocated(node: Node, device: DeviceT, options: Options) -> DeviceT:
     return device
 
 
-def _resources(cluster: Cluster, node: Node, allowed: Allowance, options: Options) -> Resources:
+def _resources(cluster: Cluster, node: Node, allowed: AllowedCpuset, options: Options) -> Resources:
     nics = fastest_nics(node, cluster.fabric)
     gpus = tuple(
         g for g in node.gpus if options.gpus_per_rank != 0 and (allowed.gpus is None or g.index in allowed.gpus)
@@ -117,7 +118,7 @@ def _resources(cluster: Cluster, node: Node, allowed: Allowance, options: Option
     )
 
 
-def _usable_cores(node: Node, allowed: Allowance, options: Options) -> list[Indexes]:
+def _usable_cores(node: Node, allowed: AllowedCpuset, options: Options) -> list[Indexes]:
     """Reserving one hardware thread reserves its core, unless ranks are placed on threads."""
     usable = set(node.cpus)
     for limit in (allowed.cgroup_cpus, allowed.cpus):
