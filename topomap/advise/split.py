@@ -18,21 +18,21 @@ def advise(inputs: AdviceInputs) -> Advice:
     host = int(sent_bytes.argmax())
     local = [job.resources[index] for index in job.resource_index[job.ranks_by_host[host]].tolist()]
     node = local[0].node
-    places = _places(inputs.plan.target.host_slots[host])
+    domains = _nic_domains(inputs.plan.target.host_slots[host])
     cores = len({node.core_of[cpu] for rank in local for cpu in rank.binding.cpus})
-    reached = [[place for place in places if not set(place).isdisjoint(rank.binding.cpus)] for rank in local]
+    reached = [[domain for domain in domains if not set(domain).isdisjoint(rank.binding.cpus)] for rank in local]
     straddling = sum(len(own) > 1 for own in reached)
-    figures: dict[str, float] = {"card_domains": len(places), "ranks_per_node": len(local), "straddling": straddling}
+    figures: dict[str, float] = {"card_domains": len(domains), "ranks_per_node": len(local), "straddling": straddling}
     evidence: tuple[str, ...] = (
         f"{job.names[host]} sends {format_bytes(sent_bytes[host])} to other hosts, from {counted(len(local), 'rank')} "
-        f"on {counted(cores, 'core')}. Its NICs are in {counted(len(places), 'NUMA node')}: CPUs "
-        f"{'; '.join(map(format_list, places))}.",
+        f"on {counted(cores, 'core')}. Its NICs are in {counted(len(domains), 'NUMA node')}: CPUs "
+        f"{'; '.join(map(format_list, domains))}.",
     )
     if not straddling:
         return Advice("The split of ranks and threads suits the NICs.", evidence, figures)
-    ranks = -(-len(local) // len(places)) * len(places)
+    ranks = -(-len(local) // len(domains)) * len(domains)
     if ranks == len(local):
-        ranks += len(places)
+        ranks += len(domains)
     threads = max(cores // ranks, 1)
     evidence += (
         f"{counted(straddling, 'rank has', 'ranks have')} threads in several of them, so some buffers are far from "
@@ -47,18 +47,15 @@ def advise(inputs: AdviceInputs) -> Advice:
     )
 
 
-def _places(slots: HostSlots) -> list[Indexes]:
+def _nic_domains(slots: HostSlots) -> list[Indexes]:
     """The CPUs of each NUMA node that has a NIC."""
     node, nics = slots.node, slots.nics
     if not nics:
         raise NoEvidence("the plan's node lists no active NIC; describe it with `topomap probe`")
     if unknown := [nic.name for nic in nics if not nic.near_cpus]:
         raise NoEvidence(f"the NUMA node of {unknown[0]} is unknown; place with --device-node {unknown[0]}=NODE")
-    return sorted({node.cpus_nearest(_numbers(node, nic.near_cpus)) or nic.near_cpus for nic in nics})
-
-
-def _numbers(node: Node, cpus: Indexes) -> Indexes:
-    return tuple(home.os_index for home in node.homes(cpus))
+    homes = {nic.near_cpus: tuple(home.os_index for home in node.homes(nic.near_cpus)) for nic in nics}
+    return sorted({node.cpus_nearest(numa_nodes) or cpus for cpus, numa_nodes in homes.items()})
 
 
 def _far_loss(node: Node) -> str:
