@@ -53,11 +53,11 @@ def find_mpi(
         return _chosen(choice, program)
     if program and (linked := _linked_by(program)):
         return linked
-    if launcher is None or launcher.name not in LIBRARIES:
+    if not _comes_with_library(launcher):
         if likely in LIBRARIES and (named := _installed_as(likely)):
             return named
         launcher = find_launcher()
-    wanted = launcher.name if launcher and launcher.name in LIBRARIES else None
+    wanted = launcher.name if launcher and _comes_with_library(launcher) else None
     return next((found for found in _installed(launcher) if wanted in (None, found.launcher)), None)
 
 
@@ -89,10 +89,13 @@ def library_named(name: str | None) -> MpiLibrary:
     return LIBRARIES.get(name or "", UnknownMpi())
 
 
+def _comes_with_library(launcher: Launcher | None) -> bool:
+    return launcher is not None and any(library.launcher == launcher.name for library in LIBRARIES.values())
+
+
 def _installed_as(name: str) -> MpiLibrary | None:
-    return next(
-        (library for library in _installed(find_launcher(LIBRARIES[name].launcher)) if library.name == name), None
-    )
+    launcher = find_launcher(LIBRARIES[name].launcher)
+    return next((library for library in _installed(launcher) if library.name == name), None)
 
 
 def _chosen(choice: str, program: str | None) -> MpiLibrary:
@@ -118,7 +121,7 @@ def _linked_by(program: str) -> MpiLibrary | None:
 
 
 def _installed(launcher: Launcher | None) -> Iterator[MpiLibrary]:
-    programs = [launcher.program] if launcher and launcher.name in LIBRARIES else []
+    programs = [launcher.program] if launcher and _comes_with_library(launcher) else []
     prefixes = [Path(path).resolve().parent.parent for path in map(shutil.which, [*programs, "mpicc"]) if path]
     roots = [*(library.root_variable for library in reversed(LIBRARIES.values())), "MPI_HOME"]
     prefixes += [Path(os.environ[name]) for name in roots if name in os.environ]

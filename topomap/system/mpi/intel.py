@@ -1,4 +1,8 @@
-"""Intel MPI. It learns its NICs through libfabric."""
+"""Intel MPI.
+
+It learns a rank's NICs through libfabric's variables, which give way to its own (see `libfabric.py`). The variables
+that pin ranks belong to its launcher.
+"""
 
 from topomap.system.mpi.library import MpiLibrary
 
@@ -9,6 +13,7 @@ class IntelMpi(MpiLibrary):
     sonames = ("libmpi.so.12",)
     root_variable = "I_MPI_ROOT"
     reserved = {"placement": r"I_MPI_PIN(_.*)?|I_MPI_PERHOST", "launcher": r"I_MPI_HYDRA_.*"}
+    # Its own threshold for the single copy is not known, so advice compares with always and never copying once.
     spellings = {
         "single-copy": {"I_MPI_SHM_CMA": "1", "I_MPI_SHM_CMA_THRESHOLD": "{}"},
         "no-single-copy": {"I_MPI_SHM_CMA": "0"},
