@@ -1,18 +1,25 @@
 """Every setting that the source can export is one that a real library lists, or is marked as from documents."""
 
+import ast
 import re
-from pathlib import Path
 
 import pytest
 from support.commands import ROOT, require, run
 from support.mpis import get_mpi
 
-import topomap
+from topomap.system.mpi.settings import layers_of
 
-PACKAGE = Path(topomap.__file__).parent
-SOURCES = [*PACKAGE.glob("advise/*.py"), PACKAGE / "launch/settings_nics.py"]
-NOT_SETTINGS = {"TOPOMAP_NICS"}
-NAMES = {name for path in SOURCES for name in re.findall(r'"([A-Z]+_\w+)', path.read_text())} - NOT_SETTINGS
+
+def names_in_functions():
+    """The variables for NICs are made in functions. What the libraries only read is in tables."""
+    for path in (ROOT / "topomap/system/mpi").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.FunctionDef) and path.stem != "detection":
+                yield from re.findall(r"'([A-Z]+_\w+)", ast.unparse(node))
+
+
+ADVISED = [table for layer in layers_of() for table in (*layer.spellings.values(), *layer.eager_pools.values())]
+NAMES = set(names_in_functions()).union(*ADVISED)
 
 NOT_INSTALLED = ("NCCL_", "MPICH_OFI_")
 # Open MPI makes these for each interface when a job starts. test_real_jobs.py shows their effect on both versions.
