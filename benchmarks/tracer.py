@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from topomap.trace.recorder import Recording
+from topomap.launch.tracing import Recording
 from topomap.trace.recording import folder as trace_folder
 from topomap.trace.recording import layout
 from topomap.trace.recording.layout import CellType, Flag

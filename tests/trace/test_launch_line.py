@@ -9,8 +9,8 @@ from support.commands import TOPOMAP
 from support.mpis import get_mpi
 from support.tracing import known_traffic, started, trace
 
+from topomap.system.launchers.line import without_values
 from topomap.trace.recording.folder import merge, wait_until_settled
-from topomap.trace.recording.launch_line import without_values
 
 
 @pytest.mark.parametrize(

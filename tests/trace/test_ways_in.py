@@ -10,7 +10,7 @@ from support.mpis import get_mpi
 from support.native_fuzzing import FIXED_ADDRESSES
 from support.tracing import PROGRAMS, matrix, trace
 
-from topomap.trace.recorder import interposer_path
+from topomap.system.preload import interposer_path
 from topomap.trace.tables import Call
 
 FIVE_MESSAGES = {(0, 1): (5000, 5)}

@@ -14,8 +14,8 @@ from topomap.cli.launch_options import launch_options
 from topomap.cli.output import print_json
 from topomap.launch.compare import (
     CONFIDENCE,
-    Comparison,
     Run,
+    Timings,
     default_baseline,
     judge,
     own_baseline,
@@ -94,7 +94,7 @@ def _announced(runs: Iterable[Run], total: int) -> list[Run]:
     return finished
 
 
-def _verdict(comparison: Comparison) -> str:
+def _verdict(comparison: Timings) -> str:
     measured = (
         f"{comparison.speedup:.2f} times as fast as the baseline "
         f"({comparison.low:.2f} to {comparison.high:.2f}, with {CONFIDENCE:.0%} confidence)."
@@ -106,7 +106,7 @@ def _verdict(comparison: Comparison) -> str:
     }[comparison.verdict]
 
 
-def _times(comparison: Comparison) -> Grid:
+def _times(comparison: Timings) -> Grid:
     sides = {"baseline": comparison.baseline_s, "plan": comparison.plan_s}
     rows = tuple(
         (side, *(format_seconds(pick(times)) for pick in (min, statistics.median, max)))

@@ -17,13 +17,13 @@ from topomap.cli.trace import finish_trace
 from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import Choices
 from topomap.launch.runtime import Runtime
+from topomap.launch.tracing import Recording
 from topomap.launch.workflow import NewPlan, StoredPlan, ready_job, unused_plan_folder
 from topomap.place.plan import Plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.process import Command, run_job
 from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.readers.options import ReadOptions
-from topomap.trace.recorder import Recording
 
 _EXAMPLES = """\b
 Examples:

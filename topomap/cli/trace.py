@@ -8,8 +8,8 @@ import click
 from topomap.base.errors import TopomapError, notice
 from topomap.base.summary import printable
 from topomap.base.units import counted, format_bytes
+from topomap.launch.tracing import Recording
 from topomap.system.schedulers.current import expand_job_id
-from topomap.trace.recorder import Recording
 from topomap.trace.recording.folder import merge
 from topomap.trace.traffic import Traffic
 

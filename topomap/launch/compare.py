@@ -34,7 +34,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Timings:
     """`speedup` is the baseline's time over the plan's, and lies between `low` and `high` with `CONFIDENCE`."""
 
     baseline_s: tuple[float, ...]
@@ -91,7 +91,7 @@ def take_turns(baseline: Command, planned: Command, rounds: int, input_file: Pat
                 yield Run(side, time.perf_counter() - start, status)
 
 
-def judge(runs: Sequence[Run]) -> Comparison:
+def judge(runs: Sequence[Run]) -> Timings:
     """Student's t interval on the logarithms of the ratios within rounds. It needs two rounds or more."""
     from scipy.special import stdtrit
 
@@ -99,4 +99,4 @@ def judge(runs: Sequence[Run]) -> Comparison:
     ratios = [math.log(old / new) for old, new in zip(baseline_s, plan_s, strict=False)]
     mean = statistics.fmean(ratios)
     margin = stdtrit(len(ratios) - 1, (1 + CONFIDENCE) / 2) * statistics.stdev(ratios) / math.sqrt(len(ratios))
-    return Comparison(baseline_s, plan_s, math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    return Timings(baseline_s, plan_s, math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))

@@ -13,11 +13,10 @@ import numpy.typing as npt
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
-from topomap.launch import groups
 from topomap.launch.environment import GpuList, gpu_list, planned_variables
 from topomap.launch.job import Job, RankResources
 from topomap.launch.options import LaunchOptions
-from topomap.model.groups import parts_at
+from topomap.model.groups import locations, parts_at
 from topomap.system.environment import Action, Variable
 from topomap.system.mpi.settings import settings_files
 from topomap.system.nic import Nic
@@ -82,9 +81,21 @@ def rank_table(job: Job, options: LaunchOptions) -> bytes:
 
 
 def _hosts(words: _Words, job: Job) -> list[tuple[int, ...]]:
-    leaders = groups.node_leaders(job)
-    rows = zip(job.names, leaders, groups.site_leaders(job.plan, leaders), job.ranks_by_host, strict=True)
-    return [(words.text(name if job.named else ""), node, site, *words.span(ranks)) for name, node, site, ranks in rows]
+    """A host's leader is its lowest rank that is next to its own first NIC, or else its lowest rank.
+
+    A location's is the lowest leader of its hosts. A machine without locations is one location.
+    """
+    near = np.array([_next_to_nic(resources) for resources in job.resources])[job.resource_index]
+    leaders = np.array([ranks[near[ranks].argmax()] for ranks in job.ranks_by_host], np.int32)
+    location = locations(job.plan.tree)[job.plan.slot[leaders]]
+    lowest = np.full(location.max() + 1, job.ranks, np.int32)
+    np.minimum.at(lowest, location, leaders)
+    rows = zip(job.names, leaders, lowest[location], job.ranks_by_host, strict=True)
+    return [(words.text(name if job.named else ""), own, far, *words.span(ranks)) for name, own, far, ranks in rows]
+
+
+def _next_to_nic(resources: RankResources) -> bool:
+    return any(not set(nic.near_cpus).isdisjoint(resources.binding.cpus) for nic in resources.nics[:1])
 
 
 def _resources(words: _Words, resources: RankResources, gpus: GpuList, variables: list[Variable]) -> int:

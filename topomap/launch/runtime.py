@@ -13,7 +13,7 @@ from topomap.model.network import TYPICAL_MESSAGE_BYTES
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
 from topomap.system.environment import Variable
-from topomap.trace.recorder import interposer_path, preload_list
+from topomap.system.preload import _preload_list, interposer_path
 
 # Costs travel as whole numbers, which every locale reads alike.
 _HIGHEST_COST = 10**12
@@ -77,5 +77,5 @@ def crossing_costs(tree: SlotTree) -> list[int]:
 
 def _preload() -> Variable:
     """In front of whatever a rank inherits, together with the user's own libraries that have to come before it."""
-    libraries = preload_list(os.environ.get("LD_PRELOAD", "")).split(":")
+    libraries = _preload_list(os.environ.get("LD_PRELOAD", "")).split(":")
     return Variable("LD_PRELOAD", ":".join(libraries[: libraries.index(str(interposer_path())) + 1]), "prepend")

@@ -9,12 +9,11 @@ from topomap.base.errors import TopomapError
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
-from topomap.launch.environment import planned_variables
+from topomap.launch.environment import gpu_list, planned_variables
 from topomap.launch.folder import WRAPPER, Launch
 from topomap.launch.job import Job, RankResources
-from topomap.launch.options import LaunchOptions
+from topomap.launch.options import GpuVisibility, LaunchOptions
 from topomap.launch.run import LAUNCH_TIMEOUT_S, wrapper_complaints
-from topomap.launch.verify_gpus import gpu_comparisons
 from topomap.system.environment import Variable, is_as_planned
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
@@ -35,7 +34,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     """`failure` is why the job as a whole could not be checked, if it could not.
 
     Without `wrapped`, the user's own line did not start topomap-exec, so the plan's variables were not looked for.
@@ -70,7 +69,7 @@ class Verdict:
         return [*([table] if rows else []), *([self.failure] if self.failure else [])]
 
 
-def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verdict:
+def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verification:
     """Runs the checker under the plan's command, or under the user's `own_line`, which ends where a program goes."""
     context = launch.context
     if context.library is None:
@@ -93,7 +92,7 @@ def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verdict:
     elif not differences and (complaints := wrapper_complaints(result.stderr + result.stdout)):
         failure += f"The wrapper would not start the program:{complaints}"
     titles = (context.launcher.title, context.library.title)
-    return Verdict(job.ranks, len(job.names), *titles, differences, failure, wrapped)
+    return Verification(job.ranks, len(job.names), *titles, differences, failure, wrapped)
 
 
 def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
@@ -105,29 +104,29 @@ def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
 
 
 def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wrapped: bool) -> Iterator[Difference]:
-    variables = [{entry.name: entry for entry in of_share} for of_share in planned_variables(job, options)]
+    variables = [{entry.name: entry for entry in planned} for planned in planned_variables(job, options)]
     for rank, (host, position) in enumerate(zip(job.host.tolist(), job.resource_index.tolist(), strict=True)):
         if rank not in facts:
             yield Difference(rank, "report", "one", "none")
             continue
-        share, found = job.resources[position], facts[rank]
+        resources, found = job.resources[position], facts[rank]
         comparisons = [
             ("host", job.names[host], found.get("host")),
             ("ranks that share memory", str(len(job.ranks_by_host[host])), found.get("sharing")),
-            *_placement(share, found),
-            *((f"NIC {name}", "present", found.get(f"nic:{name}")) for name in share.binding.nics),
+            *_placement(resources, found),
+            *((f"NIC {name}", "present", found.get(f"nic:{name}")) for name in resources.binding.nics),
         ]
         if wrapped:
             comparisons += (_variable(entry, found) for entry in variables[position].values())
         yield from (
             Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen
         )
-    of_gpus = gpu_comparisons(job, facts, options.gpu_visibility if wrapped else "untouched")
+    of_gpus = _gpus(job, facts, options.gpu_visibility if wrapped else "untouched")
     yield from (Difference(rank, what, planned, seen) for rank, what, planned, seen in of_gpus if planned != seen)
 
 
-def _placement(share: RankResources, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
-    binding, mems = share.binding, format_list(share.binding.mems)
+def _placement(resources: RankResources, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
+    binding, mems = resources.binding, format_list(resources.binding.mems)
     yield "CPUs", format_list(binding.cpus), found.get("cpus")
     policy = "local" if binding.memory_policy == "local" else f"{binding.memory_policy} {mems}"
     yield "memory policy", policy, f"{found.get('policy')} {found.get('mems')}".strip()
@@ -139,3 +138,30 @@ def _placement(share: RankResources, found: _Facts) -> Iterator[tuple[str, str, 
 def _variable(variable: Variable, found: _Facts) -> tuple[str, str, str]:
     seen, planned = found.get(f"${variable.name}"), _UNSET if variable.action == "unset" else variable.value
     return variable.name, planned, planned if is_as_planned(variable, seen) else _UNSET if seen is None else seen
+
+
+def _gpus(job: Job, facts: dict[int, _Facts], visibility: GpuVisibility) -> Iterator[tuple[int, str, str, str]]:
+    """A rank, what is compared, and its planned and found value. A line without the wrapper leaves GPUs untouched."""
+    lists = [gpu_list(resources, visibility) for resources in job.resources]
+    for of_host in job.ranks_by_host:
+        ranks = {rank: lists[job.resource_index[rank]] for rank in of_host.tolist() if rank in facts}
+        ranks = {rank: gpus for rank, gpus in ranks.items() if gpus.variable}
+        for rank, gpus in ranks.items() if visibility != "untouched" else ():
+            found = facts[rank]
+            planned = ",".join(found.get(f"gpu:{index}", f"GPU {index} (not the job's)") for index in gpus.visible)
+            if visibility in ("auto", "by-rank"):
+                planned = found.get("gpu-list", f"GPU {gpus.visible[0]} (not the job's)")
+            yield rank, gpus.variable, planned, found.get(f"${gpus.variable}", _UNSET)
+        yield from _sharing({rank: gpus.visible[0] for rank, gpus in ranks.items()}, facts)
+
+
+def _sharing(planned: dict[int, int], facts: dict[int, _Facts]) -> Iterator[tuple[int, str, str, str]]:
+    """Ranks of one host that together see fewer GPUs than the plan gives them, however their program chooses."""
+    seen = {rank: frozenset(facts[rank]["gpus-seen"].split(",")) for rank in planned if facts[rank].get("gpus-seen")}
+    crowded: dict[int, str] = {}
+    for gpus in sorted(set(seen.values()), key=len):
+        within = [rank for rank in seen if seen[rank] <= gpus]
+        if len({planned[rank] for rank in within}) > len(gpus):
+            found = f"{','.join(sorted(gpus, key=int))} for ranks {','.join(map(str, within))}"
+            crowded = dict.fromkeys(within, found) | crowded
+    return ((rank, "shared GPU", str(planned[rank]), found) for rank, found in sorted(crowded.items()))

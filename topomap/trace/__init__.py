@@ -1,1 +1,1 @@
-"""Traffic: the value, the recorder, readers, collective models and analysis."""
+"""Traffic: the value, the tracer's files, readers, collective models and analysis."""

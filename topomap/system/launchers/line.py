@@ -13,6 +13,14 @@ from topomap.system.process import Command
 
 _RANK_COUNT = re.compile(r"(?:-np?|--np|--ntasks)=?(\d+)\b")
 
+_NAME = r"[A-Za-z_]\w*"
+_ONE_VARIABLE = re.compile(rf"((?:-[xe]|--[\w-]*env[\w-]*=)?{_NAME}=).*", re.DOTALL)
+_LIST_OPTION = re.compile(r"--export(=.*)?|mca_base_env_list", re.DOTALL)
+_IN_LIST = re.compile(rf"""(?<![^,;=])({_NAME}=)(?:"[^"]*"|'[^']*'|[^,;])*""")
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+_IN_SCRIPT = re.compile(rf"""(?<![\w:-])({_NAME}=)(?:"(?:\\.|[^"\\])*"|'[^']*'|\$\([^)]*\)|\\.|[^\s;&|])*""")
+_NAME_THEN_VALUE = ("-genv", "-env", "--genv", "--env", "-setenv", "--setenv")
+
 
 @dataclass(frozen=True)
 class LaunchLine:
@@ -87,3 +95,28 @@ def pass_variables(command: Command, variables: Mapping[str, str]) -> Command:
     end = found[0] + 1
     passed = found[1].pass_variables(command.argv[end:], variables)
     return Command((*command.argv[:end], *passed.argv), command.variables).with_variables(passed.variables)
+
+
+def is_script(argv: Sequence[str], position: int) -> bool:
+    """As after `sh -c`."""
+    return position > 0 and _SCRIPT_OPTION.fullmatch(argv[position - 1]) is not None
+
+
+def without_values(argv: Sequence[str]) -> tuple[str, ...]:
+    """The line as a trace keeps it. A trace gets shared, so variables lose their values, in any launcher's spelling.
+
+    `NAME=VALUE` becomes `NAME=`, and the value in `-genv NAME VALUE` an empty word.
+    """
+    return tuple(_without_value(argv, position) for position in range(len(argv)))
+
+
+def _without_value(argv: Sequence[str], position: int) -> str:
+    option, previous, word = ["", "", *argv[max(position - 2, 0) : position + 1]][-3:]
+    if option in _NAME_THEN_VALUE and re.fullmatch(_NAME, previous):
+        return ""
+    if is_script(argv, position):
+        return _IN_SCRIPT.sub(r"\1", word)
+    if _LIST_OPTION.fullmatch(word) or ("=" not in previous and _LIST_OPTION.fullmatch(previous)):
+        return _IN_LIST.sub(r"\1", word)
+    match = _ONE_VARIABLE.fullmatch(word)
+    return match[1] if match else word

@@ -5,6 +5,7 @@ or the earlier trace. The user may keep other files in either folder, and those 
 """
 
 import contextlib
+import json
 import os
 import secrets
 import socket
@@ -13,12 +14,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from topomap.base.errors import TopomapError, notice
 from topomap.base.files import MARKER, StrPath, check_replaceable, folder_kind, in_the_way, mark_folder, writing
 from topomap.base.locks import LOCK_NAME, Lock, is_kept_fresh, is_locked, locked, now_in, try_lock
-from topomap.trace.recording import launch_line
 from topomap.trace.recording.assembly import assemble
 from topomap.trace.recording.node_files import (
     COLLECTORS_NAME,
@@ -37,6 +38,7 @@ _NODES = "nodes"
 # In nodes/: the run's name, which native/mpi/collector/protocol.h explains, and the sign that node files are leftovers.
 _RUN = ".run"
 _SPENT = ".merged"
+_LAUNCH_LINE = ".launch-line"
 
 # One lock is held for as long as the job runs, and the other while files are merged or removed.
 _JOB, _CHANGE = "job", "merge"
@@ -87,7 +89,9 @@ def prepare(path: StrPath, *, force: bool = False, line: Sequence[str] = ()) -> 
             unless_ready.callback(abandon, claim)
             mark_folder(folder, KIND)
             (folder / _NODES).mkdir(exist_ok=True)
-            launch_line.write(folder / _NODES, line)
+            if line:
+                text = json.dumps([word.encode(errors="replace").decode() for word in line])
+                (folder / _NODES / _LAUNCH_LINE).write_text(text + "\n")
             (folder / _NODES / _RUN).write_text(claim.run)
             (folder / _NODES / _SPENT).unlink(missing_ok=True)
         unless_ready.pop_all()
@@ -163,9 +167,17 @@ def _merge_node_files(folder: Path, claim: Claim | None) -> Traffic:
     return traffic
 
 
+def _launch_line(folder: Path) -> tuple[str, ...]:
+    """Empty if there is none that can be read: the traffic is whole without it."""
+    try:
+        return msgspec.json.decode((folder / _NODES / _LAUNCH_LINE).read_bytes(), type=tuple[str, ...])
+    except (OSError, UnicodeError, msgspec.MsgspecError):
+        return ()
+
+
 def _assembled(paths: Sequence[Path], folder: Path) -> tuple[Traffic, bool]:
     """The trace, and whether no file was damaged."""
-    line, records = launch_line.read(folder / _NODES), read_records(paths)
+    line, records = _launch_line(folder), read_records(paths)
     try:
         return replace(assemble(records), launch_line=line), not any(records.damaged_in)
     except (ValueError, IndexError, OverflowError) as error:
@@ -261,7 +273,7 @@ def _remove_nodes(folder: Path) -> None:
         return
     (nodes / _SPENT).touch()
     for path in list(nodes.iterdir()):
-        is_own = path.name in (_RUN, launch_line.FILE) or COLLECTORS_NAME.fullmatch(path.name) or is_node_file(path)
+        is_own = path.name in (_RUN, _LAUNCH_LINE) or COLLECTORS_NAME.fullmatch(path.name) or is_node_file(path)
         if is_own and path.is_file() and not path.is_symlink():
             path.unlink(missing_ok=True)
     if [path.name for path in nodes.iterdir()] == [_SPENT]:

@@ -11,15 +11,12 @@ from pathlib import Path
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.system.launchers.detect import recognise
-from topomap.system.launchers.line import pass_variables
-from topomap.system.native import native_path
+from topomap.system.launchers.line import is_script, pass_variables, without_values
+from topomap.system.preload import PRELOAD, _preload_list, _with_interposer, interposer_path
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder
-from topomap.trace.recording.launch_line import is_script
 from topomap.trace.traffic import Traffic
 
-_PRELOAD = "LD_PRELOAD"
-_ASSIGNMENT = re.compile(rf"(?:^|(?<=[,=])){_PRELOAD}=([^,]*)")
 _CONTAINER = re.compile(r"(.*/)?(apptainer|singularity|shifter|podman(-hpc)?|docker|ch-run|enroot)|--container-image.*")
 _FULL_DISK_BYTES = 1 << 20
 
@@ -48,7 +45,7 @@ class Recording:
     ) -> "Recording":
         """`line` is the user's own launch line, for the trace to keep."""
         interposer_path()
-        return cls(trace_folder.prepare(path, force=force, line=line), counts_only, tcp)
+        return cls(trace_folder.prepare(path, force=force, line=without_values(line)), counts_only, tcp)
 
     @property
     def folder(self) -> Path:
@@ -62,34 +59,34 @@ class Recording:
         return {"TOPOMAP_TRACE": str(self.folder)} | needed
 
     def variables(self) -> dict[str, str]:
-        return {_PRELOAD: preload_list(os.environ.get(_PRELOAD, "")), **self.settings()}
+        return {PRELOAD: _preload_list(os.environ.get(PRELOAD, "")), **self.settings()}
 
-    def command(self, words: Sequence[str]) -> Command:
+    def command(self, argv: Sequence[str]) -> Command:
         """A user's launch line with the tracer added, also to each LD_PRELOAD that the line sets itself."""
-        words, own_lists = _with_interposer(words)
-        return pass_variables(Command(tuple(words)), self.variables() | ({_PRELOAD: own_lists[0]} if own_lists else {}))
+        argv, own_lists = _with_interposer(argv)
+        return pass_variables(Command(tuple(argv)), self.variables() | ({PRELOAD: own_lists[0]} if own_lists else {}))
 
     def shell_lines(self) -> list[str]:
         """What a job script needs, for `eval`."""
         library = interposer_path()
-        passed = " ".join(f"-x {name}" for name in (_PRELOAD, *self.settings()))
+        passed = " ".join(f"-x {name}" for name in (PRELOAD, *self.settings()))
         return [
-            f'export {_PRELOAD}={shlex.quote(str(library))}"${{{_PRELOAD}:+:${_PRELOAD}}}"',
+            f'export {PRELOAD}={shlex.quote(str(library))}"${{{PRELOAD}:+:${PRELOAD}}}"',
             *(f"export {name}={shlex.quote(value)}" for name, value in self.settings().items()),
             f"# Open MPI's mpirun passes them to other hosts only with: {passed}",
             _comment(f"A container needs: --bind {shlex.quote(str(library.parent))} --bind {self._quoted_folder}"),
             _comment(f"After the job: topomap trace --merge {self._quoted_folder}"),
         ]
 
-    def run(self, words: Sequence[str]) -> int:
+    def run(self, argv: Sequence[str]) -> int:
         """Runs a launch line to its end, and returns its exit status."""
         try:
-            return run_job(self.command(words))
+            return run_job(self.command(argv))
         except TopomapError:
             trace_folder.abandon(self.claim)
             raise
 
-    def finish(self, words: Sequence[str], status: int) -> Traffic:
+    def finish(self, argv: Sequence[str], status: int) -> Traffic:
         """Merges the trace of a job that has ended. The job's words and status help to say why there is none."""
         try:
             trace_folder.wait_until_settled(self.folder, _SETTLING_AFTER_FAILURE_S if status else _SETTLING_S)
@@ -99,7 +96,7 @@ class Recording:
             trace_folder.abandon(self.claim)
         finally:
             self.claim.lock.release()
-        cause, hint = next(self._likely_causes(words, status))
+        cause, hint = next(self._likely_causes(argv, status))
         older = "; the earlier trace is still there" if (self.folder / trace_folder.MERGED_FILE).exists() else ""
         raise TopomapError(f"the job recorded nothing, probably because {cause}{older}", hint=hint)
 
@@ -107,23 +104,23 @@ class Recording:
     def _quoted_folder(self) -> str:
         return shlex.quote(str(self.folder))
 
-    def _likely_causes(self, words: Sequence[str], status: int) -> Iterator[tuple[str, str]]:
+    def _likely_causes(self, argv: Sequence[str], status: int) -> Iterator[tuple[str, str]]:
         if self.folder.exists() and shutil.disk_usage(self.folder).free < _FULL_DISK_BYTES:
             yield f"the disk of {self.folder} is full", "choose another place with -o"
         if status:
             yield f"it ended with status {status} before MPI_Init returned", "check that it runs without topomap"
-        if any(_CONTAINER.fullmatch(word) for word in words):
+        if any(_CONTAINER.fullmatch(word) for word in argv):
             yield (
                 "its container hides the tracer or drops LD_PRELOAD",
                 "`topomap trace --print-env -o DIR` shows the variables and binds to give the container",
             )
-        if any(f"{_PRELOAD}=" in word for position, word in enumerate(words) if is_script(words, position)):
-            yield f"its script replaces {_PRELOAD}", f"add to the list there, as in {_PRELOAD}=${_PRELOAD}:LIBRARY"
-        for word in filter(_is_static_mpi_program, words):
+        if any(f"{PRELOAD}=" in word for position, word in enumerate(argv) if is_script(argv, position)):
+            yield f"its script replaces {PRELOAD}", f"add to the list there, as in {PRELOAD}=${PRELOAD}:LIBRARY"
+        for word in filter(_is_static_mpi_program, argv):
             yield f"MPI is linked statically into {quoted(word)}", "link it with the shared MPI library"
-        if recognise(words) is None:
+        if recognise(argv) is None:
             yield (
-                f"{quoted(words[0])} is no MPI launcher, and started no MPI program that kept LD_PRELOAD",
+                f"{quoted(argv[0])} is no MPI launcher, and started no MPI program that kept LD_PRELOAD",
                 "put `topomap trace` directly before mpirun, mpiexec or srun",
             )
         yield (
@@ -131,46 +128,6 @@ class Recording:
             "or its hosts cannot see the tracer or the trace folder",
             f"look for messages above; every host needs {interposer_path()} and {self.folder} under those names",
         )
-
-
-def interposer_path() -> Path:
-    """The library that holds the tracer and the runtime."""
-    path = native_path("libtopomap_mpi.so")
-    if re.search(r"[\s:]", str(path)):
-        raise TopomapError(
-            "LD_PRELOAD cannot hold a path with a space or a colon", hint="install topomap elsewhere", path=path
-        )
-    return path
-
-
-def preload_list(own_list: str) -> str:
-    """The interposer, and then the user's libraries, so that it can tell their MPI calls from the program's."""
-    own = [path for path in re.split(r"[\s:]+", own_list) if path]
-    # AddressSanitizer refuses to run unless it comes first.
-    first = [path for path in own if Path(path).name.startswith(("libasan", "libclang_rt.asan"))]
-    return ":".join(dict.fromkeys([*first, str(interposer_path()), *own]))
-
-
-def _with_interposer(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The words, and the lists that they now set: `LD_PRELOAD=X`, `-genv LD_PRELOAD X` or `-x LD_PRELOAD`."""
-    lists: list[str] = []
-
-    def widened(own_list: str) -> str:
-        lists.append(preload_list(own_list))
-        return lists[-1]
-
-    changed = []
-    for position, word in enumerate(words):
-        before = tuple(words[max(position - 2, 0) : position])
-        if word == _PRELOAD and before[-1:] == ("-x",):
-            changed.append(f"{_PRELOAD}={widened(os.environ.get(_PRELOAD, ''))}")
-        elif before in (("-genv", _PRELOAD), ("-env", _PRELOAD)):
-            changed.append(widened(word))
-        elif is_script(words, position):  # only its interpreter knows where an assignment in it ends
-            changed.append(word)
-        else:
-            changed.append(_ASSIGNMENT.sub(lambda match: f"{_PRELOAD}={widened(match[1])}", word))
-    return changed, lists
 
 
 def _is_static_mpi_program(word: str) -> bool:
