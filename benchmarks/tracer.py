@@ -18,6 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from topomap.launch.tracing import Recording
+from topomap.system.preload import preloaded
+from topomap.system.process import Command
 from topomap.trace.recording import folder as trace_folder
 from topomap.trace.recording import layout
 from topomap.trace.recording.layout import CellType, Flag
@@ -48,8 +50,8 @@ def overhead(work: Path, rounds: int) -> None:
     counting, timing = (Recording.prepare(work / name, counts_only=name == "counts") for name in ("counts", "timed"))
     lines = {
         "No tracer": [*launch, *PLAIN],
-        "`topomap trace --counts-only`": counting.command([*launch, *PLAIN]).argv,
-        "`topomap trace`": timing.command([*launch, *PLAIN]).argv,
+        "`topomap trace --counts-only`": preloaded(Command((*launch, *PLAIN)), counting.settings()).argv,
+        "`topomap trace`": preloaded(Command((*launch, *PLAIN)), timing.settings()).argv,
         "Open MPI's monitoring": [*launch, *MONITORING],
         "EZTrace": [*launch, *PLAIN, "eztrace", "-t", "openmpi"],
     }

@@ -10,30 +10,22 @@ import scipy.stats
 from support.commands import TOPOMAP
 
 from topomap.base.errors import TopomapError
-from topomap.launch.compare import Run, judge, own_baseline
+from topomap.launch.compare import judge, own_baseline
 
 open_mpi = pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
-
-
-def runs_of(baseline_s, plan_s):
-    return [
-        Run(side, s, 0)
-        for pair in zip(baseline_s, plan_s, strict=True)
-        for side, s in zip(("baseline", "plan"), pair, strict=True)
-    ]
 
 
 def test_the_interval_is_that_of_a_paired_t_test():
     baseline, plan = [10.0, 12.0, 11.0, 10.5], [8.1, 9.0, 8.4, 8.8]
     expected = scipy.stats.ttest_rel(np.log(baseline), np.log(plan)).confidence_interval()
-    found = judge(runs_of(baseline, plan))
+    found = judge(baseline, plan)
     assert (found.low, found.high) == pytest.approx(np.exp(expected))
-    assert (found.verdict, judge(runs_of(plan, baseline)).verdict) == ("faster", "slower")
+    assert (found.verdict, judge(plan, baseline).verdict) == ("faster", "slower")
 
 
 def test_equal_programs_are_called_different_about_once_in_twenty():
     times = np.random.default_rng(0).lognormal(0, 0.1, (1000, 2, 4))
-    assert 930 <= sum(judge(runs_of(*pair)).verdict == "noise" for pair in times) <= 970
+    assert 930 <= sum(judge(*pair).verdict == "noise" for pair in times) <= 970
 
 
 def test_a_baseline_gets_the_program_unless_it_has_it():

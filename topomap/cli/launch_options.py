@@ -1,17 +1,18 @@
-"""The options that `place`, `export`, `run`, `verify` and `compare` share about launching."""
+"""The options that `place`, `export`, `run`, `verify` and `compare` share about launching, and the runtime's."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, get_args
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
 
 import click
 
 from topomap.launch.options import Choices, GpuVisibility
+from topomap.launch.runtime import Runtime
 from topomap.system.launchers import LAUNCHERS
 from topomap.system.mpi import LIBRARIES
 
-ResultT = TypeVar("ResultT")
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _OPTIONS = [
     click.option(
@@ -24,7 +25,7 @@ _OPTIONS = [
         "launcher_args",
         multiple=True,
         metavar="ARG",
-        help="One more word for the launcher. Repeatable.",
+        help="One more argument for the launcher. Repeatable.",
     ),
     click.option(
         "--mpi", metavar="NAME|PATH", help=f"The MPI library: {', '.join(LIBRARIES)} or a path. Default: detected."
@@ -52,14 +53,52 @@ _OPTIONS = [
         help="With --no-guard, let ranks run as separate jobs, and do not watch their binding.",
     ),
 ]
+_RUNTIME_FLAGS = {
+    "--hierarchical": "Send collectives through a leader on each host, where that is faster and gives the same bits.",
+    "--hierarchical-floats": "Also floating-point reductions, which then round differently, but repeatably.",
+    "--hierarchical-always": "Use leaders without timing them against the library.",
+    "--reorder": "Renumber ranks for Cartesian and graph topologies that are created with reorder set.",
+    "--reorder-halos": "Also where only exchanges between a grid's neighbours gain, and its rows or columns lose.",
+    "--progress-thread": "Keep transfers moving while the program is outside MPI.",
+}
 
 
-def launch_options(command: Callable[..., ResultT]) -> Callable[..., ResultT]:
-    """Adds the options to a command, which receives them as one argument, `choices: Choices`."""
+def _runtime(
+    hierarchical: bool,
+    hierarchical_floats: bool,
+    hierarchical_always: bool,
+    reorder: bool,
+    reorder_halos: bool,
+    progress_thread: bool,
+) -> Runtime:
+    return Runtime(
+        hierarchical=hierarchical or hierarchical_floats or hierarchical_always,
+        floats=hierarchical_floats,
+        always=hierarchical_always,
+        reorder=reorder or reorder_halos,
+        halos=reorder_halos,
+        progress=progress_thread,
+    )
 
-    @functools.wraps(command)
-    def with_options(*args: Any, **values: Any) -> ResultT:
-        choices = Choices(**{field.name: values.pop(field.name) for field in dataclasses.fields(Choices)})
-        return command(*args, choices=choices, **values)
 
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_options)
+def option_group(name: str, make: Callable[..., object], options: Sequence[Decorator]) -> Decorator:
+    """Adds options to a command. It receives one argument, `name`, which `make` builds from their values."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def with_options(**values: Any) -> Any:
+            group = make(**{key: values.pop(key) for key in inspect.signature(make).parameters})
+            return command(**{name: group}, **values)
+
+        decorated: Callable[..., Any] = with_options
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+launch_options = option_group("choices", Choices, _OPTIONS)
+runtime_options = option_group(
+    "runtime", _runtime, [click.option(flag, is_flag=True, help=text) for flag, text in _RUNTIME_FLAGS.items()]
+)

@@ -10,10 +10,9 @@ from click.core import ParameterSource
 from topomap.base.errors import TopomapError
 from topomap.base.files import check_replaceable, folder_kind
 from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options
+from topomap.cli.launch_options import launch_options, runtime_options
 from topomap.cli.plan_options import plan_options, planning_of
-from topomap.cli.runtime_options import runtime_options
-from topomap.cli.trace import finish_trace
+from topomap.cli.trace import run_and_report
 from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import Choices
 from topomap.launch.runtime import Runtime
@@ -21,7 +20,7 @@ from topomap.launch.tracing import Recording
 from topomap.launch.workflow import NewPlan, StoredPlan, ready_job, unused_plan_folder
 from topomap.place.plan import Plan
 from topomap.report.plan_summary import summarise_outcome
-from topomap.system.process import Command, run_job
+from topomap.system.process import run_job
 from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.readers.options import ReadOptions
 
@@ -81,18 +80,14 @@ def command(
         check_replaceable(expand_job_id(trace), "trace", force=force)
     settings_file = expand_job_id(settings) if settings else None
     with ready_job(source, program, choices, runtime, settings_file, fallback=fallback) as job:
-        return run_job(job) if trace is None else _run_traced(job, expand_job_id(trace), force)
+        if trace is None:
+            return run_job(job)
+        return run_and_report(Recording.prepare(expand_job_id(trace), force=force), job)
 
 
 def _announce(folder: Path, plan: Plan) -> None:
     """Standard output is the program's."""
     click.echo(as_text([*summarise_outcome(plan), f"The plan is in {folder}."]), err=True)
-
-
-def _run_traced(job: Command, folder: Path, force: bool) -> int:
-    recording = Recording.prepare(folder, force=force)
-    traced = recording.command(job.argv)
-    return finish_trace(recording, job.argv, run_job(Command(traced.argv, {**job.variables, **traced.variables})))
 
 
 def _refuse_planning_options(names: list[str]) -> None:

@@ -9,6 +9,7 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.summary import printable
 from topomap.base.units import counted, format_bytes
 from topomap.launch.tracing import Recording
+from topomap.system.process import Command
 from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.recording.folder import merge
 from topomap.trace.traffic import Traffic
@@ -57,17 +58,16 @@ def command(
     if print_env:
         click.echo("\n".join(recording.shell_lines()))
         return 0
-    return finish_trace(recording, launch, recording.run(launch))
+    return run_and_report(recording, Command(launch))
 
 
-def finish_trace(recording: Recording, launch: tuple[str, ...], status: int) -> int:
-    """Merges and reports the trace of a job that has ended, and returns the status to exit with."""
-    try:
-        traffic = recording.finish(launch, status)
-    except TopomapError as error:
-        click.echo(f"error: {error}", err=True)
+def run_and_report(recording: Recording, job: Command) -> int:
+    """Returns the status to exit with."""
+    status, trace = recording.run(job)
+    if isinstance(trace, TopomapError):
+        click.echo(f"error: {trace}", err=True)
         return status or 1
-    _report(traffic, recording.folder, job_failed=status != 0)
+    _report(trace, recording.folder, job_failed=status != 0)
     return status
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topomap.base.files import StrPath, atomic_folder
-from topomap.launch.context import LaunchContext, context_for_files
+from topomap.launch.context import LaunchContext, context_for_files, stored_args
 from topomap.launch.gpu_access import reaching_gpus, with_gpu_default
-from topomap.launch.job import Job
-from topomap.launch.options import LaunchOptions, Manifest, write_manifest
+from topomap.launch.job import Job, require_hosts
+from topomap.launch.options import Choices, LaunchOptions, Manifest, read_manifest, write_manifest
 from topomap.launch.rank_table import RANKS_FILE, rank_table
-from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan
+from topomap.place.plan import PLAN_FILE, PLAN_FORMAT, Plan, read_plan
 from topomap.system.launchers.launcher import LaunchCommand
 from topomap.system.native import native_path
 from topomap.system.process import Command
@@ -102,6 +102,18 @@ def write_plan(
         if name and (text := prepare(plan, context, Path(folder)).planned.files.get(name)):
             (draft / name).write_text(text)
         return shlex.join(["topomap", "run", str(folder), "--"])
+
+
+def export_plan(source: Path, folder: Path, choices: Choices, *, force: bool) -> str | None:
+    """As `write_plan`, for the plan in `source`. What the user leaves open stays as it is stored there."""
+    plan = read_plan(source)
+    require_hosts(plan)
+    manifest = read_manifest(source)
+    kept = manifest.launcher if manifest and (manifest.chosen or manifest.launcher_args) else None
+    launcher = choices.launcher or kept
+    options = choices.for_files(manifest.options if manifest else LaunchOptions())
+    args = choices.launcher_args or (stored_args(manifest, launcher) if launcher else ())
+    return write_plan(plan, folder, launcher=launcher, force=force, options=options, launcher_args=args)
 
 
 def _write_launch(launch: Launch, draft: Path) -> str:

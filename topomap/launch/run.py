@@ -15,7 +15,7 @@ from topomap.base.files import writing
 from topomap.launch.context import LaunchContext
 from topomap.launch.discover import discover
 from topomap.launch.environment import check_exported_threads
-from topomap.launch.folder import SCRIPT, WRAPPER, Launch, prepare
+from topomap.launch.folder import WRAPPER, Launch, prepare
 from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
 from topomap.launch.options import read_manifest
@@ -90,13 +90,6 @@ def wrapper_complaints(output: str) -> str:
     """The first few, indented to stand in a message."""
     complaints = [line.partition(_WRAPPER_SAYS)[2] for line in output.splitlines() if _WRAPPER_SAYS in line]
     return excerpt("\n".join(sorted(complaints)[:_SHOWN_RANKS]))
-
-
-def differs_from_script(launch: Launch, folder: Path) -> bool:
-    """Whether the folder has a `launch.sh` that starts the job in another way than this launch does."""
-    script = folder / SCRIPT
-    stored = dataclasses.replace(launch, table=folder.resolve() / RANKS_FILE)
-    return script.is_file() and script.read_text(errors="surrogateescape") != stored.script()
 
 
 def unplanned_command(context: LaunchContext, plan: Plan | None, ranks: int) -> Command:

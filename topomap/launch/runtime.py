@@ -1,7 +1,6 @@
 """`Runtime`: which parts of the preloaded runtime a job gets. native/mpi/runtime reads the variables set here."""
 
 import dataclasses
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from topomap.model.network import TYPICAL_MESSAGE_BYTES
 from topomap.model.tree import SlotTree
 from topomap.place.plan import Plan
 from topomap.system.environment import Variable
-from topomap.system.preload import _preload_list, interposer_path
+from topomap.system.preload import preload_variable
 
 # Costs travel as whole numbers, which every locale reads alike.
 _HIGHEST_COST = 10**12
@@ -39,7 +38,7 @@ class Runtime:
         if not parts:
             return context
         self._notice_misfits(plan)
-        variables = [_preload(), Variable("TOPOMAP_RUNTIME", ",".join(parts))]
+        variables = [preload_variable(), Variable("TOPOMAP_RUNTIME", ",".join(parts))]
         if self.reorder:
             variables.append(Variable("TOPOMAP_RUNTIME_COSTS", ",".join(map(str, crossing_costs(plan.tree)))))
         options = dataclasses.replace(context.options, variables=(*context.options.variables, *variables))
@@ -57,25 +56,19 @@ class Runtime:
 
 
 def crossing_costs(tree: SlotTree) -> list[int]:
-    """The relative cost of a typical message between sites, and then across each of the tree's levels within a site."""
+    """The relative cost of a typical message between locations, and then across each level within a location."""
     cost = tree.per_byte + tree.per_message / TYPICAL_MESSAGE_BYTES
     forks = np.bincount(tree.parent[1:], minlength=len(cost)) > 1
-    between_sites = 0.0
-    if (site := locations(tree)).any():
-        between_sites, forks[0] = cost[0], False
+    between = 0.0
+    if (location := locations(tree)).any():
+        between, forks[0] = cost[0], False
         if tree.levels[tree.level[0]] == "host":
             # The root's matrix holds both kinds of path between hosts.
-            site_of_host = site[np.searchsorted(tree.leaves, np.flatnonzero(tree.parent == 0))]
-            apart = site_of_host[:, None] != site_of_host
+            of_host = location[np.searchsorted(tree.leaves, np.flatnonzero(tree.parent == 0))]
+            apart = of_host[:, None] != of_host
             pairs = tree.matrices[0].per_byte + tree.matrices[0].per_message / TYPICAL_MESSAGE_BYTES
-            between_sites = pairs[apart].mean()
+            between = pairs[apart].mean()
             cost[0], forks[0] = pairs[~apart & ~np.eye(len(apart), dtype=bool)].mean(), True
     by_level = [cost[forks & (tree.level == level)] for level in range(len(tree.levels))]
-    costs = [between_sites, *(found.mean() if len(found) else 0 for found in by_level)]
+    costs = [between, *(found.mean() if len(found) else 0 for found in by_level)]
     return [round(value / (max(costs) or 1) * _HIGHEST_COST) for value in costs]
-
-
-def _preload() -> Variable:
-    """In front of whatever a rank inherits, together with the user's own libraries that have to come before it."""
-    libraries = _preload_list(os.environ.get("LD_PRELOAD", "")).split(":")
-    return Variable("LD_PRELOAD", ":".join(libraries[: libraries.index(str(interposer_path())) + 1]), "prepend")

@@ -11,8 +11,8 @@ from pathlib import Path
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.system.launchers.detect import recognise
-from topomap.system.launchers.line import is_script, pass_variables, without_values
-from topomap.system.preload import PRELOAD, _preload_list, _with_interposer, interposer_path
+from topomap.system.launchers.line import is_script, without_values
+from topomap.system.preload import PRELOAD, interposer_path, preloaded
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder
 from topomap.trace.traffic import Traffic
@@ -27,7 +27,7 @@ _SETTLING_AFTER_FAILURE_S = 3
 
 @dataclass(frozen=True)
 class Recording:
-    """A trace folder that is ready for a job. Give its ranks `variables()`, run it, and call `finish`."""
+    """A trace folder that is ready for a job. `run` runs one; a job script takes `shell_lines` instead."""
 
     claim: trace_folder.Claim
     counts_only: bool = False
@@ -58,36 +58,31 @@ class Recording:
         needed = {name: str(int(is_on)) for name, is_on in switches.items() if is_on or name in os.environ}
         return {"TOPOMAP_TRACE": str(self.folder)} | needed
 
-    def variables(self) -> dict[str, str]:
-        return {PRELOAD: _preload_list(os.environ.get(PRELOAD, "")), **self.settings()}
-
-    def command(self, argv: Sequence[str]) -> Command:
-        """A user's launch line with the tracer added, also to each LD_PRELOAD that the line sets itself."""
-        argv, own_lists = _with_interposer(argv)
-        return pass_variables(Command(tuple(argv)), self.variables() | ({PRELOAD: own_lists[0]} if own_lists else {}))
-
     def shell_lines(self) -> list[str]:
         """What a job script needs, for `eval`."""
-        library = interposer_path()
+        library, folder = interposer_path(), shlex.quote(str(self.folder))
         passed = " ".join(f"-x {name}" for name in (PRELOAD, *self.settings()))
         return [
             f'export {PRELOAD}={shlex.quote(str(library))}"${{{PRELOAD}:+:${PRELOAD}}}"',
             *(f"export {name}={shlex.quote(value)}" for name, value in self.settings().items()),
             f"# Open MPI's mpirun passes them to other hosts only with: {passed}",
-            _comment(f"A container needs: --bind {shlex.quote(str(library.parent))} --bind {self._quoted_folder}"),
-            _comment(f"After the job: topomap trace --merge {self._quoted_folder}"),
+            _comment(f"A container needs: --bind {shlex.quote(str(library.parent))} --bind {folder}"),
+            _comment(f"After the job: topomap trace --merge {folder}"),
         ]
 
-    def run(self, argv: Sequence[str]) -> int:
-        """Runs a launch line to its end, and returns its exit status."""
+    def run(self, command: Command) -> tuple[int, Traffic | TopomapError]:
+        """Runs a launch line to its end. Returns its exit status, and its trace or the reason why there is none."""
         try:
-            return run_job(self.command(argv))
+            status = run_job(preloaded(command, self.settings()))
         except TopomapError:
             trace_folder.abandon(self.claim)
             raise
+        try:
+            return status, self._merged(command.argv, status)
+        except TopomapError as error:
+            return status, error
 
-    def finish(self, argv: Sequence[str], status: int) -> Traffic:
-        """Merges the trace of a job that has ended. The job's words and status help to say why there is none."""
+    def _merged(self, argv: Sequence[str], status: int) -> Traffic:
         try:
             trace_folder.wait_until_settled(self.folder, _SETTLING_AFTER_FAILURE_S if status else _SETTLING_S)
             self.claim.check()
@@ -99,10 +94,6 @@ class Recording:
         cause, hint = next(self._likely_causes(argv, status))
         older = "; the earlier trace is still there" if (self.folder / trace_folder.MERGED_FILE).exists() else ""
         raise TopomapError(f"the job recorded nothing, probably because {cause}{older}", hint=hint)
-
-    @property
-    def _quoted_folder(self) -> str:
-        return shlex.quote(str(self.folder))
 
     def _likely_causes(self, argv: Sequence[str], status: int) -> Iterator[tuple[str, str]]:
         if self.folder.exists() and shutil.disk_usage(self.folder).free < _FULL_DISK_BYTES:

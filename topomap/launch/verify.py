@@ -3,18 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import TopomapError, notice
 from topomap.base.indexes import format_list
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted
+from topomap.launch.context import launch_context
 from topomap.launch.environment import gpu_list, planned_variables
-from topomap.launch.folder import WRAPPER, Launch
+from topomap.launch.folder import SCRIPT, WRAPPER, Launch
 from topomap.launch.job import Job, RankResources
-from topomap.launch.options import GpuVisibility, LaunchOptions
-from topomap.launch.run import LAUNCH_TIMEOUT_S, wrapper_complaints
+from topomap.launch.options import Choices, GpuVisibility, LaunchOptions, read_manifest
+from topomap.launch.rank_table import RANKS_FILE
+from topomap.launch.run import LAUNCH_TIMEOUT_S, refitted, wrapper_complaints
+from topomap.place.plan import read_plan
 from topomap.system.environment import Variable, is_as_planned
+from topomap.system.launchers.line import LaunchLine
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
 
@@ -69,8 +74,26 @@ class Verification:
         return [*([table] if rows else []), *([self.failure] if self.failure else [])]
 
 
-def verify(launch: Launch, own_line: Sequence[str] = ()) -> Verification:
+def verify(folder: Path, choices: Choices, own_line: Sequence[str] = ()) -> Verification:
     """Runs the checker under the plan's command, or under the user's `own_line`, which ends where a program goes."""
+    plan = read_plan(folder)
+    if choices.launcher is None and (launcher := LaunchLine.of(own_line).launcher):
+        choices = replace(choices, launcher=launcher.name)
+    context = launch_context(choices, read_manifest(folder), (), plan.traced_line)
+    if own_line:
+        # Such a line uses the folder's table, in which only the traced line can have changed the default.
+        context = replace(context, hides_gpus=LaunchLine.of(plan.traced_line, traced=True).divides_gpus)
+    with refitted(plan, context, folder) as launch:
+        script, as_stored = folder / SCRIPT, replace(launch, table=folder.resolve() / RANKS_FILE)
+        if not own_line and script.is_file() and script.read_text(errors="surrogateescape") != as_stored.script():
+            notice(
+                f"this checks the line that `topomap run` uses here, and {script} has another; "
+                "`topomap export` writes it again"
+            )
+        return _check(launch, own_line)
+
+
+def _check(launch: Launch, own_line: Sequence[str]) -> Verification:
     context = launch.context
     if context.library is None:
         raise TopomapError(
