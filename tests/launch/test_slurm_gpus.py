@@ -148,3 +148,9 @@ def test_a_stored_line_follows_the_job_that_runs_it(batch):
     ):
         ((status, _, err),) = batch(f"--ntasks-per-node=2 {request}", f"plan/launch.sh {SHOW}")
         assert (status != "0\n", message in err) == (True, True), err
+
+
+def test_the_baseline_of_compare_reaches_the_gpus_of_all_tasks(batch):
+    topomap = shlex.join(TOPOMAP)
+    _, (status, _, err) = batch(PER_TASK, f"{topomap} place -o plan", f"{topomap} compare plan --runs 2 -- {SHOW}")
+    assert lists((status, err, err)) == sorted([*ONE_EACH, *["n0 0,1", "n1 0,1"] * 2] * 2)

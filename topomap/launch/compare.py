@@ -111,7 +111,7 @@ def _default_baseline(launch: Launch, program: Sequence[str]) -> Command:
     threads = min(len(resources.binding.places) for resources in job.resources)
     room = context.launcher.baseline_args(threads, oversubscribed=job.oversubscribed)
     count = thread_count(job, job.resources[0], context.options)
-    return pass_variables(Command(start.argv).then(*room, *program), {"OMP_NUM_THREADS": str(count)} if count else {})
+    return pass_variables(start.then(*room, *program), {"OMP_NUM_THREADS": str(count)} if count else {})
 
 
 def _take_turns(
