@@ -47,11 +47,11 @@ print(time.process_time() - start, peak_mb() - before_mb, len(traffic.pairs))
 def overhead(work: Path, rounds: int) -> None:
     subprocess.run(["mpicc", "-O2", Path(__file__).with_name("overhead.c"), "-o", work / "overhead"], check=True)
     launch = ["mpiexec", "-n", "1"]
-    counting, timing = (Recording.prepare(work / name, counts_only=name == "counts") for name in ("counts", "timed"))
+    counting, timing = (Recording(work / name, counts_only=name == "counts") for name in ("counts", "timed"))
     lines = {
         "No tracer": [*launch, *PLAIN],
-        "`topomap trace --counts-only`": preloaded(Command((*launch, *PLAIN)), counting.settings()).argv,
-        "`topomap trace`": preloaded(Command((*launch, *PLAIN)), timing.settings()).argv,
+        "`topomap trace --counts-only`": preloaded(Command((*launch, *PLAIN)), counting.variables).argv,
+        "`topomap trace`": preloaded(Command((*launch, *PLAIN)), timing.variables).argv,
         "Open MPI's monitoring": [*launch, *MONITORING],
         "EZTrace": [*launch, *PLAIN, "eztrace", "-t", "openmpi"],
     }

@@ -1,18 +1,14 @@
 """The options that `place`, `export`, `run`, `verify` and `compare` share about launching, and the runtime's."""
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import get_args
 
 import click
 
+from topomap.cli.traffic_options import option_group
 from topomap.launch.options import Choices, GpuVisibility
 from topomap.launch.runtime import Runtime
 from topomap.system.launchers import LAUNCHERS
 from topomap.system.mpi import LIBRARIES
-
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _OPTIONS = [
     click.option(
@@ -54,51 +50,15 @@ _OPTIONS = [
     ),
 ]
 _RUNTIME_FLAGS = {
-    "--hierarchical": "Send collectives through a leader on each host, where that is faster and gives the same bits.",
-    "--hierarchical-floats": "Also floating-point reductions, which then round differently, but repeatably.",
-    "--hierarchical-always": "Use leaders without timing them against the library.",
-    "--reorder": "Renumber ranks for Cartesian and graph topologies that are created with reorder set.",
-    "--reorder-halos": "Also where only exchanges between a grid's neighbours gain, and its rows or columns lose.",
-    "--progress-thread": "Keep transfers moving while the program is outside MPI.",
+    ("--hierarchical",): "Send collectives through leaders, where that is faster and gives the same bits.",
+    ("--hierarchical-floats", "floats"): "Also floating-point reductions, which round differently, but repeatably.",
+    ("--hierarchical-always", "always"): "Use leaders without timing them against the library.",
+    ("--reorder",): "Renumber ranks for Cartesian and graph topologies that are created with reorder set.",
+    ("--reorder-halos", "halos"): "Also where only a grid's neighbour exchanges gain, and its rows or columns lose.",
+    ("--progress-thread", "progress"): "Keep transfers moving while the program is outside MPI.",
 }
-
-
-def _runtime(
-    hierarchical: bool,
-    hierarchical_floats: bool,
-    hierarchical_always: bool,
-    reorder: bool,
-    reorder_halos: bool,
-    progress_thread: bool,
-) -> Runtime:
-    return Runtime(
-        hierarchical=hierarchical or hierarchical_floats or hierarchical_always,
-        floats=hierarchical_floats,
-        always=hierarchical_always,
-        reorder=reorder or reorder_halos,
-        halos=reorder_halos,
-        progress=progress_thread,
-    )
-
-
-def option_group(name: str, make: Callable[..., object], options: Sequence[Decorator]) -> Decorator:
-    """Adds options to a command. It receives one argument, `name`, which `make` builds from their values."""
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(command)
-        def with_options(**values: Any) -> Any:
-            group = make(**{key: values.pop(key) for key in inspect.signature(make).parameters})
-            return command(**{name: group}, **values)
-
-        decorated: Callable[..., Any] = with_options
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
-
-    return decorate
-
 
 launch_options = option_group("choices", Choices, _OPTIONS)
 runtime_options = option_group(
-    "runtime", _runtime, [click.option(flag, is_flag=True, help=text) for flag, text in _RUNTIME_FLAGS.items()]
+    "runtime", Runtime, [click.option(*names, is_flag=True, help=text) for names, text in _RUNTIME_FLAGS.items()]
 )

@@ -82,7 +82,7 @@ def command(
     with ready_job(source, program, choices, runtime, settings_file, fallback=fallback) as job:
         if trace is None:
             return run_job(job)
-        return run_and_report(Recording.prepare(expand_job_id(trace), force=force), job)
+        return run_and_report(Recording(expand_job_id(trace), force=force), job)
 
 
 def _announce(folder: Path, plan: Plan) -> None:

@@ -54,7 +54,7 @@ def command(
     if not output:
         raise click.UsageError("name the trace folder with -o DIR")
     folder = expand_job_id(output)
-    recording = Recording.prepare(folder, counts_only=counts_only, tcp=tcp, force=force, line=launch)
+    recording = Recording(folder, launch, counts_only=counts_only, tcp=tcp, force=force)
     if print_env:
         click.echo("\n".join(recording.shell_lines()))
         return 0

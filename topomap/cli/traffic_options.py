@@ -1,9 +1,9 @@
-"""The options of every command that reads traffic."""
+"""The options of every command that reads traffic, and how a command takes such a group as one value."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -11,7 +11,7 @@ from topomap.text.numbers import DECIMAL_MARKS
 from topomap.trace.readers.formats import FORMATS
 from topomap.trace.readers.options import ReadOptions
 
-ResultT = TypeVar("ResultT")
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _OPTIONS = (
     click.option("--format", type=click.Choice(list(FORMATS)), help="The traffic's format.  [default: detected]"),
@@ -22,12 +22,21 @@ _OPTIONS = (
 )
 
 
-def traffic_options(command: Callable[..., ResultT]) -> Callable[..., ResultT]:
-    """Adds the options to a command, which receives them and its own `--ranks` as `reading: ReadOptions`."""
+def option_group(name: str, kind: type, options: Sequence[_Decorator]) -> _Decorator:
+    """Adds the options to a command, which receives them as one argument, `name`, of the dataclass `kind`."""
 
-    @functools.wraps(command)
-    def with_options(*args: Any, **values: Any) -> ResultT:
-        reading = ReadOptions(**{field.name: values.pop(field.name) for field in fields(ReadOptions)})
-        return command(*args, reading=reading, **values)
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        def with_group(**values: Any) -> Any:
+            group = kind(**{field.name: values.pop(field.name) for field in fields(kind)})
+            return command(**{name: group}, **values)
 
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_options)
+        decorated: Callable[..., Any] = functools.wraps(command)(with_group)
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+# It takes the command's own --ranks, too.
+traffic_options = option_group("reading", ReadOptions, _OPTIONS)

@@ -102,7 +102,7 @@ def stored_args(manifest: Manifest | None, launcher: str) -> tuple[str, ...]:
 
 
 def _check_program(program: Sequence[str]) -> None:
-    """Refuses what is plain from the words. The guard finds a launcher that a script starts."""
+    """Refuses what is plain from the arguments. The guard finds a launcher that a script starts."""
     if program and Path(program[0]).is_dir() and not shutil.which(program[0]):
         raise TopomapError(
             f"{quoted(program[0])} is a folder, not a program", hint="give one plan, --, and the program"

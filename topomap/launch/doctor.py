@@ -1,9 +1,9 @@
 """What this system has of the things that topomap can use, and how to get the rest."""
 
-import importlib.util
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from topomap.base.errors import TopomapError
 from topomap.base.summary import Grid, Summary
@@ -45,10 +45,6 @@ class Finding:
     required: bool = False
 
 
-def examine() -> list[Finding]:
-    return list(_findings())
-
-
 def summarise(findings: list[Finding]) -> Summary:
     rows = tuple((finding.subject, finding.found or "not found") for finding in findings)
     missing = (finding for finding in findings if finding.remedy)
@@ -56,22 +52,20 @@ def summarise(findings: list[Finding]) -> Summary:
     return [Grid("On this system", ("what", "found"), rows, labels=2), *remedies]
 
 
-def _findings() -> Iterator[Finding]:
-    yield _look("native code", "everything", _native, required=True)
-    yield _library(HWLOC)
-    yield _look("this machine", "--node local, probe and run", _machine)
-    yield _library(NUMA)
-    yield _look("launcher", "run, verify and compare", _launcher, _MPI_REMEDY)
-    yield _look("MPI library", "verify and network probes", _mpi, f"pass --mpi PATH, or {_MPI_REMEDY}")
-    yield _look("allocation", "the default hosts", _allocation)
-    yield _look("Scotch", "--engine scotch", lambda: "yes" if find_scotch() else "", "`pip install scotchpy64`")
-    yield _look("OTF2", "reading OTF2 traces", lambda: _module("otf2"), "`pip install otf2`")
-    yield _look(
-        "Graphviz",
-        "drawing fabrics",
-        lambda: shutil.which("dot") or "",
-        "`apt-get install graphviz`, or without root `conda install -c conda-forge graphviz`",
-    )
+def examine() -> list[Finding]:
+    graphviz = "`apt-get install graphviz`, or without root `conda install -c conda-forge graphviz`"
+    return [
+        _look("native code", "everything", _native, required=True),
+        _library(HWLOC),
+        _look("this machine", "--node local, probe and run", _machine),
+        _library(NUMA),
+        _look("launcher", "run, verify and compare", _launcher, _MPI_REMEDY),
+        _look("MPI library", "verify and network probes", _mpi, f"pass --mpi PATH, or {_MPI_REMEDY}"),
+        _look("allocation", "the default hosts", _allocation),
+        _look("Scotch", "--engine scotch", lambda: "yes" if find_scotch() else "", "`pip install scotchpy64`"),
+        _look("OTF2", "reading OTF2 traces", lambda: "yes" if find_spec("otf2") else "", "`pip install otf2`"),
+        _look("Graphviz", "drawing fabrics", lambda: shutil.which("dot") or "", graphviz),
+    ]
 
 
 def _look(
@@ -100,7 +94,7 @@ def _machine() -> str:
     if not find_library(HWLOC):
         return "unknown without hwloc"
     node, allowed = read_node(LOCAL)
-    counts = {"core": node.cores, "memory node": node.memories, "NIC": node.nics, "GPU": node.gpus}
+    counts = {"core": node.cores, "NUMA node": node.memories, "NIC": node.nics, "GPU": node.gpus}
     usable = f"; {len(allowed.cpus)} of {len(node.cpus)} CPUs usable" if allowed.cpus else ""
     return ", ".join(counted(len(things), noun) for noun, things in counts.items()) + usable
 
@@ -118,7 +112,3 @@ def _mpi() -> str:
 def _allocation() -> str:
     job = current_allocation()
     return f"{job.scheduler} job {job.job_id} on {compress_hostlist(job.hosts)}" if job else "none: not in a batch job"
-
-
-def _module(name: str) -> str:
-    return "yes" if importlib.util.find_spec(name) else ""

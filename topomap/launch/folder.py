@@ -68,9 +68,8 @@ def prepare(plan: Plan, context: LaunchContext, folder: Path) -> Launch:
     planned = context.launcher.planned_command(job, absolute)
     options = with_gpu_default(context.options, job, hide=context.hides_gpus)
     command = reaching_gpus(planned.command, job, context.launcher, context.options, options)
-    return Launch(
-        job, replace(context, options=options), replace(planned, command=command), absolute, absolute / RANKS_FILE
-    )
+    context = replace(context, options=options)
+    return Launch(job, context, replace(planned, command=command), absolute, absolute / RANKS_FILE)
 
 
 def write_plan(
@@ -92,10 +91,8 @@ def write_plan(
         if plan.cluster.abstract:
             return None
         context = context_for_files(launcher, options or LaunchOptions(), launcher_args, plan.traced_line)
-        found, chosen = context.launcher, launcher is not None
-        write_manifest(
-            Manifest(found.name, chosen, context.options, found.version, launcher_args=context.own_args), draft
-        )
+        found, chosen, args = context.launcher, launcher is not None, context.own_args
+        write_manifest(Manifest(found.name, chosen, context.options, found.version, launcher_args=args), draft)
         if plan.cluster.named:
             return _write_launch(prepare(plan, context, Path(folder)), draft)
         name = found.unnamed_hosts_file

@@ -133,12 +133,10 @@ def _from_own_files(plan: Plan, context: LaunchContext, folder: Path) -> Launch 
     launch = prepare(plan, context, folder)
     files = launch.planned.files
     # Another version of the launcher may need other files of the same names.
-    writer = type(context.launcher)(context.launcher.program, manifest.launcher_version)
+    launcher, version = context.launcher, manifest.launcher_version
+    writer = type(launcher)(launcher.program, version)
     with contextlib.suppress(Inexpressible):
-        if (
-            writer.version == context.launcher.version
-            or writer.planned_command(launch.job, launch.folder).files == files
-        ):
+        if version == launcher.version or writer.planned_command(launch.job, launch.folder).files == files:
             return launch if all((folder / name).is_file() for name in files) else None
     return None
 

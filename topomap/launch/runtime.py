@@ -18,7 +18,7 @@ from topomap.system.preload import preload_variable
 _HIGHEST_COST = 10**12
 
 
-@dataclass(frozen=True)
+@dataclass
 class Runtime:
     """`floats` lets hierarchical reductions round differently. `always` keeps leaders even where they are slower.
 
@@ -31,6 +31,10 @@ class Runtime:
     reorder: bool = False
     progress: bool = False
     halos: bool = False
+
+    def __post_init__(self) -> None:
+        self.hierarchical |= self.floats or self.always
+        self.reorder |= self.halos
 
     def added_to(self, context: LaunchContext, plan: Plan) -> LaunchContext:
         """The context, with what its ranks need in their environment. Gives notice of parts that cannot help."""

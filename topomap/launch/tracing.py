@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
@@ -25,55 +24,43 @@ _SETTLING_S = 0.5
 _SETTLING_AFTER_FAILURE_S = 3
 
 
-@dataclass(frozen=True)
 class Recording:
     """A trace folder that is ready for a job. `run` runs one; a job script takes `shell_lines` instead."""
 
-    claim: trace_folder.Claim
-    counts_only: bool = False
-    tcp: bool = False
-
-    @classmethod
-    def prepare(
-        cls,
+    def __init__(
+        self,
         path: StrPath,
+        line: Sequence[str] = (),
         *,
         counts_only: bool = False,
         tcp: bool = False,
         force: bool = False,
-        line: Sequence[str] = (),
-    ) -> "Recording":
+    ) -> None:
         """`line` is the user's own launch line, for the trace to keep."""
-        interposer_path()
-        return cls(trace_folder.prepare(path, force=force, line=without_values(line)), counts_only, tcp)
-
-    @property
-    def folder(self) -> Path:
-        return self.claim.folder
-
-    def settings(self) -> dict[str, str]:
-        """The variables apart from LD_PRELOAD. native/mpi/tracer/lifetime.c reads them."""
-        switches = {"TOPOMAP_TRACE_COUNTS_ONLY": self.counts_only, "TOPOMAP_TRACE_TCP": self.tcp}
-        # An earlier `--print-env` may have left a switch on in this shell.
+        self.library = interposer_path()
+        self.claim = trace_folder.prepare(path, force=force, line=without_values(line))
+        self.folder = self.claim.folder
+        # native/mpi/tracer/lifetime.c reads these. An earlier `--print-env` may have left a switch on in this shell.
+        switches = {"TOPOMAP_TRACE_COUNTS_ONLY": counts_only, "TOPOMAP_TRACE_TCP": tcp}
         needed = {name: str(int(is_on)) for name, is_on in switches.items() if is_on or name in os.environ}
-        return {"TOPOMAP_TRACE": str(self.folder)} | needed
+        self.variables = {"TOPOMAP_TRACE": str(self.folder)} | needed
 
     def shell_lines(self) -> list[str]:
         """What a job script needs, for `eval`."""
-        library, folder = interposer_path(), shlex.quote(str(self.folder))
-        passed = " ".join(f"-x {name}" for name in (PRELOAD, *self.settings()))
+        folder = shlex.quote(str(self.folder))
+        passed = " ".join(f"-x {name}" for name in (PRELOAD, *self.variables))
         return [
-            f'export {PRELOAD}={shlex.quote(str(library))}"${{{PRELOAD}:+:${PRELOAD}}}"',
-            *(f"export {name}={shlex.quote(value)}" for name, value in self.settings().items()),
+            f'export {PRELOAD}={shlex.quote(str(self.library))}"${{{PRELOAD}:+:${PRELOAD}}}"',
+            *(f"export {name}={shlex.quote(value)}" for name, value in self.variables.items()),
             f"# Open MPI's mpirun passes them to other hosts only with: {passed}",
-            _comment(f"A container needs: --bind {shlex.quote(str(library.parent))} --bind {folder}"),
+            _comment(f"A container needs: --bind {shlex.quote(str(self.library.parent))} --bind {folder}"),
             _comment(f"After the job: topomap trace --merge {folder}"),
         ]
 
     def run(self, command: Command) -> tuple[int, Traffic | TopomapError]:
         """Runs a launch line to its end. Returns its exit status, and its trace or the reason why there is none."""
         try:
-            status = run_job(preloaded(command, self.settings()))
+            status = run_job(preloaded(command, self.variables))
         except TopomapError:
             trace_folder.abandon(self.claim)
             raise
@@ -117,7 +104,7 @@ class Recording:
         yield (
             "the program never called MPI_Init, has MPI in a namespace of dlmopen or inside another library, "
             "or its hosts cannot see the tracer or the trace folder",
-            f"look for messages above; every host needs {interposer_path()} and {self.folder} under those names",
+            f"look for messages above; every host needs {self.library} and {self.folder} under those names",
         )
 
 
