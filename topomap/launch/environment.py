@@ -47,21 +47,15 @@ def planned_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
     # A library that is not known may be any of them.
     libraries = [LIBRARIES[options.mpi]] if options.mpi in LIBRARIES else LIBRARIES.values()
     required = [variable for library in libraries for variable in library.required]
-    found = []
-    for resources, of_nics in zip(job.resources, nic_variables(job, options), strict=True):
-        found.append(
-            [
-                *_thread_variables(job, resources, options),
-                *(
-                    entry
-                    for entry in (*of_nics, *required)
-                    if options.set_variables or entry.name.startswith("TOPOMAP_")
-                ),
-                *_gpu_variables(resources, options.gpu_visibility),
-                *options.variables,
-            ]
-        )
-    return found
+    return [
+        [
+            *_thread_variables(job, resources, options),
+            *(entry for entry in of_nics + required if options.set_variables or entry.name.startswith("TOPOMAP_")),
+            *_gpu_variables(resources, options.gpu_visibility),
+            *options.variables,
+        ]
+        for resources, of_nics in zip(job.resources, nic_variables(job, options), strict=True)
+    ]
 
 
 def nic_variables(job: Job, options: LaunchOptions) -> list[list[Variable]]:
