@@ -1,7 +1,8 @@
 """The file of settings that `topomap advise -o` writes and `topomap run --settings` applies.
 
 It has a `NAME=VALUE` on each line, quoted as in a shell, and comments. One comment names the library that it is for.
-People's own files are read too: scripts of exports, module files, and those of Open MPI and UCX.
+People's own files are read too: scripts of exports, module files, and those of Open MPI and UCX. A line is split as
+a shell would split it, and nothing is ever run.
 """
 
 import dataclasses
@@ -15,7 +16,6 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.input_file import InputFile
 from topomap.launch.context import LaunchContext
-from topomap.launch.shell_words import expanded, reference_to, statements
 from topomap.system.environment import Variable
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.layer import Role
@@ -32,6 +32,19 @@ _SECTION = re.compile(r"\[[^\[\]]*\]")
 _SHELL_OPTIONS = re.compile(r"set( +[-+][a-z]+| +pipefail)+")
 _MCA_FLAGS = ("-mca", "--mca", "-gmca", "--gmca")
 _VARIABLE_FLAGS = ("-x", "-env", "--env", "-genv", "--genv")
+
+# Between two of these, which no text file holds, a word keeps a reference until it is expanded.
+_MARK = "\0"
+_REFERENCE = re.compile(r"\0(\w+)(?::-([^\0]*))?\0")
+_SHELL_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+# The usual way to extend a path without leaving an empty entry in it, which `_expanded` never does.
+_GUARDED_PATH = re.compile(rf"\$\{{({_SHELL_NAME}):?\+(?P<guarded>:\$\1|:\$\{{\1\}}|\$\1:|\$\{{\1\}}:)\}}")
+_DOLLAR = re.compile(rf"\$(?:({_SHELL_NAME})|\{{({_SHELL_NAME}(?::-[^${{}}`'\"\\~]*)?)\}})")
+_HOME = re.compile(r"~[\w.-]*(?=[/:\s;]|$)")
+# Some libraries' lists have semicolons, so one that is followed by more of a value does not end the statement.
+_END = re.compile(rf";(?=\s|$|#|(?:export|setenv|unset)\s|{_SHELL_NAME}=)")
+_OWN_TO_A_RANK = re.compile(r"HOST(NAME)?|SLURMD_NODENAME|SLURM_(PROC|LOCAL|NODE)ID|(\w+_)?(LOCAL)?RANK(ID)?")
+_QUOTE_IT = "put the value in single quotes if it is plain text"
 
 # Why a variable must not be the same in every rank, and the remedy. The first that fits counts.
 _PROBLEMS: Mapping[Role, tuple[str, str]] = {
@@ -138,7 +151,7 @@ def _changes(line: str, mpi: str | None) -> Iterator[_Change]:
         MCA_PARAMETER.fullmatch(spaced[1]) or _LIBRARY_VARIABLE.fullmatch(spaced[1])
     ):
         line = f"{spaced[1]}={line[spaced.end() :]}"
-    for words in statements(line):
+    for words in _statements(line):
         changes = _statement(words, mpi)
         if changes is None or not all(_NAME.fullmatch(name) for name, _ in changes):
             raise TopomapError(
@@ -163,9 +176,9 @@ def _statement(words: list[str], mpi: str | None) -> list[_Change] | None:
         case ["setenv", name, word]:
             return [(name, word)]
         case ["prepend-path", name, word]:
-            return [(name, f"{word}:{reference_to(name)}")]
+            return [(name, f"{word}:{_reference_to(name)}")]
         case ["append-path", name, word]:
-            return [(name, f"{reference_to(name)}:{word}")]
+            return [(name, f"{_reference_to(name)}:{word}")]
         case [flag, *_] if flag.startswith("-"):
             return _launcher_options(words, mpi)
     if not all("=" in word for word in words):
@@ -195,7 +208,7 @@ def _launcher_options(words: list[str], mpi: str | None) -> list[_Change] | None
 def _exported(item: str) -> _Change:
     """A name alone passes on the value that it has here."""
     name, assigned, word = item.partition("=")
-    return name, word if assigned else reference_to(name)
+    return name, word if assigned else _reference_to(name)
 
 
 def _variable(name: str, word: str | None, known: dict[str, str]) -> Variable:
@@ -204,10 +217,10 @@ def _variable(name: str, word: str | None, known: dict[str, str]) -> Variable:
         _check_settable(name, "")
         known.pop(name, None)
         return Variable(name, action="unset")
-    value, head = expanded(word, known, name), word.removesuffix(f":{reference_to(name)}")
+    value, head = _expanded(word, known, name), word.removesuffix(f":{_reference_to(name)}")
     _check_settable(name, value)
     # A launcher may extend a path on each host, so what is put before a path goes before the rank's own.
-    variable = Variable(name, value) if head == word else Variable(name, expanded(head, known, name), "prepend")
+    variable = Variable(name, value) if head == word else Variable(name, _expanded(head, known, name), "prepend")
     known[name] = known[name.removeprefix(MCA_PREFIX)] = value
     return variable
 
@@ -235,3 +248,90 @@ def _check_settable(name: str, value: str) -> None:
             f"{name} names CPUs, so the threads of all ranks would crowd onto the same ones",
             hint="write OMP_PLACES=cores, which means each rank's own",
         )
+
+
+def _statements(line: str) -> list[list[str]]:
+    """The words of each statement, without quotes and comments. Each is to be passed to `_expanded`."""
+    found: list[list[str]] = [[]]
+    word: str | None = None
+    quote, at = "", 0
+    line += " "
+    while at < len(line):
+        character = line[at]
+        if not quote and (character.isspace() or _END.match(line, at)):
+            found[-1] += [] if word is None else [word]
+            found += [[]] * (character == ";")
+            word, at = None, at + 1
+        elif word is None and character == "#":
+            break
+        elif character == quote or (not quote and character in "'\""):
+            word, quote, at = word or "", "" if quote else character, at + 1
+        else:
+            text, at = _piece(line, at, quote)
+            word = (word or "") + text
+    if quote:
+        raise TopomapError(f"{quoted(line.strip())} is not a setting", hint=f"close its {quote} on the same line")
+    return [words for words in found if words]
+
+
+def _piece(line: str, at: int, quote: str) -> tuple[str, int]:
+    """The next part of a word, and where the one after it begins."""
+    character, following = line[at], line[at + 1 : at + 2]
+    if quote == "'":
+        return character, at + 1
+    if character == "\\" and (not quote or following in '$`"\\'):
+        return following, at + 2
+    if character == "`" or line.startswith("$(", at):
+        raise TopomapError(
+            f"{quoted(line[at:].strip())} is a command, and topomap runs nothing from a file of settings",
+            hint="write its result here, or export that in your job script and refer to it as $NAME",
+        )
+    if character == "$" and not (following.isspace() or following == quote):
+        return _reference(line, at)
+    if not quote and character in "|&<>()\u2018\u2019\u201c\u201d":
+        raise TopomapError(
+            f"{quoted(line.strip())} is not a setting, because of its {character}",
+            hint=f"write NAME=VALUE with straight quotes, and {_QUOTE_IT}",
+        )
+    if not quote and line[at - 1] in "=: \t" and (home := _HOME.match(line, at)):
+        return os.path.expanduser(home[0]), home.end()  # noqa: PTH111 - like a shell, it leaves an unknown user alone
+    return character, at + 1
+
+
+def _reference(line: str, at: int) -> tuple[str, int]:
+    if match := _GUARDED_PATH.match(line, at):
+        mark = f"{_MARK}{match[1]}{_MARK}"
+        return f":{mark}" if match["guarded"].startswith(":") else f"{mark}:", match.end()
+    if match := _DOLLAR.match(line, at):
+        return f"{_MARK}{match[1] or match[2]}{_MARK}", match.end()
+    raise TopomapError(
+        f"topomap cannot expand {quoted(line[at:].strip())}",
+        hint=f"it knows $NAME, ${{NAME}} and ${{NAME:-default}}; {_QUOTE_IT}",
+    )
+
+
+def _reference_to(name: str) -> str:
+    """The word that `$name` gives."""
+    return f"{_MARK}{name}{_MARK}"
+
+
+def _expanded(word: str, known: Mapping[str, str], assigned: str) -> str:
+    """A path may extend the variable that is being `assigned` even if that is not set, and gets no empty entry."""
+    word = word.replace(f"{_MARK}{assigned}:-{_MARK}", own := _reference_to(assigned))
+    if not known.get(assigned):
+        word = word.replace(f":{own}", "").replace(f"{own}:", "")
+
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if _OWN_TO_A_RANK.fullmatch(name):
+            raise TopomapError(
+                f"${name} differs between ranks or hosts, and all ranks get the same settings",
+                hint="set this in a script that starts the program, and give that script to `topomap run`",
+            )
+        if default is None and name not in known:
+            raise TopomapError(
+                f"${name} is not set", hint=f"export it before `topomap run` or set it on an earlier line; {_QUOTE_IT}"
+            )
+        return known.get(name) or default or ""
+
+    return _REFERENCE.sub(value, word)
