@@ -10,7 +10,7 @@ from topomap.machine.node import Node
 from topomap.system.native import native_library
 
 VISIBLE_LISTS = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
-"""One variable a vendor: HIP and CUDA_VISIBLE_DEVICES index what ROCr has left, so two lists can leave no GPU."""
+"""One variable per vendor: HIP and CUDA_VISIBLE_DEVICES index what ROCr has left, so two lists can leave no GPU."""
 
 # What users and schedulers write for a job that is to have none.
 _NO_GPUS = ("", "-1", "NoDevFiles")
@@ -29,19 +29,26 @@ class AllowedCpuset:
     memories: Indexes | None = None
     gpus: Indexes | None = None
 
+    def usable_cpus(self, node: Node) -> Indexes:
+        return node.cpus if self.cpus is None else self.cpus
+
     def check(self) -> None:
         for indexes in vars(self).values():
             check_indexes("a host's allowed cpuset", indexes or ())
 
 
+def pretending_variable() -> str | None:
+    """The variable, if one is set, that makes hwloc describe another machine than this one."""
+    return next((name for name in ("HWLOC_XMLFILE", "HWLOC_SYNTHETIC") if name in os.environ), None)
+
+
 def within_affinity(node: Node, allowed: AllowedCpuset, affinity: set[int]) -> AllowedCpuset:
     """Narrows the usable CPUs to a process's affinity mask, which hwloc's allowed set knows nothing of."""
-    usable = node.cpus if allowed.cpus is None else allowed.cpus
+    usable = allowed.usable_cpus(node)
     narrowed = tuple(cpu for cpu in usable if cpu in affinity)
-    # Under HWLOC_XMLFILE or HWLOC_SYNTHETIC the mask describes another machine than the node does, unless the file
-    # is this machine's own, as sites keep it to start jobs faster.
+    # The mask says nothing about a pretended node, unless it is this machine's own XML, which sites keep for speed.
     is_own = os.environ.get("HWLOC_THISSYSTEM") == "1" and len(node.cpus) == os.cpu_count()
-    pretended = ("HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ) and not is_own
+    pretended = pretending_variable() and not is_own
     return allowed if pretended or narrowed == usable else dataclasses.replace(allowed, cpus=narrowed)
 
 

@@ -123,14 +123,14 @@ def parse_tree(arities: str, costs: str | None) -> AbstractTree:
         notice("--tree has no --costs, so each level is taken to cost ten times the one below")
         return AbstractTree(shape, tuple(10.0**level for level in reversed(range(len(shape)))))
     try:
-        figures = tuple(float(word) for word in costs.split(":"))
+        values = tuple(float(word) for word in costs.split(":"))
     except ValueError:
-        figures = ()
-    if len(figures) != len(shape) or not all(0 <= cost < 1e100 for cost in figures):
+        values = ()
+    if len(values) != len(shape) or not all(0 <= cost < 1e100 for cost in values):
         raise TopomapError(
-            f"--costs {quoted(costs)} is not {len(shape)} non-negative numbers, one a level", hint=example
+            f"--costs {quoted(costs)} is not {len(shape)} non-negative numbers, one per level", hint=example
         )
-    return AbstractTree(shape, figures)
+    return AbstractTree(shape, values)
 
 
 def _hosts(options: MachineOptions, allocation: Allocation | None) -> tuple[Host, ...]:
@@ -166,7 +166,7 @@ def _describe(node: StrPath | None, names: list[str], discover: Discover | None)
 
 
 def _from_folder(folder: InputFile, names: list[str]) -> Described:
-    """Probe results, or a folder of HOST.xml files. If all are alike they also stand for other hosts."""
+    """Probe results, or a folder of HOST.xml files. If all are identical they also stand for other hosts."""
     folder.check_access()
     files = sorted(folder.path.glob("*.xml"))
     if files and not any(folder.path.glob(f"*{NODE_SUFFIX}")):

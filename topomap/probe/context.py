@@ -73,7 +73,7 @@ class ProbeContext:
     @functools.cached_property
     def cores(self) -> tuple[Indexes, ...]:
         """The CPUs that the job may use, by core."""
-        usable = set(self.node.cpus if self.allowed.cpus is None else self.allowed.cpus)
+        usable = set(self.allowed.usable_cpus(self.node))
         return tuple(cpus for core in self.node.cores if (cpus := tuple(cpu for cpu in core.cpus if cpu in usable)))
 
     @functools.cached_property

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice
 from topomap.base.files import StrPath
-from topomap.machine.allowed import within_affinity
+from topomap.machine.allowed import pretending_variable, within_affinity
 from topomap.machine.hwloc.reader import LOCAL, xml_of
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
 from topomap.probe import copies, cores, devices, memory, tcp
@@ -33,9 +33,8 @@ def probe_node(
     kinds: Sequence[str], options: ProbeOptions, folder: Path, progress: Progress = no_progress, *, force: bool = False
 ) -> NodeProbe:
     """Writes FOLDER/HOST.probe and FOLDER/HOST.xml, and keeps earlier results of other kinds. See `host_claimed`."""
-    for variable in ("HWLOC_XMLFILE", "HWLOC_SYNTHETIC"):
-        if variable in os.environ:
-            raise TopomapError(f"{variable} hides the real machine, which is the one measured", hint="unset it")
+    if variable := pretending_variable():
+        raise TopomapError(f"{variable} hides the real machine, which is the one measured", hint="unset it")
     for peer in options.peers:
         tcp.parse_address(peer)
     xml = xml_of(LOCAL)

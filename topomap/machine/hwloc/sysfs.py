@@ -3,12 +3,12 @@
 The facts are added to the XML as `info` entries, so that they travel with it and hwloc's own tools still read it.
 """
 
-import os
 import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 from topomap.base.files import text_or_empty
+from topomap.machine.allowed import pretending_variable
 from topomap.machine.hwloc.document import Document, parse_document
 
 RATE = "TopomapBytesPerSecond"
@@ -30,7 +30,7 @@ def of_port(port: int | str, fact: str) -> str:
 
 
 def with_live_facts(xml: bytes, classes: Path = Path("/sys/class"), routes: Path = Path("/proc/net/route")) -> bytes:
-    if "HWLOC_XMLFILE" in os.environ or "HWLOC_SYNTHETIC" in os.environ:
+    if pretending_variable():
         return xml
     document = parse_document(xml, "this machine")
     listed = {element.get("name"): element for element in document.objects("OSDev")}
