@@ -79,7 +79,7 @@ def ports(host: int) -> str:
 
 
 HOSTS = ("from topomap.machine.hosts import read_hosts", "len(read_hosts(path))")
-FABRIC = ("from topomap.machine.fabrics import read_fabric", "len(read_fabric(path).hosts)")
+FABRIC = ("from topomap.machine.fabrics.formats import read_fabric", "len(read_fabric(path).hosts)")
 MACHINE_CASES: dict[str, tuple[tuple[str, str], Callable[[int], str]]] = {
     "Open MPI's host file": (HOSTS, lambda host: f"n{host} slots=8\n"),
     "topology.conf": (FABRIC, lambda host: "" if host % 20 else f"SwitchName=s{host} Nodes=n[{host}-{host + 19}]\n"),

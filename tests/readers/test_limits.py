@@ -19,7 +19,7 @@ CPU_CAP_S = 20
 READERS = {
     "traffic": "from topomap.trace.readers.formats import read_traffic as read",
     "hosts": "from topomap.machine.hosts import read_hosts as read",
-    "fabric": "from topomap.machine.fabrics import read_fabric as read",
+    "fabric": "from topomap.machine.fabrics.formats import read_fabric as read",
     "distances": "from topomap.machine.distances import read_distances as read",
     "anything": "from topomap import load as read",
 }
