@@ -15,8 +15,7 @@ from topomap.machine.probed import Route, Uplink
 from topomap.probe.native import Samples
 from topomap.probe.network.infer import PairMeasurements, infer_switches
 from topomap.probe.network.model import build_model
-from topomap.probe.network.pairs import Effort, measure_route
-from topomap.probe.network.rounds import MOST_ROUNDS, plan_rounds
+from topomap.probe.network.pairs import MOST_ROUNDS, Effort, measure_route, plan_rounds
 
 
 def model_of(latency_ns, rate, noise=0.03, alone=True, busy=False, seed=0, cpu_share=1.0):

@@ -1,6 +1,16 @@
-"""Output that appears whole or not at all, and never costs the user anything that topomap did not write."""
+"""Output that appears whole or not at all, and never costs the user anything that topomap did not write.
+
+Several files of a folder are replaced in one step. Swapping the whole folder would take away the user's own files, and
+the working directory of any shell that is in it. Nor can NFS and Lustre do that in one step. So for a moment each name
+is a link, and all of them lead through one more:
+
+    NAME -> .topomap-switch/now/NAME        now -> old, and then now -> new
+
+Whenever the process dies, the names give all of the old files or all of the new ones.
+"""
 
 import contextlib
+import errno
 import filecmp
 import hashlib
 import itertools
@@ -9,14 +19,13 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
 
 from topomap.base.errors import TopomapError, notice
 from topomap.base.locks import LOCK_NAME, locked
-from topomap.base.switching import SWITCH, duplicate, is_switch_link, settle, switch, sync
 
 StrPath = str | os.PathLike[str]
 
@@ -25,6 +34,10 @@ MARKER = ".topomap"
 _CHECKSUMS = ".topomap-files"
 _DRAFT_NAME = re.compile(r"\..*\.[0-9a-f]{8}\.tmp", re.DOTALL)
 _EDITED = "may hold changes of yours"
+
+_SWITCH = ".topomap-switch"
+
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class _WriteError(TopomapError):
@@ -61,7 +74,7 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
             raise TopomapError("this is a folder, a pipe or a device", hint="give the name of a file", path=path)
         try:
             yield draft
-            sync(draft)
+            _sync(draft)
             # An empty or private file that the user made first says who may read the output.
             with contextlib.suppress(OSError):
                 shutil.copymode(target, draft)
@@ -99,7 +112,7 @@ def keep_copy(file: Path, reason: str) -> None:
     for copy in map(file.with_name, names):
         if not os.path.lexists(copy):
             with atomic_file(copy) as draft:
-                duplicate(original, draft)
+                _duplicate(original, draft)
             break
         if not copy.is_symlink() and filecmp.cmp(original, copy, shallow=False):
             break
@@ -124,7 +137,7 @@ def atomic_folder(path: StrPath, kind: str, *, force: bool = False) -> Iterator[
             checksums = {file.name: _checksum(file.read_bytes()) for file in sorted(draft.iterdir())}
             (draft / _CHECKSUMS).write_text(json.dumps(checksums, indent=1) + "\n")
             for file in draft.iterdir():
-                sync(file)
+                _sync(file)
             if not _moved_to_unused(draft, target):
                 with locked(target, kind):
                     check_replaceable(path, kind, force=force)
@@ -161,10 +174,10 @@ def folder_kind(folder: Path) -> str | None:
 def is_vacant(folder: Path) -> bool:
     """Whether it holds nothing but what a topomap at work, or one that was killed, leaves about."""
     return all(
-        entry.name == SWITCH
+        entry.name == _SWITCH
         or LOCK_NAME.fullmatch(entry.name)
         or _DRAFT_NAME.fullmatch(entry.name)
-        or (is_switch_link(entry) and not entry.exists())
+        or (_is_switch_link(entry) and not entry.exists())
         for entry in folder.iterdir()
     )
 
@@ -211,7 +224,7 @@ def _moved_to_unused(draft: Path, target: Path) -> bool:
 
 
 def _replace_own_files(folder: Path, draft: Path) -> None:
-    settle(folder)
+    _settle(folder)
     written = _written_to(folder) if folder_kind(folder) else {}
     own = [file for file in folder.iterdir() if file.name in written and file.is_file() and not file.is_symlink()]
     for new in draft.iterdir():
@@ -222,7 +235,7 @@ def _replace_own_files(folder: Path, draft: Path) -> None:
         is_intact = written[file.name] in (None, _checksum(content))
         if not is_intact and not (new.exists() and new.read_bytes() == content):
             keep_copy(file, _EDITED)
-    switch(folder, [file.name for file in own], draft)
+    _switch(folder, [file.name for file in own], draft)
 
 
 def _written_to(folder: Path) -> dict[str, str | None]:
@@ -246,3 +259,71 @@ def _files_of_unlisted_plan(folder: Path) -> dict[str, str | None]:
     elif '"launcher":"openmpi' in record.replace(" ", ""):
         texts.append("rankfile")
     return dict.fromkeys(("plan.npz", "launch.json", "ranks.bin")) | dict.fromkeys(texts, "unknown")
+
+
+def _switch(folder: Path, old_names: Collection[str], draft: Path) -> None:
+    """Puts the files of `draft` in place of those named. The caller has the folder to itself, and has settled it."""
+    work, new_names = folder / _SWITCH, {file.name for file in draft.iterdir()}
+    try:
+        (work / "old").mkdir(parents=True)
+        draft.rename(work / "new")
+        for name in old_names:
+            _duplicate(folder / name, work / "old" / name)
+        try:
+            _link(work, "old", work / "now")
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            _switch_one_by_one(folder, old_names, work / "new")
+            return
+        for name in sorted({*old_names, *new_names}):
+            _link(work, f"{_SWITCH}/now/{name}", folder / name)
+        _link(work, "new", work / "now")
+    finally:
+        _settle(folder)
+
+
+def _settle(folder: Path) -> None:
+    """Turns the links of a switch, finished or not, back into files. This needs no free space."""
+    for link in filter(_is_switch_link, list(folder.iterdir())):
+        if link.exists():
+            (folder / _SWITCH / "now" / link.name).replace(link)
+        else:
+            link.unlink()
+    shutil.rmtree(folder / _SWITCH, ignore_errors=True)
+
+
+def _is_switch_link(path: Path) -> bool:
+    return path.is_symlink() and path.readlink() == Path(_SWITCH, "now", path.name)
+
+
+def _duplicate(file: Path, copy: Path) -> None:
+    """A second name costs no space, but not every file system or owner allows one."""
+    try:
+        os.link(file, copy)
+    except OSError:
+        shutil.copy2(file, copy)
+        _sync(copy)
+
+
+def _sync(path: Path) -> None:
+    """A network file system may report a full disk only now, and this must come before the rename."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _link(work: Path, target: str, link: Path) -> None:
+    (work / "link").symlink_to(target)
+    (work / "link").replace(link)
+
+
+def _switch_one_by_one(folder: Path, old_names: Collection[str], new: Path) -> None:
+    """For file systems without links, such as FAT and some SMB shares."""
+    new_names = sorted(file.name for file in new.iterdir())
+    for name in set(old_names) - set(new_names):
+        (folder / name).unlink()
+    for name in new_names:
+        (new / name).replace(folder / name)

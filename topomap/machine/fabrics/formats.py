@@ -10,7 +10,7 @@ from topomap.base.files import StrPath
 from topomap.base.input_file import InputFile
 from topomap.machine.distances import is_latency_matrix, read_latencies
 from topomap.machine.fabric import Fabric
-from topomap.machine.fabrics import iblinkinfo, ibnetdiscover, links, slurm_conf, slurm_yaml
+from topomap.machine.fabrics import infiniband, links, slurm
 from topomap.machine.probed import NETWORK_FILE, NETWORK_PROBE_FORMAT
 
 
@@ -36,10 +36,10 @@ def _read_probed(file: InputFile) -> Fabric:
 FORMATS = {
     # Any stored value is taken, so that one of another kind is refused by name.
     "a network probe's result": FabricFormat(lambda file: stored_format(file) is not None, _read_probed),
-    "Slurm's topology.conf": FabricFormat(slurm_conf.recognises, slurm_conf.read),
-    "Slurm's topology.yaml": FabricFormat(slurm_yaml.recognises, slurm_yaml.read),
-    "the output of ibnetdiscover": FabricFormat(ibnetdiscover.recognises, ibnetdiscover.read),
-    "the output of iblinkinfo": FabricFormat(iblinkinfo.recognises, iblinkinfo.read),
+    "Slurm's topology.conf": FabricFormat(slurm.is_topology_conf, slurm.read_topology_conf),
+    "Slurm's topology.yaml": FabricFormat(slurm.is_topology_yaml, slurm.read_topology_yaml),
+    "the output of ibnetdiscover": FabricFormat(infiniband.is_ibnetdiscover, infiniband.read_ibnetdiscover),
+    "the output of iblinkinfo": FabricFormat(infiniband.is_iblinkinfo, infiniband.read_iblinkinfo),
     "a list of links a,b": FabricFormat(links.recognises, links.read, table=True),
     "a matrix of latencies with the hosts' names": FabricFormat(is_latency_matrix, read_latencies, table=True),
 }
@@ -51,7 +51,7 @@ def read_fabric(path: StrPath) -> Fabric:
     if file.is_folder:
         file = InputFile(file.path / NETWORK_FILE)
     elif choice := _choice(file):
-        return replace(slurm_yaml.read(*choice), source=str(file))
+        return replace(slurm.read_topology_yaml(*choice), source=str(file))
     format = _detect(file)
     if format is None:
         raise file.error("this does not describe a network", "give one of: " + "; ".join(FORMATS))

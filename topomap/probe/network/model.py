@@ -13,7 +13,7 @@ from topomap.machine.hierarchy import POOR_MISFIT, relative_error
 from topomap.machine.probed import Uplink
 from topomap.machine.profile import Speed
 from topomap.probe.network.infer import SLOW, PairMeasurements, Switch
-from topomap.probe.network.rounds import unmet_groups
+from topomap.probe.network.pairs import unmet_groups
 from topomap.system.hostlist import compress_hostlist
 
 # The misfit is that of the time of a message of this size, in which both latency and rate can show.

@@ -21,7 +21,7 @@ from topomap.probe.log import Log, disturbed_fraction, warn_if_disturbed
 from topomap.probe.native import Buffer, Unmeasurable, Unreachable
 from topomap.probe.network.infer import PairMeasurements, infer_switches
 from topomap.probe.network.model import build_model, rail_speed, slow_hosts
-from topomap.probe.network.pairs import Effort, measure_route
+from topomap.probe.network.pairs import Effort, measure_route, partner_in, plan_rounds
 from topomap.probe.network.rails import (
     MpiRail,
     Rail,
@@ -31,7 +31,6 @@ from topomap.probe.network.rails import (
     common_rails,
     local_rails,
 )
-from topomap.probe.network.rounds import partner_in, plan_rounds
 from topomap.probe.network.sharing import UplinkTest, measure_overlap, measure_uplink, overlap_test, uplink_tests
 from topomap.probe.network.world import Dismissed, World
 from topomap.system.mpi.detection import require_mpi

@@ -1,9 +1,9 @@
-"""Slurm's topology.yaml, which holds several named topologies: trees, blocks, rings and tori."""
+"""Slurm's topology.conf and topology.yaml: trees, blocks, rings and tori."""
 
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -13,13 +13,84 @@ from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_HOSTS, MAX_YAML_DEPTH
 from topomap.machine.fabric import Fabric
 from topomap.machine.fabrics.builder import Cell, FabricBuilder, Unit, add_blocks, add_rings, add_torus, add_tree
+from topomap.text.rows import is_prompt
 
-_OPENING = re.compile(r"""^[-\s\[{]{0,80}["']?topology["']?\s*:""", re.MULTILINE)
-_HINT = "see the manual page topology.yaml(5)"
+_CONF_OPENING = re.compile(r"(?:switchname|blockname|ringname|blocksizes)\s*=|include\s+\S+$", re.IGNORECASE)
+_SETTING = re.compile(r'\s*(\w+)\s*=\s*(?!\w+\s*=)("[^"]*"|(?:,\s+(?!\w+\s*=)|[^\s"])*)|\s*(\w+)\s*=')
+_SIZES = re.compile(r"[0-9]{1,9}(?:,\s*[0-9]{1,9})*")
+_SHAPES = ("switchname", "blockname", "ringname")
+_IGNORED = ("linkspeed", "level", "blockindex", "blocksize", "aggregatedblock", "ringindex", "size")
+_KEYS = frozenset([*_SHAPES, "nodes", "switches", "blocksizes", *_IGNORED])
+_CONF_HINT = "write lines such as SwitchName=leaf0 Nodes=n[01-16] and SwitchName=top Switches=leaf[0-3]"
+
+_YAML_OPENING = re.compile(r"""^[-\s\[{]{0,80}["']?topology["']?\s*:""", re.MULTILINE)
+_YAML_HINT = "see the manual page topology.yaml(5)"
 _TRUE = ("true", "yes", "on")
 
 _Names = str | list[str]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_HOSTS)]
+
+
+def is_topology_conf(file: InputFile) -> bool:
+    return any(_CONF_OPENING.match(text) for _, text in file.head(5))
+
+
+def read_topology_conf(file: InputFile) -> Fabric:
+    """Also what `scontrol show topology` prints. LinkSpeed has no unit, and is ignored."""
+    units: dict[str, list[Unit]] = {shape: [] for shape in _SHAPES}
+    sizes: list[int] = []
+    for line, text in _joined_lines(file):
+        settings = _settings(file, line, text)
+        shapes = [shape for shape in _SHAPES if settings.get(shape)]
+        if "blocksizes" in settings:
+            if not _SIZES.fullmatch(settings["blocksizes"]):
+                raise file.error(f"{quoted(settings['blocksizes'])} is not a list of sizes", "write it like 4,16", line)
+            sizes = [int(size) for size in settings["blocksizes"].split(",")]
+        elif len(shapes) != 1 and "aggregatedblock" not in settings:
+            raise file.error("this line does not name one switch, block or ring", _CONF_HINT, line)
+        for shape in shapes:
+            # Above the leaves, scontrol lists every node below a switch as well as its switches.
+            nodes = settings.get("nodes", "") if settings.get("level", "0") == "0" else ""
+            units[shape].append(Unit(settings[shape], nodes, settings.get("switches", ""), line))
+    if sum(map(bool, units.values())) > 1:
+        raise file.error("this mixes switches, blocks and rings", "keep the lines of the cluster's TopologyPlugin")
+    builder = FabricBuilder(file)
+    add_tree(builder, units["switchname"])
+    add_blocks(builder, units["blockname"], sizes)
+    add_rings(builder, units["ringname"])
+    return builder.fabric()
+
+
+def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    """Lines without comments, each joined to the next if it ends in a backslash."""
+    parts: list[str] = []
+    first = 0
+    for number, line in file.lines():
+        text = "" if is_prompt(line) else line.partition("#")[0].rstrip()
+        first = first if parts else number
+        parts.append(text.removesuffix("\\"))
+        if not text.endswith("\\"):
+            if joined := " ".join(parts).strip():
+                yield first, joined
+            parts = []
+    if parts:
+        raise file.error("the last line ends in a backslash", "check that the file is not cut short", first)
+
+
+def _settings(file: InputFile, line: int, text: str) -> dict[str, str]:
+    if text.lower().split()[0] == "include":
+        raise file.error("Include is not followed", "save the output of `scontrol show topology` instead", line)
+    settings: dict[str, str] = {}
+    position = 0
+    while position < len(text):
+        match = _SETTING.match(text, position)
+        key = (match[1] or match[3]).lower() if match else ""
+        if not match or key not in _KEYS or key in settings:
+            raise file.error(f"cannot read {quoted(text[position:].strip())}", _CONF_HINT, line)
+        value = (match[2] or "").strip('"')
+        settings[key] = "" if value == "(null)" else value
+        position = match.end()
+    return settings
 
 
 class _Unit(msgspec.Struct):
@@ -65,12 +136,12 @@ class _Topology(msgspec.Struct):
     torus3d: _Shape | None = None
 
 
-def recognises(file: InputFile) -> bool:
-    return bool(_OPENING.search("\n".join(text for _, text in file.head(20))))
+def is_topology_yaml(file: InputFile) -> bool:
+    return bool(_YAML_OPENING.search("\n".join(text for _, text in file.head(20))))
 
 
-def read(file: InputFile, name: str | None = None) -> Fabric:
-    """The topology of that name, or else the cluster's default."""
+def read_topology_yaml(file: InputFile, name: str | None = None) -> Fabric:
+    """The file holds several named topologies. This reads the one of that name, or else the cluster's default."""
     topology = _choose(file, _load(file), name)
     shapes = [shape for shape in (topology.tree, topology.block, topology.ring, topology.torus3d) if shape]
     if len(shapes) != 1:
@@ -104,7 +175,7 @@ def _load(file: InputFile) -> list[_Topology]:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise file.error(f"this is not valid YAML: {error.problem}", "check indents and brackets", line) from None
     except (yaml.YAMLError, msgspec.ValidationError, UnicodeError) as error:
-        raise file.error(f"this is not a Slurm topology: {quoted(error, 200)}", _HINT) from None
+        raise file.error(f"this is not a Slurm topology: {quoted(error, 200)}", _YAML_HINT) from None
 
 
 def _choose(file: InputFile, topologies: list[_Topology], name: str | None) -> _Topology:
@@ -120,7 +191,7 @@ def _choose(file: InputFile, topologies: list[_Topology], name: str | None) -> _
 
 def _units(file: InputFile, units: Sequence[_Unit]) -> list[Unit]:
     if not all(unit.switch or unit.block or unit.ring for unit in units):
-        raise file.error("a switch, block or ring has no name", _HINT)
+        raise file.error("a switch, block or ring has no name", _YAML_HINT)
     return [Unit(unit.switch or unit.block or unit.ring, _joined(unit.nodes), _joined(unit.children)) for unit in units]
 
 
@@ -142,6 +213,8 @@ def _torus_cells(builder: FabricBuilder, torus: _Torus) -> dict[Cell, str]:
         ]
         outside = any(axis.stop > side for axis, side in zip(axes, _sides(torus.dims), strict=True))
         if outside or len(names) != math.prod(map(len, axes)):
-            raise builder.file.error(f"the nodes {quoted(region.nodes)} do not fill their place in the torus", _HINT)
+            raise builder.file.error(
+                f"the nodes {quoted(region.nodes)} do not fill their place in the torus", _YAML_HINT
+            )
         cells.update(zip(itertools.product(*axes) if names else (), names, strict=True))
     return cells
