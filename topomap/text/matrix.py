@@ -30,6 +30,14 @@ class Matrix(Numbers):
     def labels(self) -> tuple[str, ...]:
         return self.row_labels or self.column_labels
 
+    def columns(self, chosen: slice | list[int]) -> "Matrix":
+        return replace(self, values=self.values[:, chosen], blank=self.blank[:, chosen])
+
+    def padded(self, rows: tuple[int, int], columns: tuple[int, int]) -> "Matrix":
+        """With this many empty rows and columns before and after."""
+        values, blank = np.pad(self.values, (rows, columns)), np.pad(self.blank, (rows, columns), constant_values=1)
+        return replace(self, values=values, blank=blank, lines=np.pad(self.lines, rows, mode="edge"))
+
 
 @dataclass(frozen=True)
 class MatrixLayout:
@@ -191,9 +199,10 @@ def _squared(table: TextTable, matrix: Matrix, layout: MatrixLayout) -> Matrix:
     filled = np.flatnonzero(~matrix.blank.all(axis=0))
     columns = max(int(filled.max(initial=0)) + 1, min(matrix.values.shape))
     if matrix.values.shape[1] == len(matrix.values) - 1 and matrix.row_labels and matrix.blank[[0, -1]].all(1).any():
-        matrix = _with_empty_column(matrix)
+        # A labelled triangle without its diagonal, whose first or last row is a bare label.
+        matrix = matrix.padded((0, 0), (0, 1) if matrix.blank[0].all() else (1, 0))
     else:
-        matrix = replace(matrix, values=matrix.values[:, :columns], blank=matrix.blank[:, :columns])
+        matrix = matrix.columns(slice(columns))
     matrix = _without_numbering(matrix) if layout.header is None else matrix
     rows, columns = matrix.values.shape
     if rows != columns:
@@ -210,14 +219,6 @@ def _squared(table: TextTable, matrix: Matrix, layout: MatrixLayout) -> Matrix:
         problem = f"the header names {len(names) - 1:,} columns, and there are {rows:,} rows"
         raise table.file.error(problem, "check that the file is not cut short")
     return matrix if matrix.labels else _with_diagonal(table, matrix)
-
-
-def _with_empty_column(matrix: Matrix) -> Matrix:
-    """Completes a labelled triangle without its diagonal, whose first or last row is a bare label."""
-    padding = ((0, 0), (0, 1) if matrix.blank[0].all() else (1, 0))
-    return replace(
-        matrix, values=np.pad(matrix.values, padding), blank=np.pad(matrix.blank, padding, constant_values=1)
-    )
 
 
 def _without_numbering(matrix: Matrix) -> Matrix:
@@ -253,12 +254,7 @@ def _with_diagonal(table: TextTable, matrix: Matrix) -> Matrix:
     notice(
         f"{table.file}: taking this triangle to have no diagonal, and so {size + 1} rows; if it has one, fill it out"
     )
-    padding = ((1, 0), (0, 1)) if lower else ((0, 1), (1, 0))
-    return Matrix(
-        np.pad(matrix.values, padding),
-        np.pad(matrix.blank, padding, constant_values=1),
-        np.pad(matrix.lines, padding[0], mode="edge"),
-    )
+    return matrix.padded((1, 0), (0, 1)) if lower else matrix.padded((0, 1), (1, 0))
 
 
 def _aligned(table: TextTable, matrix: Matrix) -> Matrix:
@@ -279,4 +275,4 @@ def _aligned(table: TextTable, matrix: Matrix) -> Matrix:
         problem = f"row {quoted(matrix.row_labels[strangers[0]])} has no column"
         raise table.file.error(problem, "give rows and columns the same labels", int(matrix.lines[strangers[0]]))
     order = [position[label] for label in rows]
-    return Matrix(matrix.values[:, order], matrix.blank[:, order], matrix.lines, matrix.row_labels, matrix.row_labels)
+    return replace(matrix.columns(order), column_labels=matrix.row_labels)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes import byref
 from dataclasses import dataclass
-from typing import Protocol
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.machine.node import Node
@@ -21,17 +20,6 @@ from topomap.system.nic import TCP_KINDS, Nic
 
 _ENDPOINT = struct.Struct("!4sH")
 _RDMA_BUFFER_BYTES = 8 << 20
-
-
-class Rail(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def transport(self) -> str: ...
-
-    def connect(self, peer: int) -> contextlib.AbstractContextManager[tuple[Channel, float]]:
-        """Both ends call this. It gives the seconds that connecting took, and raises Unmeasurable if that fails."""
 
 
 @dataclass(frozen=True)
@@ -125,16 +113,19 @@ class VerbsRail:
             yield end.channel, time.perf_counter() - started_s
 
 
-def local_rails(world: World, node: Node, buffer: Buffer) -> dict[str, TcpRail | VerbsRail]:
-    rails: dict[str, TcpRail | VerbsRail] = {}
+Rail = MpiRail | TcpRail | VerbsRail
+"""Both ends call `connect`. It gives a channel and the seconds that connecting took, or raises Unmeasurable."""
+
+
+def local_rails(world: World, node: Node, buffer: Buffer) -> dict[str, Rail]:
+    rails: dict[str, Rail] = {}
     addresses = tcp.interface_addresses()
     for nic in node.nics:
         if nic.active and verbs.speaks_verbs(nic):
             rails[nic.name] = VerbsRail(world, buffer.head(verbs.lockable_bytes(_RDMA_BUFFER_BYTES)), nic)
         if nic.active and nic.interface in addresses:
-            rails[nic.interface] = TcpRail(
-                world, buffer.head(tcp.BUFFER_BYTES), nic.interface, addresses[nic.interface]
-            )
+            address = addresses[nic.interface]
+            rails[nic.interface] = TcpRail(world, buffer.head(tcp.BUFFER_BYTES), nic.interface, address)
     return rails
 
 
