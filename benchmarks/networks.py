@@ -38,16 +38,16 @@ def print_row(*cells, header=False):
 
 
 def compare(network, unit, judge):
-    """One row a pattern: topomap's figure, and each other method's as a multiple of it."""
+    """One row per pattern: topomap's result, and each other method's as a multiple of it."""
     for index, (pattern, make_rows) in enumerate(PATTERNS.items()):
         rows = make_rows()
         hosts = placements(network, rows)
         with ThreadPoolExecutor(2) as pool:
-            figures = dict(zip(hosts, pool.map(functools.partial(judge, rows), hosts.values()), strict=True))
-        ours = figures.pop("topomap")
+            results = dict(zip(hosts, pool.map(functools.partial(judge, rows), hosts.values()), strict=True))
+        ours = results.pop("topomap")
         if index == 0:
-            print_row(network.capitalize(), f"topomap, {unit}", *figures, header=True)
-        print_row(pattern, f"{ours:,.0f}", *(f"{figure / ours:.2f}" for figure in figures.values()))
+            print_row(network.capitalize(), f"topomap, {unit}", *results, header=True)
+        print_row(pattern, f"{ours:,.0f}", *(f"{result / ours:.2f}" for result in results.values()))
     print()
 
 

@@ -102,8 +102,8 @@ def real_runs(cases: list[Case]) -> Iterator[Row]:
         ):
             folder = Path(name)
 
-            def call(*words: object, bed=bed, folder=folder) -> str:
-                return bed.run(words, mpi=mpi, cwd=folder, timeout_s=300).stdout
+            def call(*argv: object, bed=bed, folder=folder) -> str:
+                return bed.run(argv, mpi=mpi, cwd=folder, timeout_s=300).stdout
 
             def seconds(*launch: object, program: list[object]) -> float:
                 output = call(*launch, "env", f"LD_PRELOAD={stopwatch}", *program)

@@ -41,8 +41,8 @@ IPERF_CASES = (
 )
 
 
-def row(figure: str, peer: str, own: float, theirs: float) -> str:
-    return f"| {figure} | {own:,.1f} | {theirs:,.1f} | {peer} | {own / theirs:.2f} |"
+def row(quantity: str, peer: str, own: float, theirs: float) -> str:
+    return f"| {quantity} | {own:,.1f} | {theirs:,.1f} | {peer} | {own / theirs:.2f} |"
 
 
 def heading(*columns: str) -> str:
@@ -145,18 +145,18 @@ def network(folder: Path) -> Iterator[str]:
         probe = probe_network(bed, mpi, HOSTS, folder / "network")
         routes = {route.name: route for route in probe.routes}
 
-        def measured(rail: str, host: str, figure: str) -> float:
+        def measured(rail: str, host: str, quantity: str) -> float:
             route = routes[rail]
-            return float(getattr(route, figure)[np.argmax((route.src == 0) & (route.dst == HOSTS.index(host)))])
+            return float(getattr(route, quantity)[np.argmax((route.src == 0) & (route.dst == HOSTS.index(host)))])
 
         for where, host, repeats in (("in a switch", "n1", 20), ("over the trunk", "n2", 2)):
             theirs = min(netpipe_s(bed, mpi, folder, host, 32, repeats)) * 1e6
             yield row(f"MPI latency {where}, µs", "NetPIPE", measured("mpi", host, "latency_ns") / 1e3, theirs)
         theirs = NETPIPE_BYTES / netpipe_s(bed, mpi, folder, "n1", NETPIPE_BYTES, 1)[-1] / 1e6
         yield row("MPI in a switch, MB/s", "NetPIPE", measured("mpi", "n1", "bandwidth_bytes_per_s") / 1e6, theirs)
-        for figure, route, host, address in IPERF_CASES:
+        for quantity, route, host, address in IPERF_CASES:
             own = measured(route, host, "bandwidth_bytes_per_s") / 1e6
-            yield row(f"{figure}, MB/s", "iperf3", own, iperf_mb_per_s(bed, host, address))
+            yield row(f"{quantity}, MB/s", "iperf3", own, iperf_mb_per_s(bed, host, address))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What rails and each kind of advice gain on real Open MPI, beside its defaults. Needs root, for the namespace cluster.
 
-    python benchmarks/rails.py [rails] [progress] [tcp] [rests] [copy] [--mpi openmpi4|openmpi5]
+    python benchmarks/rails.py [rails] [progress] [tcp] [idle_gaps] [copy] [--mpi openmpi4|openmpi5]
 
 Every plan and setting comes from topomap's own probe, trace, place and advise. A time is the program's own, and the
 median of three runs.
@@ -91,7 +91,7 @@ def tcp(mpi: Mpi, folder: Path) -> None:
             report(f"TCP buffers by {title}, 4 MiB", before_s, after_s, f"{rates} Mbit/s")
 
 
-def rests(mpi: Mpi, folder: Path) -> None:
+def idle_gaps(mpi: Mpi, folder: Path) -> None:
     with links.long_link() as bed:
         trial = Trial(bed, mpi, folder, 100_000, 20, "reply")
         trial.plan()
@@ -118,7 +118,7 @@ def copy(mpi: Mpi, folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (rails, progress, tcp, rests, copy)}
+    cases = {case.__name__: case for case in (rails, progress, tcp, idle_gaps, copy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="|".join(cases))
     parser.add_argument("--mpi", choices=["openmpi4", "openmpi5"], default="openmpi4")

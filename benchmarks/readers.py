@@ -2,7 +2,7 @@
 
     python benchmarks/readers.py [--ranks 1000000]
 
-Each figure is the best of three fresh processes, and leaves out imports. Both sides end with sorted, summed pairs:
+Each time is the best of three fresh processes, and leaves out imports. Both sides end with sorted, summed pairs:
 topomap with `Traffic`, and the peer with a CSR matrix. The readers of hosts and networks, which have no peer, follow.
 """
 

@@ -24,7 +24,7 @@ from support import traces
 import topomap
 
 JOBS = (((4, 4), 4), ((10, 10, 10), 40), ((50, 50, 40), 100))
-HOSTS_A_SWITCH = 32
+HOSTS_PER_SWITCH = 32
 
 
 def make_job(shape: tuple[int, ...], cores: int, folder: Path) -> tuple[topomap.Traffic, topomap.Plan]:
@@ -34,8 +34,8 @@ def make_job(shape: tuple[int, ...], cores: int, folder: Path) -> tuple[topomap.
     late = np.array([0] * 6 + [1] * 2)
     traffic = traces.with_collective(traffic, "alltoall", 200_000 // ranks, calls=2, calls_by_interval=late)
     hosts = ranks // cores
-    switches = range(0, hosts, HOSTS_A_SWITCH)
-    lines = [f"SwitchName=s{at} Nodes=n[{at}-{min(at + HOSTS_A_SWITCH, hosts) - 1}]" for at in switches]
+    switches = range(0, hosts, HOSTS_PER_SWITCH)
+    lines = [f"SwitchName=s{at} Nodes=n[{at}-{min(at + HOSTS_PER_SWITCH, hosts) - 1}]" for at in switches]
     lines.append(f"SwitchName=top Switches={','.join(f's{at}' for at in switches)}")
     (folder / "topology.conf").write_text("\n".join(lines))
     node = f"pack:2 numa:1 core:{cores // 2} pu:1"

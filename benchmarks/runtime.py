@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support import beds, mpis
-from support.runtime import MIB, Planned, best_half, figure, led_calls, round_robin
+from support.runtime import MIB, Planned, best_half, led_calls, number_after, round_robin
 
 RANKS = 8
 # Enough calls for the runtime's trial of leaders against the library to be over.
@@ -41,7 +41,7 @@ def beside_library(job: Planned, flags: str, rounds: int, *program: object) -> l
     """Trunk MiB and milliseconds for one of `rounds`, without `flags` and with them, and the speed-up."""
     runs = [job.crossing(chosen, *program) for chosen in ("", flags)]
     crossed = [f"{sum(counts) / rounds / MIB:.2f}" for _, counts in runs]
-    library_s, runtime_s = (figure(ran.stdout, "seconds") for ran, _ in runs)
+    library_s, runtime_s = (number_after(ran.stdout, "seconds") for ran, _ in runs)
     return [*crossed, f"{library_s * 1e3:.0f}", f"{runtime_s * 1e3:.0f}", f"{library_s / runtime_s:.2f}"]
 
 
@@ -65,11 +65,11 @@ def handover(mpi: mpis.Mpi) -> None:
     ]
     for network, links, rounds, calls in networks:
         with job_on(mpi, **links) as job:
-            job.place(round_robin(RANKS), sites=bool(links))
+            job.place(round_robin(RANKS), locations=bool(links))
             for kind, size in calls:
                 program = ("repeat.c", kind, size, rounds, SETTLING_CALLS)
                 runs = [job.run(flags, *program) for flags in ("", "--hierarchical-always", "--hierarchical")]
-                times = (f"{figure(ran.stdout, 'seconds') * 1e3:.2f}" for ran in runs)
+                times = (f"{number_after(ran.stdout, 'seconds') * 1e3:.2f}" for ran in runs)
                 winner = "leaders" if led_calls(runs[-1]) > SETTLING_CALLS else "library"
                 row(network, f"{kind}, {size:,} B" if size else kind, *times, winner)
 
@@ -95,11 +95,11 @@ def progress(mpi: mpis.Mpi) -> None:
     both = ("", "--progress-thread")
     with job_on(mpi, TRUNK_RATE="200mbit") as job:
         job.place(["n0", "n2"], "--progress-core")
-        ratios = (figure(job.run(flags, "overlap.c", "ratio", 12 * MIB).stdout, "ratio") for flags in both)
+        ratios = (number_after(job.run(flags, "overlap.c", "ratio", 12 * MIB).stdout, "ratio") for flags in both)
         row("Overlap ratio, 12 MiB at 200 Mbit/s", *(f"{ratio:.2f}" for ratio in ratios))
         job.place(["n0", "n0"])
         trips = (
-            min(figure(job.run(flags, "overlap.c", "ping", 200_000).stdout, "seconds") for _ in range(2))
+            min(number_after(job.run(flags, "overlap.c", "ping", 200_000).stdout, "seconds") for _ in range(2))
             for flags in both
         )
         row("Round trip in one host with no spare core, µs", *(f"{seconds * 1e6:.2f}" for seconds in trips))

@@ -30,7 +30,7 @@ MONITORING += ["--mca", "pml_monitoring_enable_output", "3", "--mca", "pml_monit
 PLAIN = ["--mca", "pml", "ob1"]
 MESSAGES_A_RUN = 200_000
 
-RANKS_A_NODE = 128
+RANKS_PER_NODE = 128
 NEIGHBOUR_STEPS = (1, -1, 50, -50, 2500, -2500)
 MESSAGE_BYTES = 4096
 LOAD = """
@@ -96,8 +96,8 @@ def write_job(folder: Path, ranks: int, intervals: int) -> None:
     template = cells_of_a_rank(ranks, intervals)
     is_flow = template["type"] == CellType.FLOW
     nodes = trace_folder.prepare(folder).folder / "nodes"
-    for first in range(0, ranks, RANKS_A_NODE):
-        rank = np.arange(first, min(first + RANKS_A_NODE, ranks))
+    for first in range(0, ranks, RANKS_PER_NODE):
+        rank = np.arange(first, min(first + RANKS_PER_NODE, ranks))
         processes = np.zeros(len(rank), layout.PROCESS_HEADER)
         flags = Flag.FINISHED | (Flag.TIMED if intervals else 0)
         fields = {"identity": rank, "rank": rank, "ranks": ranks, "cells": len(template), "flags": flags}

@@ -27,7 +27,7 @@ TRUE = shutil.which("true")
 class Case:
     """`uncached` is a file to drop from the page cache before each start."""
 
-    words: list[object]
+    argv: list[object]
     variables: dict[str, str] = field(default_factory=dict)
     uncached: Path | None = None
 
@@ -35,12 +35,12 @@ class Case:
         if self.uncached:
             with self.uncached.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        words, environment = [*map(str, self.words), TRUE], os.environ | self.variables
+        argv, environment = [*map(str, self.argv), TRUE], os.environ | self.variables
         start = time.perf_counter()
-        _, status = os.waitpid(os.posix_spawnp(words[0], words, environment), 0)
+        _, status = os.waitpid(os.posix_spawnp(argv[0], argv, environment), 0)
         elapsed = time.perf_counter() - start
         if status:
-            sys.exit(f"{words} failed")
+            sys.exit(f"{argv} failed")
         return elapsed * 1e3
 
 
@@ -69,7 +69,7 @@ def cases(folder: Path) -> dict[str, Case]:
         "topomap-exec, strict memory": Case(strict, slurm),
         "topomap-exec, under PALS": Case(local, {"PALS_LOCAL_RANKID": str(rank % (RANKS // HOSTS))}),
         "topomap-exec, table not cached": Case(cold, slurm, uncached=folder / "cold/ranks.bin"),
-        **{words[0]: Case(words) for words in peers if shutil.which(words[0])},
+        **{argv[0]: Case(argv) for argv in peers if shutil.which(argv[0])},
     }
 
 

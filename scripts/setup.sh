@@ -20,7 +20,7 @@ install_packages() {
     [ -n "$missing" ] || return 0
     echo "Installing system packages:$missing" >&2
     as_root apt-get -qq update
-    # shellcheck disable=SC2086 # one word a package
+    # shellcheck disable=SC2086 # one word per package
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y install --no-install-recommends $missing >/dev/null
 }
 

@@ -47,7 +47,7 @@ static bool check_memory_allowed(struct plan_indexes mems, struct problem *probl
         return true;
     for (uint32_t i = 0; i < mems.count; i++)
         if (!index_set_has(&allowed, mems.values[i]))
-            return fail(problem, "the plan has memory node %u, but this host or its cgroup allows only %s",
+            return fail(problem, "the plan has NUMA node %u, but this host or its cgroup allows only %s",
                         mems.values[i], index_set_format(&allowed, list, LIST_SIZE));
     return true;
 }
@@ -62,8 +62,9 @@ bool settle_memory(const struct plan_rank *entry, struct problem *problem) {
     if (!placement_set_memory(entry->memory_policy, &nodes)) {
         bool old_kernel = errno == EINVAL && entry->memory_policy == PLAN_MEMORY_PREFERRED;
         return fail(problem, "cannot set the memory policy: %s; %s", strerror(errno),
-                    old_kernel ? "preferring several nodes needs Linux 5.15, so plan a rank for each or bind memory"
-                               : "a container may forbid it, so plan with local memory");
+                    old_kernel
+                        ? "preferring several NUMA nodes needs Linux 5.15, so plan a rank for each or bind memory"
+                        : "a container may forbid it, so plan with local memory");
     }
     return has_policy(entry->memory_policy, &nodes) || fail(problem, "the memory policy did not read back as planned");
 }

@@ -147,7 +147,7 @@ static void explain_default(const struct plan_rank *entry, enum showing showing)
                     "CPUs; without a binding of your own they get the nearest\n",
                     stderr);
     if (showing == SHOW_BY_RANK && entry->gpus.allowed.count > 1)
-        (void)fputs("topomap: ranks see all of the job's GPUs on their node, ordered by local rank. If the program "
+        (void)fputs("topomap: ranks see all of the job's GPUs on their host, ordered by local rank. If the program "
                     "always takes device 0 they share one GPU: pass --gpu-visibility own, or else by-rank\n",
                     stderr);
 }

@@ -59,7 +59,7 @@ static bool only_asks(const struct arguments *arguments, const char *program) {
                    PATTERNS("--version", "-version", "-V", "--help", "-help", "-h", "-info", "--info", "--mpi=list"));
 }
 
-/* One torchrun on each node is how a job of several nodes starts. */
+/* One torchrun on each host is how a job of several hosts starts. */
 static bool joins_other_nodes(const struct arguments *arguments) {
     const char *option = find(arguments, PATTERNS("--nnodes", "--nnodes=*")), *nodes = getenv("PET_NNODES");
     if (option)

@@ -61,7 +61,7 @@ int topomap_bind_near_card(const struct topomap *map, int card) {
     return bound ? 0 : -1;
 }
 
-/* Given several nodes, the kernel prefers the first. One without NUMA has only memory that is near. */
+/* Given several NUMA nodes, the kernel prefers the first. One without NUMA has only memory that is near. */
 static bool prefer_nodes(void *buffer, size_t bytes, const struct index_set *nodes, uint32_t last_node) {
     unsigned long mask_bits = last_node + 2UL; /* The kernel reads one bit fewer than it is told. */
     return syscall(SYS_mbind, buffer, bytes, MPOL_PREFERRED, nodes->words, mask_bits, 0U) == 0 || errno == ENOSYS;

@@ -2,7 +2,7 @@
  *
  *     cc app.c $(pkg-config --cflags --libs topomap)
  *
- * Ranks are those of MPI_COMM_WORLD. CPUs and memory nodes have the kernel's numbers. Text that is returned stays
+ * Ranks are those of MPI_COMM_WORLD. CPUs and NUMA nodes have the kernel's numbers. Text that is returned stays
  * valid until topomap_close. Nothing here prints, and a handle may be used by several threads at once. */
 #ifndef TOPOMAP_H
 #define TOPOMAP_H
@@ -34,7 +34,7 @@ void topomap_close(struct topomap *map);
 int topomap_rank(const struct topomap *map);
 int topomap_size(const struct topomap *map);
 
-/* The rank's CPUs; those set aside for its progress thread, if any; and the memory nodes that it is meant to use.
+/* The rank's CPUs; those set aside for its progress thread, if any; and the NUMA nodes that it is meant to use.
  * Each stores at most `capacity` numbers in ascending order, and returns how many there are, which may be more.
  * With a capacity of 0 the array may be NULL. They cannot fail. */
 int topomap_cpus(const struct topomap *map, int *cpus, int capacity);
@@ -42,8 +42,8 @@ int topomap_progress_cpus(const struct topomap *map, int *cpus, int capacity);
 int topomap_memory_nodes(const struct topomap *map, int *nodes, int capacity);
 
 /* The rank that should use the network for this rank's host: its lowest rank next to a NIC, or else its lowest.
- * A site's leader is the lowest leader of its hosts. Sites are the parts that the outermost level of switches joins;
- * a plan without a fabric has one. They cannot fail. */
+ * The site leader is the lowest leader of the hosts at one location. Locations are the parts that the outermost level
+ * of switches joins; a plan without a fabric has one. They cannot fail. */
 int topomap_node_leader(const struct topomap *map);
 int topomap_site_leader(const struct topomap *map);
 
@@ -77,8 +77,8 @@ double topomap_card_weight(const struct topomap *map, int card);
  * or an error of sched_setaffinity(2). */
 int topomap_bind_near_card(const struct topomap *map, int card);
 
-/* Maps zeroed, page-aligned memory. Whichever thread first writes to a page, it comes from the memory node next to
- * the NIC for as long as that node has room.
+/* Maps zeroed, page-aligned memory. Whichever thread first writes to a page, it comes from the NUMA node next to
+ * the NIC for as long as that has room.
  * Returns NULL with errno ERANGE if there is no such NIC, ENODATA if the plan knows no usable memory next to it,
  * or an error of mmap(2) or mbind(2), such as EINVAL for a size of 0. */
 void *topomap_alloc_near_card(const struct topomap *map, int card, size_t bytes);

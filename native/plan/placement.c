@@ -11,7 +11,7 @@
 enum { MODE_DEFAULT = 0, MODE_PREFERRED = 1, MODE_BIND = 2, MODE_LOCAL = 4, MODE_PREFERRED_MANY = 5 };
 static const unsigned long MODE_BITS = 0xff, ASK_NODE = 1, ASK_ADDRESS = 2, ASK_ALLOWED = 4;
 
-/* The kernel refuses a node mask longer than a page, and has at most 1,024 nodes. */
+/* The kernel refuses a mask longer than a page, and has at most 1,024 NUMA nodes. */
 #define NODE_BITS 4096UL
 
 void index_set_assign(struct index_set *set, struct plan_indexes indexes) {
@@ -65,7 +65,7 @@ void placement_get_memory(int *policy, struct index_set *nodes) {
     case MODE_LOCAL:
         *policy = PLAN_MEMORY_LOCAL;
         break;
-    case MODE_PREFERRED: /* Before Linux 5.14, preferring no node is how local allocation reads back. */
+    case MODE_PREFERRED: /* Before Linux 5.14, preferring no NUMA node is how local allocation reads back. */
     case MODE_PREFERRED_MANY:
         *policy = count_nodes(nodes) ? PLAN_MEMORY_PREFERRED : PLAN_MEMORY_LOCAL;
         break;

@@ -10,7 +10,7 @@
 
 #define INDEX_SET_WORD_BITS (sizeof(unsigned long) * CHAR_BIT)
 
-/* CPUs or memory nodes, laid out as the kernel's masks are. Two sets are equal if their bytes are. */
+/* CPUs or NUMA nodes, laid out as the kernel's masks are. Two sets are equal if their bytes are. */
 struct index_set {
     unsigned long words[PLAN_INDEX_LIMIT / INDEX_SET_WORD_BITS];
 };
@@ -30,13 +30,13 @@ bool placement_set_cpus(const struct index_set *cpus);
  * Where the kernel has no NUMA or a container forbids the call, memory is local. */
 void placement_get_memory(int *policy, struct index_set *nodes);
 
-/* Preferring several nodes needs Linux 5.15. */
+/* Preferring several NUMA nodes needs Linux 5.15. */
 bool placement_set_memory(enum plan_memory_policy policy, const struct index_set *nodes);
 
-/* The memory nodes that the cgroup allows. */
+/* The NUMA nodes that the cgroup allows. */
 bool placement_allowed_memory(struct index_set *nodes);
 
-/* The node that holds a page which has been written to, or -1. */
+/* The NUMA node that holds a page which has been written to, or -1. */
 int placement_page_node(void *address);
 
 #endif

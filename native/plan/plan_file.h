@@ -13,12 +13,12 @@
 #define PLAN_FILE_VARIABLE "TOPOMAP_PLAN_FILE"
 #define PLAN_RANK_VARIABLE "TOPOMAP_RANK"
 
-/* Every CPU, memory node and GPU index is below this. */
+/* Every CPU, NUMA node and GPU index is below this. */
 #define PLAN_INDEX_LIMIT 65536
 
 struct plan_file;
 
-/* OS indexes. Those of CPUs and memory nodes ascend. */
+/* OS indexes. Those of CPUs and NUMA nodes ascend. */
 struct plan_indexes {
     const uint32_t *values;
     uint32_t count;
@@ -66,7 +66,7 @@ struct plan_rank {
     uint32_t local_rank; /* its position among its host's ranks, which are in ascending order */
     uint32_t local_ranks;
     uint32_t node_leader;    /* the lowest rank of its host that is next to its own first NIC */
-    uint32_t site_leader;    /* the lowest node leader of its site */
+    uint32_t site_leader;    /* the lowest host leader of its location */
     const uint32_t *colours; /* for each level, a number that is equal for the ranks that share a part at that level */
     struct plan_indexes cpus;
     struct plan_indexes progress_cpus;

@@ -139,7 +139,7 @@ std::vector<Kernel> vector_kernels() {
 
 std::vector<Kernel> all_kernels() {
     std::vector<Kernel> all = vector_kernels();
-    all.push_back({"read portable, one load a line", read_lines});
+    all.push_back({"read portable, one load per line", read_lines});
     all.push_back({"write portable", write_baseline<uint64_t>});
     return all;
 }

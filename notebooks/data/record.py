@@ -1,6 +1,6 @@
 """Records the notebooks' data again, on a cluster of network namespaces. Needs root, LAMMPS and the test tools.
 
-The cluster has hosts n0 and n1 at one site and n2 and n3 at another, joined by 100 Mbit/s with 5 ms of delay.
+The cluster has hosts n0 and n1 at one location and n2 and n3 at another, joined by 100 Mbit/s with 5 ms of delay.
 """
 
 import shutil

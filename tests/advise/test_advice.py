@@ -45,7 +45,7 @@ def table(kind, *rows):
     return kind(*map(np.array, zip(*rows, strict=True)))
 
 
-def stream(size_bytes, messages, *, wall_s=10.0, calls=(), peak_bytes=0, rests=0):
+def stream(size_bytes, messages, *, wall_s=10.0, calls=(), peak_bytes=0, idle_gaps=0):
     """Rank 0 sends to rank 1. `calls` has each rank's (kind, seconds)."""
     rows = [(rank, 0, kind, 1, seconds) for rank in (0, 1) for kind, seconds in calls or [(Call.SEND, 1.0)]]
     timing = Timing(
@@ -55,7 +55,7 @@ def stream(size_bytes, messages, *, wall_s=10.0, calls=(), peak_bytes=0, rests=0
         table(CallTimes, *rows),
         table(Timeline, (0, 0, size_bytes * messages, messages)),
         Gaps.empty(),
-        table(Bursts, (0, peak_bytes or size_bytes, 1.0 if rests else 0.01, rests)),
+        table(Bursts, (0, peak_bytes or size_bytes, 1.0 if idle_gaps else 0.01, idle_gaps)),
     )
     return dataclasses.replace(Traffic.from_pairs([0], [1], [size_bytes * messages], [messages]), timing=timing)
 
@@ -143,9 +143,9 @@ def test_round_trips_that_were_traced_on_other_hosts_are_no_evidence():
 
 
 def test_slow_start_is_turned_off_for_bursts_but_not_for_synchronous_programs_or_long_transfers():
-    bursts = stream(10**6, 10, rests=9)
+    bursts = stream(10**6, 10, idle_gaps=9)
     assert advisory_on(bursts, two_hosts()).advice["idle-restarts"].system
-    for traffic in (with_collective(bursts, "alltoall", 10**8), stream(12 * 10**6, 10, rests=9), stream(10**6, 10)):
+    for traffic in (with_collective(bursts, "alltoall", 10**8), stream(12 * 10**6, 10, idle_gaps=9), stream(10**6, 10)):
         assert not advisory_on(traffic, two_hosts()).advice["idle-restarts"].system
     assert "idle-restarts" in advisory_on(bursts, two_hosts(round_trip_s=1e-4)).unanswered
 

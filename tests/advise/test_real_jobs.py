@@ -116,7 +116,7 @@ def test_small_tcp_buffers_are_named_and_both_remedies_open_the_window(distant, 
 
 
 @pytest.mark.slow
-def test_rests_and_rendezvous_on_a_long_link_are_named(distant, open_mpi, tmp_path):
+def test_idle_gaps_and_rendezvous_on_a_long_link_are_named(distant, open_mpi, tmp_path):
     advice = advice_on(distant, open_mpi, tmp_path, 400_000, 5, "reply", 700)
     assert advice["idle-restarts"]["system"] == ["sysctl -w net.ipv4.tcp_slow_start_after_idle=0"]
     assert advice["idle-restarts"]["figures"]["rests"] == 4

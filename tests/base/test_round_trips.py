@@ -45,8 +45,8 @@ CPUS = tuple(range(8))
 few = settings(max_examples=20)
 
 texts = st.text(max_size=8)
-figures = st.floats(1e-3, 1e15)
-maybe_unknown = figures | st.just(np.nan)
+quantities = st.floats(1e-3, 1e15)
+maybe_unknown = quantities | st.just(np.nan)
 cpu_sets = st.sets(st.sampled_from(CPUS), min_size=1).map(lambda cpus: tuple(sorted(cpus)))
 variable_names = st.from_regex(r"[A-Z_][A-Za-z0-9_]{0,8}", fullmatch=True)
 variable_values = st.text(" \t'\"\\#$=,;`aé1", max_size=8)
@@ -59,24 +59,26 @@ def tuples_of(elements, least=0):
 allowances = st.builds(AllowedCpuset, st.none() | cpu_sets, st.none() | cpu_sets)
 profiles = st.builds(
     Profile,
-    levels=st.dictionaries(texts, st.builds(Speed, figures, figures), max_size=2),
-    memory=tuples_of(st.builds(MemoryPath, st.just(0), st.just(0), figures, figures, figures, st.none() | figures)),
-    devices=tuples_of(st.builds(DevicePath, texts, st.just(0), figures, figures, figures, st.booleans())),
+    levels=st.dictionaries(texts, st.builds(Speed, quantities, quantities), max_size=2),
+    memory=tuples_of(
+        st.builds(MemoryPath, st.just(0), st.just(0), quantities, quantities, quantities, st.none() | quantities)
+    ),
+    devices=tuples_of(st.builds(DevicePath, texts, st.just(0), quantities, quantities, quantities, st.booleans())),
 )
 nodes = st.builds(
     Node,
     cores=st.sampled_from([tuple(Core(CPUS[at : at + width]) for at in CPUS[::width]) for width in (1, 2)]),
     domains=st.just((Domain("package", CPUS),)),
     memories=st.tuples(st.builds(Memory, st.just(0), st.just(CPUS), st.integers(0, 2**50))),
-    nics=tuples_of(st.builds(Nic, texts, cpu_sets, rate_bytes_per_s=figures)),
+    nics=tuples_of(st.builds(Nic, texts, cpu_sets, rate_bytes_per_s=quantities)),
     gpus=tuples_of(st.builds(Gpu, texts, cpu_sets, st.just("amd"), st.integers(0, 7))),
     model=texts,
     profile=profiles,
 )
 series = st.builds(
-    Series, texts, st.dictionaries(texts, texts | st.integers(0, 99), max_size=2), *[tuples_of(figures)] * 2
+    Series, texts, st.dictionaries(texts, texts | st.integers(0, 99), max_size=2), *[tuples_of(quantities)] * 2
 )
-parts = st.builds(ProbePart, texts, figures, figures, tuples_of(series))
+parts = st.builds(ProbePart, texts, quantities, quantities, tuples_of(series))
 
 
 @st.composite
@@ -98,8 +100,8 @@ def traffics(draw, most_bytes=2**63 - 1):
 hosts = st.builds(Host, texts, st.integers(0, 1), allowances, st.none() | st.integers(1, 999))
 clusters = st.one_of(
     st.builds(Cluster, st.tuples(nodes, nodes), tuples_of(hosts, 1), st.none() | fabrics(), named=st.booleans()),
-    st.builds(Cluster, tree=st.builds(AbstractTree, st.tuples(st.integers(1, 99)), st.tuples(figures))),
-    st.builds(Cluster, distances=arrays(float, (3, 3), elements=figures)),
+    st.builds(Cluster, tree=st.builds(AbstractTree, st.tuples(st.integers(1, 99)), st.tuples(quantities))),
+    st.builds(Cluster, distances=arrays(float, (3, 3), elements=quantities)),
 )
 layouts = st.lists(st.tuples(st.sampled_from(["n1", "n2.example.org", "n3"]), cpu_sets), min_size=1, max_size=6)
 
@@ -143,7 +145,7 @@ def test_a_cluster_comes_back(tmp_path_factory, cluster):
         nodes,
         allowances,
         st.dictionaries(texts, parts, max_size=2),
-        core_pairs=tuples_of(st.builds(CorePair, st.just(0), st.integers(1, 7), texts, figures, figures)),
+        core_pairs=tuples_of(st.builds(CorePair, st.just(0), st.integers(1, 7), texts, quantities, quantities)),
     )
 )
 def test_a_node_probe_comes_back(tmp_path_factory, probe):
@@ -151,7 +153,7 @@ def test_a_node_probe_comes_back(tmp_path_factory, probe):
 
 
 @few
-@given(fabric=fabrics(), part=parts, misfit=figures, samples=arrays(float, (1, 3), elements=maybe_unknown))
+@given(fabric=fabrics(), part=parts, misfit=quantities, samples=arrays(float, (1, 3), elements=maybe_unknown))
 def test_a_network_probe_comes_back(tmp_path_factory, fabric, part, misfit, samples):
     route = Route("mpi", "tcp", [0], [len(fabric.hosts) - 1], [True], samples[:, 0], samples, samples * 2)
     probe = NetworkProbe(fabric, (route,), misfit, part)

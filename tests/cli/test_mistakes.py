@@ -49,9 +49,9 @@ def test_a_path_that_the_system_refuses_gets_one_message(topomap_cli):
     assert "File name too long" in topomap_cli("verify", "x" * 300, status=2).stderr
 
 
-@pytest.mark.parametrize("words", [("plce",), ("show",), ("run", "plan"), ("place", "--effort", "most")])
-def test_a_mistake_in_usage_reads_like_any_other_error(topomap_cli, words):
-    error, hint = topomap_cli(*words, status=2).stderr.splitlines()
+@pytest.mark.parametrize("argv", [("plce",), ("show",), ("run", "plan"), ("place", "--effort", "most")])
+def test_a_mistake_in_usage_reads_like_any_other_error(topomap_cli, argv):
+    error, hint = topomap_cli(*argv, status=2).stderr.splitlines()
     assert error.startswith("error: ") and hint.startswith("hint: `topomap")
 
 
@@ -68,9 +68,9 @@ def test_a_program_in_place_of_the_plan_is_not_called_a_damaged_plan(topomap_cli
     assert "this is not a plan" in topomap_cli("run", "--", "/bin/sh", "input", status=2).stderr
 
 
-@pytest.mark.parametrize("words", [("place", "--phase", "solve"), ("run", "--messages", "counts.csv", "--", "true")])
-def test_options_about_traffic_are_not_dropped_when_there_is_none(topomap_cli, words):
-    refused = topomap_cli(words[0], "--ranks", 1, "-o", "plan", *words[1:], status=2)
+@pytest.mark.parametrize("argv", [("place", "--phase", "solve"), ("run", "--messages", "counts.csv", "--", "true")])
+def test_options_about_traffic_are_not_dropped_when_there_is_none(topomap_cli, argv):
+    refused = topomap_cli(argv[0], "--ranks", 1, "-o", "plan", *argv[1:], status=2)
     assert "options for reading traffic need" in refused.stderr
 
 

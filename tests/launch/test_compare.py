@@ -57,7 +57,7 @@ def test_both_sides_take_turns_with_the_same_threads_and_input(mpi, topomap_cli,
 
 
 @open_mpi
-def test_a_failed_run_or_another_size_gives_no_figure(mpi, topomap_cli):
+def test_a_failed_run_or_another_size_gives_no_result(mpi, topomap_cli):
     topomap_cli("place", "--ranks", 1, "-o", "plan", env=mpi.env)
     failed = topomap_cli("compare", "plan", "--baseline", "false", "--", "true", env=mpi.env, status=1)
     assert "run 2, under the baseline, ended with status 1" in failed.stderr

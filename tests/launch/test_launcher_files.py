@@ -21,7 +21,7 @@ UNLIKE = [("n1", (1, 5)), ("n0", (0, 4)), ("n1", (2, 6)), ("n0", (3, 7))]
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Returns the words of the command. With nothing on PATH, each launcher counts as recent."""
+    """Returns the argv of the command. With nothing on PATH, each launcher counts as recent."""
     monkeypatch.setenv("PATH", str(tmp_path))
 
     def write_for(launcher, layout, node=NODE, folder="plan"):
@@ -30,16 +30,16 @@ def write(tmp_path, monkeypatch):
     return write_for
 
 
-def after(words, option):
-    return words[words.index(option) + 1]
+def after(argv, option):
+    return argv[argv.index(option) + 1]
 
 
 def test_each_open_mpi_gets_its_own_options_and_a_rankfile_with_real_names_that_states_its_numbering(write, tmp_path):
     rankfile = tmp_path / "plan/rankfile"
     assert after(write("openmpi4", UNLIKE), "--rankfile") == str(rankfile)
-    words = write("openmpi5", UNLIKE, folder="plan-5")
-    assert words[:5] == ["sh", "-c", 'exec "$@" 9<"$0"', str(tmp_path / "plan-5/rankfile"), "mpirun"]
-    assert after(words, "--map-by").startswith("rankfile:file=/proc/self/fd/9:")
+    argv = write("openmpi5", UNLIKE, folder="plan-5")
+    assert argv[:5] == ["sh", "-c", 'exec "$@" 9<"$0"', str(tmp_path / "plan-5/rankfile"), "mpirun"]
+    assert after(argv, "--map-by").startswith("rankfile:file=/proc/self/fd/9:")
     assert (tmp_path / "plan-5/rankfile").read_text() == rankfile.read_text()
     note, *lines = rankfile.read_text().splitlines()
     assert note.startswith("# Slots are logical cores")
@@ -57,18 +57,18 @@ def test_gaps_in_core_ids_do_not_reach_the_numbers(write, tmp_path):
 @pytest.mark.parametrize("launcher", ["openmpi4", "openmpi5"])
 def test_a_slot_list_that_open_mpi_would_cut_short_is_left_to_the_wrapper(write, launcher, tmp_path):
     with pytest.warns(Notice, match="too scattered"):
-        words = write(launcher, [("n0", tuple(range(0, 64, 2)))], (node_of("core:64 pu:1"), AllowedCpuset()))
-    assert after(words, "--bind-to") == "none"
-    assert "--bind" in words
+        argv = write(launcher, [("n0", tuple(range(0, 64, 2)))], (node_of("core:64 pu:1"), AllowedCpuset()))
+    assert after(argv, "--bind-to") == "none"
+    assert "--bind" in argv
     assert not (tmp_path / "plan/rankfile").exists()
 
 
 def test_cray_gets_the_rank_of_each_position_and_colons_between_local_ranks(write, tmp_path):
-    words = write("cray", ALIKE)
+    argv = write("cray", ALIKE)
     assert (tmp_path / "plan/hostfile").read_text().split() == ["n0", "n1"]
     assert (tmp_path / "plan/MPICH_RANK_ORDER").read_text().split() == ["1,3", "0,2"]
-    assert {"MPICH_RANK_REORDER_METHOD=3", f"MPICH_RANK_REORDER_FILE={tmp_path}/plan/MPICH_RANK_ORDER"} < set(words)
-    assert (after(words, "--ppn"), after(words, "--cpu-bind")) == ("2", "list:1,5:2,6")
+    assert {"MPICH_RANK_REORDER_METHOD=3", f"MPICH_RANK_REORDER_FILE={tmp_path}/plan/MPICH_RANK_ORDER"} < set(argv)
+    assert (after(argv, "--ppn"), after(argv, "--cpu-bind")) == ("2", "list:1,5:2,6")
 
 
 def test_cray_refuses_host_loads_that_pals_cannot_deal(write):
@@ -77,8 +77,8 @@ def test_cray_refuses_host_loads_that_pals_cannot_deal(write):
 
 
 def test_flux_gets_a_host_for_each_rank_and_semicolons_between_local_ranks(write, tmp_path):
-    words = write("flux", ALIKE)
-    assert {f"--taskmap=hostfile:{tmp_path}/plan/hostfile", "cpu-affinity=map:1,5;2,6"} < set(words)
+    argv = write("flux", ALIKE)
+    assert {f"--taskmap=hostfile:{tmp_path}/plan/hostfile", "cpu-affinity=map:1,5;2,6"} < set(argv)
     assert (tmp_path / "plan/hostfile").read_text().split() == ["n1", "n0", "n1", "n0"]
 
 

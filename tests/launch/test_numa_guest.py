@@ -17,7 +17,7 @@ from topomap.base.indexes import to_mask
 
 pytestmark = [pytest.mark.slow, pytest.mark.ci, pytest.mark.timeout(1800)]
 
-CPUS_A_NODE = 4
+CPUS_PER_NUMA_NODE = 4
 NIC_OF_NODE = ("eth0", "eth0", "eth1", "eth1")
 AWAY = 15
 TRAFFIC = flows(8, (0, 5, 900), (1, 3, 900), (2, 7, 900), (4, 6, 900), (0, 2, 90), (1, 4, 90))
@@ -46,8 +46,8 @@ def pages(tmp_path_factory):
     return f"{program} {AWAY}"
 
 
-def under(mpi_name, *words):
-    return shlex.join(["env", *(f"{key}={value}" for key, value in get_mpi(mpi_name).env.items()), *map(str, words)])
+def under(mpi_name, *argv):
+    return shlex.join(["env", *(f"{key}={value}" for key, value in get_mpi(mpi_name).env.items()), *map(str, argv)])
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +74,9 @@ def check(plan, output, *, strict):
     expected = []
     for rank, position in enumerate(plan.binding):
         binding = plan.bindings[position]
-        (node,) = {cpu // CPUS_A_NODE for cpu in binding.cpus}
+        (node,) = {cpu // CPUS_PER_NUMA_NODE for cpu in binding.cpus}
         assert binding.mems == (node,)
-        after_moving = node if strict else AWAY // CPUS_A_NODE
+        after_moving = node if strict else AWAY // CPUS_PER_NUMA_NODE
         masks = f"{to_mask(binding.cpus):x} {1 << node:x} {1 << after_moving:x}"
         expected.append(f"pages {rank} {masks} {NIC_OF_NODE[node]}")
     assert sorted(output.read_text().splitlines()) == expected

@@ -102,7 +102,7 @@ def test_the_memory_policy_replaces_an_inherited_one(table, policy, shown):
 
 
 def test_a_memory_node_that_the_host_lacks_is_refused(table):
-    assert "the plan has memory node 900" in wrapper("--bind", table(mems=(900,)), status=NOT_PLACED, PMI_RANK=0).stderr
+    assert "the plan has NUMA node 900" in wrapper("--bind", table(mems=(900,)), status=NOT_PLACED, PMI_RANK=0).stderr
 
 
 def test_pinned_threads_get_a_place_each_and_no_variable_that_would_win_over_them(table):

@@ -40,7 +40,7 @@ def test_points_on_a_ring_are_a_poor_fit():
     assert fit_tree(np.minimum(apart, 16 - apart)).misfit > POOR_MISFIT
 
 
-def test_the_nine_sites_are_a_poor_fit(shared_data):
+def test_the_nine_locations_are_a_poor_fit(shared_data):
     path = shared_data / "fabrics/grid5000-rtt-ms.csv"
     assert fit_tree(np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 10))).misfit > POOR_MISFIT
 

@@ -28,11 +28,11 @@ from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows, flows_of
 
 NIC = Speed(1500, 12.5e9)
-FIGURES = {"bandwidth": 12.5e9, "latency_ns": 500}
+SPEEDS = {"bandwidth": 12.5e9, "latency_ns": 500}
 FABRICS = {
-    "fat tree": fabrics.fat_tree(4, 4, 2, **FIGURES),
-    "torus": fabrics.torus((4, 5), **FIGURES),
-    "dragonfly": fabrics.dragonfly(3, 2, 2, 2, **FIGURES),
+    "fat tree": fabrics.fat_tree(4, 4, 2, **SPEEDS),
+    "torus": fabrics.torus((4, 5), **SPEEDS),
+    "dragonfly": fabrics.dragonfly(3, 2, 2, 2, **SPEEDS),
 }
 
 
@@ -40,7 +40,7 @@ def network_of(fabric):
     return build_network(fabric, fabric.hosts, nic=NIC)
 
 
-def loads_with_one_rank_a_host(fabric, graph):
+def loads_with_one_rank_per_host(fabric, graph):
     hosts = hosts_on(fabric)
     network = hosts.network
     target, slot = target_of(Problem(graph, network.tree), hosts, network.hosts), np.argsort(network.hosts)
@@ -62,7 +62,7 @@ def test_link_loads_are_those_of_following_every_flow(kind):
     hosts, cables = len(fabric.hosts), fabric.to_networkx()
     rows = [(*rng.choice(hosts, 2, replace=False), rng.integers(1, 1000)) for _ in range(40)]
     members = rng.permutation(hosts)[:5]
-    loads, scored = loads_with_one_rank_a_host(
+    loads, scored = loads_with_one_rank_per_host(
         fabric, Flows(hosts, *np.transpose(rows), None, (AllToAll(members, 7, 1),))
     )
 
@@ -83,7 +83,7 @@ def test_link_loads_are_those_of_following_every_flow(kind):
 
 def test_a_slow_link_is_the_busiest_although_it_carries_less():
     fabric = fabrics.fabric_of(4, 2, [(0, 4), (1, 4), (2, 5), (3, 5), (4, 5)], [1e10] * 4 + [1e8])
-    _, scored = loads_with_one_rank_a_host(fabric, Flows(4, [0, 0], [1, 2], [5000, 100]))
+    _, scored = loads_with_one_rank_per_host(fabric, Flows(4, [0, 0], [1, 2], [5000, 100]))
     assert (scored.busiest_link, scored.busiest_link_bytes) == ("link s0 - s1", 100)
 
 
@@ -112,9 +112,9 @@ def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
 def test_congestion_refinement_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
     target = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, Options(), set()).target
     problem = Problem(flows_of(flows(128, *simgrid.irregular(128))), target.tree)
-    cheapest, relieved = (target.score(problem.flows, slot) for slot in (match(problem), solve(problem.flows, target)))
-    assert relieved.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
-    assert relieved.cost <= 1.03 * cheapest.cost
+    cheapest, refined = (target.score(problem.flows, slot) for slot in (match(problem), solve(problem.flows, target)))
+    assert refined.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
+    assert refined.cost <= 1.03 * cheapest.cost
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -149,7 +149,7 @@ def test_hosts_of_a_switch_change_places_when_fixed_routes_would_crowd_an_uplink
     assert "takes up to 50% off the busiest link" in describe_verdict(plan)
     assert np.array_equal(plan_of(flows(16, *rows), cluster, within_nodes=True).host, block)
 
-    fast_uplinks = cluster_of("core:2 pu:1", 8, fabric=fabrics.fat_tree(2, 4, 2, **FIGURES))
+    fast_uplinks = cluster_of("core:2 pu:1", 8, fabric=fabrics.fat_tree(2, 4, 2, **SPEEDS))
     assert np.array_equal(plan_of(flows(16, *rows), fast_uplinks).host, block)
 
 
@@ -168,7 +168,7 @@ def busiest_link_axis_by_axis(rows, host, shape):
 @pytest.mark.parametrize("shape", [(4, 4, 4), (5, 5, 3), (4, 3, 4), (3, 6, 6)])
 def test_a_placement_is_turned_on_a_torus_to_suit_fixed_routes_at_no_cost(shape):
     hosts, gains = int(np.prod(shape)), []
-    cluster = cluster_of("core:1 pu:1", hosts, fabric=fabrics.torus(shape, **FIGURES))
+    cluster = cluster_of("core:1 pu:1", hosts, fabric=fabrics.torus(shape, **SPEEDS))
     cluster = dataclasses.replace(cluster, hosts=cluster.hosts[::-1])
     target = make_slots(cluster, hosts, Options(), set()).target
     rows = np.array([row for row in simgrid.irregular(hosts) if row[0] < row[1]])
@@ -193,16 +193,16 @@ def assert_chooses_the_closest_sites(fabric, count):
     ranks = 2 * count
     everyone = flows(ranks, *((a, b, 100) for a, b in itertools.permutations(range(ranks), 2)))
     plan = plan_of(everyone, cluster, ranks_per_node=2)
-    assert set(hosts_of(plan)) == {fabric.hosts[site] for site in best}
+    assert set(hosts_of(plan)) == {fabric.hosts[index] for index in best}
 
 
 @pytest.mark.parametrize("count", [2, 3, 4])
-def test_the_sites_chosen_from_nine_real_ones_are_those_of_brute_force(shared_data, count):
+def test_the_locations_chosen_from_nine_real_ones_are_those_of_brute_force(shared_data, count):
     assert_chooses_the_closest_sites(read_fabric(shared_data / "fabrics/grid5000-rtt-ms.csv"), count)
 
 
 @pytest.mark.parametrize("count", [2, 3, 5])
-def test_the_sites_chosen_from_a_random_map_are_those_of_brute_force(count):
+def test_the_locations_chosen_from_a_random_map_are_those_of_brute_force(count):
     points = np.random.default_rng(count).random((9, 2))
     latency_ns = 1e7 * np.linalg.norm(points[:, None] - points, axis=2)
     matrix = HostMatrix(latency_ns, np.full((9, 9), np.nan))

@@ -73,11 +73,11 @@ def test_runs_repeat(engine):
 
 
 def test_a_matrix_of_distances_is_mapped_by_its_best_fitting_tree(engine):
-    site = np.arange(12) % 3
-    problem_tree = tree_of_distances(np.where(site[:, None] == site, 1, 50))
+    location = np.arange(12) % 3
+    problem_tree = tree_of_distances(np.where(location[:, None] == location, 1, 50))
     groups = tuple(AllToAll(members, 1, 0) for members in np.arange(12).reshape(3, 4))
     slot = solved(Problem(Flows(12, *np.empty((3, 0)), all_to_alls=groups), problem_tree), engine=engine)
-    assert np.ptp(site[slot].reshape(3, 4), axis=1).tolist() == [0, 0, 0]
+    assert np.ptp(location[slot].reshape(3, 4), axis=1).tolist() == [0, 0, 0]
 
 
 def test_pinned_ranks_are_refused(engine):

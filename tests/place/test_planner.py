@@ -101,7 +101,7 @@ def test_each_nodes_lowest_rank_goes_next_to_the_nic_when_traffic_does_not_decid
 def test_the_direction_that_suffers_from_a_far_nic_gets_the_near_place(
     nic, send_mb_per_s, receive_mb_per_s, near_ranks
 ):
-    """The figures, near and far, are from S. Moreaud's thesis (Bordeaux, 2011)."""
+    """The measurements, near and far, are from S. Moreaud's thesis (Bordeaux, 2011)."""
     paths = tuple(
         DevicePath("mlx5_0", numa, 1000, send_mb_per_s[numa != nic] * 1e6, receive_mb_per_s[numa != nic] * 1e6)
         for numa in (0, 1)

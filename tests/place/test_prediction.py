@@ -30,7 +30,7 @@ from topomap.trace.tables import (
 GB = 10**9
 
 
-def two_sites(latency_ns=0.0):
+def two_locations(latency_ns=0.0):
     """Two hosts of two cores, on either side of a trunk that carries 10 MB/s."""
     fabric = fabric_of(2, 2, [(0, 2), (1, 3), (2, 3)], bandwidth=[GB, GB, GB / 100], latency_ns=[0, 0, latency_ns])
     return cluster_of("core:2 pu:1", 2, fabric=dataclasses.replace(fabric, measured=True))
@@ -61,7 +61,7 @@ def node_with_nics(*rates):
 
 
 def predicted(traffic, cluster=None):
-    return plan_of(traffic, cluster or two_sites()).outcome.prediction
+    return plan_of(traffic, cluster or two_locations()).outcome.prediction
 
 
 def test_communication_takes_as_long_as_the_busiest_link():
@@ -73,21 +73,21 @@ def test_communication_takes_as_long_as_the_busiest_link():
 
 
 def test_each_round_waits_for_the_slowest_path():
-    prediction = predicted(job(wall_s=100, waiting_s=50, messages=1000), two_sites(latency_ns=1e7))
+    prediction = predicted(job(wall_s=100, waiting_s=50, messages=1000), two_locations(latency_ns=1e7))
     assert prediction.baseline_communication_s == pytest.approx(10 + 1000 * 0.01, 1e-3)
 
 
 def test_a_collective_waits_for_the_slowest_pair_of_each_step():
-    """With ranks 0 and 3 at one site, both steps of a recursive doubling cross the trunk; in order only one does."""
+    """With ranks 0 and 3 under one switch, both steps of recursive doubling cross the trunk; in order only one does."""
     bulk = topomap.Traffic.from_pairs([0], [3], [10 * GB], [1])
     summing = collective("allreduce", 4, 800, calls=100)
-    prediction = topomap.predict(summing, plan_of(bulk, two_sites(latency_ns=1e7)))
+    prediction = topomap.predict(summing, plan_of(bulk, two_locations(latency_ns=1e7)))
     assert (prediction.baseline_communication_s, prediction.plan_communication_s) == pytest.approx((1, 2), 1e-2)
 
 
 def test_a_plan_is_judged_under_the_model_of_collectives_that_it_was_made_with():
     summing = collective("allreduce", 4, 10**6)
-    plan, usual = (plan_of(summing, two_sites(), collectives=model) for model in ("direct", None))
+    plan, usual = (plan_of(summing, two_locations(), collectives=model) for model in ("direct", None))
     assert plan.outcome.prediction != usual.outcome.prediction
     assert topomap.predict(summing, plan) == plan.outcome.prediction
     assert Comparison(summing, plan).outcome == plan.outcome
@@ -111,7 +111,7 @@ def test_the_prediction_takes_the_same_nic_as_the_plan_on_hosts_that_differ():
         assert prediction.baseline_communication_s == pytest.approx(0.1, 1e-3)
 
 
-@pytest.mark.parametrize("fabric", [None, fabric_of(2, 1, [(0, 2), (1, 2)])], ids=["no fabric", "one without figures"])
+@pytest.mark.parametrize("fabric", [None, fabric_of(2, 1, [(0, 2), (1, 2)])], ids=["no fabric", "one without speeds"])
 def test_a_hosts_nics_share_its_traffic(fabric):
     prediction = predicted(job(), cluster_of(node_with_nics(GB, GB), 2, fabric=fabric))
     assert prediction.baseline_communication_s == pytest.approx(0.05, 1e-3)
@@ -135,7 +135,7 @@ def test_a_job_that_waits_for_one_busy_rank_gains_nothing():
 
 @pytest.mark.parametrize("names", [("n0", "n1"), ("other1", "other0")])
 def test_a_trace_that_was_well_placed_gains_nothing_though_the_default_order_would(names):
-    plan = plan_of(job(wall_s=20, waiting_s=10, hosts=(0, 1, 0, 1), names=names), two_sites())
+    plan = plan_of(job(wall_s=20, waiting_s=10, hosts=(0, 1, 0, 1), names=names), two_locations())
     assert plan.outcome.plan.cost < plan.outcome.default.cost / 2
     assert plan.outcome.prediction.speedup.expected == pytest.approx(1)
 
@@ -159,6 +159,6 @@ def test_place_prints_the_prediction_and_the_plan_keeps_it(topomap_cli, tmp_path
 
 def test_a_plan_for_another_job_or_an_abstract_machine_is_refused():
     with pytest.raises(topomap.TopomapError, match="is for 2 ranks, and the traffic is of 4"):
-        topomap.predict(job(), plan_of(2, two_sites()))
+        topomap.predict(job(), plan_of(2, two_locations()))
     with pytest.raises(topomap.TopomapError, match="abstract"):
         topomap.predict(job(), topomap.make_plan(job(), topomap.read_cluster(tree="2:2", costs="9:1")))

@@ -121,7 +121,7 @@ def test_tiles_of_a_grid_are_laid_on_a_torus_link_by_link(grid):
 
 
 @pytest.mark.parametrize(("torus", "grid"), [((4, 4, 4), (16, 8, 8)), ((6, 6), (24, 24)), ((4, 4, 3), (12, 8, 8))])
-def test_a_halo_in_rank_order_gets_like_tiles_on_neighbouring_hosts(torus, grid):
+def test_a_halo_in_rank_order_gets_equal_tiles_on_neighbouring_hosts(torus, grid):
     """Rounding in the costs must not break ties between tiles, or between cuts of the torus, differently each time."""
     fabric, rows = fabrics.torus(torus, bandwidth=12.5e9, latency_ns=500), simgrid.halo(grid)
     cluster = cluster_of("core:16 pu:1", len(fabric.hosts), fabric=fabric)

@@ -9,8 +9,8 @@ from support.judging import PATTERNS, PLATFORMS, placements
 pytestmark = pytest.mark.slow
 
 
-def assert_least(figures):
-    assert figures["topomap"] == min(figures.values()), figures
+def assert_least(results):
+    assert results["topomap"] == min(results.values()), results
 
 
 @functools.cache

@@ -81,7 +81,7 @@ def test_a_rival_for_the_cpu_shows_in_the_samples():
     assert np.median(samples.cpu_share) < 0.7
 
 
-def test_disturbed_samples_do_not_count_towards_the_figure():
+def test_disturbed_samples_do_not_count_towards_the_measurement():
     assert typical(Samples((10, 1, 2, 12, 3), (1, 0.2, 0.3, 0.99, 0.5))) == 11
     assert typical(Samples((1, 2, 5), (0.1, 0.2, 0.5))) == 5
 

@@ -1,6 +1,6 @@
 """The network probe on the namespace cluster, against the rates and delay that its links were given.
 
-The links are slow so that they, and not a busy machine's CPUs, set the figures.
+The links are slow so that they, and not a busy machine's CPUs, set the speeds.
 """
 
 import contextlib
@@ -38,9 +38,9 @@ def open_mpi():
 
 
 @pytest.fixture(scope="module")
-def two_sites(open_mpi, tmp_path_factory):
+def two_locations(open_mpi, tmp_path_factory):
     commands.require("vde_switch", "wirefilter")
-    folder = tmp_path_factory.mktemp("two-sites")
+    folder = tmp_path_factory.mktemp("two-locations")
     with beds.cluster(
         TRUNK_RATE="25mbit", TRUNK_DELAY_MS=8, NIC_RATE="100mbit", RAIL1_RATE="50mbit", BURST="16kb"
     ) as bed:
@@ -49,8 +49,8 @@ def two_sites(open_mpi, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def network(two_sites):
-    return read_probes(two_sites).network
+def network(two_locations):
+    return read_probes(two_locations).network
 
 
 def test_the_two_switches_are_found(network):
@@ -114,9 +114,9 @@ def test_open_mpi_does_not_overlap_a_transfer_by_itself(network):
     assert network.overlap_ratio > 1.5
 
 
-def test_a_plan_from_the_result_keeps_heavy_pairs_on_one_switch(two_sites, topomap_cli, tmp_path):
+def test_a_plan_from_the_result_keeps_heavy_pairs_on_one_switch(two_locations, topomap_cli, tmp_path):
     (tmp_path / "pairs.csv").write_text("src,dst,bytes\n0,3,9000000\n1,2,9000000\n0,1,10\n")
-    machine = ["--node", "core:1 pu:1", "--hosts", "n[0-3]", "--fabric", two_sites]
+    machine = ["--node", "core:1 pu:1", "--hosts", "n[0-3]", "--fabric", two_locations]
     topomap_cli("place", "pairs.csv", *machine, "--launcher", "openmpi4", "-o", "plan")
     switch = [
         int(row["host"][1]) // 2 for row in csv.DictReader(io.StringIO(topomap_cli("show", "plan", "--csv").stdout))
@@ -125,8 +125,8 @@ def test_a_plan_from_the_result_keeps_heavy_pairs_on_one_switch(two_sites, topom
     assert "network: measured" in topomap_cli("show", "plan").stdout
 
 
-def test_show_names_the_switches_and_rails(two_sites, topomap_cli):
-    text = topomap_cli("show", two_sites).stdout
+def test_show_names_the_switches_and_rails(two_locations, topomap_cli):
+    text = topomap_cli("show", two_locations).stdout
     assert all(part in text for part in ("looks like 2 switches", "n[0-1]", "n[2-3]", "eth1", "Latency through MPI"))
 
 

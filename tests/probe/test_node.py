@@ -65,7 +65,7 @@ def test_every_copy_method_is_measured_hot_and_cold(probe):
     assert measured == set(itertools.product(COPY_METHODS, (False, True)))
 
 
-def test_hwloc_finds_the_figures_in_the_xml(folder, probe):
+def test_hwloc_finds_the_measurements_in_the_xml(folder, probe):
     path = probe.node.profile.memory[0]
     listing = commands.run(["lstopo-no-graphics", "-i", folder / f"{HOST}.xml", "--memattrs"]).stdout
     assert f"= {round(path.latency_ns)} from cpuset" in listing.split("name `Latency'")[1].split("attribute #")[0]

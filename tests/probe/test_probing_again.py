@@ -14,7 +14,7 @@ HOST = socket.gethostname()
 PROBE = ["probe", "--quick", "-o", "probes"]
 
 
-def test_figures_that_are_measured_again_are_kept_unless_forced(topomap_cli, tmp_path):
+def test_values_that_are_measured_again_are_kept_unless_forced(topomap_cli, tmp_path):
     folder = tmp_path / "probes"
     topomap_cli(*PROBE, "cores")
     topomap_cli(*PROBE, "io")

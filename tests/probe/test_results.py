@@ -77,7 +77,7 @@ def test_a_single_copy_takes_over_where_it_leads_clearly_and_for_good(rates, tak
 def test_a_probe_folder_decides_who_gets_the_place_beside_the_nic(
     send_mb_per_s, receive_mb_per_s, beside_the_nic, tmp_path, topomap_cli
 ):
-    """The figures, far and near, are from S. Moreaud's thesis (Bordeaux, 2011)."""
+    """The measurements, far and near, are from S. Moreaud's thesis (Bordeaux, 2011)."""
     paths = tuple(DevicePath("mlx5_0", n, 1000, send_mb_per_s[n] * 1e6, receive_mb_per_s[n] * 1e6) for n in (0, 1))
     (tmp_path / "probes").mkdir()
     store(tmp_path / "probes", [Profile(devices=paths)] * 2)

@@ -79,7 +79,7 @@ static void short_lived(void) {
     long first = heap_bytes_after_a_thread(), last = 0;
     for (int thread = 0; thread < THREADS; thread++)
         last = heap_bytes_after_a_thread();
-    printf("bytes_a_thread %ld\n", (last - first) / THREADS);
+    printf("bytes_per_thread %ld\n", (last - first) / THREADS);
 }
 
 int main(int argc, char **argv) {

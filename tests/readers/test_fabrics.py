@@ -134,7 +134,7 @@ def test_links_take_their_units_from_the_cell_or_the_header(saved, content):
         ("from,a,b\n,ms,ms\na,0,1\nb,1,0\n", "input"),
     ],
 )
-def test_latencies_between_sites_become_one_way_nanoseconds(saved, content, name):
+def test_latencies_between_locations_become_one_way_nanoseconds(saved, content, name):
     fabric = read_fabric(saved(content, name))
     assert (fabric.hosts, fabric.matrix.latency_ns.tolist()) == (("a", "b"), [[0, 1e6], [1e6, 0]])
 
@@ -241,7 +241,7 @@ def test_a_links_round_trip_is_twice_its_latency(saved, column, cell):
 
 
 def gigabits(path):
-    return {name: figures["bandwidth_bytes_per_s"] * 8 / 1e9 for name, figures in cables(load(path)).items()}
+    return {name: speeds["bandwidth_bytes_per_s"] * 8 / 1e9 for name, speeds in cables(load(path)).items()}
 
 
 HOST_LINKS = "n1,leaf0,100G\nn2,leaf1,100G\n"

@@ -23,7 +23,7 @@ COPIES = {
 
 
 def gigabits(path):
-    return {name: figures["bandwidth_bytes_per_s"] * 8 / 1e9 for name, figures in cables(load(path)).items()}
+    return {name: speeds["bandwidth_bytes_per_s"] * 8 / 1e9 for name, speeds in cables(load(path)).items()}
 
 
 @pytest.mark.parametrize("copy", COPIES)

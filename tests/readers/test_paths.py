@@ -64,15 +64,15 @@ def test_a_file_whose_name_is_not_utf_8_can_be_planned(saved, topomap_cli, tmp_p
     assert "caf?.csv" in str(topomap.load(tmp_path / "plan").origin)
 
 
-@pytest.mark.parametrize("words", [("place", "--node", NODE, "--hosts", "a,b"), ("report",)], ids=["plan", "report"])
-def test_a_disk_that_fills_leaves_the_earlier_output_and_nothing_else(saved, topomap_cli, tmp_path, words):
+@pytest.mark.parametrize("argv", [("place", "--node", NODE, "--hosts", "a,b"), ("report",)], ids=["plan", "report"])
+def test_a_disk_that_fills_leaves_the_earlier_output_and_nothing_else(saved, topomap_cli, tmp_path, argv):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
-    words = (*words, saved("0,1,5\n"), "-o", "out", "--force")
-    topomap_cli(*words)
+    argv = (*argv, saved("0,1,5\n"), "-o", "out", "--force")
+    topomap_cli(*argv)
     earlier = contents()
-    stderr = run(["prlimit", "--fsize=500", *TOPOMAP, *words], cwd=tmp_path, status=2).stderr
+    stderr = run(["prlimit", "--fsize=500", *TOPOMAP, *argv], cwd=tmp_path, status=2).stderr
     assert "out: cannot write here" in stderr
     assert contents() == earlier
 

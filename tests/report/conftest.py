@@ -9,7 +9,7 @@ matplotlib.use("agg")
 
 @pytest.fixture(scope="session")
 def lammps():
-    """A timed trace of 16 ranks on two sites of two hosts."""
+    """A timed trace of 16 ranks on two locations of two hosts."""
     return topomap.load(ROOT / "notebooks/data/lammps-16.npz")
 
 

@@ -80,7 +80,7 @@ def test_sizes_time_and_waiting_are_drawn_to_scale():
     assert (waiting[1], least[1], outside[1]) == pytest.approx((0.0055, 0.004, 3))
 
 
-def test_probe_matrices_put_each_figure_in_its_row_and_column(probes):
+def test_probe_matrices_put_each_value_in_its_row_and_column(probes):
     made_up = made_up_probes()
     assert layers(drawn(plot.numa, made_up))[0][[0, 3], [3, 0]].tolist() == [180, 183]
     devices = drawn(plot.nuioa, made_up)

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support.runtime import EVERY_MPI, MIB, PROGRAMS, QUICK_MPIS, by_rank, figure, led_calls, round_robin
+from support.runtime import EVERY_MPI, MIB, PROGRAMS, QUICK_MPIS, by_rank, led_calls, number_after, round_robin
 
 from topomap.system.mpi.detection import find_mpi
 
@@ -18,15 +18,15 @@ on_open_mpi = pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
 @pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
 def test_results_equal_the_librarys_own(job):
     ran = job.place(round_robin(7)).run("--hierarchical-always --hierarchical-floats", "compare.c", timeout_s=280)
-    assert led_calls(ran) == figure(ran.stdout, "checked") > 80
+    assert led_calls(ran) == number_after(ran.stdout, "checked") > 80
 
 
 @pytest.mark.slow
 @on_open_mpi
-def test_results_are_the_same_at_one_site_with_uneven_hosts(job):
-    job.place(["n1", "n0", "n1", "n2", "n1", "n0"], sites=False)
+def test_results_are_the_same_at_one_location_with_uneven_hosts(job):
+    job.place(["n1", "n0", "n1", "n2", "n1", "n0"], locations=False)
     ran = job.run("--hierarchical-always --hierarchical-floats", "compare.c")
-    assert led_calls(ran) == figure(ran.stdout, "checked") > 70
+    assert led_calls(ran) == number_after(ran.stdout, "checked") > 70
 
 
 @pytest.mark.parametrize("mpi", EVERY_MPI, indirect=True)
@@ -72,10 +72,10 @@ def test_floats_stay_with_the_library_unless_asked_for_and_then_repeat(job):
 
 
 @on_open_mpi
-@pytest.mark.parametrize(("sites", "slow", "led"), [(True, "LEADERS", 16 + 3), (False, "LIBRARY", 3 + 5)])
-def test_a_trial_overturns_the_first_guess_if_that_is_slower(job, sites, slow, led):
-    """16 calls follow the guess, which is leaders only between sites. Each way then makes 3, and the winner 5."""
-    job.place(round_robin(6), sites=sites)
+@pytest.mark.parametrize(("locations", "slow", "led"), [(True, "LEADERS", 16 + 3), (False, "LIBRARY", 3 + 5)])
+def test_a_trial_overturns_the_first_guess_if_that_is_slower(job, locations, slow, led):
+    """16 calls follow the guess, which is leaders only between locations. Each way then makes 3, and the winner 5."""
+    job.place(round_robin(6), locations=locations)
     ran = job.run(
         f"--hierarchical {job.preloading('handicap.c', f'-D{slow}')}", "repeat.c", "allreduce", 1 << 16, 11, 16
     )

@@ -10,7 +10,7 @@ import pytest
 from support import plans
 from support.commands import require, run
 from support.planning import cluster_of, node_of, plan_of
-from support.runtime import TWO_SITES_LATENCIES, build_view, views
+from support.runtime import TWO_LOCATIONS_LATENCIES, build_view, views
 
 from topomap.launch.folder import write_plan
 from topomap.machine.fabrics.formats import read_fabric
@@ -44,8 +44,8 @@ def blocks(size):
     return [tuple(range(first, first + size)) for first in range(0, 16, size)]
 
 
-@pytest.mark.parametrize(("fabric", "site_size"), [(SWITCHES, 8), (TWO_SITES_LATENCIES, 8), (None, 16)])
-def test_each_rank_learns_its_cpus_memory_nic_leaders_and_colors(view, tmp_path, fabric, site_size):
+@pytest.mark.parametrize(("fabric", "location_size"), [(SWITCHES, 8), (TWO_LOCATIONS_LATENCIES, 8), (None, 16)])
+def test_each_rank_learns_its_cpus_memory_nic_leaders_and_colors(view, tmp_path, fabric, location_size):
     plan = write_four_hosts(tmp_path, fabric)
     seen = views("".join(run([view, plan, rank]).stdout for rank in range(16)))
     for rank, own in enumerate(seen):
@@ -53,9 +53,13 @@ def test_each_rank_learns_its_cpus_memory_nic_leaders_and_colors(view, tmp_path,
         assert (own["size"], own["cpus"], own["cpu_count"]) == ("16", f"{2 * core},{2 * core + 1}", "2")
         assert (own["memory"], own["progress"], own["nics"]) == (str(core // 2), "", "mlx5_0:ib0:1")
         assert int(own["node_leader"]) == rank - core + 2
-        assert int(own["site_leader"]) == rank - rank % site_size + 2
+        assert int(own["site_leader"]) == rank - rank % location_size + 2
         assert own["no_level"] == "-1"
-    assert [parts(seen, level) for level in ("site", "host", "package")] == [blocks(site_size), blocks(4), blocks(2)]
+    assert [parts(seen, level) for level in ("site", "host", "package")] == [
+        blocks(location_size),
+        blocks(4),
+        blocks(2),
+    ]
 
 
 def test_failures_come_back_as_the_documented_errno(view, tmp_path):

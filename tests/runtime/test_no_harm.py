@@ -1,7 +1,7 @@
 """A job behaves under the runtime as it does under the same plan without it."""
 
 import pytest
-from support.runtime import PROGRAMS, QUICK_MPIS, by_rank, figure, led_calls, round_robin
+from support.runtime import PROGRAMS, QUICK_MPIS, by_rank, led_calls, number_after, round_robin
 
 LEADERS = "--hierarchical-always --hierarchical-floats"
 CHECKING_MPIS = [*QUICK_MPIS, *(pytest.param(name, marks=pytest.mark.slow) for name in ("openmpi5", "mpich4"))]
@@ -13,7 +13,7 @@ def only(*names):
 
 @only(*CHECKING_MPIS)
 def test_mistakes_reach_the_program_s_handler_once(job):
-    """One site has a single rank, whose first step in a sum is the exchange between sites."""
+    """One location has a single rank, whose first step in a sum is the exchange between locations."""
     job.place(["n0", "n1", "n2", "n0", "n1"])
     plain, led = (job.run(flags, "mistakes.c", timeout_s=60) for flags in ("", f"{LEADERS} --reorder"))
     assert led.stdout == plain.stdout
@@ -32,7 +32,7 @@ def test_the_library_makes_the_call_when_no_communicator_is_left(job):
 def test_a_program_gets_as_many_communicators_as_without_the_runtime(job):
     job.place(["n0", "n2", "n0"])
     plain, led = (job.run(flags, "scarcity.c", "many") for flags in ("", f"{LEADERS} --progress-thread"))
-    assert 2000 < figure(led.stdout, "communicators") == figure(plain.stdout, "communicators") < 4096
+    assert 2000 < number_after(led.stdout, "communicators") == number_after(plain.stdout, "communicators") < 4096
     assert led_calls(led) == 32
 
 
@@ -44,7 +44,7 @@ def test_the_library_makes_the_call_when_one_rank_has_no_memory_for_a_copy(job):
 @only("openmpi4", *(pytest.param(name, marks=pytest.mark.slow) for name in ("openmpi5", "mpich5")))
 def test_another_thread_may_free_what_a_collective_uses(job):
     ran = job.place(["n0", "n2", "n0", "n2"]).run(LEADERS, "freeing.c", timeout_s=60)
-    assert (led_calls(ran), figure(ran.stdout, "freed")) == (1, 2)
+    assert (led_calls(ran), number_after(ran.stdout, "freed")) == (1, 2)
 
 
 @only("openmpi4")
@@ -57,7 +57,7 @@ def test_another_tool_sees_each_call_once(job, source, seen):
 
 
 @only("openmpi5", pytest.param("mpich5", marks=pytest.mark.slow))
-def test_the_progress_thread_rests_beside_partitioned_requests_and_the_program_s_own_operations(job):
+def test_the_progress_thread_pauses_beside_partitioned_requests_and_the_program_s_own_operations(job):
     counter = job.mpi.compile(PROGRAMS / "pausing.c", "-DLIBRARY", "-shared", "-fPIC")
     program = job.mpi.compile(PROGRAMS / "pausing.c", str(counter))
     job.place(["n0", "n2"])

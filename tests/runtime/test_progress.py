@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support.plans import A, B
-from support.runtime import EVERY_MPI, MIB, figure
+from support.runtime import EVERY_MPI, MIB, number_after
 
 from topomap.base.indexes import format_list
 from topomap.place.plan import read_plan
@@ -19,7 +19,7 @@ def test_a_transfer_ends_outside_mpi_and_the_thread_is_on_its_own_core(job):
     binding = plan.bindings[plan.binding[1]]
     assert A != B and set(binding.cpus).isdisjoint(binding.progress_cpus)
     ran = job.run("--progress-thread", "overlap.c", "watch", BYTES, 30_000)
-    assert figure(ran.stdout, "arrived") == BYTES
+    assert number_after(ran.stdout, "arrived") == BYTES
     threads = dict(re.findall(r"^thread (\S+) (\S+)", ran.stdout, re.M))
     assert threads["topomap-poll"] == format_list(binding.progress_cpus)
     assert threads["overlap"] == format_list(binding.cpus)
@@ -33,7 +33,7 @@ def test_it_stays_off_with_a_warning_if_threads_are_refused_and_other_tools_stil
     assert "refused MPI_THREAD_MULTIPLE" in ran.stderr
     assert "sets no core aside" in ran.stderr
     assert "topomap-poll" not in ran.stdout
-    assert figure(ran.stdout, "arrived") < BYTES / 2
+    assert number_after(ran.stdout, "arrived") < BYTES / 2
 
     ran = job.run(f"--hierarchical {with_tool}", "repeat.c", "bcast", MIB, 1)
     assert ran.stdout.count("the tool saw a broadcast") == 2

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support.planning import cluster_of, plan_of
-from support.runtime import EVERY_MPI, TWO_SITES_LATENCIES, best_half, by_rank, halo_cut, round_robin
+from support.runtime import EVERY_MPI, TWO_LOCATIONS_LATENCIES, best_half, by_rank, halo_cut, round_robin
 
 from topomap.launch.runtime import crossing_costs
 from topomap.machine.fabrics.formats import read_fabric
@@ -54,7 +54,7 @@ def orders(job, flag, grids):
 
 @pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
 @pytest.mark.parametrize("hosts", [sorted(round_robin(16)), round_robin(16)], ids=["in blocks", "round-robin"])
-def test_no_line_or_plane_of_a_grid_sends_more_between_hosts_or_sites(job, hosts):
+def test_no_line_or_plane_of_a_grid_sends_more_between_hosts_or_locations(job, hosts):
     grids = ["4x4", "2x8", "8x2", "2x2x4", "4x2x2", "1x16"]
     found = orders(job.place(hosts), "--reorder", grids)
     for parts in (hosts, [host < "n2" for host in hosts]):
@@ -81,8 +81,8 @@ def test_the_flag_for_halos_is_named_for_grids_that_it_would_change(job):
     assert "--reorder-halos" in ran.stderr
 
 
-def test_costs_within_a_site_are_not_averaged_with_those_between_sites(tmp_path):
-    (tmp_path / "latencies.csv").write_text(TWO_SITES_LATENCIES)
+def test_costs_within_a_location_are_not_averaged_with_those_between_locations(tmp_path):
+    (tmp_path / "latencies.csv").write_text(TWO_LOCATIONS_LATENCIES)
     tree = plan_of(8, cluster_of("core:2 pu:1", 4, fabric=read_fabric(tmp_path / "latencies.csv"))).tree
     between_sites, *by_level = crossing_costs(tree)
     costs = dict(zip(tree.levels, by_level, strict=True))

@@ -42,19 +42,19 @@ def run(
     timeout_s: float = 120,
 ) -> Result:
     """Runs with `env` added to this process's, and asserts the exit status unless `status` is None."""
-    words = [str(word) for word in command]
+    argv = [str(word) for word in command]
     variables = os.environ | {name: str(value) for name, value in (env or {}).items()}
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        words, env=variables, cwd=cwd, text=True, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        argv, env=variables, cwd=cwd, text=True, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
     ) as process:
         try:
             out, err = process.communicate(input, timeout_s)
         except BaseException:
             _stop(process)
             raise
-    assert status in (None, process.returncode), f"{shlex.join(words)} exited with {process.returncode}\n{out}\n{err}"
-    return Result(words, process.returncode, out, err)
+    assert status in (None, process.returncode), f"{shlex.join(argv)} exited with {process.returncode}\n{out}\n{err}"
+    return Result(argv, process.returncode, out, err)
 
 
 def _stop(process: subprocess.Popen[str]) -> None:

@@ -16,6 +16,6 @@ def as_matrix(traffic):
 
 
 def cables(fabric):
-    """The known figures of each link, under the key "a-b" with the two names in alphabetical order."""
+    """The known speeds of each link, under the key "a-b" with the two names in alphabetical order."""
     names = fabric.hosts + fabric.switches
-    return {"-".join(sorted((names[a], names[b]))): figures for a, b, figures in fabric.to_networkx().edges(data=True)}
+    return {"-".join(sorted((names[a], names[b]))): speeds for a, b, speeds in fabric.to_networkx().edges(data=True)}

@@ -17,9 +17,9 @@ PROGRAMS = ROOT / "tests/programs/runtime"
 MIB = 1 << 20
 
 DEALT = ("n0", "n2", "n1", "n3")
-"""The bed's hosts, such that consecutive ranks are at different sites."""
+"""The bed's hosts, such that consecutive ranks are at different locations."""
 
-TWO_SITES_LATENCIES = (
+TWO_LOCATIONS_LATENCIES = (
     "latency_us,n0,n1,n2,n3\nn0,0,20,9000,9000\nn1,20,0,9000,9000\nn2,9000,9000,0,30\nn3,9000,9000,30,0\n"
 )
 
@@ -39,12 +39,16 @@ class Planned:
     mpi: Mpi
     folder: Path
 
-    def place(self, hosts: Sequence[str], *options: object, sites: bool = True) -> "Planned":
+    def place(self, hosts: Sequence[str], *options: object, locations: bool = True) -> "Planned":
         """Puts each rank on its entry of `hosts`."""
         host_file = self.folder / "hosts"
         host_file.write_text("".join(f"{host} slots={hosts.count(host)}\n" for host in sorted(set(hosts))))
         pins = [f"--pin={rank}={host}" for rank, host in enumerate(hosts)]
-        machine = ["--node=local", f"--hosts={host_file}", *([f"--fabric={self.bed.topology_conf}"] if sites else [])]
+        machine = [
+            "--node=local",
+            f"--hosts={host_file}",
+            *([f"--fabric={self.bed.topology_conf}"] if locations else []),
+        ]
         argv = [f"--ranks={len(hosts)}", *machine, *pins, "--oversubscribe", *options, "--force", "-o", "plan"]
         self.bed.topomap("place", *argv, mpi=self.mpi, cwd=self.folder)
         return self
@@ -60,13 +64,13 @@ class Planned:
         return f"--launcher-arg=-x --launcher-arg=LD_PRELOAD={tool}"
 
     def crossing(self, flags: str, source: str, *arguments: object) -> tuple[Result, list[int]]:
-        """Also returns the bytes that the first site and the second sent over the trunk, the launcher's included."""
+        """Also returns the bytes that each of the two locations sent over the trunk, the launcher's included."""
         before = self._trunk_bytes()
         result = self.run(flags, source, *arguments)
         return result, [new - old for old, new in zip(before, self._trunk_bytes(), strict=True)]
 
     def _trunk_bytes(self) -> list[int]:
-        counters = [f"/sys/class/net/trunk{site}/statistics/tx_bytes" for site in (0, 1)]
+        counters = [f"/sys/class/net/trunk{location}/statistics/tx_bytes" for location in (0, 1)]
         return list(map(int, run(["ip", "netns", "exec", f"{self.bed.name}-fabric", "cat", *counters]).stdout.split()))
 
 
@@ -93,7 +97,7 @@ def halo_cut(first_site: Collection[int], rows: int, columns: int) -> int:
 
 
 def best_half(rows: int, columns: int) -> tuple[int, ...]:
-    """The cells that one of two sites should hold, by brute force."""
+    """The cells that one of two locations should hold, by brute force."""
     halves = itertools.combinations(range(rows * columns), rows * columns // 2)
     return min(halves, key=lambda half: halo_cut(half, rows, columns))
 
@@ -104,7 +108,7 @@ def by_rank(output: str, name: str) -> list[int]:
     return [int(value) for _, value in sorted(found, key=lambda pair: int(pair[0]))]
 
 
-def figure(output: str, name: str) -> float:
+def number_after(output: str, name: str) -> float:
     return float(re.search(rf"^{name} (\S+)", output, re.M)[1])
 
 

@@ -18,10 +18,10 @@ from topomap.machine.fabric import Fabric
 
 LINK_BYTES_PER_S = 12.5e9
 LINK_LATENCY_NS = 500
-# One link a host stands in for shared memory.
+# One link per host stands in for shared memory.
 LOOPBACK_BYTES_PER_S = 100e9
 
-_FIGURES = {"bandwidth": LINK_BYTES_PER_S, "latency_ns": LINK_LATENCY_NS}
+_SPEEDS = {"bandwidth": LINK_BYTES_PER_S, "latency_ns": LINK_LATENCY_NS}
 _MPI_BYTE = 6
 
 
@@ -48,16 +48,16 @@ class Platform:
 
 
 def fat_tree(leaves, hosts_per_leaf, spines):
-    fabric = fabrics.fat_tree(leaves, hosts_per_leaf, spines, **_FIGURES)
+    fabric = fabrics.fat_tree(leaves, hosts_per_leaf, spines, **_SPEEDS)
     return Platform("FAT_TREE", f"2;{hosts_per_leaf},{leaves};1,{spines};1,1", fabric)
 
 
 def torus(shape):
-    return Platform("TORUS", ",".join(map(str, shape)), fabrics.torus(shape, **_FIGURES))
+    return Platform("TORUS", ",".join(map(str, shape)), fabrics.torus(shape, **_SPEEDS))
 
 
 def dragonfly(groups, chassis, blades, hosts_per_blade):
-    fabric = fabrics.dragonfly(groups, chassis, blades, hosts_per_blade, **_FIGURES)
+    fabric = fabrics.dragonfly(groups, chassis, blades, hosts_per_blade, **_SPEEDS)
     return Platform("DRAGONFLY", f"{groups},1;{chassis},1;{blades},1;{hosts_per_blade}", fabric)
 
 

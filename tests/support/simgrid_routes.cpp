@@ -1,4 +1,4 @@
-// Prints SimGrid's own route between each two hosts of a platform: "FROM TO LINK...", one pair a line.
+// Prints SimGrid's own route between each two hosts of a platform: "FROM TO LINK...", one pair per line.
 #include <simgrid/s4u.hpp>
 
 #include <iostream>

@@ -37,9 +37,9 @@ def trace(
 @contextlib.contextmanager
 def started(line: Iterable[object], env: dict[str, str], cwd: Path) -> Iterator[subprocess.Popen[str]]:
     """Runs a job of known_traffic.c that ends with the case "hang", and yields once all its ranks wait there."""
-    words = [str(word) for word in line]
+    argv = [str(word) for word in line]
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
-    with subprocess.Popen(words, env=os.environ | env, cwd=cwd, **options) as process:
+    with subprocess.Popen(argv, env=os.environ | env, cwd=cwd, **options) as process:
         try:
             waiting = (output for output in process.stdout if output.startswith("waiting"))
             assert all(next(waiting, None) for _ in range(4)), "the job ended early"

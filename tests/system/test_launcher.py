@@ -50,9 +50,9 @@ def test_variables_reach_every_program_of_a_job(loaded, bed):
     first, second = ["-hosts", "n1,n2", "-ppn", "1"], []
     if loaded.name.startswith("openmpi"):
         first, second = ["--host", "n1"], ["--host", "n2"]
-    words = ["mpiexec", *first, "-n", "1", *SHOW, ":", *second, "-n", "1", *SHOW]
+    argv = ["mpiexec", *first, "-n", "1", *SHOW, ":", *second, "-n", "1", *SHOW]
     lines = bed.run(
-        ["sh", "-c", pass_variables(Command(tuple(words)), {"CARRIED": "x"})], mpi=loaded
+        ["sh", "-c", pass_variables(Command(tuple(argv)), {"CARRIED": "x"})], mpi=loaded
     ).stdout.splitlines()
     assert sorted(lines) == ["n1=x", "n2=x"]
 
@@ -67,8 +67,8 @@ def test_variables_pass_srun_whatever_the_user_exports(slurm_bed, export):
 @pytest.mark.parametrize("options", [["-n", "2"], ["-J", "test", "--export=NONE"], ["--overlap"]])
 def test_the_programs_own_export_option_is_left_alone(options):
     require("srun")
-    words = pass_variables(Command(("srun", *options, "/bin/echo", "--export=out.h5")), {"CARRIED": "x"}).argv
-    assert words == ("srun", *(word.replace("NONE", "CARRIED") for word in options), "/bin/echo", "--export=out.h5")
+    argv = pass_variables(Command(("srun", *options, "/bin/echo", "--export=out.h5")), {"CARRIED": "x"}).argv
+    assert argv == ("srun", *(word.replace("NONE", "CARRIED") for word in options), "/bin/echo", "--export=out.h5")
 
 
 def test_a_missing_launcher_or_library_comes_with_a_remedy(monkeypatch, tmp_path):

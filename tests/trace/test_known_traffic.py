@@ -203,10 +203,10 @@ def test_every_case_is_exact_when_the_program_may_have_threads(mpi, tmp_path):
 def test_threads_may_free_handles_in_use_make_mistakes_and_end(mpi, tmp_path):
     program = mpi.compile(PROGRAMS / "freeing_threads.c", "-pthread")
     traffic, result = trace(mpi, tmp_path, program, ranks=1)
-    errors, bytes_a_thread = (int(line.split()[1]) for line in result.stdout.splitlines())
+    errors, bytes_per_thread = (int(line.split()[1]) for line in result.stdout.splitlines())
     assert by_kind(traffic) == {"p2p": {(0, 0): (1 + 2 + 3 + 4 + 21, 4 + 21)}}
     assert errors == 5
-    assert bytes_a_thread < 1000
+    assert bytes_per_thread < 1000
 
 
 @pytest.mark.slow

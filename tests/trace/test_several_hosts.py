@@ -18,7 +18,7 @@ from topomap.trace.readers.formats import read_traffic
 HOSTS = ("n0", "n1", "n2", "n3")
 
 
-def one_rank_a_host(mpi):
+def one_rank_per_host(mpi):
     listed = ",".join(HOSTS)
     hosts = (
         ["--host", listed, "--map-by", "node"] if mpi.name.startswith("openmpi") else ["-hosts", listed, "-ppn", "1"]
@@ -32,7 +32,9 @@ def assert_ring_over_all_hosts(traffic):
 
 
 def test_each_launcher_takes_the_tracer_to_other_hosts(mpi, bed, tmp_path):
-    bed.topomap("trace", "-o", "trace", "--", *one_rank_a_host(mpi), known_traffic(mpi), "ring", mpi=mpi, cwd=tmp_path)
+    bed.topomap(
+        "trace", "-o", "trace", "--", *one_rank_per_host(mpi), known_traffic(mpi), "ring", mpi=mpi, cwd=tmp_path
+    )
     traffic = read_traffic(tmp_path / "trace")
     assert_ring_over_all_hosts(traffic)
     assert not traffic.partial
@@ -77,7 +79,7 @@ def test_the_trace_outlives_a_kill_of_every_process_and_of_local_storage(bed, tm
     mpi = get_mpi("openmpi4")
     (tmp_path / "local").mkdir()
     private = 'mount -t tmpfs none /dev/shm; mount -t tmpfs none local; TMPDIR=$PWD/local exec "$@"'
-    job = [*one_rank_a_host(mpi), "unshare", "--mount", "sh", "-ec", private, "-", known_traffic(mpi), "ring", "hang"]
+    job = [*one_rank_per_host(mpi), "unshare", "--mount", "sh", "-ec", private, "-", known_traffic(mpi), "ring", "hang"]
     line = [commands.ROOT / "tests/beds/netns-cluster.sh", "exec", "n0", *commands.TOPOMAP, "trace", "-o", "trace"]
 
     def processes():
@@ -128,7 +130,7 @@ def test_a_container_needs_only_the_two_printed_binds(bed, tmp_path, is_bound):
     program = known_traffic(mpi)
     visible = " ".join([str(program.parent), *(binds if is_bound else binds[:1])])
     inside = ["env", f"BINDS={visible}", "unshare", "--mount", "sh", "-ec", CONTAINER, "-", tmp_path / "root"]
-    line = ["trace", "--force", "-o", "trace", "--", *one_rank_a_host(mpi), *inside, program, "ring"]
+    line = ["trace", "--force", "-o", "trace", "--", *one_rank_per_host(mpi), *inside, program, "ring"]
     result = bed.topomap(*line, mpi=mpi, cwd=tmp_path, status=0 if is_bound else 1)
     assert "ran ring" in result.stdout
     if is_bound:
@@ -141,7 +143,7 @@ def test_a_container_needs_only_the_two_printed_binds(bed, tmp_path, is_bound):
 def test_tcp_samples_name_both_ends_and_count_what_was_sent(bed, tmp_path):
     mpi = get_mpi("openmpi4")
     halo = [mpi.compile(commands.ROOT / "examples/halo.c"), "4", "1", "1000000", "4"]
-    bed.topomap("trace", "--tcp", "-o", "trace", "--", *one_rank_a_host(mpi), *halo, mpi=mpi, cwd=tmp_path)
+    bed.topomap("trace", "--tcp", "-o", "trace", "--", *one_rank_per_host(mpi), *halo, mpi=mpi, cwd=tmp_path)
     tcp = read_traffic(tmp_path / "trace").tcp
     busy = tcp.take(tcp.acked_bytes > 100_000)
     assert list(zip(busy.src, busy.dst, strict=True)) == [(0, 1), (1, 0), (1, 2), (2, 1), (2, 3), (3, 2)]

@@ -31,9 +31,9 @@ def built(folder, source, *flags, name="app"):
     return folder / name
 
 
-def found_with_and_without(*words):
-    plain = commands.run(words).stdout
-    assert commands.run(words, env={"LD_PRELOAD": interposer_path()}).stdout == plain
+def found_with_and_without(*argv):
+    plain = commands.run(argv).stdout
+    assert commands.run(argv, env={"LD_PRELOAD": interposer_path()}).stdout == plain
     return plain
 
 

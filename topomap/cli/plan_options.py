@@ -51,7 +51,7 @@ _OPTIONS = [
         "--threads-per-rank",
         type=int,
         metavar="N",
-        help="Cores a rank. Default: the allocation's, else all it can get.",
+        help="Cores per rank. Default: the allocation's, else all it can get.",
     ),
     click.option("--gpus-per-rank", type=int, metavar="N", help="Default: the allocation's, else an even share."),
     click.option("--oversubscribe", is_flag=True, help="Let ranks share cores when there are too few."),

@@ -31,7 +31,7 @@ Examples:
 @click.command("show", epilog=_EXAMPLES)
 @click.argument("thing", type=click.Path())
 @click.option("--csv", is_flag=True, help="A row for each pair, rank or core.")
-@click.option("--json", is_flag=True, help="The figures, for a script.")
+@click.option("--json", is_flag=True, help="The numbers, for a script.")
 @click.option("--kind", type=click.Choice([kind.name.lower() for kind in Kind]), help="Only this kind of traffic.")
 @click.option("--phase", metavar="NAME", help="Only this phase of the traffic.")
 @click.option("--collectives", type=click.Choice(list(MODELS)), help="How --csv turns collectives into pairs.")

@@ -19,7 +19,7 @@ def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: 
             f"the job was allocated {allocation.ranks:,} ranks, and the plan is for {ranks:,}",
             hint="ask the scheduler for that many, or name the hosts to use with --hosts",
         )
-    # A host's slots already carry the allocation's ranks a node, including an uneven last host.
+    # A host's capacity already carries the allocation's ranks per node, including an uneven last host.
     per_node = _agreed("--ranks-per-node", options.ranks_per_node, [allocation.ranks_per_node])
     return dataclasses.replace(
         options,
@@ -32,7 +32,7 @@ def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: 
 
 
 def _slots_count_cores(ranks: int, allocation: Allocation) -> bool:
-    """Whether fewer ranks can share out the slots in an obvious way. Slurm alone counts ranks and CPUs apart."""
+    """Whether fewer ranks can share out the capacity in an obvious way. Slurm alone counts ranks and CPUs apart."""
     slots = allocation.capacity
     if allocation.counts_ranks or not slots or ranks > sum(slots):
         return False

@@ -186,7 +186,7 @@ def _hosts_at_hand(job: Job) -> list[str]:
                 hint="run it from a job script, or place it again with --hosts",
             )
         return job.names
-    # Other schedulers' slots often count cores.
+    # Other schedulers often give a host's capacity in cores.
     if allocation.counts_ranks and allocation.ranks not in (None, job.ranks):
         raise TopomapError(
             f"the plan is for {job.ranks:,} ranks, and the job was allocated {allocation.ranks:,}",

@@ -20,8 +20,8 @@ class Speed:
 class MemoryPath:
     """One thread on a CPU of NUMA node `cpu_node` using the memory of `memory_node`; both are OS indexes.
 
-    The saturated values are the sum over one thread on each of that node's cores. The loaded ones are again one
-    thread's, while the node's other cores read the same memory.
+    The saturated values are the sum over one thread on each of that NUMA node's cores. The loaded ones are again one
+    thread's, while the NUMA node's other cores read the same memory.
     """
 
     cpu_node: int

@@ -29,7 +29,7 @@ def measured_rail(nic: Nic, fabric: Fabric | None) -> Speed | None:
 
 
 def nic_rate(nic: Nic, fabric: Fabric | None) -> float:
-    """Bytes a second: measured if the network was probed, else as the probe assumes or the system declares, else 0."""
+    """Bytes per second: as the network probe measured them, else as it assumes or the system declares, else 0."""
     if rail := measured_rail(nic, fabric):
         return rail.bandwidth_bytes_per_s
     return (fabric.assumed_bytes_per_s if fabric else {}).get(nic.name, nic.rate_bytes_per_s)

@@ -111,7 +111,7 @@ def _sockets(tree: SlotTree) -> Int32s:
 
 @dataclass(frozen=True, eq=False)
 class LinkLoads(ArrayValue):
-    """One row a link. `out_bytes` leave the host, socket or part, or run from a fabric link's first end to its second.
+    """One row per link. `out_bytes` leave the host, socket or part, or go from a fabric link's first end to its second.
 
     The bandwidth is that of each direction, and NaN on an abstract machine.
     """

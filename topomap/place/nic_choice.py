@@ -73,7 +73,7 @@ def _check_names(cluster: Cluster, names: Collection[str]) -> None:
     for name in names:
         if not any(name in nic.names for nic in everywhere):
             raise TopomapError(
-                f"{NICS_OPTION} names {quoted(name)}, which is absent or down on every node", hint=_offer(everywhere)
+                f"{NICS_OPTION} names {quoted(name)}, which is absent or down on every host", hint=_offer(everywhere)
             )
     for node_type, host in {host.type: host for host in reversed(cluster.hosts)}.items():
         if all(nic.names.isdisjoint(names) for nic in active[node_type]):

@@ -98,7 +98,7 @@ def _rearrange(access: _Access, ranks: Int32s, sent: Floats, received: Floats, p
     start = np.arange(len(ranks), dtype=np.int32)
     if not access.exchanges:
         return start
-    # A node's lowest rank leads it in hierarchical collectives, so it counts as one more rank of average traffic.
+    # A host's lowest rank leads it in hierarchical collectives, so it counts as one more rank of average traffic.
     leader = (ranks == ranks.min()) * (0 if reluctant else 1 + np.mean(sent + received) / 2)
     demand = np.c_[sent + leader, received + leader, pull]
     price = np.c_[access.send, access.receive, -_RAIL_BONUS * access.nearest]

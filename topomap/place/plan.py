@@ -116,7 +116,7 @@ class Plan(ArrayValue):
     """Arrays by rank: `slot` is a leaf of `tree`, `host` indexes `cluster.hosts`, and `binding` indexes `bindings`.
 
     On an abstract machine `host` and `binding` are empty. A host may hold no rank. `outcome` is None for a plan that
-    was made without traffic. `origin` says in words where the inputs, settings and cost figures came from.
+    was made without traffic. `origin` says in words where the inputs, settings and costs came from.
     `traced_line` is the launch line of the traffic's trace, and `options` are those that the plan was made with.
     """
 

@@ -104,7 +104,7 @@ def _traced_times(traffic: Traffic) -> tuple[float, float] | None:
 
 
 def _whole_run(before: Duration, after: Duration, wall_s: float, waiting_s: float) -> Estimate:
-    """Only the waiting that the model explains is expected to shrink.
+    """Only waiting that the network causes can shrink, and the model says how much that is.
 
     At best all of it does. At worst the rest has another cause, which hides part of the gain.
     """

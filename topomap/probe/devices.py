@@ -22,10 +22,10 @@ from topomap.system.nic import Nic
 
 METHOD = (
     "A thread beside the buffer streams it to and from the device: by RDMA through the NIC to a buffer on the NIC's "
-    "own node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half the quickest round trip, and a rate "
-    "is that of the best stream. Under load, the cores beside the device read the buffer's node while it sends, and "
-    "write that node while it receives. An inferred path has the device's nominal rate if it is near, and three "
-    "quarters of that otherwise."
+    "own NUMA node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half the quickest round trip, and a "
+    "rate is that of the best stream. Under load, the cores beside the device read the buffer's NUMA node while it "
+    "sends, and write to it while it receives. An inferred path has the device's nominal rate if it is near, and "
+    "three quarters of that otherwise."
 )
 
 _BUDGET_S = 15

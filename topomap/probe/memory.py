@@ -1,4 +1,4 @@
-"""Latency and bandwidth from each NUMA node's CPUs to each node's memory, and a size sweep that shows the caches."""
+"""Latency and bandwidth from each NUMA node's CPUs to the memory of each, and a size sweep that shows the caches."""
 
 import dataclasses
 import functools

@@ -96,7 +96,7 @@ Places settle(Assignment assignment, const Groups &groups, const Budget &budget)
     return places;
 }
 
-/// Swaps of single children cannot carry a whole site or rack elsewhere, so the clusters of each layer go first.
+/// Swaps of single children cannot carry a whole location or rack elsewhere, so the clusters of each layer go first.
 Places exchange_clusters(const Assignment &assignment, const topomap_network_matrix &matrix, int layer,
                          const Budget &budget) {
     const Groups members = members_of_clusters(matrix, layer);

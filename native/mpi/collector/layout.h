@@ -1,4 +1,4 @@
-/* What a rank records, and what its node's collector writes. topomap/trace/recording/layout.py mirrors this file.
+/* What a rank records, and what its host's collector writes. topomap/trace/recording/layout.py mirrors this file.
  *
  * A rank's record is a process_header and then cells, in memory that it shares with the collector. Cells are only ever
  * added and counted up, so a copy taken at any moment can be read. A node file is a node_header, every process_header,

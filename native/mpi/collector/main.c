@@ -1,4 +1,4 @@
-/* Holds the records of one node's ranks, and writes them to the trace folder now and then, and when the ranks end.
+/* Holds the records of one host's ranks, and writes them to the trace folder now and then, and when the ranks end.
  * It is a process of its own so that it outlives ranks that are killed, and so that no rank waits for a disk. */
 #include <dirent.h>
 #include <fcntl.h>
@@ -55,7 +55,7 @@ static int save(void) {
     return error;
 }
 
-/* Takes the next rank that is waiting, if there is one. Other users of the node are turned away. */
+/* Takes the next rank that is waiting, if there is one. Other users of the host are turned away. */
 static bool admit(void) {
     int connection = accept(LISTENER, NULL, NULL);
     if (connection < 0)

@@ -13,6 +13,6 @@ struct member {
     uint64_t gone_ns;
 };
 
-/* Replaces the node's file in `folder` with a copy of all records as they are now. Returns 0 or an errno,
+/* Replaces the host's node file in `folder` with a copy of all records as they are now. Returns 0 or an errno,
  * which is ESTALE if `run_name` is not empty and the folder no longer belongs to that run. */
 int write_node_file(const char *folder, const char *run_name, const struct member *members, size_t count, bool settled);

@@ -164,7 +164,7 @@ int main(int argc, char **argv) {
 
     check(MPI_COMM_WORLD);
     check_absolute_addresses();
-    /* Backwards, and without the leader of a site. It is freed, so that the next one may get its handle. */
+    /* Backwards, and without the leader of a location. It is freed, so that the next one may get its handle. */
     MPI_Comm part;
     MPI_Comm_split(MPI_COMM_WORLD, world_rank == 1, -world_rank, &part);
     check(part);

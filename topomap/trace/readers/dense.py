@@ -115,7 +115,7 @@ def _is_numbered(layout: MatrixLayout) -> bool:
 
 
 def has_foreign_labels(file: InputFile) -> bool:
-    """Whether the rows are labelled with something other than ranks, such as hosts or sites."""
+    """Whether the rows are labelled with something other than ranks, such as hosts or locations."""
     table = TextTable(file)
     layout = find_pivot(table) or find_layout(table)
     return layout is not None and layout.labelled and not RANK_LABEL.fullmatch(layout.rows[0].cells[0])

@@ -173,8 +173,8 @@ def _with_unlisted_senders(sent: Entries, received: Entries) -> Entries:
     """A sender's own rows say what it sent. Its peers speak for it if it has none, or if each pair has only one row."""
     sent.check_ranks(None)
     unlisted = (received.weights != 0) & ~np.isin(_pair_keys(received), _pair_keys(sent))
-    one_row_a_pair = (sent.src <= sent.dst).all() or (sent.src >= sent.dst).all()
-    wanted = unlisted & (one_row_a_pair | ~np.isin(received.src, sent.src))
+    one_row_per_pair = (sent.src <= sent.dst).all() or (sent.src >= sent.dst).all()
+    wanted = unlisted & (one_row_per_pair | ~np.isin(received.src, sent.src))
     assert sent.lines is not None
     for line in sent.lines[unlisted & ~wanted][:1]:
         announce(sent.path, f"line {line} has bytes received that the sender's rows lack; only what was sent is read")
