@@ -83,5 +83,5 @@ def test_a_plan_in_place_of_traffic_is_named():
 
 
 def test_an_unknown_keyword_of_load_gets_the_list_of_known_ones():
-    with pytest.raises(topomap.TopomapError, match=r"(?s)no keyword 'fmt'.*format, ranks"):
+    with pytest.raises(topomap.TopomapError, match=r"(?s)no option 'fmt'.*format, ranks"):
         topomap.load(FROZEN / "traffic-1.npz", fmt="edges")
