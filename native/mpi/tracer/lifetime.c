@@ -23,7 +23,7 @@ static enum { UNOPENED, OPEN, UNUSABLE } record_state;
 /* MPICH's MPI_Abort may return before its launcher strikes, and the program then runs on to MPI_Finalize. */
 static volatile sig_atomic_t aborted;
 
-/* topomap/trace/recorder.py sets these. `folder` is NULL if the job is not to be traced. */
+/* topomap/launch/tracing.py sets these. `folder` is NULL if the job is not to be traced. */
 static struct {
     char *folder;
     bool counts_only, tcp;
