@@ -9,7 +9,7 @@ from support import commands
 from topomap.machine.hwloc import library
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.probe_folder import read_probes
-from topomap.probe.room import room_bytes
+from topomap.probe.buffers import room_bytes
 
 V1_USAGE = {"sys/fs/cgroup/memory/job/memory.usage_in_bytes": 400, "proc/self/cgroup": "4:cpu,memory:/job"}
 LIMITS = {

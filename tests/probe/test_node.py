@@ -22,11 +22,10 @@ from topomap.machine.node import Gpu
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.profile import COPY_METHODS
 from topomap.probe import copies, cores, devices, memory, native
-from topomap.probe.buffers import anonymous_buffer
+from topomap.probe.buffers import anonymous_buffer, room_bytes
 from topomap.probe.context import ProbeContext, ProbeOptions
 from topomap.probe.cores import sampled_pairs
 from topomap.probe.node import probe_node
-from topomap.probe.room import room_bytes
 
 HOST = socket.gethostname()
 CPUS = sorted(os.sched_getaffinity(0))

@@ -18,7 +18,7 @@ from topomap.machine.hwloc.library import is_synthetic
 from topomap.machine.hwloc.reader import parse_node
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.load import parse_tree
-from topomap.probe.room import room_bytes
+from topomap.probe.buffers import room_bytes
 from topomap.system.launchers.detect import assumed_launcher
 from topomap.system.mpi.detection import identify
 from topomap.system.schedulers.current import current_allocation, expand_job_id
