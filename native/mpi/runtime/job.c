@@ -49,7 +49,7 @@ void job_close(void) {
     job.plan = NULL;
 }
 
-/* The rule by which  chooses leaders. Both lists ascend. */
+/* The rule by which topomap/launch/rank_table.py chooses leaders. Both lists ascend. */
 static bool is_near_nic(const struct plan_rank *entry) {
     if (entry->nic_count == 0)
         return false;
