@@ -12,9 +12,8 @@ from topomap.base.input_file import NPY_MAGIC, InputFile
 from topomap.base.values import ArrayValue, Floats
 from topomap.machine.fabric import Fabric, HostMatrix, Links
 from topomap.text.matrix import Matrix, find_layout, read_matrix
-from topomap.text.numbers import is_number
+from topomap.text.numbers import is_number, times_in_ns
 from topomap.text.table import TextTable
-from topomap.text.units import times_in_ns
 
 _ROUND_TRIP = re.compile(r"(?<![a-z])(?:rtts?|round.?trip|ping(?!.?pong))(?![a-z])", re.IGNORECASE)
 _ONE_WAY = re.compile(r"(?<![a-z])one.?way", re.IGNORECASE)

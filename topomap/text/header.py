@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from topomap.base.errors import notice, quoted
-from topomap.text.numbers import is_number
+from topomap.text.numbers import is_number, is_unit, without_units
 from topomap.text.rows import BLANKS, Row
 from topomap.text.table import TextTable
-from topomap.text.units import is_unit, without_units
 
 Vocabulary = Mapping[str, str]
 """For each role that a column may play, its other names, with blanks between: in lower case and without units."""

@@ -14,10 +14,9 @@ from topomap.machine.fabrics.builder import FabricBuilder, Vertex
 from topomap.machine.fabrics.infiniband import named_rate
 from topomap.text.header import Header, Roles, find_header, role_of, words_of
 from topomap.text.matrix import find_layout
-from topomap.text.numbers import is_number
+from topomap.text.numbers import is_number, is_rate_unit, is_unit, rate_in_bytes_per_s, time_in_ns
 from topomap.text.rows import ABSENT, BLANKS, Row
 from topomap.text.table import TextTable
-from topomap.text.units import is_rate_unit, is_unit, rate_in_bytes_per_s, time_in_ns
 
 _VOCABULARY = {
     "a": "src source from end1 node1 host1 nodea hosta child host hosts hostname node nodes local u",

@@ -5,10 +5,9 @@ import numpy as np
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.input_file import InputFile
 from topomap.text.matrix import Matrix, MatrixLayout, find_layout, read_matrix
-from topomap.text.numbers import is_number
+from topomap.text.numbers import is_number, size_in_bytes
 from topomap.text.rows import ABSENT, BLANKS, Row
 from topomap.text.table import TextTable
-from topomap.text.units import size_in_bytes
 from topomap.trace.readers.edge_columns import named_header
 from topomap.trace.readers.entries import Entries, announce, matrix_traffic
 from topomap.trace.readers.labels import (

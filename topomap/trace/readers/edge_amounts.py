@@ -9,10 +9,9 @@ import numpy.typing as npt
 from topomap.base.errors import quoted
 from topomap.base.limits import MAX_RANKS
 from topomap.text.header import Header, words_of
-from topomap.text.numbers import NumberArray
+from topomap.text.numbers import NumberArray, size_in_bytes
 from topomap.text.rows import Row
 from topomap.text.table import TextTable
-from topomap.text.units import size_in_bytes
 from topomap.trace.readers.edge_columns import (
     PER_MESSAGE,
     RECEIVED_BYTES,

@@ -6,8 +6,8 @@ from dataclasses import replace
 from topomap.base.errors import quoted
 from topomap.base.input_file import InputFile
 from topomap.text.header import Header, Roles, find_header, role_of, words_of
+from topomap.text.numbers import size_in_bytes, times_in_ns, without_units
 from topomap.text.table import TextTable
-from topomap.text.units import size_in_bytes, times_in_ns, without_units
 from topomap.trace.readers.entries import announce
 
 PER_MESSAGE = "bytes_per_message"

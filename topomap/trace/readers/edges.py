@@ -8,9 +8,8 @@ from topomap.base.errors import quoted
 from topomap.base.input_file import InputFile
 from topomap.base.units import counted
 from topomap.text.header import Header
-from topomap.text.numbers import is_number
+from topomap.text.numbers import is_number, size_in_bytes
 from topomap.text.table import TextTable
-from topomap.text.units import size_in_bytes
 from topomap.trace.readers.edge_amounts import read_entries
 from topomap.trace.readers.edge_columns import SIZE_ROLES, given_header, header_by_position, named_header, with_weight
 from topomap.trace.readers.entries import Entries, announce, first_rank
