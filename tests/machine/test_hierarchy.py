@@ -6,6 +6,17 @@ from hypothesis import strategies as st
 from topomap.machine.hierarchy import POOR_MISFIT, fit_tree
 
 
+def fitted_matrix(fit):
+    """The cost between each two leaves according to the tree."""
+    fitted = np.zeros((fit.leaves, fit.leaves))
+    members = fit.members()
+    for vertex, children in enumerate(fit.children()):
+        for child in children:
+            others = np.setdiff1d(members[vertex], members[child], assume_unique=True)
+            fitted[others[:, np.newaxis], members[child]] = fit.cost[vertex]
+    return fitted
+
+
 def even_tree(arities, costs):
     """The cost between leaves, by arithmetic on their positions."""
     leaf = np.arange(np.prod(arities))
@@ -23,7 +34,7 @@ def test_a_shuffled_tree_is_recovered_exactly(arities, random):
     matrix = matrix[np.ix_(order, order)]
     fit = fit_tree(matrix)
     assert fit.misfit == pytest.approx(0, abs=1e-12)
-    assert np.allclose(fit.matrix(), matrix)
+    assert np.allclose(fitted_matrix(fit), matrix)
     assert len(fit.parent) - fit.leaves == 1 + np.cumprod(arities)[:-1].sum()
 
 

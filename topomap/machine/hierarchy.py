@@ -39,16 +39,6 @@ class TreeFit(ArrayValue):
             below.append([leaf for child in children for leaf in below[child]])
         return below
 
-    def matrix(self) -> Floats:
-        """The cost between each two leaves according to the tree."""
-        fitted = np.zeros((self.leaves, self.leaves))
-        members = self.members()
-        for vertex, children in enumerate(self.children()):
-            for child in children:
-                others = np.setdiff1d(members[vertex], members[child], assume_unique=True)
-                fitted[others[:, np.newaxis], members[child]] = self.cost[vertex]
-        return fitted
-
 
 def fit_tree(distances: npt.ArrayLike, *, tolerance: float = 0.05) -> TreeFit:
     """Fits a square matrix of finite costs, none negative, by average linkage. Takes time and memory in n².
