@@ -219,7 +219,7 @@ def test_a_host_that_is_slow_only_in_sending_is_not_mistaken_for_a_shared_link()
     assert finding.startswith("n0003 reaches only")
 
 
-def test_a_ring_of_sites_is_a_poor_fit_and_keeps_its_whole_matrix():
+def test_a_ring_of_locations_is_a_poor_fit_and_keeps_its_whole_matrix():
     apart = abs(np.arange(12)[:, None] - np.arange(12))
     latency_ns = 1e6 * np.minimum(apart, 12 - apart)
     model = model_of(latency_ns, 1e9)
@@ -227,7 +227,7 @@ def test_a_ring_of_sites_is_a_poor_fit_and_keeps_its_whole_matrix():
     assert np.allclose(model.fabric.matrix.latency_ns, latency_ns, rtol=0.05)
 
 
-def test_the_nine_sites_are_reported_as_a_poor_fit(shared_data, topomap_cli):
+def test_the_nine_locations_are_reported_as_a_poor_fit(shared_data, topomap_cli):
     path = shared_data / "fabrics/grid5000-rtt-ms.csv"
     assert "poor fit to a tree" in topomap_cli("show", path).stdout
     assert model_of(np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 10)) * 5e5, 1e8).misfit > POOR_MISFIT
