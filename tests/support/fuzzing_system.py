@@ -22,7 +22,7 @@ from topomap.probe.buffers import room_bytes
 from topomap.system.launchers.detect import assumed_launcher
 from topomap.system.mpi.detection import identify
 from topomap.system.schedulers.current import current_allocation, expand_job_id
-from topomap.text import units
+from topomap.text import numbers
 from topomap.text.numbers import marks_that_fit, parse_number
 
 _SCHEDULERS_VARIABLES = """SLURM_JOB_NODELIST SLURM_NTASKS SLURM_TASKS_PER_NODE SLURM_NTASKS_PER_NODE
@@ -73,9 +73,9 @@ def cpu_list(data: bytes) -> None:
 
 def quantity(data: bytes) -> None:
     text = _text(data)
-    for read in (units.size_in_bytes, units.rate_in_bytes_per_s, units.time_in_ns):
+    for read in (numbers.size_in_bytes, numbers.rate_in_bytes_per_s, numbers.time_in_ns):
         assert (scale := read(text)) is None or scale > 0
-    digits = units.without_units(text).strip()
+    digits = numbers.without_units(text).strip()
     for mark in marks_that_fit(digits):
         try:
             assert math.isfinite(parse_number(digits, mark))
