@@ -23,10 +23,10 @@ from topomap.place.plan import Plan as Plan
 from topomap.place.plan import Prediction as Prediction
 from topomap.place.prediction import predict as predict
 from topomap.place.rankfile import Rankfile as Rankfile
-from topomap.report import display
-from topomap.report.views import to_networkx as to_networkx
-from topomap.report.views import to_pandas as to_pandas
-from topomap.report.views import to_scipy as to_scipy
+from topomap.report.describe import attach_displays
+from topomap.report.tables import to_networkx as to_networkx
+from topomap.report.tables import to_pandas as to_pandas
+from topomap.report.tables import to_scipy as to_scipy
 from topomap.trace.analysis.balance import Balance as Balance
 from topomap.trace.analysis.character import Character as Character
 from topomap.trace.analysis.character import ControlTraffic as ControlTraffic
@@ -37,7 +37,7 @@ from topomap.trace.analysis.patterns import Pattern as Pattern
 from topomap.trace.readers.arrays import traffic_from_matrix as traffic_from_matrix
 from topomap.trace.traffic import Traffic as Traffic
 
-display.attach()
+attach_displays()
 
 
 @checked_options

@@ -1,13 +1,15 @@
-"""The tables of traffic, plans, machines and probes. CSV comes in pieces, so that a long table takes little memory."""
+"""Loaded values as pandas tables, SciPy matrices, NetworkX graphs and CSV, which comes in pieces to save memory."""
 
 import csv
+import dataclasses
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from topomap.base.errors import TopomapError
+from topomap.base.arguments import checked
+from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import format_list
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
@@ -20,6 +22,11 @@ from topomap.trace.analysis.phases import activity
 from topomap.trace.collectives import expand_collectives, pair_blocks
 from topomap.trace.tables import SMALLEST_IN_BUCKET, UNKNOWN, Call, Kind, Pairs, merged
 from topomap.trace.traffic import Traffic, require_timing
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+    from scipy.sparse import csr_array
 
 Columns = Mapping[str, Any]
 
@@ -35,6 +42,68 @@ _BINDING_COLUMNS: dict[str, Callable[[Binding], str]] = {
     "nic_weights": lambda binding: ",".join(f"{weight:.3g}" for weight in binding.nic_weights),
     "progress_cpus": lambda binding: format_list(binding.progress_cpus),
 }
+
+
+@checked
+def to_pandas(
+    value: Traffic | Plan | Probes, table: str | None = None, *, plan: Plan | None = None, by: str = "host"
+) -> "pd.DataFrame":
+    """One table of a value, by default the first.
+
+    - Traffic: "pairs", "collectives", "sizes", "timeline" and "time". With a `plan`, the pairs are those of its
+      groups at the level `by`.
+    - Plan: "ranks" and "levels".
+    - Probes: "memory", "cores", "copies", "devices" and "network".
+    """
+    import pandas as pd
+
+    known = _TABLES[type(value)]
+    if table is not None and table not in known:
+        raise TopomapError(f"there is no table {quoted(table)} here", hint=f"choose from {', '.join(known)}")
+    if plan is None:
+        return pd.DataFrame(known[table or next(iter(known))](value))
+    if not isinstance(value, Traffic) or table not in (None, "pairs"):
+        raise TopomapError("only the pairs of traffic can be grouped", hint="leave out plan=")
+    return pd.DataFrame(_pairs_table(value, plan, by))
+
+
+@checked
+def to_scipy(
+    traffic: Traffic, weight: Literal["bytes", "messages"] = "bytes", *, plan: Plan | None = None, by: str = "host"
+) -> "csr_array[np.int64]":
+    """What each row sent to each column: ranks, or with a `plan` its groups at the level `by`, in the plan's order."""
+    from scipy.sparse import csr_array
+
+    pairs, vertices = _pairs_between(traffic, plan, by)
+    if weight == "messages" and (pairs.messages == UNKNOWN).any():
+        raise no_message_counts()
+    return csr_array((getattr(pairs, weight), (pairs.src, pairs.dst)), shape=(len(vertices),) * 2)
+
+
+@checked
+def to_networkx(
+    value: Traffic | Cluster | Fabric | Probes, *, plan: Plan | None = None, by: str = "host"
+) -> "nx.Graph[Any]":
+    """Traffic between ranks, or between a `plan`'s groups at the level `by`; or the network of a machine.
+
+    Edges of traffic have `bytes` and, if known, `messages`.
+    """
+    import networkx as nx
+
+    if not isinstance(value, Traffic):
+        return _fabric_of(value).to_networkx()
+    pairs, vertices = _pairs_between(value, plan, by)
+    graph: nx.Graph[Any] = nx.DiGraph() if value.directed else nx.Graph()
+    if not value.directed:
+        pairs = merged(
+            dataclasses.replace(pairs, src=np.minimum(pairs.src, pairs.dst), dst=np.maximum(pairs.src, pairs.dst))
+        )
+    graph.add_nodes_from(vertices)
+    graph.add_edges_from(
+        (vertices[src], vertices[dst], {"bytes": size} | ({} if count == UNKNOWN else {"messages": count}))
+        for src, dst, size, count in _pair_rows(pairs)
+    )
+    return graph
 
 
 def _csv_line(cells: Iterable[object], end: str = "\n") -> str:
@@ -61,7 +130,7 @@ def plan_csv(plan: Plan) -> Iterator[str]:
             yield "".join(f"{rank},{hosts[host]},{slot},{bindings[binding]}" for (rank, slot), host, binding in rows)
 
 
-def pair_rows(pairs: Pairs) -> Iterator[tuple[int, int, int, int]]:
+def _pair_rows(pairs: Pairs) -> Iterator[tuple[int, int, int, int]]:
     """The source, destination, bytes and messages of each pair."""
     return zip(pairs.src.tolist(), pairs.dst.tolist(), pairs.bytes.tolist(), pairs.messages.tolist(), strict=True)
 
@@ -71,7 +140,7 @@ def traffic_csv(traffic: Traffic, collective_model: str | None = None) -> Iterat
     yield "src,dst,bytes,messages\n"
     for block in pair_blocks(traffic, collective_model):
         for first in range(0, len(block), _ROWS_PER_PIECE):
-            rows = pair_rows(block.take(slice(first, first + _ROWS_PER_PIECE)))
+            rows = _pair_rows(block.take(slice(first, first + _ROWS_PER_PIECE)))
             yield "".join(f"{src},{dst},{size},{'' if count == UNKNOWN else count}\n" for src, dst, size, count in rows)
 
 
@@ -163,7 +232,7 @@ def _copies(probes: Probes) -> list[Columns]:
 
 
 def _network(probes: Probes) -> list[Columns]:
-    hosts = fabric_of(probes).hosts
+    hosts = _fabric_of(probes).hosts
     return [
         {"route": route.name, "src": hosts[src], "dst": hosts[dst], "latency_ns": ns, "bandwidth_bytes_per_s": rate}
         for route in (probes.network.routes if probes.network else ())
@@ -171,7 +240,7 @@ def _network(probes: Probes) -> list[Columns]:
     ]
 
 
-def fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
+def _fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
     holder = value.network if isinstance(value, Probes) else value
     fabric = holder if isinstance(holder, Fabric) else getattr(holder, "fabric", None)
     if not isinstance(fabric, Fabric):
@@ -179,7 +248,7 @@ def fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
     return fabric
 
 
-def pairs_between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
+def _pairs_between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
     """The pairs of ranks, or of a plan's groups, and the names of their ends."""
     if plan is not None:
         return _grouped_pairs(traffic, plan, by)
@@ -216,10 +285,10 @@ def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[
     return rows.take((rows.bytes != 0) | (rows.messages != 0)), grouping.names
 
 
-def pairs_table(traffic: Traffic, plan: Plan | None = None, by: str = "host") -> Columns:
+def _pairs_table(traffic: Traffic, plan: Plan | None = None, by: str = "host") -> Columns:
     import pandas as pd
 
-    pairs, names = pairs_between(traffic, plan, by)
+    pairs, names = _pairs_between(traffic, plan, by)
     ends: Columns = {"src": pairs.src, "dst": pairs.dst}
     if plan is not None:
         ends = {name: pd.Categorical.from_codes(end, pd.Index(map(str, names))) for name, end in ends.items()}
@@ -227,9 +296,9 @@ def pairs_table(traffic: Traffic, plan: Plan | None = None, by: str = "host") ->
     return {**ends, "bytes": pairs.bytes, "messages": messages}
 
 
-TABLES: dict[type, dict[str, Callable[[Any], Any]]] = {
+_TABLES: dict[type, dict[str, Callable[[Any], Any]]] = {
     Traffic: {
-        "pairs": pairs_table,
+        "pairs": _pairs_table,
         "collectives": _collectives,
         "sizes": _sizes,
         "timeline": _timeline,
