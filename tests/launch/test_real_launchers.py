@@ -116,7 +116,7 @@ def test_a_librarys_own_launcher_obeys_the_plan_inside_a_slurm_job(mpi, slurm_be
     command = [*SALLOC, f"--ntasks={plan.ranks}", *TOPOMAP, "run", "plan", "--", where_program(mpi)]
     ran = slurm_bed.run(command, mpi=mpi, cwd=tmp_path)
     exchanged = {"mpich4": ["n2", "n0", "n1"], "intelmpi": ["n1", "n0", "n2"]}.get(mpi.name)
-    assert ("equal hosts change places" in ran.stderr) == bool(exchanged)
+    assert ("identical hosts change places" in ran.stderr) == bool(exchanged)
     assert reported(ran.stdout) == expected(plan, exchanged)
 
 

@@ -59,7 +59,7 @@ class Mpirun(Launcher):
     def _refuse_characters(self, folder: Path, characters: str) -> None:
         if found := [character for character in str(folder) if character in characters]:
             raise Inexpressible(
-                f"{self.title} would misread the {quoted(found[0])} in {quoted(folder, 200)}",
+                f"{type(self)().title} would misread the {quoted(found[0])} in {quoted(folder, 200)}",
                 hint=f"keep the plan in a folder whose path has none of {quoted(characters)}",
             )
 
