@@ -20,7 +20,7 @@ from mapping_problems import mesh
 import topomap
 from topomap.machine.cluster import AbstractTree, Cluster
 from topomap.place.engines.problem import EFFORTS
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.planner import place
 from topomap.trace.grids import grid_traffic
 
@@ -64,7 +64,7 @@ def longest_wait(traffic, cluster):
 
     signal.signal(signal.SIGALRM, tick)
     signal.setitimer(signal.ITIMER_REAL, TICK_S, TICK_S)
-    place(traffic, cluster, Options(time_limit=SEARCH_S), lambda *_: searching.append(time.perf_counter()))
+    place(traffic, cluster, PlanOptions(time_limit=SEARCH_S), lambda *_: searching.append(time.perf_counter()))
     signal.setitimer(signal.ITIMER_REAL, 0)
     return searching[0] - start, *max(waits)
 

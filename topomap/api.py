@@ -17,7 +17,7 @@ from topomap.model.target import Score as Score
 from topomap.place.comparison import reorder as reorder
 from topomap.place.comparison import score as score
 from topomap.place.engines.problem import Effort
-from topomap.place.options import CoreKind, MemoryChoice, Options
+from topomap.place.options import CoreKind, MemoryChoice, PlanOptions
 from topomap.place.plan import Estimate as Estimate
 from topomap.place.plan import Plan as Plan
 from topomap.place.plan import Prediction as Prediction
@@ -88,7 +88,7 @@ def make_plan(
     With a number for `traffic`, that many ranks are bound in order. If the cluster and the number of ranks are those
     of the batch job that this runs in, the job gives the defaults for ranks per node, threads and GPUs.
     """
-    options = from_fields(Options, locals())
+    options = from_fields(PlanOptions, locals())
     return plan_on(cluster, traffic if isinstance(traffic, Traffic) else int(traffic), options)
 
 

@@ -10,9 +10,9 @@ import pytest
 from support.released import FROZEN
 
 import topomap
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 
-EVERY_OPTION = Options(
+EVERY_OPTION = PlanOptions(
     ranks_per_node=4,
     threads_per_rank=2,
     gpus_per_rank=0,
@@ -47,8 +47,10 @@ def version_1_plan(path, flags):
 
 
 def test_the_frozen_plans_have_the_options_that_they_were_made_with():
-    assert topomap.load(FROZEN / "plan-1").options == Options(threads_per_rank=2, progress_core=True, memory="strict")
-    made_with = Options(pin={0: "n1"}, collectives="direct", seed=3, one_card=True)
+    assert topomap.load(FROZEN / "plan-1").options == PlanOptions(
+        threads_per_rank=2, progress_core=True, memory="strict"
+    )
+    made_with = PlanOptions(pin={0: "n1"}, collectives="direct", seed=3, one_card=True)
     assert topomap.load(FROZEN / "plan-2.npz").options == made_with
 
 
@@ -56,9 +58,9 @@ def test_the_frozen_plans_have_the_options_that_they_were_made_with():
     ("flags", "options"),
     [
         (EVERY_OPTION.as_flags(), EVERY_OPTION),
-        ("", Options()),
-        ("--baseline --pack", Options(baseline="--pack")),
-        ("--pack 1 --hwthreads True --seed 2", Options(pack=True, hwthreads=True, seed=2)),
+        ("", PlanOptions()),
+        ("--baseline --pack", PlanOptions(baseline="--pack")),
+        ("--pack 1 --hwthreads True --seed 2", PlanOptions(pack=True, hwthreads=True, seed=2)),
     ],
     ids=["all", "none", "a value like a flag", "switches from Python"],
 )
@@ -74,10 +76,10 @@ def test_flags_that_no_version_wrote_are_damage(tmp_path, flags):
 
 def test_numpy_numbers_paths_and_mappings_are_stored_as_plain_values():
     pin = types.MappingProxyType({np.int64(0): "n1"})
-    given = Options(seed=np.int32(3), pack=np.True_, pin=pin, baseline=Path("a/rankfile"), time_limit=2)
-    assert repr(given) == repr(Options(seed=3, pack=True, pin={0: "n1"}, baseline="a/rankfile", time_limit=2.0))
+    given = PlanOptions(seed=np.int32(3), pack=np.True_, pin=pin, baseline=Path("a/rankfile"), time_limit=2)
+    assert repr(given) == repr(PlanOptions(seed=3, pack=True, pin={0: "n1"}, baseline="a/rankfile", time_limit=2.0))
 
 
 def test_the_number_of_threads_that_searched_is_no_part_of_a_plan():
     cluster = topomap.read_cluster(tree="2:2", costs="10:1")
-    assert topomap.make_plan(4, cluster, seed=5, jobs=1).options == Options(seed=5)
+    assert topomap.make_plan(4, cluster, seed=5, jobs=1).options == PlanOptions(seed=5)

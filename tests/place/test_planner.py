@@ -14,7 +14,7 @@ from topomap.base.errors import TopomapError
 from topomap.launch.job_shape import with_allocation
 from topomap.machine.cluster import AbstractTree, Cluster, Host
 from topomap.machine.profile import DevicePath, Profile, Speed
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.planner import place
 from topomap.place.refit import refit
 from topomap.system.schedulers.scheduler import Allocation
@@ -177,14 +177,14 @@ def test_a_plan_is_refused_where_it_does_not_fit(node, nics, hosts, allowed, mes
 @pytest.mark.parametrize(("cpus_per_rank", "threads"), [(2, 2), (4, 2)], ids=["CPUs are cores", "CPUs are threads"])
 def test_threads_default_to_the_allocations_cpus_counted_in_cores(cpus_per_rank, threads):
     allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=cpus_per_rank, counts_ranks=True)
-    assert with_allocation(Options(), 2, cluster_of(NODE), allocation).threads_per_rank == threads
+    assert with_allocation(PlanOptions(), 2, cluster_of(NODE), allocation).threads_per_rank == threads
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_nic_that_the_user_has_placed_is_not_called_unknown_inside_an_allocation():
     cluster = cluster_of(node_of(NODE, nics=[None]))
     allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=2, counts_ranks=True)
-    place(2, cluster, with_allocation(Options(device_node={"mlx5_0": 1}), 2, cluster, allocation))
+    place(2, cluster, with_allocation(PlanOptions(device_node={"mlx5_0": 1}), 2, cluster, allocation))
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_a_nic_that_the_user_has_placed_is_not_called_unknown_inside_an_allocati
 def test_a_conflict_with_the_allocation_is_an_error(ranks, options, message):
     allocation = Allocation("slurm", "1", ("n0",), ranks=2, cpus_per_rank=2, counts_ranks=True)
     with pytest.raises(TopomapError, match=message):
-        with_allocation(Options(**options), ranks, cluster_of(NODE), allocation)
+        with_allocation(PlanOptions(**options), ranks, cluster_of(NODE), allocation)
 
 
 @pytest.mark.parametrize(("inside", "kept"), [(10**4, False), (10**7, True)])

@@ -12,7 +12,7 @@ from support.commands import ROOT
 
 import topomap
 from topomap.machine.load import MachineOptions
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.trace.readers.options import ReadOptions
 
 NODE = ROOT / "examples/node.xml"
@@ -21,7 +21,7 @@ RING = topomap.Traffic.from_pairs(src=[0, 1, 2, 3], dst=[1, 2, 3, 0], bytes=[900
 
 @pytest.mark.parametrize(
     ("function", "options"),
-    [(topomap.make_plan, Options), (topomap.read_cluster, MachineOptions), (topomap.load, ReadOptions)],
+    [(topomap.make_plan, PlanOptions), (topomap.read_cluster, MachineOptions), (topomap.load, ReadOptions)],
 )
 def test_the_keywords_are_the_options_with_their_defaults(function, options):
     parameters = inspect.signature(function).parameters.values()
@@ -94,5 +94,5 @@ def test_in_a_batch_job_python_makes_the_plan_that_the_command_line_makes(topoma
     assert json.loads(printed)["origin"]["options"] == "--threads-per-rank 3"
     assert topomap.make_plan(4, topomap.read_cluster(node=NODE)) == topomap.load(tmp_path / "plan")
     # Other hosts, or another number of ranks, are not this job.
-    assert topomap.make_plan(4, topomap.read_cluster(node=NODE, hosts="a,b")).options == Options()
-    assert topomap.make_plan(2, topomap.read_cluster(node=NODE)).options == Options()
+    assert topomap.make_plan(4, topomap.read_cluster(node=NODE, hosts="a,b")).options == PlanOptions()
+    assert topomap.make_plan(2, topomap.read_cluster(node=NODE)).options == PlanOptions()

@@ -7,7 +7,7 @@ import pytest
 
 import topomap
 from topomap import TopomapError, plot
-from topomap.place.options import Options, flag_of
+from topomap.place.options import PlanOptions, flag_of
 
 PUBLIC = [getattr(module, name) for module in (topomap, plot) for name in module.__all__]
 # These two take anything that NumPy or the command line's readers can make sense of.
@@ -21,14 +21,16 @@ def test_each_argument_refuses_a_value_of_another_kind(function, lammps, lammps_
     right = {"traffic": lammps, "plan": lammps_plan, "cluster": lammps_plan.cluster, "probes": probes}
     right |= {"slot": lammps_plan.slot}
     right |= {"value": lammps_plan if function is plot.machine else lammps, "path": tmp_path, "folder": tmp_path}
-    parameters = [each for each in inspect.signature(function).parameters.values() if each.name not in vars(Options())]
+    parameters = [
+        each for each in inspect.signature(function).parameters.values() if each.name not in vars(PlanOptions())
+    ]
     required = {each.name: right[each.name] for each in parameters if each.default is each.empty}
     for name in {each.name for each in parameters} - {"force", "one_based"}:
         with pytest.raises(TopomapError, match=f"{function.__name__}'s `{name}` .*Outcome\nhint: "):
             function(**required | {name: lammps_plan.outcome})
 
 
-@pytest.mark.parametrize("name", [name for name, default in vars(Options()).items() if default is not False])
+@pytest.mark.parametrize("name", [name for name, default in vars(PlanOptions()).items() if default is not False])
 def test_each_planning_option_refuses_a_value_of_another_kind(name, lammps_plan):
     with pytest.raises(TopomapError, match=f"{flag_of(name)} cannot be Outcome\nhint: (give|choose from) "):
         topomap.make_plan(2, lammps_plan.cluster, **{name: lammps_plan.outcome})

@@ -8,7 +8,7 @@ from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.hwloc.reader import read_node
 from topomap.machine.node import Node
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.planner import place
 from topomap.system.nic import Nic
 from topomap.trace.traffic import Traffic
@@ -32,7 +32,7 @@ def cluster_of(node, hosts=1, *, prefix="n", fabric=None, **allowed):
 
 
 def plan_of(traffic, cluster, **options):
-    return place(traffic, cluster, Options(**options))
+    return place(traffic, cluster, PlanOptions(**options))
 
 
 def flows(ranks, *rows):

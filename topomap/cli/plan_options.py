@@ -12,7 +12,7 @@ from topomap.launch.planning import Planning
 from topomap.machine.load import MachineOptions
 from topomap.place.engines import ENGINES
 from topomap.place.engines.problem import EFFORTS
-from topomap.place.options import CoreKind, MemoryChoice, Options
+from topomap.place.options import CoreKind, MemoryChoice, PlanOptions
 from topomap.trace.models import MODELS
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -103,7 +103,7 @@ _OPTIONS = [
 
 
 def plan_options(function: FunctionT) -> FunctionT:
-    """Adds one keyword argument for each field of `MachineOptions` and of `Options`."""
+    """Adds one keyword argument for each field of `MachineOptions` and of `PlanOptions`."""
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
@@ -111,4 +111,4 @@ def plan_options(function: FunctionT) -> FunctionT:
 
 def planning_of(values: Mapping[str, Any]) -> Planning:
     """`values` are the keyword arguments that `plan_options` adds."""
-    return Planning(from_fields(MachineOptions, values), from_fields(Options, values), progress_bar)
+    return Planning(from_fields(MachineOptions, values), from_fields(PlanOptions, values), progress_bar)

@@ -7,12 +7,12 @@ import re
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.units import counted
 from topomap.machine.cluster import Cluster
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.slots.resources import resources_by_host
 from topomap.system.schedulers.scheduler import Allocation
 
 
-def with_allocation(options: Options, ranks: int, cluster: Cluster, allocation: Allocation) -> Options:
+def with_allocation(options: PlanOptions, ranks: int, cluster: Cluster, allocation: Allocation) -> PlanOptions:
     """Fills in what the user left open. Raises TopomapError where the user or the traffic says otherwise."""
     if allocation.ranks not in (None, ranks) and not _slots_count_cores(ranks, allocation):
         raise TopomapError(
@@ -39,7 +39,7 @@ def _slots_count_cores(ranks: int, allocation: Allocation) -> bool:
     return sum(slots) % ranks == 0 or len(set(slots)) == 1
 
 
-def _gpus(options: Options, cluster: Cluster, allocation: Allocation) -> int | None:
+def _gpus(options: PlanOptions, cluster: Cluster, allocation: Allocation) -> int | None:
     """Where a host shows no GPU that can be planned for, the scheduler's count is left to the scheduler."""
     shown = [len(cluster.types[h.type].gpus if h.allowed.gpus is None else h.allowed.gpus) for h in cluster.hosts]
     if options.gpus_per_rank == 0 or not all(shown):
@@ -65,7 +65,7 @@ def _agreed(flag: str, given: int | None, allocated: list[int | None]) -> int | 
     return given
 
 
-def _threads(options: Options, ranks: int, cluster: Cluster, allocation: Allocation) -> list[int | None]:
+def _threads(options: PlanOptions, ranks: int, cluster: Cluster, allocation: Allocation) -> list[int | None]:
     """The cores that a rank's allocated CPUs may stand for, the likelier reading first.
 
     A scheduler's CPU is a core or a hardware thread, by the site's choice. It is a core if the cores are enough.
@@ -84,7 +84,7 @@ def exported_threads() -> int | None:
     return (match and int(match[1])) or None
 
 
-def with_exported_threads(options: Options, ranks: int, cluster: Cluster) -> Options:
+def with_exported_threads(options: PlanOptions, ranks: int, cluster: Cluster) -> PlanOptions:
     """Each thread gets a core if there are enough, and otherwise a hardware thread."""
     threads = exported_threads()
     if threads is None or options.threads_per_rank is not None or cluster.abstract:

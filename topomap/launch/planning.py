@@ -16,7 +16,7 @@ from topomap.launch.job_shape import exported_threads, with_allocation, with_exp
 from topomap.launch.options import Choices, LaunchOptions
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.load import MachineOptions, allocated_hosts, load_cluster
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.plan import Plan
 from topomap.place.planner import place
 from topomap.system.launchers.detect import require_launcher
@@ -30,7 +30,7 @@ class Planning:
     """The machine and the options that a user has asked for. `watching` is entered for the time of the search."""
 
     machine: MachineOptions
-    options: Options
+    options: PlanOptions
     watching: Callable[[], contextlib.AbstractContextManager[Progress]] = lambda: contextlib.nullcontext(no_progress)
 
     def plan(self, traffic: Traffic | int, launcher: str | None, launcher_args: Sequence[str]) -> Plan:
@@ -56,7 +56,7 @@ def find_cluster(options: MachineOptions, launcher: str | None = None, launcher_
     return load_cluster(options, allocation, lambda hosts: discover(hosts, require_launcher(launcher), launcher_args))
 
 
-def plan_on(cluster: Cluster, traffic: Traffic | int, options: Options) -> Plan:
+def plan_on(cluster: Cluster, traffic: Traffic | int, options: PlanOptions) -> Plan:
     """For a cluster that is already read. If it and the ranks are this batch job's, so is the job's shape."""
     allocation = None if cluster.abstract else current_allocation()
     hosts = tuple(Host(host.name, slots=host.slots) for host in cluster.hosts)
@@ -83,8 +83,8 @@ def plan_into_folder(
 
 
 def _with_job_shape(
-    options: Options, traffic: Traffic | int, cluster: Cluster, allocation: Allocation | None
-) -> Options:
+    options: PlanOptions, traffic: Traffic | int, cluster: Cluster, allocation: Allocation | None
+) -> PlanOptions:
     if allocation is not None:
         options = with_allocation(options, _ranks_of(traffic), cluster, allocation)
     return with_exported_threads(options, _ranks_of(traffic), cluster)

@@ -15,7 +15,7 @@ from topomap.machine.node import Node
 from topomap.model.host import HostSlots, hierarchy
 from topomap.model.network import HostSet
 from topomap.model.target import Target, target_on_hosts
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.plan import Baseline
 from topomap.place.rankfile import Rankfile, overlaps, relative_host, slot_parts
 from topomap.system.hostlist import compress_hostlist, match_hosts
@@ -44,7 +44,7 @@ class Placed:
         return order
 
 
-def on_own_cpus(rankfile: Rankfile, host: Int32s, planned: Target, options: Options) -> Placed:
+def on_own_cpus(rankfile: Rankfile, host: Int32s, planned: Target, options: PlanOptions) -> Placed:
     """`host` is by rank. Slots are hardware threads if the file says so or, where it does not, with `--hwthreads`."""
     cluster = planned.cluster
     used, counts = np.unique(host, return_counts=True)
@@ -92,7 +92,7 @@ def host_of_rank(rankfile: Rankfile, traffic_ranks: int, cluster: Cluster) -> In
 class _Interiors:
     """The slots of each host's ranks. `shared` describes the first two ranks that were found to overlap."""
 
-    def __init__(self, rankfile: Rankfile, cluster: Cluster, options: Options) -> None:
+    def __init__(self, rankfile: Rankfile, cluster: Cluster, options: PlanOptions) -> None:
         self.shared = ""
         self._rankfile = rankfile
         self._cluster = cluster

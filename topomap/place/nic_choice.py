@@ -7,12 +7,12 @@ from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Node
 from topomap.model.devices import fabric_nics, rail_nics
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.system.mpi.settings import inherited_settings, nic_limits
 from topomap.system.nic import NICS_OPTION, Nic
 
 
-def with_chosen_nics(cluster: Cluster, options: Options) -> Cluster:
+def with_chosen_nics(cluster: Cluster, options: PlanOptions) -> Cluster:
     """Marks the NICs of the node types, so that the plan records what limited it."""
     settings = inherited_settings(nic_limits())
     # The cluster may be that of an earlier plan.

@@ -35,7 +35,7 @@ _Engine = Annotated[str, _rule(f"choose from {', '.join(ENGINES)}", pattern=f"^(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class PlanOptions:
     """Each field is the option of `topomap place` with the same name; docs/planning.md explains them."""
 
     ranks_per_node: _Count | None = None
@@ -62,7 +62,7 @@ class Options:
     time_limit: _Seconds | None = None
 
     def __post_init__(self) -> None:
-        for name, wanted in Options.__annotations__.items():
+        for name, wanted in PlanOptions.__annotations__.items():
             object.__setattr__(self, name, _converted(name, getattr(self, name), wanted))
 
     @property
@@ -119,8 +119,8 @@ def options_from_flags(flags: str) -> dict[str, object]:
             found.setdefault(name, {})[key] = value
         elif flag.startswith("--"):
             found[name] = default is False or next(argv, "")
-    stored: dict[str, object] = msgspec.to_builtins(msgspec.convert(found, Options, strict=False))
+    stored: dict[str, object] = msgspec.to_builtins(msgspec.convert(found, PlanOptions, strict=False))
     return stored
 
 
-_DEFAULTS = Options()
+_DEFAULTS = PlanOptions()

@@ -20,7 +20,7 @@ from topomap.model.host import HostSlots
 from topomap.model.network import HostSet
 from topomap.model.target import Score, Target, abstract_target
 from topomap.model.tree import SlotTree
-from topomap.place.options import Options, options_from_flags
+from topomap.place.options import PlanOptions, options_from_flags
 from topomap.trace.traffic import Traffic
 
 PLAN_FILE = "plan.npz"
@@ -129,7 +129,7 @@ class Plan(ArrayValue):
     outcome: Outcome | None = None
     origin: dict[str, str] = field(default_factory=dict)
     traced_line: tuple[str, ...] = ()
-    options: Options = field(default_factory=Options)
+    options: PlanOptions = field(default_factory=PlanOptions)
 
     def __post_init__(self) -> None:
         super().__post_init__()

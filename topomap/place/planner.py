@@ -17,7 +17,7 @@ from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
 from topomap.place.engines.problem import Settings
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.nuioa import settle_nics
-from topomap.place.options import Options, flag_of
+from topomap.place.options import PlanOptions, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.place.prediction import predict_order
 from topomap.place.rails import Rails, bindings_with_nics
@@ -38,7 +38,7 @@ _CLEARLY_LONGER = 1.1
 _OPTIONS_WITHOUT_HOSTS = {"pack", "collectives", "effort", "engine", "seed", "jobs", "time_limit"}
 
 
-def place(traffic: Traffic | int, cluster: Cluster, options: Options, progress: Progress = no_progress) -> Plan:
+def place(traffic: Traffic | int, cluster: Cluster, options: PlanOptions, progress: Progress = no_progress) -> Plan:
     """With a number of ranks for `traffic`, they stay in order and get CPUs, memory and devices."""
     if isinstance(traffic, int):
         traffic = Traffic.from_pairs([], [], [], ranks=traffic)
@@ -70,7 +70,7 @@ def _choose_order(
     traffic: Traffic,
     flows: Flows,
     target: Target,
-    options: Options,
+    options: PlanOptions,
     progress: Progress,
     within: Int32s | None = None,
     *,
@@ -102,7 +102,7 @@ def _choose_order(
     return order, Outcome(found.score, default.score, dealt[0].score if dealt else None, bound)
 
 
-def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: Options, progress: Progress) -> Plan:
+def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOptions, progress: Progress) -> Plan:
     pins = pinned_hosts(cluster, flows.ranks, options)
     given = _rankfile(flows, cluster, options)
     slots = make_slots(cluster, flows.ranks, options, set(pins.values()))
@@ -137,7 +137,7 @@ def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: Options
     return Plan(cluster, target.tree, order, target.cluster_hosts(order), binding_of_slot[order], bindings, outcome)
 
 
-def _rankfile(flows: Flows, cluster: Cluster, options: Options) -> tuple[Rankfile, Int32s] | None:
+def _rankfile(flows: Flows, cluster: Cluster, options: PlanOptions) -> tuple[Rankfile, Int32s] | None:
     """With the host of each rank. It is read first, since hosts that are missing also leave too few slots."""
     if options.baseline is None:
         return None
@@ -187,7 +187,7 @@ def _harms(traffic: Traffic, flows: Flows, target: Target, found: Rating, defaul
 
 
 def _on_abstract_machine(
-    traffic: Traffic, flows: Flows, cluster: Cluster, options: Options, progress: Progress
+    traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOptions, progress: Progress
 ) -> Plan:
     for name in options.given().keys() - _OPTIONS_WITHOUT_HOSTS:
         raise TopomapError(

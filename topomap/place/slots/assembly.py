@@ -12,7 +12,7 @@ from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster, Host
 from topomap.model.network import HostSet
 from topomap.model.target import Target, target_on_hosts
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.place.slots.host_choice import choose_hosts
 from topomap.place.slots.layout import HostLayout, apportion, lay_out, widest_slot
 from topomap.place.slots.resources import notice_unplaced_devices, resources_by_host
@@ -28,7 +28,7 @@ class Slots:
     vertex: Int32s
 
 
-def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: set[int]) -> Slots:
+def make_slots(cluster: Cluster, ranks: int, options: PlanOptions, required_hosts: set[int]) -> Slots:
     """Hosts are left out only when the ranks do not reach them. Then `required_hosts` are the first to be kept."""
     resources = resources_by_host(cluster, options)
     notice_unplaced_devices(resources)
@@ -50,7 +50,7 @@ def make_slots(cluster: Cluster, ranks: int, options: Options, required_hosts: s
     return Slots(target, layouts, vertex)
 
 
-def _host_capacities(ranks: int, hosts: Sequence[Host], units: Sequence[int], options: Options) -> list[int]:
+def _host_capacities(ranks: int, hosts: Sequence[Host], units: Sequence[int], options: PlanOptions) -> list[int]:
     """The most ranks that each host may take, given its number of usable cores. Together they hold all the ranks."""
     room = [count // (options.threads_per_rank or 1) for count in units]
     for host, count, fit in zip(hosts, units, room, strict=True):
@@ -76,7 +76,7 @@ def _host_capacities(ranks: int, hosts: Sequence[Host], units: Sequence[int], op
     return apportion(ranks, offered, [ranks] * len(hosts))
 
 
-def _ranks_by_host(ranks: int, capacities: Sequence[int], options: Options) -> list[int]:
+def _ranks_by_host(ranks: int, capacities: Sequence[int], options: PlanOptions) -> list[int]:
     """Fills hosts in turn when the user fixed their load or asked for packing, and otherwise loads them evenly."""
     if not _fills_hosts(options):
         return apportion(ranks, capacities, capacities)
@@ -87,7 +87,7 @@ def _ranks_by_host(ranks: int, capacities: Sequence[int], options: Options) -> l
     return counts
 
 
-def _fills_hosts(options: Options) -> bool:
+def _fills_hosts(options: PlanOptions) -> bool:
     return options.pack or options.ranks_per_node is not None
 
 
@@ -108,7 +108,7 @@ def _fixed_capacities(ranks: int, hosts: Sequence[Host], room: list[int], each: 
     return [each] * len(hosts)
 
 
-def pinned_hosts(cluster: Cluster, ranks: int, options: Options) -> dict[int, int]:
+def pinned_hosts(cluster: Cluster, ranks: int, options: PlanOptions) -> dict[int, int]:
     """The index in the cluster of each pinned rank's host."""
     if options.pin and options.within_nodes:
         raise TopomapError("--within-nodes already fixes every rank's host", hint="leave out either it or --pin")

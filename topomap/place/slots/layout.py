@@ -15,7 +15,7 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.node import Memory, Node
 from topomap.model.devices import LOCAL_DISTANCE, distance_table
 from topomap.model.host import Branch, HostSlots, cpus_of, hierarchy
-from topomap.place.options import MemoryChoice, Options
+from topomap.place.options import MemoryChoice, PlanOptions
 from topomap.place.plan import Binding, MemoryPolicy
 from topomap.place.slots.resources import Resources
 
@@ -35,7 +35,7 @@ class HostLayout:
     bindings: tuple[Binding, ...]
 
 
-def lay_out(resources: Resources, ranks: int, width: int, options: Options, fabric: Fabric | None) -> HostLayout:
+def lay_out(resources: Resources, ranks: int, width: int, options: PlanOptions, fabric: Fabric | None) -> HostLayout:
     node = resources.node
     _check_gpus(resources, ranks, options.gpus_per_rank or 0)
     slots = _carve(resources, ranks, width, options)
@@ -116,7 +116,7 @@ def _choose_memory(
     return tuple(sorted(memory.os_index for memory in chosen or pool)), policies[choice]
 
 
-def widest_slot(resources: Resources, ranks: int, options: Options) -> int:
+def widest_slot(resources: Resources, ranks: int, options: PlanOptions) -> int:
     """The most units that each rank can have without straddling NUMA nodes or leaving its GPU behind."""
     widths = range(len(_units(resources, ranks, 1, options)) // ranks, 0, -1)
     tests: list[Callable[[Resources, list[RankUnits]], bool]] = [_respects_numa]
@@ -130,7 +130,7 @@ def widest_slot(resources: Resources, ranks: int, options: Options) -> int:
     return 1
 
 
-def _carve(resources: Resources, ranks: int, width: int, options: Options) -> list[RankUnits]:
+def _carve(resources: Resources, ranks: int, width: int, options: PlanOptions) -> list[RankUnits]:
     """`ranks` slots of `width` units each. They are disjoint unless there are too few units."""
     units = _units(resources, ranks, width, options)
     distinct = min(ranks, len(units) // width)
@@ -169,13 +169,13 @@ def _from_leftovers(leftovers: list[list[int]], count: int, width: int) -> list[
     return slots
 
 
-def _units(resources: Resources, ranks: int, width: int, options: Options) -> tuple[Indexes, ...]:
+def _units(resources: Resources, ranks: int, width: int, options: PlanOptions) -> tuple[Indexes, ...]:
     """The slowest rank sets the pace, so slower cores stay idle when the fastest are enough."""
     enough = options.core_kind == "auto" and len(resources.fastest_units) >= ranks * width
     return resources.fastest_units if enough else resources.units
 
 
-def _follows_gpus(resources: Resources, ranks: int, options: Options) -> bool:
+def _follows_gpus(resources: Resources, ranks: int, options: PlanOptions) -> bool:
     return bool(resources.gpus) and (options.gpus_per_rank is not None or ranks == len(resources.gpus))
 
 

@@ -13,7 +13,7 @@ from topomap.machine.cluster import Cluster
 from topomap.machine.node import Gpu, Memory, Node
 from topomap.model.devices import fastest_nics
 from topomap.place.nic_choice import with_chosen_nics
-from topomap.place.options import Options
+from topomap.place.options import PlanOptions
 from topomap.system.nic import Nic
 
 DeviceT = TypeVar("DeviceT", Nic, Gpu)
@@ -37,7 +37,7 @@ class Resources:
         return tuple(unit for unit, kind in zip(self.units, kinds, strict=True) if kind == fastest)
 
 
-def with_device_nodes(cluster: Cluster, options: Options) -> Cluster:
+def with_device_nodes(cluster: Cluster, options: PlanOptions) -> Cluster:
     """Applies `--device-node` and the choice of NICs to the node types, so that the plan records what it assumed."""
     names = {name for node in cluster.types for device in node.devices for name in _names(device)}
     for name in options.device_node.keys() - names:
@@ -56,7 +56,7 @@ def with_device_nodes(cluster: Cluster, options: Options) -> Cluster:
     return with_chosen_nics(dataclasses.replace(cluster, types=types), options)
 
 
-def resources_by_host(cluster: Cluster, options: Options) -> list[Resources]:
+def resources_by_host(cluster: Cluster, options: PlanOptions) -> list[Resources]:
     known: dict[tuple[int, AllowedCpuset], Resources] = {}
     for host in cluster.hosts:
         if (host.type, host.allowed) not in known:
@@ -84,7 +84,7 @@ def _names(device: Nic | Gpu) -> set[str]:
     return {device.name, device.interface or device.name} if isinstance(device, Nic) else {device.name}
 
 
-def _relocated(node: Node, device: DeviceT, options: Options) -> DeviceT:
+def _relocated(node: Node, device: DeviceT, options: PlanOptions) -> DeviceT:
     for name in _names(device) & options.device_node.keys():
         near = node.cpus_nearest((options.device_node[name],))
         if not near:
@@ -96,7 +96,7 @@ def _relocated(node: Node, device: DeviceT, options: Options) -> DeviceT:
     return device
 
 
-def _resources(cluster: Cluster, node: Node, allowed: AllowedCpuset, options: Options) -> Resources:
+def _resources(cluster: Cluster, node: Node, allowed: AllowedCpuset, options: PlanOptions) -> Resources:
     nics = fastest_nics(node, cluster.fabric)
     gpus = tuple(
         g for g in node.gpus if options.gpus_per_rank != 0 and (allowed.gpus is None or g.index in allowed.gpus)
@@ -118,7 +118,7 @@ def _resources(cluster: Cluster, node: Node, allowed: AllowedCpuset, options: Op
     )
 
 
-def _usable_cores(node: Node, allowed: AllowedCpuset, options: Options) -> list[Indexes]:
+def _usable_cores(node: Node, allowed: AllowedCpuset, options: PlanOptions) -> list[Indexes]:
     """Reserving one hardware thread reserves its core, unless ranks are placed on threads."""
     usable = set(node.cpus)
     for limit in (allowed.cgroup_cpus, allowed.cpus):
