@@ -52,6 +52,7 @@ def test_a_variable_that_mpirun_passed_on_reaches_the_other_hosts_again(app, bed
         ("mpirun -x A -x B= -n 2 app", "", "-x A", "-x B="),
         ("mpirun -x A -x B= -n 2 app", "-x A=1 -x B=2", "", ""),
         ("env A= mpirun --mca plm_rsh_agent evil --oversubscribe app -n 1", "", "", "env A= --mca plm_rsh_agent evil"),
+        ("mpirun -prtemca a b -x A app", "", "-x A", "-prtemca a b"),
         ("srun -N2 -n8 --mpi pmi2 --cpu-bind=cores --gpus-per-task=1 app", "", "--mpi=pmi2", "--gpus-per-task=1"),
         ("srun --mpi=pmi2 -l app", "--mpi=pmix -l", "", "--mpi=pmi2"),
     ],

@@ -244,6 +244,14 @@ def test_the_default_is_flux_inside_flux_then_the_librarys_own_launcher_then_sru
     assert find_launcher().name == "flux"
 
 
+@pytest.mark.parametrize("last_option", ["--", "--nice -1"])
+def test_the_programs_own_arguments_are_never_taken_for_sruns(last_option, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    install(tmp_path, "srun")
+    line = Command(tuple(f"srun --export=NONE {last_option} app --export=csv".split()))
+    assert " ".join(pass_variables(line, {"A": "b"}).argv) == f"srun --export=A {last_option} app --export=csv"
+
+
 TOY_PROGRAM = """#!/bin/sh
 # toyrun RANKS PROGRAM...
 export TOY_SIZE=$1; shift

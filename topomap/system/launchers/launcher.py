@@ -1,6 +1,7 @@
 """`Launcher`: what topomap needs to know about a launcher, and the commands that it asks of one."""
 
 import abc
+import fnmatch
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -51,7 +52,7 @@ class Launcher(abc.ABC):
     subcommand: tuple[str, ...] = ()
     placement_options: tuple[str, ...] = ()  # patterns for the flags that say how many ranks go where
     gpu_options: tuple[str, ...] = ()  # flags that divide the GPUs among the ranks
-    two_valued_options: tuple[str, ...] = ()
+    two_valued_options: tuple[str, ...] = ()  # patterns for the flags that take a name and a value
     attaches_values = False  # as in -n2
     hosts_option = ""  # takes HOST:RANKS,...
     variable_option = ""  # takes NAME=VALUE, for one program of a job
@@ -109,7 +110,9 @@ class Launcher(abc.ABC):
         """Launchers have hundreds of options, and their values are told from the program only by what they name."""
         flag, *values = option
         if values or "=" in flag:
-            return flag in self.two_valued_options and len(values) == 1 and "=" not in values[0]
+            return is_among(flag, self.two_valued_options) and len(values) == 1 and "=" not in values[0]
+        if not re.match("--?[A-Za-z]", flag):  # the `--` that ends the options, or a negative number
+            return False
         may_be_program = "/" in word or (self.attaches_values and re.match(r"-\w.", flag))
         return not (may_be_program and shutil.which(word))
 
@@ -187,6 +190,12 @@ class Launcher(abc.ABC):
 def has_option(args: Sequence[str], *option: str) -> bool:
     """Whether `args` have this flag with values that begin so. A trace keeps a variable's name, and not its value."""
     return f"={'='.join(option).rstrip('=')}=" in f"={'='.join(args)}="
+
+
+def is_among(flag: str, patterns: Sequence[str]) -> bool:
+    """The patterns have no dashes, since most launchers take one or two."""
+    name = re.sub(r"(?<=^-[a-zA-Z])[0-9]+$|=.*", "", flag).lstrip("-")
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def same_name(program: str, other: str) -> bool:

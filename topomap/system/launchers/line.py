@@ -1,6 +1,5 @@
 """A user's own launch line: its parts, how a planned launch differs from it, and the variables on it."""
 
-import fnmatch
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.system.launchers.detect import recognise
-from topomap.system.launchers.launcher import Launcher, Option, has_option, same_name
+from topomap.system.launchers.launcher import Launcher, Option, has_option, is_among, same_name
 from topomap.system.process import Command
 
 _RANK_COUNT = re.compile(r"(?:-np?|--np|--ntasks)=?(\d+)\b")
@@ -70,17 +69,12 @@ class LaunchLine:
         found = []
         if self.launcher.name != launcher.name:
             found.append(f"{launcher.title} starts it in place of {self.launcher.title}, and sets other variables")
-        others = (option for option in self.options if not _places_ranks(option[0], self.launcher))
+        others = (option for option in self.options if not is_among(option[0], self.launcher.placement_options))
         if lacking := [*self.before, *(word for option in others if not has_option(args, *option) for word in option)]:
             found.append(f"it lacks `{shlex.join(lacking)}` (--launcher-arg adds a launcher's option)")
         if self.program and program and not same_name(self.program[0], program[0]):
             found.append(f"it starts {shlex.quote(program[0])} in place of {shlex.quote(self.program[0])}")
         return found
-
-
-def _places_ranks(flag: str, launcher: Launcher) -> bool:
-    name = re.sub(r"(?<=^-[a-zA-Z])[0-9]+$|=.*", "", flag).lstrip("-")
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in launcher.placement_options)
 
 
 def pass_variables(command: Command, variables: Mapping[str, str]) -> Command:

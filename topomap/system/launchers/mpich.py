@@ -25,7 +25,7 @@ class Hydra(Launcher):
         *("n", "np", "ppn", "perhost", "f", "host", "hosts", "hostfile", "machinefile"),
         *("rankmap", "map-by", "bind-to"),
     )
-    two_valued_options = ("-genv", "--genv", "-env", "--env")
+    two_valued_options = ("genv", "env")
     hosts_option = "-hosts"
     rank_source = "hydra"
 

@@ -31,7 +31,7 @@ class Mpirun(Launcher):
         *("n", "np", "N", "c", "n*pernode", "npersocket", "H", "host", "hostfile", "machinefile", "rf", "rankfile"),
         *("map-by", "rank-by", "bind-to", "cpus-per-*", "*oversubscribe", "use-hwthread-cpus"),
     )
-    two_valued_options = ("-mca", "--mca", "-gmca", "--gmca", "--prtemca", "--pmixmca", "--gpmixmca", "--omca")
+    two_valued_options = ("*mca",)
     hosts_option = "--host"
     variable_option = "-x"
     rank_source = "openmpi"
