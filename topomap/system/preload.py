@@ -19,7 +19,7 @@ def interposer_path() -> Path:
     path = native_path("libtopomap_mpi.so")
     if re.search(r"[\s:]", str(path)):
         raise TopomapError(
-            "LDPRELOAD cannot hold a path with a space or a colon", hint="install topomap elsewhere", path=path
+            "LD_PRELOAD cannot hold a path with a space or a colon", hint="install topomap elsewhere", path=path
         )
     return path
 
