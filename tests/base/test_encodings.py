@@ -37,6 +37,17 @@ def test_a_comment_in_another_code_page_leaves_the_data_readable(comment, encodi
     assert InputFile("file", f"# {comment}\nn1\nn2\n".encode(encoding)).head(5) == [(2, "n1"), (3, "n2")]
 
 
+def test_a_replacement_character_at_the_end_is_no_sign_of_damage():
+    assert InputFile("file", "n1\n# f\ufffd".encode()).head(5) == [(1, "n1")]
+
+
+def test_a_session_saved_from_a_terminal_reads_without_its_colours():
+    prompt = "\x1b[?2004h\x1b]0;me@login: ~\a\x1b[01;32mme@login\x1b[00m:\x1b[01;34m~\x1b[00m$ "
+    found = "SwitchName=s \x1b[01;31m\x1b[KNodes\x1b[m\x1b[K=n[1-2]"
+    session = f"{prompt}grep Swit\b\b\b\bNodes topology.conf\r\n{found}\r\n{prompt}exit\r\n"
+    assert topomap.load(InputFile("typescript", session.encode())).hosts == ("n1", "n2")
+
+
 def test_each_kind_of_line_end_is_one_newline():
     assert InputFile("file", b"a\r\nb\rc\r\r\nd\n\ne").text == "a\nb\nc\nd\n\ne\n"
 
@@ -49,7 +60,7 @@ def test_each_kind_of_line_end_is_one_newline():
         (lzma.compress(ROWS[:9000].encode()), "not text"),
         (ROWS.encode() + b"\0", "not text"),
         ("n1\n".encode("utf-16-le"), "not text"),
-        (b"\x1b[32mn1\x1b[0m\n", "colours"),
+        ("n1\nn\ud8002\nn3\n".encode("utf-16", "surrogatepass"), "not text"),
         (ROWS.encode("utf-16")[:-1], "cut short"),
         (b"", "empty"),
     ],

@@ -22,8 +22,11 @@ _BLOCK_CHARACTERS = 1 << 18
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK\x03\x04"
 
-# ASCII spares most files the loading of chardet's language models.
+# Those of docs/inputs.md. Left to choose among all that it knows, chardet misreads short tables.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# A saved terminal session has these control characters, which chardet would take for signs of a binary file.
+_TERMINAL_CONTROLS = bytes.maketrans(b"\a\b\x0f\x1b", b"    ")
+_COLOUR_OR_TITLE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B|\][^\a\x1b\n]*\a)")
 _FENCE = re.compile(r"^```[^\n]*", re.MULTILINE)
 _FILLED_LINE = re.compile(r"\S[^\n]*")
 
@@ -91,19 +94,13 @@ class InputFile:
 
     @functools.cached_property
     def text(self) -> str:
-        """The content with every line, the last included, ended by one newline. Markdown fences are blanked."""
-        import chardet
+        """The content with every line, the last included, ended by one newline.
 
-        encoding = chardet.detect(self.data, max_bytes=len(self.data) + 1, include_encodings=_ENCODINGS)["encoding"]
-        if encoding is None or "\0" in (text := self.data.decode(encoding, errors="replace")):
-            raise self.error(
-                "this is not text, nor a binary format that topomap reads here",
-                "unpack it first (only gzip is read directly), or save it as CSV or plain UTF-8 text, without a "
-                "terminal's colours or other control characters",
-            )
-        if text.endswith("\ufffd"):
-            raise self.error(f"this {encoding.upper()} text is cut short or damaged", "save it as UTF-8")
-        text = text.replace("\ufeff", "")  # `cat` leaves byte-order marks in the middle
+        Markdown fences and a terminal's colours are left out.
+        """
+        text = self._decode().replace("\ufeff", "")  # `cat` leaves byte-order marks in the middle
+        if "\x1b" in text:
+            text = _COLOUR_OR_TITLE.sub("", text)
         if "\r" in text:  # Python's csv module on Windows can end a row with CR CR LF
             text = io.IncrementalNewlineDecoder(None, translate=True).decode(text.replace("\r\r\n", "\n"), True)
         if "`" in text:
@@ -115,9 +112,7 @@ class InputFile:
     def opening(self, characters: int) -> str:
         """The start of `text`, to tell a format by. Empty for anything that is not text."""
         try:
-            return (
-                "" if not self.has_content or self.data.startswith((NPY_MAGIC, ZIP_MAGIC)) else self.text[:characters]
-            )
+            return "" if self.data.startswith((NPY_MAGIC, ZIP_MAGIC)) else self.text[:characters]
         except TopomapError:
             return ""
 
@@ -177,6 +172,23 @@ class InputFile:
         except (OSError, EOFError, zlib.error) as error:
             raise self.error(f"this gzip file is cut short or damaged ({error})", "copy it again") from error
         return unpacked.getvalue()
+
+    def _decode(self) -> str:
+        import chardet
+
+        shown = self.data.translate(_TERMINAL_CONTROLS) if b"\x1b" in self.data else self.data
+        encoding = chardet.detect(shown, max_bytes=len(shown) + 1, include_encodings=_ENCODINGS)["encoding"]
+        # Windows-1252 stands for every other code page too, whose comments may hold bytes that it lacks.
+        errors = "replace" if encoding == "Windows-1252" else "strict"
+        try:
+            if encoding and "\0" not in (text := self.data.decode(encoding, errors)):
+                return text
+        except UnicodeDecodeError as error:
+            raise self.error(f"this {encoding} text is cut short or damaged", "save it as UTF-8") from error
+        raise self.error(
+            "this is not text, nor a binary format that topomap reads here",
+            "unpack it first (only gzip is read directly), or save the spreadsheet as CSV",
+        )
 
 
 def _unreadable(path: StrPath, error: OSError) -> TopomapError:
