@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import shutil
 import signal
 import socket
 import stat
@@ -95,6 +96,39 @@ def test_fallback_leaves_room_for_the_plans_threads(open_mpi, topomap_cli, tmp_p
     ran = topomap_cli("run", "plan", "--fallback", "--", "env", "-u", "OMP_NUM_THREADS", "nproc")
     assert "launching WITHOUT the plan" in ran.stderr
     assert int(ran.stdout) >= 2
+
+
+@pytest.mark.parametrize(
+    ("problem", "said"),
+    [(("--traffic", "absent.csv"), "absent.csv"), (("--jobs", 0), "--jobs"), (("--costs", "1:2"), "--costs")],
+)
+def test_fallback_leaves_room_for_the_stated_threads_when_no_plan_can_be_made(open_mpi, topomap_cli, problem, said):
+    line = ("run", "--ranks", 1, "--threads-per-rank", 2, *problem)
+    assert said in topomap_cli(*line, "--", "true", status=2).stderr
+    ran = topomap_cli(*line, "--fallback", "--", "env", "-u", "OMP_NUM_THREADS", "nproc")
+    assert "launching WITHOUT the plan" in ran.stderr
+    assert int(ran.stdout) >= 2
+
+
+def test_fallback_for_an_unreadable_plan_needs_the_allocation_for_its_size(open_mpi, topomap_cli, tmp_path):
+    (tmp_path / "plan/plan.npz").write_text("damaged")
+    line = ("run", "plan", "--fallback", "--", "echo", "started")
+    assert "plan.npz" in topomap_cli(*line, status=2).stderr
+    assert topomap_cli(*line, env={"LSB_MCPU_HOSTS": f"{HERE} 2"}).stdout == "started\nstarted\n"
+
+
+def test_a_traced_run_whose_launcher_cannot_start_leaves_its_folder_empty(open_mpi, topomap_cli, tmp_path):
+    """This mpirun serves the trial launch, and then loses its interpreter."""
+    mpirun = tmp_path / "bin/mpirun"
+    mpirun.parent.mkdir()
+    real = shlex.quote(shutil.which("mpirun"))
+    mpirun.write_text(f'#!/bin/sh\n[ "$1" = --version ] || sed -i "1s,sh,absent," "$0"\nexec {real} "$@"\n')
+    mpirun.chmod(0o755)
+    for tool in ("sed", "true", "ssh"):
+        (mpirun.parent / tool).symlink_to(shutil.which(tool) or "/bin/false")
+    failed = topomap_cli("run", "plan", "--trace", "trace", "--", "true", env={"PATH": mpirun.parent}, status=2)
+    assert "cannot start 'mpirun'" in failed.stderr
+    assert not list(tmp_path.glob("trace/*"))
 
 
 def test_a_plan_is_refused_inside_a_smaller_affinity_mask(open_mpi, topomap_cli):

@@ -1,5 +1,6 @@
 """`topomap run`."""
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import Choices
 from topomap.launch.runtime import Runtime
 from topomap.launch.tracing import Recording
-from topomap.launch.workflow import NewPlan, StoredPlan, ready_job, unused_plan_folder
+from topomap.launch.workflow import NewPlan, Run, unused_plan_folder
 from topomap.place.plan import Plan
 from topomap.report.plan_summary import summarise_outcome
 from topomap.system.process import run_job
@@ -65,24 +66,23 @@ def command(
 
     No rank of the program starts unless every rank is in its place. The options from --traffic on plan first.
     """
-    source: StoredPlan | NewPlan
-    if traffic is None and reading.ranks is None:
+    stored = traffic is None and reading.ranks is None
+    if stored:
         _refuse_planning_options([*planning, *vars(reading), "output"])
-        source, program = StoredPlan(Path(argv[0] if argv else "")), argv[1:]
+        folder, program = Path(argv[0] if argv else ""), argv[1:]
     elif traffic is None and reading.need_a_file:
         raise click.UsageError("the options for reading traffic need --traffic")
     else:
-        folder = expand_job_id(output) if output else unused_plan_folder()
-        announce = functools.partial(_announce, folder)
-        source, program = NewPlan(folder, traffic, reading, lambda: planning_of(planning), announce, force), argv
-    _check_program(program, source)
+        folder, program = expand_job_id(output) if output else unused_plan_folder(), argv
+    _check_program(program, folder, stored=stored)
     if trace is not None:
         check_replaceable(expand_job_id(trace), "trace", force=force)
-    settings_file = expand_job_id(settings) if settings else None
-    with ready_job(source, program, choices, runtime, settings_file, fallback=fallback) as job:
-        if trace is None:
-            return run_job(job)
-        return run_and_report(Recording(expand_job_id(trace), force=force), job)
+    threads, announce = planning["threads_per_rank"] or 0, functools.partial(_announce, folder)
+    new = NewPlan(traffic, reading, lambda: planning_of(planning), threads, force, announce)
+    with contextlib.ExitStack() as cleanup:
+        run = Run(program, folder, choices, runtime, expand_job_id(settings) if settings else None, fallback, cleanup)
+        job = run.with_stored_plan() if stored else run.with_new_plan(new)
+        return run_job(job) if trace is None else run_and_report(Recording(expand_job_id(trace), force=force), job)
 
 
 def _announce(folder: Path, plan: Plan) -> None:
@@ -99,14 +99,13 @@ def _refuse_planning_options(names: list[str]) -> None:
             )
 
 
-def _check_program(program: tuple[str, ...], source: StoredPlan | NewPlan) -> None:
+def _check_program(program: tuple[str, ...], folder: Path, *, stored: bool) -> None:
     if not program:
         raise click.UsageError("give a plan and a program: topomap run PLAN -- ./app")
     if ":" in program:
         raise click.UsageError("a launcher takes ':' as the start of another program; choose by rank in a script")
-    if isinstance(source, StoredPlan) and folder_kind(source.folder) == "trace":
-        raise TopomapError(
-            "this is a trace, not a plan", hint="put --traffic before it, to plan and then launch", path=source.folder
-        )
-    if isinstance(source, NewPlan) and folder_kind(Path(program[0])) == "plan":
+    if stored and folder_kind(folder) == "trace":
+        hint = "put --traffic before it, to plan and then launch"
+        raise TopomapError("this is a trace, not a plan", hint=hint, path=folder)
+    if not stored and folder_kind(Path(program[0])) == "plan":
         raise click.UsageError("give either PLAN, or --traffic or --ranks, which make a new plan")

@@ -55,17 +55,22 @@ class LaunchContext:
 
 
 def launch_context(
-    choices: Choices, manifest: Manifest | None = None, program: Sequence[str] = (), traced_line: Sequence[str] = ()
+    choices: Choices,
+    manifest: Manifest | None,
+    program: Sequence[str],
+    traced_line: Sequence[str],
+    threads: int | None = None,
 ) -> LaunchContext:
     """For a launch here and now.
 
     What the user leaves open comes from the folder's `manifest`, then from the traced line, then from this system.
+    `threads` is the stated count for a plan that has no folder yet.
     """
     _check_program(program)
     traced = LaunchLine.of(traced_line, program, traced=True)
     launcher = _launcher(choices.launcher, manifest, traced)
     launcher.check_usable()
-    options = choices.over(manifest.options if manifest else LaunchOptions())
+    options = choices.over(manifest.options if manifest else LaunchOptions(threads=threads))
     library = find_mpi(choices.mpi, program=program[0] if program else None, launcher=launcher, likely=options.mpi)
     options = dataclasses.replace(
         options, mpi=library.name if library else None, threads=exported_threads() or options.threads

@@ -1,9 +1,8 @@
 """The steps of `topomap run`: read or make the plan, refit it, check it, and fall back if that is allowed."""
 
 import contextlib
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.files import check_replaceable
 from topomap.launch.context import LaunchContext, launch_context
 from topomap.launch.folder import write_plan
-from topomap.launch.options import Choices, read_manifest
+from topomap.launch.options import Choices, Manifest, read_manifest
 from topomap.launch.planning import Planning
 from topomap.launch.run import checked_command, fallback_command, fit_to_hosts, fit_to_launcher, staged
 from topomap.launch.runtime import Runtime
@@ -21,80 +20,87 @@ from topomap.system.process import Command
 from topomap.system.schedulers.current import current_allocation, expand_job_id
 from topomap.trace.readers.formats import read_traffic
 from topomap.trace.readers.options import ReadOptions
-from topomap.trace.traffic import Traffic
 
 
-class StoredPlan:
-    """The plan in a folder. `plan` and `ranks` hold what is known so far, for a fallback."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.plan: Plan | None = None
-        self.ranks: int | None = None
-
-    def read(self) -> None:
-        self.plan = read_plan(self.folder)
-        self.ranks = self.plan.ranks
-
-    def context(self, choices: Choices, program: Sequence[str]) -> LaunchContext:
-        traced_line = self.plan.traced_line if self.plan else ()
-        return launch_context(choices, read_manifest(self.folder), program, traced_line)
-
-    def fitted(self, context: LaunchContext) -> tuple[Plan, bool]:
-        """As `fit_to_hosts`."""
-        assert self.plan is not None
-        return fit_to_hosts(self.plan, context)
-
-
-@dataclass
+@dataclass(frozen=True)
 class NewPlan:
-    """A plan to be made for `traffic_file`, or without one for `reading.ranks`. It has the members of `StoredPlan`.
+    """A plan to be made for `traffic_file`, or without one for `reading.ranks`.
 
-    `ask` is called late, so that options which cannot be used allow a fallback too. `announce` gets the written plan.
+    `planning` is called late, so that options which cannot be used allow a fallback too. That needs the stated count
+    of `threads`, or 0, even so. `announce` gets the plan once it is written.
     """
 
-    folder: Path
     traffic_file: str | None
     reading: ReadOptions
-    ask: Callable[[], Planning]
-    announce: Callable[[Plan], None]
+    planning: Callable[[], Planning]
+    threads: int
     force: bool
-    plan: Plan | None = None
-    _traffic: Traffic | None = None
-    _planning: Planning | None = None
+    announce: Callable[[Plan], None]
 
-    @property
-    def ranks(self) -> int | None:
-        return self._traffic.ranks if self._traffic else self.reading.ranks
 
-    def read(self) -> None:
-        self._traffic = None if self.traffic_file is None else read_traffic(self.traffic_file, self.reading)
-        self._planning = self.ask()
+@dataclass(frozen=True)
+class Run:
+    """Gives the command that starts `program` with every rank in its place. Its files last until `cleanup` closes."""
 
-    def context(self, choices: Choices, program: Sequence[str]) -> LaunchContext:
-        context = launch_context(choices, None, program, self._traffic.launch_line if self._traffic else ())
-        threads = context.options.threads or (self._planning and self._planning.options.threads_per_rank) or 0
-        return dataclasses.replace(context, options=dataclasses.replace(context.options, threads=threads))
+    program: Sequence[str]
+    folder: Path
+    choices: Choices
+    runtime: Runtime
+    settings: Path | None
+    fallback: bool
+    cleanup: contextlib.ExitStack
 
-    def fitted(self, context: LaunchContext) -> tuple[Plan, bool]:
-        assert self._planning is not None
-        planning, launcher = self._planning, context.launcher
-        check_replaceable(self.folder, "plan", force=self.force)
-        if self._traffic and (context.needs_blocks or not launcher.moves_ranks_freely):
-            planning = planning.within_hosts(context)
-        plan = planning.plan(self._traffic or self.ranks or 0, launcher.name, context.launcher_args)
-        self.plan = plan = fit_to_launcher(plan, launcher)
-        write_plan(
-            plan,
-            self.folder,
-            launcher=launcher.name,
-            force=self.force,
-            options=context.options,
-            launcher_args=context.own_args,
-        )
-        self.announce(plan)
-        discovered = planning.machine.node is None and planning.machine.node_count is None and current_allocation()
-        return (plan, True) if discovered else fit_to_hosts(plan, context)
+    def with_stored_plan(self) -> Command:
+        manifest = read_manifest(self.folder)
+        try:
+            plan = read_plan(self.folder)
+        except TopomapError as error:
+            return self._without_plan(error, self._context(manifest), None, None)
+        context = self._context(manifest, plan.traced_line)
+        try:
+            return self._checked(context, *fit_to_hosts(plan, context))
+        except TopomapError as error:
+            return self._without_plan(error, context, plan, plan.ranks)
+
+    def with_new_plan(self, new: NewPlan) -> Command:
+        try:
+            traffic = None if new.traffic_file is None else read_traffic(new.traffic_file, new.reading)
+        except TopomapError as error:
+            return self._without_plan(error, self._context(threads=new.threads), None, new.reading.ranks)
+        context = self._context(None, traffic.launch_line if traffic else (), new.threads)
+        launcher, ranks, plan = context.launcher, traffic.ranks if traffic else new.reading.ranks, None
+        try:
+            check_replaceable(self.folder, "plan", force=new.force)
+            planning = new.planning()
+            if traffic and (context.needs_blocks or not launcher.moves_ranks_freely):
+                planning = planning.within_hosts(context)
+            plan = fit_to_launcher(planning.plan(traffic or ranks or 0, launcher.name, context.launcher_args), launcher)
+            options, args = context.options, context.own_args
+            write_plan(plan, self.folder, launcher=launcher.name, force=new.force, options=options, launcher_args=args)
+            new.announce(plan)
+            if planning.machine.node is None and planning.machine.node_count is None and current_allocation():
+                return self._checked(context, plan, stored=True)  # its hosts have just been discovered
+            return self._checked(context, *fit_to_hosts(plan, context))
+        except TopomapError as error:
+            return self._without_plan(error, context, plan, ranks)
+
+    def _context(
+        self, manifest: Manifest | None = None, traced_line: Sequence[str] = (), threads: int | None = None
+    ) -> LaunchContext:
+        return with_settings(launch_context(self.choices, manifest, self.program, traced_line, threads), self.settings)
+
+    def _checked(self, context: LaunchContext, plan: Plan, stored: bool) -> Command:
+        staging = staged(plan, self.runtime.added_to(context, plan), self.folder, stored=stored)
+        return checked_command(self.cleanup.enter_context(staging)).then(*self.program)
+
+    def _without_plan(
+        self, error: TopomapError, context: LaunchContext, plan: Plan | None, ranks: int | None
+    ) -> Command:
+        """Raises `error` unless a fallback is allowed and possible. `plan` and `ranks` are what is known so far."""
+        if not self.fallback or (start := fallback_command(context, plan, ranks)) is None:
+            raise error
+        notice(f"launching WITHOUT the plan, as --fallback allows: {error.problem}")
+        return start.then(*self.program)
 
 
 def unused_plan_folder() -> Path:
@@ -102,36 +108,3 @@ def unused_plan_folder() -> Path:
     first = expand_job_id("topomap-plan-%j")
     later = (Path(f"{first}-{number}") for number in itertools.count(2))
     return next(folder for folder in itertools.chain([first], later) if not folder.exists())
-
-
-@contextlib.contextmanager
-def ready_job(
-    source: StoredPlan | NewPlan,
-    program: Sequence[str],
-    choices: Choices,
-    runtime: Runtime,
-    settings: Path | None,
-    *,
-    fallback: bool,
-) -> Iterator[Command]:
-    """The command that starts `program` with every rank in its place. Its files last until the block ends."""
-    # An error waits, because a fallback first needs to know the launcher.
-    unreadable = None
-    try:
-        source.read()
-    except TopomapError as error:
-        unreadable = error
-    context = with_settings(source.context(choices, program), settings)
-    with contextlib.ExitStack() as stack:
-        try:
-            if unreadable:
-                raise unreadable
-            plan, stored = source.fitted(context)
-            launch = stack.enter_context(staged(plan, runtime.added_to(context, plan), source.folder, stored=stored))
-            start = checked_command(launch)
-        except TopomapError as error:
-            if not fallback or (unplanned := fallback_command(context, source.plan, source.ranks)) is None:
-                raise
-            notice(f"launching WITHOUT the plan, as --fallback allows: {error.problem}")
-            start = unplanned
-        yield start.then(*program)
