@@ -10,7 +10,7 @@ from support.plans import A, B, expected, plan_of, reported, where_program
 
 from topomap.base.errors import Notice, TopomapError
 from topomap.launch.folder import write_plan
-from topomap.system.launchers import mpich, openmpi
+from topomap.system.launchers import hydra, openmpi
 
 # No order here is its own inverse. In the first two, the hosts' lists of masks differ from each other.
 FREE = [("n1", (B,)), ("n0", (A,)), ("n2", (A, B)), ("n0", (B,)), ("n1", (A,))]
@@ -98,7 +98,7 @@ def test_ranks_that_share_cpus_are_launched(mpi, bed, write):
 def test_the_wrapper_binds_when_a_list_is_too_long_for_the_launcher(mpi, bed, write, monkeypatch):
     monkeypatch.setattr(openmpi, "_HOST_AND_SLOTS_CHARACTERS", 0)
     monkeypatch.setattr(openmpi, "_SLOTS_CHARACTERS", 0)
-    monkeypatch.setattr(mpich, "_BINDING_CHARACTERS", 0)
+    monkeypatch.setattr(hydra, "_BINDING_CHARACTERS", 0)
     plan, line = write(mpi, FREE)
     assert "--bind " in line
     assert reported(bed.run(["sh", "-c", f"{line} {where_program(mpi)}"], mpi=mpi).stdout) == expected(plan)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.planning import bindings_of, cluster_of, flows, hosts_of, node_of, plan_of, random_traffic
 
 from topomap.base.errors import TopomapError
-from topomap.launch.job_shape import with_allocation
+from topomap.launch.planning import with_allocation
 from topomap.machine.cluster import AbstractTree, Cluster, Host
 from topomap.machine.profile import DevicePath, Profile, Speed
 from topomap.place.options import PlanOptions

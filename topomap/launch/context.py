@@ -10,8 +10,7 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.gpu_access import hides_by_default
-from topomap.launch.job_shape import exported_threads
-from topomap.launch.options import Choices, LaunchOptions, Manifest
+from topomap.launch.options import Choices, LaunchOptions, Manifest, exported_threads
 from topomap.system.launchers import LAUNCHERS
 from topomap.system.launchers.detect import assumed_launcher, find_launcher, recognise, require_launcher
 from topomap.system.launchers.launcher import Launcher

@@ -9,8 +9,7 @@ from topomap.base.errors import TopomapError, notice
 from topomap.base.indexes import Indexes, runs
 from topomap.base.units import counted
 from topomap.launch.job import Job, RankResources
-from topomap.launch.job_shape import exported_threads
-from topomap.launch.options import GpuVisibility, LaunchOptions
+from topomap.launch.options import GpuVisibility, LaunchOptions, exported_threads
 from topomap.machine.allowed import VISIBLE_LISTS, addresses
 from topomap.machine.fabric import Fabric
 from topomap.model.devices import crossed_by_rdma, fabric_nics, measured_rail, nic_rate, rail_nics

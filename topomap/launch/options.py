@@ -1,6 +1,8 @@
 """What a user can choose about a launch, apart from the plan and the launcher."""
 
 import dataclasses
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -60,6 +62,12 @@ class Choices:
         return dataclasses.replace(
             options, **{name: value for name in names if (value := getattr(self, name)) is not None}
         )
+
+
+def exported_threads() -> int | None:
+    """OMP_NUM_THREADS, or of a list for nested regions its first level."""
+    match = re.match(r"\s*\+?([0-9]{1,9})", os.environ.get("OMP_NUM_THREADS", ""))
+    return (match and int(match[1])) or None
 
 
 _MANIFEST = "launch.json"

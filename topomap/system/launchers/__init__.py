@@ -1,6 +1,6 @@
 """Programs that start a job's ranks. A new one is a subclass of `Launcher` and one line in `LAUNCHERS`."""
 
-from topomap.system.launchers import cray, flux, intelmpi, mpich, openmpi, slurm
+from topomap.system.launchers import cray, flux, hydra, openmpi, slurm
 from topomap.system.launchers.launcher import Launcher
 
 # The first whose banner matches wins, since a launcher that derives from another may print that one's too.
@@ -9,8 +9,8 @@ LAUNCHERS: dict[str, type[Launcher]] = {
     for launcher in (
         openmpi.Orterun,
         openmpi.Prterun,
-        intelmpi.IntelHydra,
-        mpich.MpichHydra,
+        hydra.IntelHydra,
+        hydra.MpichHydra,
         slurm.Srun,
         cray.Pals,
         flux.FluxRun,

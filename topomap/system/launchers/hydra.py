@@ -1,4 +1,4 @@
-"""Hydra, which is MPICH's `mpiexec` and the base of Intel MPI's."""
+"""Hydra, which is the `mpiexec` of MPICH and of Intel MPI."""
 
 import functools
 import os
@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from topomap.base.indexes import Indexes, format_list
+from topomap.base.indexes import Indexes, format_list, to_mask
 from topomap.system.launchers.launcher import MAX_ARGUMENT_BYTES, Inexpressible, LaunchCommand, Launcher
 from topomap.system.launchers.layout import TaskLayout
 from topomap.system.launchers.slurm_gpus import slurm_allocation
 from topomap.system.process import Command
+from topomap.system.schedulers.current import is_inside
 
 _HOSTFILE = "hostfile"
+_MACHINEFILE = "machinefile"
 _REMOTE_SHELLS = ("I_MPI_HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP")
 # Hydra reads a line into 16 KiB.
 _BINDING_CHARACTERS = 15_000
@@ -96,3 +98,31 @@ def _repeating_blocks(layout: TaskLayout) -> list[tuple[int, int]] | None:
     hosts, counts = zip(*blocks, strict=True)
     dealt = np.resize(np.repeat(hosts, counts), layout.ranks)
     return blocks if len(set(hosts)) == len(hosts) and np.array_equal(dealt, layout.host) else None
+
+
+class IntelHydra(Hydra):
+    name = "intelmpi"
+    product = "Intel MPI"
+    programs = ("mpiexec", "mpiexec.hydra")
+    banners = (r"Intel\(R\) MPI Library.*?Version ([0-9.]+)",)
+
+    def _one_task(self, hosts: Sequence[str], args: Sequence[str]) -> Command:
+        options = ("-hosts", ",".join(hosts), "-ppn", "1", "-genv", "I_MPI_PIN", "off")
+        return self._start(*options, "-n", len(hosts), *args).with_variables(_bootstrap())
+
+    def planned_command(self, layout: TaskLayout, folder: Path) -> LaunchCommand:
+        # One list serves all hosts, and needs exactly one mask per rank and `0x` before each. Any other is ignored.
+        masks = ",".join(f"{to_mask(cpus):#x}" for cpus in layout.cpus_by_host[0])
+        binds = len(set(layout.cpus_by_host)) == 1 and len(masks) <= MAX_ARGUMENT_BYTES
+        pinning = {"I_MPI_PIN": "on", "I_MPI_PIN_DOMAIN": f"[{masks}]"} if binds else {"I_MPI_PIN": "off"}
+        # Inside a batch job the scheduler's placement would otherwise win over the file.
+        variables = {**pinning, **_bootstrap(), "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "off"}
+        command = self._start("-n", layout.ranks, "-machinefile", folder / _MACHINEFILE).with_variables(variables)
+        lines = "".join(f"{layout.names[host]}:{count}\n" for host, count in layout.runs)
+        return LaunchCommand({_MACHINEFILE: lines}, command, binds)
+
+
+def _bootstrap() -> dict[str, str]:
+    """Given hosts by name, Intel MPI may turn to ssh even inside a Slurm job, where many sites forbid that."""
+    unchosen = is_inside("slurm") and "I_MPI_HYDRA_BOOTSTRAP" not in os.environ
+    return {"I_MPI_HYDRA_BOOTSTRAP": "slurm"} if unchosen else {}
