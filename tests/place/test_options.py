@@ -83,3 +83,9 @@ def test_numpy_numbers_paths_and_mappings_are_stored_as_plain_values():
 def test_the_number_of_threads_that_searched_is_no_part_of_a_plan():
     cluster = topomap.read_cluster(tree="2:2", costs="10:1")
     assert topomap.make_plan(4, cluster, seed=5, jobs=1).options == PlanOptions(seed=5)
+
+
+@pytest.mark.parametrize("option", [{"engine": "native\n"}, {"collectives": "direct\n"}])
+def test_a_name_with_a_line_end_is_none_of_the_choices(option):
+    with pytest.raises(topomap.TopomapError, match="cannot be"):
+        PlanOptions(**option)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -22,6 +23,11 @@ def _rule(hint: str, **limits: Any) -> msgspec.Meta:
     return msgspec.Meta(extra={"hint": hint}, **limits)
 
 
+def _one_of(names: Collection[str]) -> msgspec.Meta:
+    # Python's $ alone would let a line end pass.
+    return _rule(f"choose from {', '.join(names)}", pattern=rf"^({'|'.join(names)})$(?!\n)")
+
+
 _Count = Annotated[int, _rule("give a whole number from 1", ge=1, le=sys.maxsize)]
 _Whole = Annotated[int, _rule("give a whole number from 0", ge=0, le=sys.maxsize)]
 _Seconds = Annotated[float, _rule("give a positive number of seconds", gt=0)]
@@ -30,8 +36,6 @@ _Rankfile = Annotated[str, _rule("give the path of a rankfile")]
 _Names = Annotated[str, _rule('give names with commas between, as in "mlx5_0,mlx5_1"', pattern=r"^(?!(.*,)?\s*(,|$))")]
 _NumaNodes = Annotated[dict[str, int], _rule('give the NUMA node of each device, as in {"mlx5_0": 1}')]
 _Hosts = Annotated[dict[int, str], _rule('give the host of each rank, as in {0: "n01"}')]
-_Model = Annotated[str, _rule(f"choose from {', '.join(MODELS)}", pattern=f"^({'|'.join(MODELS)})$")]
-_Engine = Annotated[str, _rule(f"choose from {', '.join(ENGINES)}", pattern=f"^({'|'.join(ENGINES)})$")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +58,9 @@ class PlanOptions:
     pin: _Hosts = field(default_factory=dict)
     within_nodes: bool = False
     baseline: _Rankfile | None = None
-    collectives: _Model | None = None
+    collectives: Annotated[str, _one_of(MODELS)] | None = None
     effort: Effort = "default"
-    engine: _Engine = "native"
+    engine: Annotated[str, _one_of(ENGINES)] = "native"
     seed: _Whole = 0
     jobs: _Count | None = None
     time_limit: _Seconds | None = None
