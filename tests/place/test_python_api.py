@@ -73,6 +73,8 @@ def test_a_rank_takes_the_host_and_cpus_of_its_new_slot_into_the_launchers_files
     [
         ([0, 1, 2], r"4 ranks, and `slot` has the shape \(3,\)"),
         ([[0, 1], [2, 3]], r"shape \(2, 2\)"),
+        ({0: 3, 1: 2, 2: 1, 3: 0}, "list or an array, not dict"),
+        ({3, 2, 1, 0}, "list or an array, not set"),
         ([0, 1, 1, 2], "rank 2 cannot have slot 1"),
         ([0, 1, 2, 4], "rank 3 cannot have slot 4"),
         ([-1, 0, 1, 2], "rank 0 cannot have slot -1"),

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Set
 
 import numpy as np
 
@@ -30,6 +30,8 @@ def reorder(plan: Plan, slot: Iterable[int]) -> Plan:
     slots = np.array(list(slot), object)
     free = np.arange(len(plan.tree.leaves), dtype=np.int32) if plan.cluster.abstract else plan.slot
     hint = "give each rank, in order, a different one of the numbers in `plan.slot`"
+    if isinstance(slot, Mapping | Set):
+        raise TopomapError(f"`slot` must be a list or an array, not {type(slot).__name__}", hint=hint)
     if slots.shape != (plan.ranks,):
         raise TopomapError(f"the plan has {plan.ranks:,} ranks, and `slot` has the shape {slots.shape}", hint=hint)
     # The rank that had each slot, or on an abstract machine the slot itself.
