@@ -85,3 +85,10 @@ def test_only_a_lower_bound_that_says_something_is_printed():
 
     assert last_line(flows(16, (0, 9, 100))) == "No order on these slots costs less."
     assert not isinstance(last_line(halo((4, 4))), str)
+
+
+def test_an_order_of_the_users_own_is_not_said_to_keep_the_ranks_in_order(top_of_page):
+    traffic = job(NEIGHBOURS, IN_BLOCKS)
+    plan = topomap.reorder(plan_of(traffic, CLUSTER), [0, 2, 1, 3])
+    assert describe_verdict(plan).startswith("The order of the ranks is your own.")
+    assert top_of_page(traffic, plan)[2].startswith("<p>The plan was made from an order of your own.")

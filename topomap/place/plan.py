@@ -149,6 +149,11 @@ class Plan(ArrayValue):
     def ranks(self) -> int:
         return len(self.slot)
 
+    @property
+    def reordered(self) -> bool:
+        """Whether the order is the user's own, from `reorder`. Such a plan has no outcome."""
+        return "order" in self.origin
+
     @functools.cached_property
     def target(self) -> Target:
         """The machine as the planner saw it, on which any other order of the ranks can be judged."""

@@ -141,6 +141,7 @@ def _plan_verdict(comparison: Comparison) -> tuple[str, str, Summary]:
     reasons: Summary = []
     if not comparison.made_for_this:
         origin = "for other traffic" if comparison.plan.outcome else "without traffic"
+        origin = "from an order of your own" if comparison.plan.reordered else origin
         reasons.append(f"The plan was made {origin}. All numbers here are for this trace.")
     if verdict.finding == "costlier" and not comparison.made_for_this:
         reasons.append(f"It costs {-verdict.gain:.1%} more than the default order.")

@@ -67,6 +67,8 @@ def describe_finding(outcome: Outcome) -> str:
 
 def describe_verdict(plan: Plan) -> str:
     """The finding, and what else the user should know before acting on it."""
+    if plan.outcome is None and plan.reordered:
+        return "The order of the ranks is your own. `topomap report --plan` compares it with the default order."
     if plan.outcome is None:
         return "There is no traffic to plan for, so the ranks stay in order."
     said, finding, baseline = describe_finding(plan.outcome), judge(plan.outcome).finding, plan.outcome.baseline

@@ -212,7 +212,7 @@ def _ranks(plan: Plan) -> Columns:
 
 def levels(plan: Plan) -> Columns:
     if (outcome := plan.outcome) is None:
-        raise TopomapError("this plan was made without traffic", hint="give `make_plan` a trace")
+        raise TopomapError("this plan was made without traffic, or reordered", hint="give `make_plan` a trace")
     levels = list(outcome.plan.crossing_bytes)
     scores = {"default_bytes": outcome.default, "plan_bytes": outcome.plan}
     return {"level": levels, **{name: [s.crossing_bytes[level] for level in levels] for name, s in scores.items()}}
