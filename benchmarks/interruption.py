@@ -19,8 +19,7 @@ from mapping_problems import mesh
 
 import topomap
 from topomap.machine.cluster import AbstractTree, Cluster
-from topomap.place.engines.problem import EFFORTS
-from topomap.place.options import PlanOptions
+from topomap.place.options import EFFORTS, PlanOptions
 from topomap.place.planner import place
 from topomap.trace.grids import grid_traffic
 

@@ -23,9 +23,8 @@ import numpy as np
 from mapping_problems import Case, generated, listed, mesh, shuffled, stencil
 
 import topomap
-from topomap.place.engines.problem import EFFORTS
 from topomap.place.engines.scotch import bare_mapping
-from topomap.place.solve import match
+from topomap.place.options import EFFORTS, PlanOptions
 
 # Below this many ranks every method takes a blink, and topomap spends more on restarts.
 MIN_TIMED_RANKS = 4096
@@ -66,10 +65,10 @@ def efforts(options) -> None:
             continue
         problem, (scotch_cost, scotch_s) = case.problem(), scotch(case)
         for effort in options.effort:
-            slot, two_s = timed(partial(match, problem, effort=effort, jobs=2))
+            slot, two_s = timed(partial(problem.match, PlanOptions(effort=effort, jobs=2)))
             ratios = []
             if case.flows.ranks >= MIN_TIMED_RANKS:
-                _, one_s = timed(partial(match, problem, effort=effort, jobs=1))
+                _, one_s = timed(partial(problem.match, PlanOptions(effort=effort, jobs=1)))
                 ratios = times[effort][case.name] = two_s / scotch_s, one_s / scotch_s
             cost = costs[effort][case.name] = case.cost(slot) / (case.best_peer or scotch_cost)
             row(case.name, effort, f"{cost:.4f}", case.peer or "scotch", scotch_s, *(ratios or ("", "")))
@@ -142,7 +141,8 @@ def scaling(options) -> None:
     for kind in filter(re.compile(options.only).search, ("stencil", "mesh")):
         small, large = (large_case(kind, size).problem() for size in (LARGE, HUGE))
         small_s, large_s, one_s = (
-            timed(partial(match, problem, jobs=jobs))[1] for problem, jobs in ((small, 2), (large, 2), (large, 1))
+            timed(partial(problem.match, PlanOptions(jobs=jobs)))[1]
+            for problem, jobs in ((small, 2), (large, 2), (large, 1))
         )
         row(kind, small_s, large_s, large_s / small_s, one_s, one_s / large_s)
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from topomap.machine.cluster import Cluster
 from topomap.model.target import abstract_target
-from topomap.place.engines.problem import EFFORTS
+from topomap.place.options import EFFORTS, PlanOptions
 from topomap.place.solve import solve
 from topomap.trace.flows import Flows, flows_of
 
@@ -90,7 +90,7 @@ def qaplib(folder):
         table.append([])
         for effort in EFFORTS:
             started = time.perf_counter()
-            slot = solve(pairs, target, effort=effort)
+            slot = solve(pairs, target, PlanOptions(effort=effort))
             seconds = time.perf_counter() - started
             table[-1].append((flow * distance[np.ix_(slot, slot)]).sum() / float(row["best_known"]))
         print_row(row["name"], *(f"{ratio:.4f}" for ratio in table[-1]), f"{seconds:.1f}")

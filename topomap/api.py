@@ -16,8 +16,7 @@ from topomap.machine.probe_folder import Probes as Probes
 from topomap.model.target import Score as Score
 from topomap.place.comparison import reorder as reorder
 from topomap.place.comparison import score as score
-from topomap.place.engines.problem import Effort
-from topomap.place.options import CoreKind, MemoryChoice, PlanOptions
+from topomap.place.options import CoreKind, Effort, MemoryChoice, PlanOptions
 from topomap.place.plan import Estimate as Estimate
 from topomap.place.plan import Plan as Plan
 from topomap.place.plan import Prediction as Prediction

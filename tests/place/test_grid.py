@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from support.matching import costs, even_tree, random_flows, stencil, tree_of
+from support.matching import costs, even_tree, match, random_flows, stencil, tree_of
 
 from topomap.base.errors import TopomapError
 from topomap.place.engines.problem import Problem
-from topomap.place.solve import match
 from topomap.trace.flows import Flows
 from topomap.trace.grids import detect_grid, grid_traffic
 

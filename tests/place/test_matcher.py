@@ -15,6 +15,7 @@ from support.matching import (
     costs,
     even_tree,
     lower_bound,
+    match,
     obeys_within,
     optimum,
     random_flows,
@@ -25,8 +26,8 @@ from support.matching import (
 )
 
 from topomap.base.errors import TopomapError
-from topomap.place.engines.problem import EFFORTS, Problem
-from topomap.place.solve import match
+from topomap.place.engines.problem import Problem
+from topomap.place.options import EFFORTS
 from topomap.system import matcher
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
@@ -210,7 +211,7 @@ def test_ctrl_c_gets_past_a_native_call_that_cannot_be_stopped_and_leaves_it_its
 
 @pytest.mark.timeout(60)
 def test_a_time_limit_cuts_a_long_search_short_and_still_gives_a_valid_plan():
-    slot = match(long_problem(), effort="best", time_limit_s=0.2)
+    slot = match(long_problem(), effort="best", time_limit=0.2)
     assert np.array_equal(np.sort(slot), np.arange(1 << 16))
 
 

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from support import fabrics, simgrid
-from support.matching import hosts_on, target_of
+from support.matching import hosts_on, match, target_of
 from support.planning import cluster_of, flows, hosts_of, node_of, plan_of
 
 from topomap.base.errors import Notice, TopomapError
@@ -22,7 +22,7 @@ from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.options import PlanOptions
 from topomap.place.slots.assembly import make_slots
 from topomap.place.slots.host_choice import choose_hosts
-from topomap.place.solve import match, solve
+from topomap.place.solve import solve
 from topomap.report.plan_summary import describe_verdict
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows, flows_of
@@ -112,7 +112,9 @@ def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
 def test_congestion_refinement_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
     target = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, PlanOptions(), set()).target
     problem = Problem(flows_of(flows(128, *simgrid.irregular(128))), target.tree)
-    cheapest, refined = (target.score(problem.flows, slot) for slot in (match(problem), solve(problem.flows, target)))
+    cheapest, refined = (
+        target.score(problem.flows, slot) for slot in (match(problem), solve(problem.flows, target, PlanOptions()))
+    )
     assert refined.busiest_link_bytes < 0.97 * cheapest.busiest_link_bytes
     assert refined.cost <= 1.03 * cheapest.cost
 

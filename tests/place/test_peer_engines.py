@@ -12,6 +12,7 @@ from support.commands import unavailable
 from support.matching import (
     costs,
     even_tree,
+    match,
     random_flows,
     solved,
     stencil,
@@ -24,7 +25,6 @@ from topomap.place.engines import libscotch
 from topomap.place.engines.peers import weights_of
 from topomap.place.engines.problem import Problem
 from topomap.place.engines.scotch import repaired
-from topomap.place.solve import match
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 

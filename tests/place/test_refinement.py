@@ -30,7 +30,8 @@ from topomap.machine.profile import Speed
 from topomap.model.network import build_network
 from topomap.model.tree import ChildCosts, tree_of_distances
 from topomap.place.engines.approximation import halve
-from topomap.place.engines.problem import EFFORTS, Problem
+from topomap.place.engines.problem import Problem
+from topomap.place.options import EFFORTS
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
 from topomap.trace.traffic import Traffic
@@ -150,7 +151,7 @@ def test_the_number_of_threads_does_not_change_the_result(effort):
 def test_a_time_limit_that_has_passed_still_gives_a_valid_placement():
     rng = np.random.default_rng(2)
     problem = Problem(random_flows(rng, 400), tree_of_distances(rng.random((400, 400))))
-    assert_valid_and_harmless(problem, solved(problem, effort="best", time_limit_s=1e-6))
+    assert_valid_and_harmless(problem, solved(problem, effort="best", time_limit=1e-6))
 
 
 def test_qaplib_problems_come_near_their_best_known_values(shared_data):

@@ -4,12 +4,14 @@ import itertools
 
 import numpy as np
 
+from topomap.base.errors import no_progress
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Node
 from topomap.model.network import HostSet
 from topomap.model.target import Score, Target
 from topomap.model.tree import SlotTree
 from topomap.place.engines.problem import Problem
+from topomap.place.options import PlanOptions
 from topomap.place.solve import solve
 from topomap.trace.collectives import AllToAll
 from topomap.trace.flows import Flows
@@ -152,8 +154,12 @@ def hosts_on(fabric) -> HostSet:
     return HostSet(cluster, tuple(range(len(fabric.hosts))))
 
 
-def solved(problem: Problem, hosts: HostSet | None = None, host_of_slot=None, **settings) -> np.ndarray:
-    return solve(problem.flows, target_of(problem, hosts, host_of_slot), problem.within, **settings)
+def match(problem: Problem, progress=no_progress, **options) -> np.ndarray:
+    return problem.match(PlanOptions(**options), progress)
+
+
+def solved(problem: Problem, hosts: HostSet | None = None, host_of_slot=None, **options) -> np.ndarray:
+    return solve(problem.flows, target_of(problem, hosts, host_of_slot), PlanOptions(**options), problem.within)
 
 
 def score(problem: Problem, order: np.ndarray) -> Score:

@@ -11,8 +11,7 @@ from topomap.cli.output import progress_bar
 from topomap.launch.planning import Planning
 from topomap.machine.load import MachineOptions
 from topomap.place.engines import ENGINES
-from topomap.place.engines.problem import EFFORTS
-from topomap.place.options import CoreKind, MemoryChoice, PlanOptions
+from topomap.place.options import EFFORTS, CoreKind, MemoryChoice, PlanOptions
 from topomap.trace.models import MODELS
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])

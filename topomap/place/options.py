@@ -12,11 +12,12 @@ import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.place.engines import ENGINES
-from topomap.place.engines.problem import Effort
 from topomap.trace.models import MODELS
 
 CoreKind = Literal["auto", "performance", "efficiency", "any"]
 MemoryChoice = Literal["local", "strict", "hbm"]
+Effort = Literal["fast", "default", "best"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
 def _rule(hint: str, **limits: Any) -> msgspec.Meta:
@@ -72,6 +73,10 @@ class PlanOptions:
     @property
     def nic_names(self) -> list[str]:
         return [] if self.nics is None else [name.strip() for name in self.nics.split(",")]
+
+    @property
+    def search_threads(self) -> int:
+        return self.jobs or len(os.sched_getaffinity(0))
 
     def given(self) -> dict[str, object]:
         """Those that differ from their defaults."""

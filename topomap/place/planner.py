@@ -14,7 +14,6 @@ from topomap.model.duration import duration_of, rounds_of
 from topomap.model.host import describe_sources
 from topomap.model.target import Rating, Target, abstract_target
 from topomap.place.baseline import Placed, host_of_rank, on_own_cpus
-from topomap.place.engines.problem import Settings
 from topomap.place.fixed_routes import suit_fixed_routes
 from topomap.place.nuioa import settle_nics
 from topomap.place.options import PlanOptions, flag_of
@@ -79,22 +78,14 @@ def _choose_order(
     """The order that the search finds, unless the default order is as good. Without traffic there is no outcome."""
     if default_allowed and _silent(flows):
         return target.default_order, None
-    settings = Settings(
-        engine=options.engine,
-        effort=options.effort,
-        seed=options.seed,
-        jobs=options.jobs,
-        time_limit_s=options.time_limit,
-        progress=progress,
-    )
-    order = solve(flows, target, within, **vars(settings))
+    order = solve(flows, target, options, within, progress)
     if _silent(flows):
         return order, None
     # A matrix of distances has no branches to deal the ranks over.
     orders = [order, target.default_order] + ([target.round_robin_order()] if target.cluster.distances is None else [])
     works: list[Callable[[], Any]] = [functools.partial(target.lower_bound, flows)]
     works += [functools.partial(target.rate, flows, each) for each in orders]
-    bound, found, default, *dealt = side_by_side(works, settings.threads)
+    bound, found, default, *dealt = side_by_side(works, options.search_threads)
     if default_allowed and (
         not _improves(found, default) or (options.engine == "native" and _harms(traffic, flows, target, found, default))
     ):

@@ -1,6 +1,6 @@
 """Engines give each rank of a `Problem` a slot."""
 
-# Each function takes a `Problem` and `Settings`, and returns the slots. Its module is imported only when chosen.
+# Each function takes the arguments of `Problem.match`, and returns the slots. Its module is imported only when chosen.
 ENGINES = {
     "native": "topomap.place.solve:match_natively",
     "scotch": "topomap.place.engines.scotch:solve",

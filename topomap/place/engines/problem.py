@@ -1,16 +1,14 @@
-"""What an engine is given: who talks to whom, what that costs between any two slots, and how hard to search."""
+"""What an engine is given: who talks to whom, and what that costs between any two slots."""
 
-import os
+import pkgutil
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 from topomap.base.errors import Progress, no_progress
 from topomap.base.values import ArrayValue, Int32s
 from topomap.model.tree import SlotTree
+from topomap.place.engines import ENGINES
+from topomap.place.options import PlanOptions
 from topomap.trace.flows import Flows, require_length
-
-Effort = Literal["fast", "default", "best"]
-EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +26,7 @@ class Problem(ArrayValue):
         super().__post_init__()
         require_length(self.flows.ranks, self.within)
 
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Only a time limit may make a result unrepeatable; `jobs` never changes it."""
-
-    engine: str = "native"
-    effort: Effort = "default"
-    seed: int = 0
-    jobs: int | None = None
-    time_limit_s: float | None = None
-    progress: Progress = no_progress
-
-    @property
-    def threads(self) -> int:
-        return self.jobs or len(os.sched_getaffinity(0))
+    def match(self, options: PlanOptions, progress: Progress = no_progress) -> Int32s:
+        """The slot of each rank. Only a time limit may make it unrepeatable; `jobs` never changes it."""
+        slot: Int32s = pkgutil.resolve_name(ENGINES[options.engine])(self, options, progress)
+        return slot

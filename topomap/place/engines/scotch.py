@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from topomap.base.errors import Progress
 from topomap.base.values import Floats, Int32s, Int64s
 from topomap.place.engines.libscotch import Architecture, ScotchGraph, graph_map
 from topomap.place.engines.peers import Branches, Level, Method, Weights, place_with, weights_of
-from topomap.place.engines.problem import Problem, Settings
+from topomap.place.engines.problem import Problem
+from topomap.place.options import PlanOptions
 from topomap.system.background import in_background
 
 # Scotch multiplies sums of weights by distances, and by further small factors, in 63 bits.
@@ -25,12 +27,12 @@ Distance = Callable[[Int64s, Int64s | int], Floats]
 """The costs between two arrays of parts, which broadcast."""
 
 
-def solve(problem: Problem, settings: Settings) -> Int32s:
+def solve(problem: Problem, options: PlanOptions, progress: Progress) -> Int32s:
     """Ignores the effort, the number of jobs and the time limit."""
 
     def mapped(weights: Weights, target: Architecture) -> Int64s:
         graph = scotch_graph(weights)
-        return in_background(lambda: graph_map(graph, target, settings.seed)).result()
+        return in_background(lambda: graph_map(graph, target, options.seed)).result()
 
     def place(weights: Weights, levels: tuple[Level, ...]) -> Int64s:
         sizes = np.full(weights.shape[0] // levels[-1].arity, levels[-1].arity)

@@ -11,9 +11,11 @@ import math
 import numpy as np
 from scipy.sparse import coo_array, triu
 
+from topomap.base.errors import Progress
 from topomap.base.values import Int32s, Int64s
 from topomap.place.engines.peers import Level, Method, Weights, place_with
-from topomap.place.engines.problem import Problem, Settings
+from topomap.place.engines.problem import Problem
+from topomap.place.options import PlanOptions
 
 # Up to this many possible groups, all are ranked. Beyond it, groups form around the heaviest pairs.
 _MAX_CANDIDATES = 30_000
@@ -21,7 +23,7 @@ _MAX_CANDIDATES = 30_000
 _SELECTIONS = 10
 
 
-def solve(problem: Problem, settings: Settings) -> Int32s:
+def solve(problem: Problem, options: PlanOptions, progress: Progress) -> Int32s:
     """Uses the tree's shape and not its costs. Has one effort, one thread, no seed and no time limit."""
     return place_with(Method(_place, _split), problem, "treematch")
 
