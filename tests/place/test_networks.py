@@ -110,7 +110,7 @@ def test_parts_without_a_cable_between_them_are_taken_to_be_far_apart():
 
 
 def test_congestion_refinement_lowers_the_busiest_link_for_at_most_3_percent_of_cost():
-    target = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, PlanOptions(), set()).target
+    target = make_slots(cluster_of("core:8 pu:1", 16, fabric=FABRICS["fat tree"]), 128, PlanOptions(), set())[0]
     problem = Problem(flows_of(flows(128, *simgrid.irregular(128))), target.tree)
     cheapest, refined = (
         target.score(problem.flows, slot) for slot in (match(problem), solve(problem.flows, target, PlanOptions()))
@@ -172,7 +172,7 @@ def test_a_placement_is_turned_on_a_torus_to_suit_fixed_routes_at_no_cost(shape)
     hosts, gains = int(np.prod(shape)), []
     cluster = cluster_of("core:1 pu:1", hosts, fabric=fabrics.torus(shape, **SPEEDS))
     cluster = dataclasses.replace(cluster, hosts=cluster.hosts[::-1])
-    target = make_slots(cluster, hosts, PlanOptions(), set()).target
+    target = make_slots(cluster, hosts, PlanOptions(), set())[0]
     rows = np.array([row for row in simgrid.irregular(hosts) if row[0] < row[1]])
     problem = Problem(flows_of(flows(hosts, *rows)), target.tree)
     for seed in range(8):

@@ -87,6 +87,12 @@ class Target(ArrayValue):
         """Each host's slots, in the order of its `host_slots`."""
         return np.split(self.default_order, np.cumsum([len(slots) for slots in self.host_slots[:-1]], dtype=int))
 
+    @functools.cached_property
+    def host_vertices(self) -> Int32s:
+        """By host: the vertex of `tree` at which its own tree begins."""
+        first_leaves = self.tree.leaves[[slots[0] for slots in self.slots_by_host]]
+        return first_leaves - np.array([slots.tree.leaves[0] for slots in self.host_slots], np.int32)
+
     def by_slot(self, numbers_of: Callable[[HostSlots], Sequence[int]]) -> Int32s:
         """An array by slot, from a number for each slot of a host. Identical hosts are asked once."""
         numbers = {slots: np.array(numbers_of(slots)) for slots in set(self.host_slots)}
@@ -172,22 +178,20 @@ def abstract_target(cluster: Cluster, ranks: int, *, pack: bool) -> Target:
     return Target(HostSet(cluster), tree, ranks, usable, tree.top_branches())
 
 
-def target_on_hosts(
-    hosts: HostSet, host_slots: Sequence[HostSlots], *, priced_as: Target | None = None
-) -> tuple[Target, Int32s]:
-    """One slot per rank, and each host's are consecutive. Also returns the vertex of each host.
+def target_on_hosts(hosts: HostSet, host_slots: Sequence[HostSlots], *, priced_as: Target | None = None) -> Target:
+    """One slot per rank, and each host's are consecutive.
 
     Two targets can be compared only if a byte between hosts costs the same in both, which `priced_as` ensures.
     """
     network, trees = hosts.network, [slots.tree for slots in host_slots]
-    tree, vertex = _graft(network, trees, priced_as.host_slots if priced_as else host_slots)
+    tree = _graft(network, trees, priced_as.host_slots if priced_as else host_slots)
     host_of_slot = np.repeat(network.hosts, [len(host_slots[host]) for host in network.hosts])
     everywhere = np.arange(len(host_of_slot), dtype=np.int32)
-    return Target(hosts, tree, len(everywhere), everywhere, host_of_slot, tuple(host_slots)), vertex
+    return Target(hosts, tree, len(everywhere), everywhere, host_of_slot, tuple(host_slots))
 
 
-def _graft(network: Network, trees: Sequence[SlotTree], priced_as: Sequence[HostSlots]) -> tuple[SlotTree, Int32s]:
-    """Puts each host's own tree in place of its leaf of the network. Also returns the vertex of each host.
+def _graft(network: Network, trees: Sequence[SlotTree], priced_as: Sequence[HostSlots]) -> SlotTree:
+    """Puts each host's own tree in place of its leaf of the network.
 
     A byte between hosts also crosses a node's memory, and shares the NIC with the node's other ranks. Without
     those two terms a fast NIC would look cheaper than the other socket. They come from the hosts `priced_as`.
@@ -220,10 +224,7 @@ def _graft(network: Network, trees: Sequence[SlotTree], priced_as: Sequence[Host
         per_byte[span], per_message[span] = tree.per_byte, tree.per_message
         level[span] = np.array([levels.index(name) for name in tree.levels])[tree.level]
         matrices.update({root + vertex: between for vertex, between in tree.matrices.items()})
-
-    vertices = np.empty(len(trees), np.int32)
-    vertices[network.hosts] = moved[upper.leaves]
-    return SlotTree(parent, per_byte, per_message, level, levels, matrices), vertices
+    return SlotTree(parent, per_byte, per_message, level, levels, matrices)
 
 
 def _spread_slots(shape: AbstractTree, ranks: int) -> Int32s:

@@ -55,7 +55,7 @@ def on_own_cpus(rankfile: Rankfile, host: Int32s, planned: Target, options: Plan
     ]
     if interiors.shared:
         notice(f"{rankfile.source}: {interiors.shared}; ranks that share CPUs are scored as if each had its own")
-    target, _ = target_on_hosts(HostSet(cluster, tuple(used.tolist())), [own for own, _ in inside], priced_as=planned)
+    target = target_on_hosts(HostSet(cluster, tuple(used.tolist())), [own for own, _ in inside], priced_as=planned)
     order = np.empty(rankfile.ranks, np.int32)
     for ranks, (_, positions), slots in zip(ranks_by_host, inside, target.slots_by_host, strict=True):
         order[ranks[positions]] = slots

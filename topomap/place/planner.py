@@ -19,9 +19,9 @@ from topomap.place.nuioa import settle_nics
 from topomap.place.options import PlanOptions, flag_of
 from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.place.prediction import predict_order
-from topomap.place.rails import Rails, bindings_with_nics
+from topomap.place.rails import bindings_with_nics
 from topomap.place.rankfile import Rankfile, read_rankfile
-from topomap.place.slots.assembly import Slots, make_slots, pinned_hosts, vertex_limits
+from topomap.place.slots.assembly import make_slots, pinned_hosts, vertex_limits
 from topomap.place.slots.resources import with_device_nodes
 from topomap.place.slots.symmetry import Symmetry
 from topomap.place.solve import solve
@@ -46,10 +46,8 @@ def place(traffic: Traffic | int, cluster: Cluster, options: PlanOptions, progre
             "the trace is partial: it lacks the end of the job or some ranks, and what is missing is not planned for"
         )
     flows = flows_of(traffic, options.collectives)
-    if cluster.abstract:
-        plan = _on_abstract_machine(traffic, flows, cluster, options, progress)
-    else:
-        plan = _on_hosts(traffic, flows, with_device_nodes(cluster, options), options, progress)
+    planner = _on_abstract_machine if cluster.abstract else _on_hosts
+    plan = planner(traffic, flows, cluster, options, progress)
     stored = dataclasses.replace(options, jobs=None)  # the same plan comes of any number of threads
     origin = {
         "traffic": traffic.source or ("none" if _silent(flows) else "given in memory"),
@@ -67,7 +65,6 @@ def _silent(flows: Flows) -> bool:
 
 def _choose_order(
     traffic: Traffic,
-    flows: Flows,
     target: Target,
     options: PlanOptions,
     progress: Progress,
@@ -76,6 +73,7 @@ def _choose_order(
     default_allowed: bool = True,
 ) -> tuple[Int32s, Outcome | None]:
     """The order that the search finds, unless the default order is as good. Without traffic there is no outcome."""
+    flows = flows_of(traffic, options.collectives)
     if default_allowed and _silent(flows):
         return target.default_order, None
     order = solve(flows, target, options, within, progress)
@@ -83,9 +81,13 @@ def _choose_order(
         return order, None
     # A matrix of distances has no branches to deal the ranks over.
     orders = [order, target.default_order] + ([target.round_robin_order()] if target.cluster.distances is None else [])
-    works: list[Callable[[], Any]] = [functools.partial(target.lower_bound, flows)]
-    works += [functools.partial(target.rate, flows, each) for each in orders]
-    bound, found, default, *dealt = side_by_side(works, options.search_threads)
+    works: list[Callable[[], Any]] = [functools.partial(target.rate, flows, each) for each in orders]
+    if target.cluster.abstract:
+        works.insert(0, functools.partial(target.lower_bound, flows))
+        bound, found, default, *dealt = side_by_side(works, options.search_threads)
+    else:
+        # Threads keep the memory that they take, and more steps follow. So these run in turn, and the bound comes last.
+        bound, found, default, *dealt = 0, *(work() for work in works)
     if default_allowed and (
         not _improves(found, default) or (options.engine == "native" and _harms(traffic, flows, target, found, default))
     ):
@@ -94,19 +96,20 @@ def _choose_order(
 
 
 def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOptions, progress: Progress) -> Plan:
+    cluster = with_device_nodes(cluster, options)
     pins = pinned_hosts(cluster, flows.ranks, options)
     given = _rankfile(flows, cluster, options)
-    slots = make_slots(cluster, flows.ranks, options, set(pins.values()))
-    target, within = slots.target, vertex_limits(slots, pins, options.within_nodes)
+    target, layouts = make_slots(cluster, flows.ranks, options, set(pins.values()))
+    within = vertex_limits(target, pins, options.within_nodes)
     own = on_own_cpus(*given, target, options) if given else None
 
     default_host = target.cluster_hosts(target.default_order)
     allowed = all(default_host[rank] == host for rank, host in pins.items())
-    order, outcome = _choose_order(traffic, flows, target, options, progress, within, default_allowed=allowed)
+    order, outcome = _choose_order(traffic, target, options, progress, within, default_allowed=allowed)
     keep_order = np.array_equal(order, target.default_order)
     if not keep_order and within is None:
-        order = Symmetry(target.tree).bring(order, rank=0, vertex=int(slots.vertex[0]))
-    kept = _order_to_keep(traffic, flows, slots, within, own, order) if own else None
+        order = Symmetry(target.tree).bring(order, rank=0, vertex=int(target.host_vertices[0]))
+    kept = _order_to_keep(traffic, flows, target, within, own, order) if own else None
     fixed_route_gain = 0.0
     if kept is not None:
         order, keep_order = kept, True
@@ -114,9 +117,7 @@ def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOpt
         order, fixed_route_gain = suit_fixed_routes(flows, target, order)
     order, nic = settle_nics(flows, target, order, reluctant=keep_order)
 
-    several_rails = len(slots.layouts) > 1 and not options.one_card
-    rails = Rails(flows, target, target.host_of_slot[order]) if several_rails else None
-    bindings, binding_of_slot = bindings_with_nics(slots, nic, rails)
+    bindings, binding_of_slot = bindings_with_nics(flows, target, layouts, order, nic, one_nic=options.one_card)
     if outcome is not None:
         outcome = dataclasses.replace(
             outcome,
@@ -124,6 +125,7 @@ def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOpt
             prediction=predict_order(traffic, flows, target, order, own),
             fixed_route_gain=fixed_route_gain,
             baseline=own.as_baseline(flows, kept=kept is not None) if own else None,
+            lower_bound=target.lower_bound(flows),
         )
     return Plan(cluster, target.tree, order, target.cluster_hosts(order), binding_of_slot[order], bindings, outcome)
 
@@ -141,14 +143,13 @@ def _rankfile(flows: Flows, cluster: Cluster, options: PlanOptions) -> tuple[Ran
 
 
 def _order_to_keep(
-    traffic: Traffic, flows: Flows, slots: Slots, within: Int32s | None, own: Placed, found: Int32s
+    traffic: Traffic, flows: Flows, target: Target, within: Int32s | None, own: Placed, found: Int32s
 ) -> Int32s | None:
     """The rankfile's order on the plan's slots, unless it does not fit them or `found` is cheaper and no slower."""
-    target, rounds = slots.target, rounds_of(traffic)
-    given = own.order_on(target)
+    given, rounds = own.order_on(target), rounds_of(traffic)
     if given is None:
         return None
-    if within is not None and ((within != 0) & (within != slots.vertex[target.host_of_slot[given]])).any():
+    if within is not None and ((within != 0) & (within != target.host_vertices[target.host_of_slot[given]])).any():
         return None
     found_cost, given_cost = (target.score(flows, order).cost for order in (found, given))
     found_s, given_s = (duration_of(target, flows, order, rounds).expected_s for order in (found, given))
@@ -186,6 +187,6 @@ def _on_abstract_machine(
             hint="leave it out, or describe real nodes with --node",
         )
     target = abstract_target(cluster, flows.ranks, pack=options.pack)
-    order, outcome = _choose_order(traffic, flows, target, options, progress)
+    order, outcome = _choose_order(traffic, target, options, progress)
     nothing = np.empty(0, np.int32)
     return Plan(cluster, target.tree, order, nothing, nothing, (), outcome)

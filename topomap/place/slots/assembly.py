@@ -1,8 +1,8 @@
 """Which hosts a job uses and how many ranks each holds, as a target; and which ranks must stay on which host."""
 
 import collections
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,16 +19,9 @@ from topomap.place.slots.resources import notice_unplaced_devices, resources_by_
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
 
-@dataclass(frozen=True, eq=False)
-class Slots:
-    """A target, with what only its planner needs of each host: the layout, and the vertex of the tree."""
-
-    target: Target
-    layouts: tuple[HostLayout, ...]
-    vertex: Int32s
-
-
-def make_slots(cluster: Cluster, ranks: int, options: PlanOptions, required_hosts: set[int]) -> Slots:
+def make_slots(
+    cluster: Cluster, ranks: int, options: PlanOptions, required_hosts: set[int]
+) -> tuple[Target, list[HostLayout]]:
     """Hosts are left out only when the ranks do not reach them. Then `required_hosts` are the first to be kept."""
     resources = resources_by_host(cluster, options)
     notice_unplaced_devices(resources)
@@ -45,9 +38,8 @@ def make_slots(cluster: Cluster, ranks: int, options: PlanOptions, required_host
     distinct = dict.fromkeys(loads.values())
     width = options.threads_per_rank or (1 if options.pack else min(widest_slot(*load, options) for load in distinct))
     made = {load: lay_out(*load, width, options, cluster.fabric) for load in distinct}
-    layouts = tuple(made[load] for load in loads.values())
-    target, vertex = target_on_hosts(HostSet(cluster, tuple(loads)), [layout.slots for layout in layouts])
-    return Slots(target, layouts, vertex)
+    layouts = [made[load] for load in loads.values()]
+    return target_on_hosts(HostSet(cluster, tuple(loads)), layouts), layouts
 
 
 def _host_capacities(ranks: int, hosts: Sequence[Host], units: Sequence[int], options: PlanOptions) -> list[int]:
@@ -80,11 +72,8 @@ def _ranks_by_host(ranks: int, capacities: Sequence[int], options: PlanOptions) 
     """Fills hosts in turn when the user fixed their load or asked for packing, and otherwise loads them evenly."""
     if not _fills_hosts(options):
         return apportion(ranks, capacities, capacities)
-    counts = []
-    for capacity in capacities:
-        counts.append(min(capacity, ranks))
-        ranks -= counts[-1]
-    return counts
+    placed = [min(total, ranks) for total in itertools.accumulate(capacities, initial=0)]
+    return [after - before for before, after in itertools.pairwise(placed)]
 
 
 def _fills_hosts(options: PlanOptions) -> bool:
@@ -125,11 +114,10 @@ def pinned_hosts(cluster: Cluster, ranks: int, options: PlanOptions) -> dict[int
     return pins
 
 
-def vertex_limits(slots: Slots, pins: dict[int, int], within_nodes: bool) -> Int32s | None:
+def vertex_limits(target: Target, pins: dict[int, int], within_nodes: bool) -> Int32s | None:
     """See `Problem.within`."""
-    target = slots.target
     if within_nodes:
-        return slots.vertex[target.host_of_slot[target.default_order]]
+        return target.host_vertices[target.host_of_slot[target.default_order]]
     if not pins:
         return None
     position = {host: used for used, host in enumerate(target.hosts.indexes)}
@@ -141,5 +129,5 @@ def vertex_limits(slots: Slots, pins: dict[int, int], within_nodes: bool) -> Int
                 hint="pin fewer ranks there, or change the hosts' loads with --ranks-per-node or a host file",
             )
     within = np.zeros(target.ranks, np.int32)
-    within[list(pins)] = slots.vertex[[position[host] for host in pins.values()]]
+    within[list(pins)] = target.host_vertices[[position[host] for host in pins.values()]]
     return within

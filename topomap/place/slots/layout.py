@@ -24,14 +24,13 @@ RankUnits = tuple[Indexes, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class HostLayout:
-    """Hosts with the same resources and number of ranks share one instance.
+class HostLayout(HostSlots):
+    """A host's slots while a plan is being made. Hosts with the same resources and number of ranks share one instance.
 
     `bindings` are in the order of the slots and have no NIC yet, since that depends on the traffic.
     """
 
     resources: Resources
-    slots: HostSlots
     bindings: tuple[Binding, ...]
 
 
@@ -51,7 +50,7 @@ def lay_out(resources: Resources, ranks: int, width: int, options: PlanOptions, 
         )
         for cpus, slot, columns in zip(cpu_sets, slots, gpus, strict=True)
     )
-    return HostLayout(resources, HostSlots(node, fabric, tuple(cpu_sets)), bindings)
+    return HostLayout(node, fabric, tuple(cpu_sets), resources, bindings)
 
 
 def _check_gpus(resources: Resources, ranks: int, each: int) -> None:
