@@ -23,7 +23,9 @@ import numpy as np
 from mapping_problems import Case, generated, listed, mesh, shuffled, stencil
 
 import topomap
-from topomap.place.engines.scotch import bare_mapping
+from topomap.place.engines.libscotch import graph_map
+from topomap.place.engines.peers import even_levels, weights_of
+from topomap.place.engines.scotch import scotch_graph, tree_target
 from topomap.place.options import EFFORTS, PlanOptions
 
 # Below this many ranks every method takes a blink, and topomap spends more on restarts.
@@ -43,7 +45,10 @@ def timed(call):
 
 
 def scotch(case: Case) -> tuple[float, float]:
-    group, seconds = timed(bare_mapping(case.problem()))
+    """Only Scotch's own call is timed. The tree must be even, with at least two levels."""
+    problem = case.problem()
+    levels = even_levels(problem.tree, problem.tree.branching()[0])[0]
+    group, seconds = timed(partial(graph_map, scotch_graph(weights_of(problem)), tree_target(levels)))
     return case.cost(group * case.arities[-1]), seconds
 
 

@@ -54,6 +54,16 @@ class SlotTree(ArrayValue):
         is_leaf[self.parent[1:]] = False
         return np.flatnonzero(is_leaf).astype(np.int32)
 
+    def branching(self) -> tuple[dict[int, list[int]], list[int]]:
+        """The children of each vertex that has any, parents first; and by vertex, the number of slots below it."""
+        children: dict[int, list[int]] = {}
+        for child, parent in enumerate(self.parent[1:].tolist(), 1):
+            children.setdefault(parent, []).append(child)
+        slots = [1] * len(self.parent)
+        for vertex, below in reversed(children.items()):
+            slots[vertex] = sum(map(slots.__getitem__, below))
+        return children, slots
+
     def top_branches(self) -> Int32s:
         """By slot: the position, among the children of the root, of the one that holds it."""
         return (np.searchsorted(np.flatnonzero(self.parent == 0), self.leaves, "right") - 1).astype(np.int32)

@@ -39,16 +39,19 @@ class Approximation:
     """`plain` has no matrices, and its slot s is slot `given_slot[s]` of the given problem."""
 
     def __init__(self, problem: Problem) -> None:
-        tree = problem.tree
-        volume = _total_volume(problem)
+        flows, tree = problem.flows, problem.tree
+        pairs = np.array([each.pair_count for each in flows.all_to_alls])
+        total_bytes = flows.bytes.sum() + pairs @ [each.bytes for each in flows.all_to_alls]
+        messages = 0 if flows.messages is None else flows.messages.sum()
+        total_messages = messages + pairs @ [each.messages for each in flows.all_to_alls]
         self._fits: dict[int, _Fit] = {}
         for vertex, costs in tree.matrices.items():
             if id(costs) not in self._fits:
-                self._fits[id(costs)] = _fit(costs, *volume)
+                self._fits[id(costs)] = _fit(costs, total_bytes, total_messages)
             self._fits[id(costs)].vertices.append(vertex)
         plain, renumbered = _with_fits(tree, list(self._fits.values()))
         within = None if problem.within is None else renumbered[problem.within].astype(np.int32)
-        self.plain = Problem(problem.flows, plain, within)
+        self.plain = Problem(flows, plain, within)
         self.given_slot: Int32s = np.argsort(renumbered[tree.leaves]).astype(np.int32)
 
     def clusters(self, costs: ChildCosts) -> Int32s:
@@ -63,16 +66,6 @@ class Approximation:
                 layers[-1][members[branch]] = label
             branches = [child for branch in branches for child in children[branch] or [branch]]
         return np.array(layers, np.int32).reshape(-1, fit.leaves)
-
-
-def _total_volume(problem: Problem) -> tuple[float, float]:
-    flows = problem.flows
-    pairs = np.array([len(exchange.members) * (len(exchange.members) - 1) for exchange in flows.all_to_alls])
-    messages = 0 if flows.messages is None else flows.messages.sum()
-    return (
-        flows.bytes.sum() + pairs @ [exchange.bytes for exchange in flows.all_to_alls],
-        messages + pairs @ [exchange.messages for exchange in flows.all_to_alls],
-    )
 
 
 def _fit(costs: ChildCosts, total_bytes: float, total_messages: float) -> _Fit:
@@ -99,11 +92,9 @@ def _tree_for(distances: Floats) -> TreeFit:
     clustered = fit_tree(distances)
     if clustered.misfit < _CLOSE_FIT:
         return clustered
-    parent = halve(distances)
-    halved = TreeFit(len(distances), parent, cost=np.empty(0), misfit=math.nan)
-    return (
-        halved if _explained(halved, distances) > _EXPLAINED_BY_HALVES * _explained(clustered, distances) else clustered
-    )
+    halved = TreeFit(len(distances), halve(distances), cost=np.empty(0), misfit=math.nan)
+    enough = _EXPLAINED_BY_HALVES * _explained(clustered, distances)
+    return halved if _explained(halved, distances) > enough else clustered
 
 
 def _explained(tree: TreeFit, distances: Floats) -> float:

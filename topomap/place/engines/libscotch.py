@@ -74,22 +74,11 @@ def graph_map(graph: ScotchGraph, target: Architecture, seed: int = 0) -> Int64s
         # Only all of these together make a run repeat.
         _call("contextOptionSetNum", context, ctypes.c_int(_DETERMINISTIC), 1)
         _call("contextRandomClone", context)
-        _call_void("contextRandomSeed", context, (2 * seed + 1) % 2**31)
-        _call_void("contextRandomReset", context)
+        _call_unchecked("contextRandomSeed", context, (2 * seed + 1) % 2**31)
+        _call_unchecked("contextRandomReset", context)
         _call("contextThreadSpawn", context, ctypes.c_int(_threads()), None)
-        _call(
-            "graphBuild",
-            source,
-            0,
-            vertices,
-            graph.first_arc,
-            None,
-            None,
-            None,
-            len(graph.head),
-            graph.head,
-            graph.weight,
-        )
+        arcs = len(graph.head), graph.head, graph.weight
+        _call("graphBuild", source, 0, vertices, graph.first_arc, None, None, None, *arcs)
         _call("contextBindGraph", context, source, bound)
         arrays = [np.array(array, np.int64) for array in target.arrays]
         _call(f"arch{target.kind}", architecture, len(arrays[0]), *arrays)
@@ -100,7 +89,7 @@ def graph_map(graph: ScotchGraph, target: Architecture, seed: int = 0) -> Int64s
 def _threads() -> int:
     """One, except that the mappings of Scotch 7.0.16 cost 6% less on two threads. Those of 7.0.3 do not."""
     version = [ctypes.c_int() for _ in range(3)]
-    _call_void("version", *map(ctypes.byref, version))
+    _call_unchecked("version", *map(ctypes.byref, version))
     return 2 if tuple(part.value for part in version) >= (7, 0, 16) else 1
 
 
@@ -115,8 +104,8 @@ def _object(kind: str) -> Iterator[ctypes.c_void_p]:
         _call(f"{kind}Init", pointer)
         yield pointer
     finally:
-        _call_void(f"{kind}Exit", pointer)
-        _call_void("memFree", pointer)
+        _call_unchecked(f"{kind}Exit", pointer)
+        _call_unchecked("memFree", pointer)
 
 
 def _function(name: str) -> "ctypes._NamedFuncPointer":
@@ -126,16 +115,11 @@ def _function(name: str) -> "ctypes._NamedFuncPointer":
     return library[f"SCOTCH_{name}"]
 
 
-def _argument(value: object) -> object:
-    if isinstance(value, np.ndarray):
-        return ctypes.c_void_p(value.ctypes.data)
-    return ctypes.c_int64(value) if isinstance(value, int) else value
-
-
-def _call_void(name: str, *arguments: object) -> None:
-    _function(name)(*map(_argument, arguments))
+def _call_unchecked(name: str, *arguments: object) -> object:
+    pointed = (ctypes.c_void_p(each.ctypes.data) if isinstance(each, np.ndarray) else each for each in arguments)
+    return _function(name)(*(ctypes.c_int64(each) if isinstance(each, int) else each for each in pointed))
 
 
 def _call(name: str, *arguments: object) -> None:
-    if _function(name)(*map(_argument, arguments)):
+    if _call_unchecked(name, *arguments):
         raise TopomapError(f"Scotch failed in SCOTCH_{name}", hint="use --engine native")

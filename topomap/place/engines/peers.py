@@ -26,30 +26,28 @@ class Level:
     cost: float
 
 
-@dataclass(frozen=True)
-class Method:
-    """`place` gives each vertex a slot of an even tree. `split` gives each a part, so that parts have these sizes."""
+Place = Callable[[Weights, tuple[Level, ...]], Int64s]
+"""Gives each vertex a slot of an even tree."""
 
-    place: Callable[[Weights, tuple[Level, ...]], Int64s]
-    split: Callable[[Weights, list[int]], Int64s]
+Split = Callable[[Weights, list[int]], Int64s]
+"""Gives each vertex a part, so that the parts have these sizes."""
 
 
-def place_with(method: Method, problem: Problem, engine: str) -> Int32s:
+def place_with(place: Place, split: Split, problem: Problem, engine: str) -> Int32s:
     """Splits the ranks from the root down until a branch is even, and places them there."""
     if problem.within is not None and problem.within.any():
         raise TopomapError(f"the {engine} engine cannot keep ranks on given hosts", hint="use --engine native")
-    weights, branches = weights_of(problem), Branches(problem)
+    children, slots = problem.tree.branching()
+    levels_below = even_levels(problem.tree, children)
     slot = np.empty(len(problem.tree.leaves), np.int32)
-    pending = [(0, 0, np.arange(len(slot)), weights)]
+    pending = [(0, 0, np.arange(len(slot)), weights_of(problem))]
     while pending:
         vertex, first_slot, ranks, weights = pending.pop()
-        levels = branches.levels[vertex]
-        if levels is not None:
-            slot[ranks] = first_slot + (method.place(weights, levels) if len(levels) > 1 else np.arange(len(ranks)))
+        if (levels := levels_below[vertex]) is not None:
+            slot[ranks] = first_slot + (place(weights, levels) if len(levels) > 1 else np.arange(len(ranks)))
             continue
-        children = branches.children[vertex]
-        part = method.split(weights, [branches.slots[child] for child in children])
-        for index, child in enumerate(children):
+        part = split(weights, [slots[child] for child in children[vertex]])
+        for index, child in enumerate(children[vertex]):
             members = np.flatnonzero(part == index)
             pending.append((child, first_slot, ranks[members], weights[members][:, members]))
             first_slot += len(members)
@@ -61,7 +59,8 @@ def weights_of(problem: Problem) -> Weights:
     flows, tree = problem.flows, problem.tree
     if sum(len(exchange.members) ** 2 // 2 for exchange in flows.all_to_alls) > _MAX_ALL_TO_ALL_PAIRS:
         raise TopomapError("the collectives have too many pairs for this engine to list", hint="use --engine native")
-    per_byte, per_message = _top_prices(tree)
+    # A byte and a message weigh in proportion to their highest costs.
+    per_byte, per_message = (1, tree.per_message.max() / tree.per_byte.max()) if tree.per_byte.any() else (0, 1)
     src, dst = [flows.src], [flows.dst]
     weight = [flows.bytes * per_byte + (0 if flows.messages is None else flows.messages * per_message)]
     for exchange in flows.all_to_alls:
@@ -76,31 +75,15 @@ def weights_of(problem: Problem) -> Weights:
     return weights
 
 
-def _top_prices(tree: SlotTree) -> tuple[float, float]:
-    """The weight of a byte and of a message, in proportion to their highest costs."""
-    per_byte, per_message = float(tree.per_byte.max()), float(tree.per_message.max())
-    return (1, per_message / per_byte) if per_byte else (0, 1)
-
-
-class Branches:
-    """By vertex: its children, its slots, and its levels from the top if all branches below it are alike."""
-
-    def __init__(self, problem: Problem) -> None:
-        tree = problem.tree
-        costs = (tree.per_byte if tree.per_byte.any() else tree.per_message).tolist()
-        self.children: list[list[int]] = [[] for _ in costs]
-        for child, parent in enumerate(tree.parent[1:].tolist(), 1):
-            self.children[parent].append(child)
-        self.slots = [1] * len(costs)
-        self.levels: list[tuple[Level, ...] | None] = [()] * len(costs)
-        for vertex in reversed(range(len(costs))):
-            if children := self.children[vertex]:
-                self.slots[vertex] = sum(self.slots[child] for child in children)
-                self.levels[vertex] = self._levels_over(children, costs[vertex])
-
-    def _levels_over(self, children: list[int], cost: float) -> tuple[Level, ...] | None:
-        below = [self.levels[child] for child in children]
+def even_levels(tree: SlotTree, children: dict[int, list[int]]) -> list[tuple[Level, ...] | None]:
+    """By vertex: its levels from the top, or None unless all branches below it are alike."""
+    costs = (tree.per_byte if tree.per_byte.any() else tree.per_message).tolist()
+    found: list[tuple[Level, ...] | None] = [()] * len(costs)
+    for vertex, own in reversed(children.items()):
+        below = [found[child] for child in own]
         arities = {None if levels is None else tuple(level.arity for level in levels) for levels in below}
         if below[0] is None or len(arities) > 1:
-            return None
-        return below[0] if len(children) == 1 else (Level(len(children), cost), *below[0])
+            found[vertex] = None
+        else:
+            found[vertex] = below[0] if len(own) == 1 else (Level(len(own), costs[vertex]), *below[0])
+    return found

@@ -12,7 +12,7 @@ import numpy as np
 from topomap.base.errors import Progress
 from topomap.base.values import Floats, Int32s, Int64s
 from topomap.place.engines.libscotch import Architecture, ScotchGraph, graph_map
-from topomap.place.engines.peers import Branches, Level, Method, Weights, place_with, weights_of
+from topomap.place.engines.peers import Level, Weights, place_with
 from topomap.place.engines.problem import Problem
 from topomap.place.options import PlanOptions
 from topomap.system.background import in_background
@@ -36,7 +36,7 @@ def solve(problem: Problem, options: PlanOptions, progress: Progress) -> Int32s:
 
     def place(weights: Weights, levels: tuple[Level, ...]) -> Int64s:
         sizes = np.full(weights.shape[0] // levels[-1].arity, levels[-1].arity)
-        group = repaired(weights, mapped(weights, _tree_target(levels)), sizes, _tree_distance(levels))
+        group = repaired(weights, mapped(weights, tree_target(levels)), sizes, _tree_distance(levels))
         return np.argsort(np.argsort(group, kind="stable"))
 
     def split(weights: Weights, sizes: list[int]) -> Int64s:
@@ -45,16 +45,7 @@ def solve(problem: Problem, options: PlanOptions, progress: Progress) -> Int32s:
         part = mapped(weights, Architecture("Cmpltw", (sizes,)))
         return repaired(weights, part, np.array(sizes), lambda a, b: (a != b).astype(float))
 
-    return place_with(Method(place, split), problem, "scotch")
-
-
-def bare_mapping(problem: Problem) -> Callable[[], Int64s]:
-    """Scotch's own call and nothing else, to be timed. The tree must be even, with at least two levels."""
-    levels = Branches(problem).levels[0]
-    if levels is None or len(levels) < 2:
-        raise ValueError("Scotch needs several calls for this tree, or none")
-    graph, target = scotch_graph(weights_of(problem)), _tree_target(levels)
-    return lambda: graph_map(graph, target)
+    return place_with(place, split, problem, "scotch")
 
 
 def scotch_graph(weights: Weights) -> ScotchGraph:
@@ -86,7 +77,7 @@ def repaired(weights: Weights, part: Int64s, sizes: Int64s, distance: Distance) 
     return part
 
 
-def _tree_target(levels: tuple[Level, ...]) -> Architecture:
+def tree_target(levels: tuple[Level, ...]) -> Architecture:
     """A link of Scotch's tree costs the difference between two levels, as a positive whole number."""
     costs = np.array([level.cost for level in levels])
     if costs.max() > _MAX_DISTANCE or not np.array_equal(costs, costs.round()):

@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, triu
 
 from topomap.base.errors import Progress
 from topomap.base.values import Int32s, Int64s
-from topomap.place.engines.peers import Level, Method, Weights, place_with
+from topomap.place.engines.peers import Level, Weights, place_with
 from topomap.place.engines.problem import Problem
 from topomap.place.options import PlanOptions
 
@@ -25,7 +25,7 @@ _SELECTIONS = 10
 
 def solve(problem: Problem, options: PlanOptions, progress: Progress) -> Int32s:
     """Uses the tree's shape and not its costs. Has one effort, one thread, no seed and no time limit."""
-    return place_with(Method(_place, _split), problem, "treematch")
+    return place_with(_place, _split, problem, "treematch")
 
 
 def _place(weights: Weights, levels: tuple[Level, ...]) -> Int64s:

@@ -9,30 +9,24 @@ from topomap.model.tree import SlotTree
 class Symmetry:
     def __init__(self, tree: SlotTree) -> None:
         self._tree = tree
-        count = len(tree.parent)
-        parents = tree.parent.tolist()
-        self._children: list[list[int]] = [[] for _ in range(count)]
-        for vertex in range(1, count):
-            self._children[parents[vertex]].append(vertex)
-        self._first_slot = np.searchsorted(tree.leaves, np.arange(count)).tolist()
-        self._slots, self._shape = [1] * count, [0] * count
+        self._children, self._slots = tree.branching()
+        self._first_slot = np.searchsorted(tree.leaves, np.arange(len(tree.parent)))
+        self._shape = [0] * len(tree.parent)
         shapes: dict[object, int] = {}
-        costs = list(zip(tree.per_byte.tolist(), tree.per_message.tolist(), strict=True))
-        for vertex in reversed(range(1, count)):  # the root has no siblings, and may have a huge matrix
-            if children := self._children[vertex]:
-                between = tree.matrices.get(vertex)
-                key = (
-                    costs[vertex],
-                    between and between.per_byte.tobytes() + between.per_message.tobytes(),
-                    *map(self._shape.__getitem__, children),
-                )
-                self._shape[vertex] = shapes.setdefault(key, len(shapes) + 1)
-                self._slots[vertex] = sum(map(self._slots.__getitem__, children))
+        for vertex in list(self._children)[:0:-1]:  # the root has no siblings, and may have a huge matrix
+            between = tree.matrices.get(vertex)
+            key = (
+                tree.per_byte[vertex],
+                tree.per_message[vertex],
+                between and between.per_byte.tobytes() + between.per_message.tobytes(),
+                *map(self._shape.__getitem__, self._children[vertex]),
+            )
+            self._shape[vertex] = shapes.setdefault(key, len(shapes) + 1)
 
     def exchangeable(self) -> list[Int32s]:
         """Each set of siblings that may be permuted, outermost first, as a table with the slots of one in each row."""
         tables = []
-        for vertex, children in enumerate(self._children):
+        for vertex, children in self._children.items():
             alike: dict[int, list[int]] = {}
             for child in () if vertex in self._tree.matrices else children:
                 alike.setdefault(self._shape[child], []).append(child)
