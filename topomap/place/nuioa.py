@@ -4,16 +4,16 @@ Only exchanges that are free in the slot tree are used. Hosts are settled one af
 the rail, meaning the same NIC of its own host, that its heaviest partners on earlier hosts have taken.
 """
 
-import collections
 import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from topomap.base.values import Bools, Floats, Int32s
-from topomap.model.host import SAME_COST, HostSlots, nic_costs
+from topomap.model.host import HostSlots, nic_costs
 from topomap.model.links import off_host_bytes
 from topomap.model.target import Target
+from topomap.place.slots.layout import balance_devices
 from topomap.place.slots.symmetry import Symmetry
 from topomap.trace.flows import Flows
 
@@ -54,7 +54,7 @@ def settle_nics(flows: Flows, target: Target, slot: Int32s, *, reluctant: bool) 
             pull = partners.pull(span, nics) if partners else np.zeros((len(ranks), nics))
             order = _rearrange(access, ranks, sent[ranks], received[ranks], pull, reluctant)
             occupant[span] = ranks = ranks[order]
-            nic[span] = _balance(access.nearest, sent[ranks] + received[ranks], pull[order])
+            nic[span] = balance_devices(access.nearest, sent[ranks] + received[ranks], pull[order])
             if partners:
                 partners.taken[ranks] = nic[span]
     return np.argsort(occupant).astype(np.int32), nic
@@ -120,22 +120,3 @@ def _cheapest_places(costs: Floats) -> Int32s:
     from scipy.optimize import linear_sum_assignment
 
     return linear_sum_assignment(costs)[1].astype(np.int32)
-
-
-def _balance(nearest: Bools, traffic: Floats, pull: Floats) -> list[int]:
-    """Gives each slot one of its nearest NICs: its partners' rail while that has room, else the least loaded."""
-    if nearest.sum() == len(nearest):
-        only: list[int] = nearest.argmax(axis=1).tolist()
-        return only
-    weights = traffic + 1  # so that silent ranks are spread too
-    fair = (weights @ (nearest / nearest.sum(axis=1, keepdims=True)) * SAME_COST).tolist()
-    load: collections.defaultdict[int, float] = collections.defaultdict(float)
-    chosen = [0] * len(nearest)
-    rows = list(zip(nearest.tolist(), weights.tolist(), pull.tolist(), strict=True))
-    for slot in np.lexsort((-weights, nearest.sum(axis=1))).tolist():
-        near, weight, pulls = rows[slot]
-        _, _, chosen[slot] = min(
-            (-pulls[nic] * (load[nic] + weight <= fair[nic]), load[nic], nic) for nic, ok in enumerate(near) if ok
-        )
-        load[chosen[slot]] += weight
-    return chosen

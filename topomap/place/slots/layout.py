@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +10,14 @@ import numpy as np
 from topomap.base.errors import TopomapError
 from topomap.base.indexes import Indexes
 from topomap.base.units import counted
-from topomap.base.values import Floats
+from topomap.base.values import Bools, Floats
 from topomap.machine.fabric import Fabric
 from topomap.machine.node import Memory, Node
 from topomap.model.devices import LOCAL_DISTANCE, distance_table
-from topomap.model.host import Branch, HostSlots, cpus_of, hierarchy
+from topomap.model.host import SAME_COST, Branch, HostSlots, cpus_of, hierarchy
 from topomap.place.options import MemoryChoice, PlanOptions
 from topomap.place.plan import Binding, MemoryPolicy
 from topomap.place.slots.resources import Resources
-
-RankUnits = tuple[Indexes, ...]
-"""The units of one rank, in hwloc's order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +32,14 @@ class HostLayout(HostSlots):
 
 
 def lay_out(resources: Resources, ranks: int, width: int, options: PlanOptions, fabric: Fabric | None) -> HostLayout:
-    node = resources.node
-    _check_gpus(resources, ranks, options.gpus_per_rank or 0)
+    node, each = resources.node, options.gpus_per_rank or 0
+    # Ranks may share their one GPU, but several each must be their own.
+    if len(resources.gpus) < (ranks * each if each > 1 else each):
+        raise TopomapError(
+            f"a node with {counted(len(resources.gpus), 'usable GPU')} cannot give {each} to each of its "
+            f"{counted(ranks, 'rank')}",
+            hint="lower --gpus-per-rank or --ranks-per-node, or export the node with `lstopo --whole-io`",
+        )
     slots = _carve(resources, ranks, width, options)
     slots = [slots[index] for index in hierarchy(node, [cpus_of(slot) for slot in slots]).depth_first()]
     cpu_sets = [cpus_of(slot) for slot in slots]
@@ -53,16 +56,6 @@ def lay_out(resources: Resources, ranks: int, width: int, options: PlanOptions, 
     return HostLayout(node, fabric, tuple(cpu_sets), resources, bindings)
 
 
-def _check_gpus(resources: Resources, ranks: int, each: int) -> None:
-    """Ranks may share their one GPU, but several each must be their own."""
-    if len(resources.gpus) < (ranks * each if each > 1 else each):
-        raise TopomapError(
-            f"a node with {counted(len(resources.gpus), 'usable GPU')} cannot give {each} to each of its "
-            f"{counted(ranks, 'rank')}",
-            hint="lower --gpus-per-rank or --ranks-per-node, or export the node with `lstopo --whole-io`",
-        )
-
-
 def _choose_gpus(distances: Floats, wanted: int | None) -> list[list[int]]:
     """Each slot's GPUs, nearest first, as columns of `distances`.
 
@@ -73,7 +66,8 @@ def _choose_gpus(distances: Floats, wanted: int | None) -> list[list[int]]:
     if not gpus:
         return [[] for _ in range(slots)]
     if wanted is None and slots > gpus:
-        return [[gpu] for gpu in _nearest_in_turn(distances)]
+        nearest = distances == distances.min(axis=1, keepdims=True)
+        return [[gpu] for gpu in balance_devices(nearest, np.zeros(slots), np.zeros((slots, gpus)))]
     from scipy.optimize import linear_sum_assignment
 
     each = wanted or gpus // slots
@@ -86,13 +80,21 @@ def _choose_gpus(distances: Floats, wanted: int | None) -> list[list[int]]:
     return [sorted(row, key=lambda gpu: (distances[slot, gpu], gpu)) for slot, row in enumerate(chosen.tolist())]
 
 
-def _nearest_in_turn(distances: Floats) -> list[int]:
-    options = [np.flatnonzero(row == row.min()).tolist() for row in distances]
-    load: collections.Counter[int] = collections.Counter()
-    chosen = [0] * len(options)
-    for slot in sorted(range(len(options)), key=lambda slot: len(options[slot])):
-        chosen[slot] = min(options[slot], key=load.__getitem__)
-        load[chosen[slot]] += 1
+def balance_devices(nearest: Bools, traffic: Floats, pull: Floats) -> list[int]:
+    """Gives each slot one of its nearest devices: that with most `pull` while it has room, else the least loaded."""
+    if nearest.sum() == len(nearest):
+        return list(nearest.argmax(axis=1).tolist())
+    weights = traffic + 1  # so that silent ranks are spread too
+    fair = (weights @ (nearest / nearest.sum(axis=1, keepdims=True)) * SAME_COST).tolist()
+    load: collections.defaultdict[int, float] = collections.defaultdict(float)
+    chosen = [0] * len(nearest)
+    rows = list(zip(nearest.tolist(), weights.tolist(), pull.tolist(), strict=True))
+    for slot in np.lexsort((-weights, nearest.sum(axis=1))).tolist():
+        near, weight, pulls = rows[slot]
+        _, _, chosen[slot] = min(
+            (-pulls[at] * (load[at] + weight <= fair[at]), load[at], at) for at, ok in enumerate(near) if ok
+        )
+        load[chosen[slot]] += weight
     return chosen
 
 
@@ -118,19 +120,16 @@ def _choose_memory(
 def widest_slot(resources: Resources, ranks: int, options: PlanOptions) -> int:
     """The most units that each rank can have without straddling NUMA nodes or leaving its GPU behind."""
     widths = range(len(_units(resources, ranks, 1, options)) // ranks, 0, -1)
-    tests: list[Callable[[Resources, list[RankUnits]], bool]] = [_respects_numa]
-    if _follows_gpus(resources, ranks, options):
-        tests.append(_near_gpus)
-    for required in (tests, tests[:1]):
+    for beside_gpus in (_follows_gpus(resources, ranks, options), False):
         for width in widths:
-            slots = _carve(resources, ranks, width, options)
-            if all(test(resources, slots) for test in required):
+            cpu_sets = [cpus_of(slot) for slot in _carve(resources, ranks, width, options)]
+            if _respects_numa(resources.node, cpu_sets) and (not beside_gpus or _near_gpus(resources, cpu_sets)):
                 return width
     return 1
 
 
-def _carve(resources: Resources, ranks: int, width: int, options: PlanOptions) -> list[RankUnits]:
-    """`ranks` slots of `width` units each. They are disjoint unless there are too few units."""
+def _carve(resources: Resources, ranks: int, width: int, options: PlanOptions) -> list[tuple[Indexes, ...]]:
+    """`ranks` slots of `width` units each, in hwloc's order. They are disjoint unless there are too few units."""
     units = _units(resources, ranks, width, options)
     distinct = min(ranks, len(units) // width)
     weights = _unit_weights(resources, units, _follows_gpus(resources, ranks, options))
@@ -190,14 +189,14 @@ def _unit_weights(resources: Resources, units: Sequence[Indexes], follow_gpus: b
     return weights
 
 
-def _respects_numa(resources: Resources, slots: list[RankUnits]) -> bool:
+def _respects_numa(node: Node, cpu_sets: list[Indexes]) -> bool:
     """Whether each slot either lies in one NUMA node or has its NUMA nodes to itself."""
-    homes = [set(resources.node.homes(cpus_of(slot))) for slot in slots]
+    homes = [set(node.homes(cpus)) for cpus in cpu_sets]
     return all(len(own) <= 1 or sum(not own.isdisjoint(other) for other in homes) == 1 for own in homes)
 
 
-def _near_gpus(resources: Resources, slots: list[RankUnits]) -> bool:
-    distances = distance_table(resources.node, [cpus_of(slot) for slot in slots], resources.gpus)
+def _near_gpus(resources: Resources, cpu_sets: list[Indexes]) -> bool:
+    distances = distance_table(resources.node, cpu_sets, resources.gpus)
     return all(distances[slot, gpus[0]] <= LOCAL_DISTANCE for slot, gpus in enumerate(_choose_gpus(distances, 1)))
 
 
