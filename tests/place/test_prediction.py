@@ -10,7 +10,7 @@ from support.planning import cluster_of, node_of, plan_of
 import topomap
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.fabric import Fabric, HostMatrix, Links
-from topomap.place.comparison import Comparison
+from topomap.place.comparison import outcome_under
 from topomap.trace.flows import flows_of
 from topomap.trace.tables import (
     NO_ROOT,
@@ -90,7 +90,7 @@ def test_a_plan_is_judged_under_the_model_of_collectives_that_it_was_made_with()
     plan, usual = (plan_of(summing, two_locations(), collectives=model) for model in ("direct", None))
     assert plan.outcome.prediction != usual.outcome.prediction
     assert topomap.predict(summing, plan) == plan.outcome.prediction
-    assert Comparison(summing, plan).outcome == plan.outcome
+    assert outcome_under(summing, plan)[0] == plan.outcome
 
 
 def test_an_all_to_all_too_large_to_list_waits_for_a_slow_measured_pair_of_hosts():

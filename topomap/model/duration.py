@@ -1,6 +1,6 @@
 """How long a job's messages take under one order of its ranks. docs/prediction.md explains the model."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,30 +17,15 @@ _HANDSHAKE_LATENCIES = 3
 _NS = 1e-9
 
 
-@dataclass(frozen=True)
-class Duration:
+class Duration(NamedTuple):
     """Seconds for the busiest link, for the busiest rank's copies inside its host, and for waiting on latency.
 
-    The three latencies are those of ranks that send to all peers at once, as they were traced, and one by one.
+    The shortest time has these overlap and ranks send to all peers at once. The longest has all of it happen in turn.
     """
 
-    link_s: float
-    copy_s: float
-    latency_together_s: float
-    latency_as_traced_s: float
-    latency_in_turn_s: float
-
-    @property
-    def shortest_s(self) -> float:
-        return max(self.link_s, self.copy_s, self.latency_together_s)
-
-    @property
-    def expected_s(self) -> float:
-        return max(self.link_s, self.copy_s) + self.latency_as_traced_s
-
-    @property
-    def longest_s(self) -> float:
-        return self.link_s + self.copy_s + self.latency_in_turn_s
+    expected_s: float
+    shortest_s: float
+    longest_s: float
 
 
 def rounds_of(traffic: Traffic) -> Floats | None:
@@ -57,7 +42,7 @@ def duration_of(target: Target, flows: Flows, order: Int32s, rounds: Floats | No
     tree, host = target.tree, target.host_of_slot[order]
     per_byte, per_message = path_costs(tree, order[flows.src], order[flows.dst])
     inside_ns = flows.bytes * per_byte * (host[flows.src] == host[flows.dst])
-    copy_ns = max(np.bincount(end, inside_ns, 1).max() for end in (flows.src, flows.dst))
+    copy_s = float(max(np.bincount(end, inside_ns, 1).max() for end in (flows.src, flows.dst)) * _NS)
     link_s = target.rate(flows, order).link_s
     together_s, as_traced_s, in_turn_s = _latencies_s(flows, per_message * _NS, rounds)
     for exchange in flows.all_to_alls:
@@ -65,10 +50,12 @@ def duration_of(target: Target, flows: Flows, order: Int32s, rounds: Floats | No
         step_s = exchange.messages * path_costs(tree, np.full(len(others), first), np.array(others))[1] * _NS
         together_s, as_traced_s = together_s + step_s.max(), as_traced_s + step_s.max()
         in_turn_s += step_s.sum()
-    return Duration(link_s, float(copy_ns * _NS), float(together_s), float(as_traced_s), float(in_turn_s))
+    moving_s = max(link_s, copy_s)
+    return Duration(moving_s + float(as_traced_s), max(moving_s, float(together_s)), link_s + copy_s + float(in_turn_s))
 
 
 def _latencies_s(flows: Flows, latency_s: Floats, rounds: Floats | None) -> tuple[float, float, float]:
+    """For ranks that send to all peers at once, as they were traced, and one by one."""
     if flows.messages is None:
         return 0, 0, 0
     latency_s = latency_s * np.where(flows.bytes > _EAGER_BYTES * flows.messages, _HANDSHAKE_LATENCIES, 1)

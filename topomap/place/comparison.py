@@ -1,7 +1,6 @@
 """Judges orders of the ranks on a finished plan's slots: the plan's own, the default one, and a user's."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Set
 
@@ -11,17 +10,15 @@ from topomap.base.arguments import checked
 from topomap.base.errors import TopomapError
 from topomap.model.links import LinkLoads
 from topomap.model.target import Score
-from topomap.place.plan import Outcome, Plan, check_same_job
+from topomap.place.plan import Outcome, Plan, flows_under
 from topomap.place.prediction import predict_order
-from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
 
 
 @checked
 def score(traffic: Traffic, plan: Plan) -> Score:
     """What the traffic costs in the plan's order. Scores compare only between orders on the slots of one plan."""
-    check_same_job(traffic, plan)
-    return plan.target.score(flows_of(traffic, plan.options.collectives), plan.slot)
+    return plan.target.score(flows_under(traffic, plan), plan.slot)
 
 
 @checked
@@ -52,42 +49,22 @@ def reorder(plan: Plan, slot: Iterable[int]) -> Plan:
     )
 
 
-class Comparison:
-    """Scores both orders afresh, since the traffic need not be that which the plan was made for."""
+def outcome_under(traffic: Traffic, plan: Plan) -> tuple[Outcome, bool]:
+    """Also tells whether the plan was made for this traffic. Only then do its lower bound and baseline hold."""
+    flows, target = flows_under(traffic, plan), plan.target
+    planned, default = (target.score(flows, order) for order in (plan.slot, target.default_order))
+    own = plan.outcome
+    made_for_this = own is not None and _alike(own.plan, planned) and _alike(own.default, default)
+    outcome = own if own and made_for_this else Outcome(planned, default, None)
+    if not plan.cluster.abstract and not outcome.baseline:
+        outcome = dataclasses.replace(outcome, prediction=predict_order(traffic, flows, target, plan.slot))
+    return outcome, made_for_this
 
-    def __init__(self, traffic: Traffic, plan: Plan) -> None:
-        check_same_job(traffic, plan)
-        self.traffic = traffic
-        self.plan = plan
-        self._orders = plan.target.default_order, plan.slot
-        self._flows = flows_of(traffic, plan.options.collectives)
 
-    @property
-    def reorders(self) -> bool:
-        return not np.array_equal(*self._orders)
-
-    @functools.cached_property
-    def made_for_this(self) -> bool:
-        own, (default, planned) = self.plan.outcome, self._scores
-        return own is not None and _alike(own.plan, planned) and _alike(own.default, default)
-
-    @functools.cached_property
-    def outcome(self) -> Outcome:
-        """The plan's own lower bound and baseline hold only for the traffic that it was made for."""
-        default, planned = self._scores
-        outcome = self.plan.outcome if self.plan.outcome and self.made_for_this else Outcome(planned, default, None)
-        if self.plan.cluster.abstract or outcome.baseline:
-            return outcome
-        prediction = predict_order(self.traffic, self._flows, self.plan.target, self.plan.slot)
-        return dataclasses.replace(outcome, prediction=prediction)
-
-    def link_loads(self) -> list[LinkLoads]:
-        """In the default order, and in the plan's."""
-        return [self.plan.target.link_loads(self._flows, order) for order in self._orders]
-
-    @functools.cached_property
-    def _scores(self) -> list[Score]:
-        return [self.plan.target.score(self._flows, order) for order in self._orders]
+def compared_link_loads(traffic: Traffic, plan: Plan) -> list[LinkLoads]:
+    """In the default order, and in the plan's."""
+    flows, target = flows_under(traffic, plan), plan.target
+    return [target.link_loads(flows, order) for order in (target.default_order, plan.slot)]
 
 
 def _alike(one: Score, other: Score) -> bool:

@@ -21,6 +21,7 @@ from topomap.model.network import HostSet
 from topomap.model.target import Score, Target, abstract_target
 from topomap.model.tree import SlotTree
 from topomap.place.options import PlanOptions, options_from_flags
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.traffic import Traffic
 
 PLAN_FILE = "plan.npz"
@@ -212,6 +213,12 @@ def check_same_job(traffic: Traffic, plan: Plan) -> None:
             f"the plan is for {counted(plan.ranks, 'rank')}, and the traffic is of {traffic.ranks:,}",
             hint="make a plan for this traffic with `topomap place`",
         )
+
+
+def flows_under(traffic: Traffic, plan: Plan) -> Flows:
+    """The flows of traffic that has as many ranks as the plan. Collectives count as they did for the plan."""
+    check_same_job(traffic, plan)
+    return flows_of(traffic, plan.options.collectives)
 
 
 def read_plan(path: StrPath) -> Plan:

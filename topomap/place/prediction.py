@@ -9,10 +9,10 @@ from topomap.base.values import Int32s
 from topomap.model.duration import Duration, duration_of, rounds_of
 from topomap.model.target import Target
 from topomap.place.baseline import Placed
-from topomap.place.plan import Estimate, Plan, Prediction, check_same_job
+from topomap.place.plan import Estimate, Plan, Prediction, flows_under
 from topomap.system.hostlist import match_hosts
 from topomap.trace.analysis.balance import communication_s
-from topomap.trace.flows import Flows, flows_of
+from topomap.trace.flows import Flows
 from topomap.trace.tables import TracedBinding
 from topomap.trace.traffic import Traffic
 
@@ -32,8 +32,7 @@ def predict(traffic: Traffic, plan: Plan) -> Prediction:
             "an abstract machine has costs but no speeds, so no time can be predicted",
             hint="place with --node and --hosts",
         )
-    check_same_job(traffic, plan)
-    return predict_order(traffic, flows_of(traffic, plan.options.collectives), plan.target, plan.slot)
+    return predict_order(traffic, flows_under(traffic, plan), plan.target, plan.slot)
 
 
 def predict_order(
@@ -54,7 +53,7 @@ def predict_order(
         baseline="rankfile" if rankfile else "default" if traced is None else "traced",
         baseline_communication_s=before.expected_s,
         plan_communication_s=after.expected_s,
-        communication_speedup=_estimate(*(old / new if new else 1 for old, new in _variants(before, after))),
+        communication_speedup=_estimate(*(old / new if new else 1 for old, new in zip(before, after, strict=True))),
         speedup=None if times is None else _whole_run(before, after, *times),
         assumptions=tuple(_assumptions(traffic, flows, target, as_traced=traced is not None, rankfile=bool(rankfile))),
     )
@@ -82,15 +81,6 @@ def _traced_order(target: Target, binding: TracedBinding) -> Int32s | None:
     return order
 
 
-def _variants(before: Duration, after: Duration) -> list[tuple[float, float]]:
-    """Both times under each way of adding up their parts, the expected one first."""
-    return [
-        (before.expected_s, after.expected_s),
-        (before.shortest_s, after.shortest_s),
-        (before.longest_s, after.longest_s),
-    ]
-
-
 def _estimate(expected: float, *others: float) -> Estimate:
     return Estimate(expected, min(expected, *others), max(expected, *others))
 
@@ -109,7 +99,7 @@ def _whole_run(before: Duration, after: Duration, wall_s: float, waiting_s: floa
     At best all of it does. At worst the rest has another cause, which hides part of the gain.
     """
     speedups = []
-    for old_s, new_s in _variants(before, after):
+    for old_s, new_s in zip(before, after, strict=True):
         explained = min(old_s / waiting_s, 1) if waiting_s else 0
         saved_s = waiting_s * (1 - new_s / old_s) if old_s else 0
         expected = np.interp(explained, *_SHRINKING_BY_EXPLAINED)

@@ -13,7 +13,7 @@ from topomap.base.files import StrPath, write_sealed, writing
 from topomap.base.summary import Grid, Summary
 from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.model.groups import group_ranks
-from topomap.place.comparison import Comparison
+from topomap.place.comparison import outcome_under
 from topomap.place.plan import Outcome, Plan
 from topomap.place.verdict import Prospect, Recommendation, judge, judge_traffic, reference
 from topomap.report.figures import charts, diagrams
@@ -66,14 +66,17 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
     if not force:
         _refuse_other_file(Path(path))
     analysis = analyse(traffic)
-    comparison = None if plan is None else Comparison(traffic, plan)
-    colour, headline, reasons = _plan_verdict(comparison) if comparison else _traffic_verdict(analysis, traffic.ranks)
+    if plan is None:
+        outcome, (colour, headline, reasons) = None, _traffic_verdict(analysis, traffic.ranks)
+    else:
+        outcome, made_for_this = outcome_under(traffic, plan)
+        colour, headline, reasons = _plan_verdict(plan, outcome, made_for_this=made_for_this)
     parts = [
         f'<section class="verdict {colour}"><h2>{text(headline)}</h2>{summary_html(reasons)}</section>',
-        f'<div class="key-figures">{"".join(_tiles(analysis, comparison.outcome if comparison else None))}</div>',
+        f'<div class="key-figures">{"".join(_tiles(analysis, outcome))}</div>',
     ]
-    if comparison:
-        parts.append(_section("Placement", *_placement(comparison)))
+    if plan:
+        parts.append(_section("Placement", *_placement(traffic, dataclasses.replace(plan, outcome=outcome))))
     parts.append(_section("The program", *_program(traffic, analysis, with_matrix=plan is None)))
     if plan and not plan.cluster.abstract:
         parts.append(_section("Settings", *_advice(traffic, plan)))
@@ -133,19 +136,18 @@ def _traffic_verdict(analysis: Analysis, ranks: int) -> tuple[str, str, Summary]
     return *_PROSPECTS[prospect], reasons[prospect]
 
 
-def _plan_verdict(comparison: Comparison) -> tuple[str, str, Summary]:
-    outcome = comparison.outcome
+def _plan_verdict(plan: Plan, outcome: Outcome, *, made_for_this: bool) -> tuple[str, str, Summary]:
     verdict, finding = judge(outcome), describe_finding(outcome)
     colour, headline = _RECOMMENDATIONS[verdict.recommendation]
     headline = headline.format(speedup=verdict.speedup, finding=finding.removesuffix("."))
     reasons: Summary = []
-    if not comparison.made_for_this:
-        origin = "for other traffic" if comparison.plan.outcome else "without traffic"
-        origin = "from an order of your own" if comparison.plan.reordered else origin
+    if not made_for_this:
+        origin = "for other traffic" if plan.outcome else "without traffic"
+        origin = "from an order of your own" if plan.reordered else origin
         reasons.append(f"The plan was made {origin}. All numbers here are for this trace.")
-    if verdict.finding == "costlier" and not comparison.made_for_this:
+    if verdict.finding == "costlier" and not made_for_this:
         reasons.append(f"It costs {-verdict.gain:.1%} more than the default order.")
-    elif (said := describe_verdict(dataclasses.replace(comparison.plan, outcome=outcome))) != f"{headline}.":
+    elif (said := describe_verdict(dataclasses.replace(plan, outcome=outcome))) != f"{headline}.":
         reasons.append(said)
     return colour, headline, reasons + summarise_prediction(outcome)
 
@@ -198,8 +200,7 @@ def _details(title: str, content: str) -> str:
     return f'<details><summary>{title}</summary><div class="tables">{content}</div></details>' * bool(content)
 
 
-def _placement(comparison: Comparison) -> list[str]:
-    traffic, plan = comparison.traffic, dataclasses.replace(comparison.plan, outcome=comparison.outcome)
+def _placement(traffic: Traffic, plan: Plan) -> list[str]:
     level = main_level(plan)
     groups, sizes = boundary_name(level), np.bincount(group_ranks(plan.target, plan.slot, level).of_rank)
     close_up = max(_CLOSE_UP_RANKS, int(sizes[:4].sum()))
@@ -207,7 +208,7 @@ def _placement(comparison: Comparison) -> list[str]:
     matrices = [
         figure_html(matrix, traffic, plan, order=order, first=first, size=SQUARE)
         for first in zooms
-        for order in (("default", "plan") if comparison.reorders else ("default",))
+        for order in (("default",) if np.array_equal(plan.slot, plan.target.default_order) else ("default", "plan"))
     ]
     caption = f"Traffic inside and between {groups} under the plan, both directions together"
     return [

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from topomap.base.arguments import checked
 from topomap.base.units import format_bytes, format_rate, format_size
-from topomap.place.comparison import Comparison
+from topomap.place.comparison import compared_link_loads
 from topomap.place.plan import Plan
 from topomap.report import tables
 from topomap.report.figures import style
@@ -124,7 +124,7 @@ def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
 @checked
 def links(traffic: Traffic, plan: Plan, *, ax: Axes | None = None) -> Axes:
     """The links that need longest for their load in either order, each in its busier direction."""
-    loads = Comparison(traffic, plan).link_loads()
+    loads = compared_link_loads(traffic, plan)
     before, after = (np.maximum(each.out_bytes, each.in_bytes) for each in loads)
     bandwidth = np.nan_to_num(loads[0].bandwidth_bytes_per_s, nan=1)
     # The busiest of the two orders take turns, so that the plan's own bottleneck is never left out.

@@ -16,11 +16,10 @@ from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.node import Domain, Node
 from topomap.model.groups import RankGroups, group_ranks, levels_of
-from topomap.place.plan import Plan, check_same_job
+from topomap.place.plan import Plan, flows_under
 from topomap.report.figures import style
 from topomap.report.figures.matrix import both_ways, bytes_by_cell, main_level
 from topomap.system.hostlist import compress_hostlist
-from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
 
 _FONT = {"fontname": "Helvetica", "fontsize": "10", "fontcolor": style.INK}
@@ -160,9 +159,9 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
 
     Groups under one switch share a colour. Of many groups, neighbours are drawn as one and light edges are left out.
     """
-    check_same_job(traffic, plan)
+    flows = flows_under(traffic, plan)
     grouping, titles = _bundled(group_ranks(plan.target, plan.slot, by or main_level(plan)))
-    flows, switch = flows_of(traffic, plan.options.collectives), _switch_of(grouping, plan)
+    switch = _switch_of(grouping, plan)
     sent = both_ways(bytes_by_cell(flows, grouping.of_rank, len(titles), grouping.of_rank)).sum(axis=0)
     graph = graphviz.Graph(
         "traffic",

@@ -16,7 +16,7 @@ from topomap.base.errors import TopomapError
 from topomap.base.units import format_bytes
 from topomap.base.values import Floats, Int32s
 from topomap.model.groups import RankGroups, group_ranks, levels_of
-from topomap.place.plan import Plan, check_same_job
+from topomap.place.plan import Plan, flows_under
 from topomap.report.figures import style
 from topomap.report.plan_summary import boundary_name
 from topomap.trace.flows import Flows, flows_of
@@ -47,7 +47,7 @@ def matrix(
     """
     if first is not None and first < 1:
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
-    flows = flows_of(traffic, None if plan is None else plan.options.collectives)
+    flows = flows_of(traffic) if plan is None else flows_under(traffic, plan)
     cells = _Cells(flows, min(first or traffic.ranks, traffic.ranks), traffic.directed)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
@@ -56,7 +56,6 @@ def matrix(
         _draw(ax, cells, layers, layers.sum(axis=0), ["bytes"])
         style.label(ax, "Traffic in rank order", "receiving rank" + cells.note, "sending rank")
         return ax
-    check_same_job(traffic, plan)
     return _on_plan(cells, plan, order, by or main_level(plan), ax)
 
 
