@@ -14,7 +14,7 @@ from topomap.base.errors import Notice, TopomapError
 from topomap.machine.cluster import Cluster, Host
 from topomap.place.baseline import _Numbering
 from topomap.place.rankfile import read_rankfile
-from topomap.place.verdict import judge
+from topomap.place.verdict import Verdict
 from topomap.report.plan_summary import describe_verdict
 
 MB = 10**6
@@ -103,7 +103,7 @@ def test_a_rankfile_that_is_as_good_is_kept_although_the_default_order_is_worse(
     plan = plan_of(CROSSED, pair, baseline=rankfile(*DEALT))
     assert hosts_of(plan) == ["n1", "n0", "n1", "n0"]
     assert [plan.bindings[index].cpus for index in plan.binding] == [(1,), (1,), (0,), (0,)]
-    assert judge(plan.outcome).gain == 0
+    assert Verdict(plan.outcome).gain == 0
     assert re.match("Nothing to gain: your rankfile .* is as good as the plan", describe_verdict(plan))
     topomap.write_report(CROSSED, tmp_path / "page.html", plan=plan)
     assert "Keep your rankfile" in (tmp_path / "page.html").read_text()
@@ -111,7 +111,7 @@ def test_a_rankfile_that_is_as_good_is_kept_although_the_default_order_is_worse(
 
 def test_a_rankfile_that_packs_closer_than_the_plan_is_called_better(rankfile):
     plan = plan_of(CROSSED, cluster_of("pack:2 core:2 pu:1", 2), baseline=rankfile(*DEALT))
-    assert judge(plan.outcome).gain == pytest.approx(1 - 12 / 5, rel=1e-3)
+    assert Verdict(plan.outcome).gain == pytest.approx(1 - 12 / 5, rel=1e-3)
     assert "is better than the plan, whose communication costs 140% more" in describe_verdict(plan)
 
 
@@ -135,7 +135,7 @@ def test_a_plans_own_rankfile_scores_what_the_plan_does(options, named, tmp_path
     topomap.write_plan(first, tmp_path / "plan", launcher="openmpi4")
     second = plan_of(traffic, cluster, baseline=tmp_path / "plan/rankfile", seed=1, **options)
     assert second.outcome.baseline.score.cost == pytest.approx(first.outcome.plan.cost)
-    assert judge(second.outcome).gain > -1e-9
+    assert Verdict(second.outcome).gain > -1e-9
 
 
 def test_the_whole_run_is_predicted_only_if_the_trace_ran_as_the_rankfile_says(rankfile):
@@ -172,7 +172,7 @@ def test_a_rankfile_that_does_not_fit_is_refused(last, message, rankfile, pair):
 def test_ranks_may_share_a_package_that_has_a_core_for_each(rankfile, pair):
     with pytest.warns(Notice, match="ranks 0 and 1 overlap on 'n0'"):
         plan = plan_of(CROSSED, pair, baseline=rankfile(*["n0 slot=0:*"] * 2, *["n1 slot=0:*"] * 2))
-    assert judge(plan.outcome).gain > 0.5
+    assert Verdict(plan.outcome).gain > 0.5
 
 
 def test_a_baseline_needs_traffic(rankfile, pair):

@@ -1,6 +1,6 @@
 """Whether a plan is worth using. docs/analysis.md has these rules as a table, and `report` puts them into words."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Literal
 
 from topomap.model.target import Score
@@ -41,7 +41,6 @@ _ROUNDING = 1e-6
 _WIDEST_MARGIN = 0.25
 
 
-@dataclass(frozen=True)
 class Verdict:
     """`finding` compares the plan with its `reference`; a "faster" plan is cheaper too. `recommendation` says what to
     do, by the predicted time of the whole run where that is known. `caveats` are what the prediction leaves in doubt.
@@ -52,27 +51,68 @@ class Verdict:
     `margin` is the most that another order on the same slots could save of the plan's cost, or None if it may be much.
     """
 
-    finding: Finding
-    recommendation: Recommendation
-    caveats: tuple[Caveat, ...]
-    gain: float
-    time_saved: float
-    speedup: float
-    margin: float | None
+    def __init__(self, outcome: Outcome) -> None:
+        cost, prediction = reference(outcome).cost, outcome.prediction
+        self._outcome = outcome
+        self._run = prediction.speedup if prediction else None
+        self._communication = prediction.communication_speedup.expected if prediction else 1
+        self.gain = 1 - outcome.plan.cost / cost if cost else 0
+        self.time_saved = 1 - 1 / self._communication if self._communication else 0
+        self.speedup = self._run.expected if self._run else self._communication
+        self._over_traced = self.speedup - 1 if prediction and prediction.baseline == "traced" else 0
+        self.finding = self._against_rankfile() if outcome.baseline else self._against_default()
+
+    @property
+    def recommendation(self) -> Recommendation:
+        outcome, run = self._outcome, self._run
+        if outcome.baseline:
+            return "as-found" if self.finding in ("faster", "cheaper") else "keep-rankfile"
+        if self._over_traced <= -WORTHWHILE_GAIN:
+            return "slower"
+        if run and self._over_traced >= WORTHWHILE_GAIN:
+            return "use" if run.low >= _NOTICEABLE else "try"
+        if self.gain < WORTHWHILE_GAIN:
+            if self._over_traced >= WORTHWHILE_GAIN:
+                return "try-untimed"
+            return "fixed-routes" if outcome.fixed_route_gain else "keep-default"
+        if run and run.high < _NOTICEABLE:
+            return "not-noticeable"
+        return "too-small" if run or (outcome.prediction and self.finding != "faster") else "as-found"
+
+    def caveats(self) -> Iterator[Caveat]:
+        if self._run and self._run.low < _NOTICEABLE:
+            yield "not-noticeable" if self._run.high < _NOTICEABLE else "too-small"
+        if self.speedup < 1 - WORTHWHILE_GAIN:
+            yield "slower"
+
+    @property
+    def margin(self) -> float | None:
+        cost, bound = self._outcome.plan.cost, self._outcome.lower_bound
+        margin = 1 - bound / cost if cost else 1
+        return None if margin > _WIDEST_MARGIN else 0 if margin < _ROUNDING else margin
+
+    def _against_default(self) -> Finding:
+        if self.gain < -_ROUNDING:
+            return "costlier"
+        if self.gain >= WORTHWHILE_GAIN:
+            return "faster" if self._communication >= _NOTICEABLE else "cheaper"
+        if abs(self._over_traced) >= WORTHWHILE_GAIN:
+            return "faster-than-traced" if self._over_traced > 0 else "slower-than-traced"
+        if self._outcome.fixed_route_gain:
+            return "fixed-routes"
+        return "equal" if self.gain < _ROUNDING else "nearly-equal"
+
+    def _against_rankfile(self) -> Finding:
+        """A cheaper plan is no gain if its communication should take longer."""
+        if self.gain < WORTHWHILE_GAIN:
+            return "rankfile-equal" if self.gain > -WORTHWHILE_GAIN else "rankfile-cheaper"
+        speedup = self._communication
+        return "rankfile-faster" if speedup < 1 - _ROUNDING else "faster" if speedup >= _NOTICEABLE else "cheaper"
 
 
 def reference(outcome: Outcome) -> Score:
     """What the plan is judged against: the user's rankfile, else the default order."""
     return outcome.baseline.score if outcome.baseline else outcome.default
-
-
-def judge(outcome: Outcome) -> Verdict:
-    cost = reference(outcome).cost
-    gain = 1 - outcome.plan.cost / cost if cost else 0
-    finding = _against_rankfile(outcome, gain) if outcome.baseline else _against_default(outcome, gain)
-    recommendation = _recommend(outcome, finding, gain)
-    time_saved = 1 - 1 / speedup if (speedup := _communication_speedup(outcome)) else 0
-    return Verdict(finding, recommendation, _caveats(outcome), gain, time_saved, _speedup(outcome), _margin(outcome))
 
 
 def judge_traffic(analysis: Analysis, ranks: int) -> Prospect:
@@ -86,72 +126,3 @@ def judge_traffic(analysis: Analysis, ranks: int) -> Prospect:
     if pattern.kind == "all-to-all" and pattern.shape == (ranks,) and pattern.share > 1 - WORTHWHILE_GAIN:
         return "even-all-to-all"
     return "may-help"
-
-
-def _against_default(outcome: Outcome, gain: float) -> Finding:
-    if gain < -_ROUNDING:
-        return "costlier"
-    if gain >= WORTHWHILE_GAIN:
-        return "faster" if _communication_speedup(outcome) >= _NOTICEABLE else "cheaper"
-    if abs(over_traced := _gain_over_traced(outcome)) >= WORTHWHILE_GAIN:
-        return "faster-than-traced" if over_traced > 0 else "slower-than-traced"
-    if outcome.fixed_route_gain:
-        return "fixed-routes"
-    return "equal" if gain < _ROUNDING else "nearly-equal"
-
-
-def _against_rankfile(outcome: Outcome, gain: float) -> Finding:
-    """A cheaper plan is no gain if its communication should take longer."""
-    if gain < WORTHWHILE_GAIN:
-        return "rankfile-equal" if gain > -WORTHWHILE_GAIN else "rankfile-cheaper"
-    speedup = _communication_speedup(outcome)
-    return "rankfile-faster" if speedup < 1 - _ROUNDING else "faster" if speedup >= _NOTICEABLE else "cheaper"
-
-
-def _recommend(outcome: Outcome, finding: Finding, gain: float) -> Recommendation:
-    if outcome.baseline:
-        return "as-found" if finding in ("faster", "cheaper") else "keep-rankfile"
-    prediction, over_traced = outcome.prediction, _gain_over_traced(outcome)
-    run = prediction.speedup if prediction else None
-    if over_traced <= -WORTHWHILE_GAIN:
-        return "slower"
-    if run and over_traced >= WORTHWHILE_GAIN:
-        return "use" if run.low >= _NOTICEABLE else "try"
-    if gain < WORTHWHILE_GAIN:
-        if over_traced >= WORTHWHILE_GAIN:
-            return "try-untimed"
-        return "fixed-routes" if outcome.fixed_route_gain else "keep-default"
-    if run and run.high < _NOTICEABLE:
-        return "not-noticeable"
-    return "too-small" if run or (prediction and finding != "faster") else "as-found"
-
-
-def _caveats(outcome: Outcome) -> tuple[Caveat, ...]:
-    run = outcome.prediction and outcome.prediction.speedup
-    caveats: list[Caveat] = []
-    if run and run.low < _NOTICEABLE:
-        caveats.append("not-noticeable" if run.high < _NOTICEABLE else "too-small")
-    if _speedup(outcome) < 1 - WORTHWHILE_GAIN:
-        caveats.append("slower")
-    return tuple(caveats)
-
-
-def _margin(outcome: Outcome) -> float | None:
-    if not (outcome.plan.cost and outcome.lower_bound):
-        return None
-    margin = 1 - outcome.lower_bound / outcome.plan.cost
-    return None if margin > _WIDEST_MARGIN else 0 if margin < _ROUNDING else margin
-
-
-def _communication_speedup(outcome: Outcome) -> float:
-    return outcome.prediction.communication_speedup.expected if outcome.prediction else 1
-
-
-def _speedup(outcome: Outcome) -> float:
-    run = outcome.prediction and outcome.prediction.speedup
-    return run.expected if run else _communication_speedup(outcome)
-
-
-def _gain_over_traced(outcome: Outcome) -> float:
-    """0 unless the prediction is against the traced placement."""
-    return _speedup(outcome) - 1 if outcome.prediction and outcome.prediction.baseline == "traced" else 0

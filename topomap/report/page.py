@@ -15,7 +15,7 @@ from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.model.groups import group_ranks
 from topomap.place.comparison import outcome_under
 from topomap.place.plan import Outcome, Plan
-from topomap.place.verdict import Prospect, Recommendation, judge, judge_traffic, reference
+from topomap.place.verdict import Prospect, Recommendation, Verdict, judge_traffic, reference
 from topomap.report.figures import charts, diagrams
 from topomap.report.figures.matrix import main_level, matrix
 from topomap.report.figures.style import SQUARE
@@ -137,7 +137,7 @@ def _traffic_verdict(analysis: Analysis, ranks: int) -> tuple[str, str, Summary]
 
 
 def _plan_verdict(plan: Plan, outcome: Outcome, *, made_for_this: bool) -> tuple[str, str, Summary]:
-    verdict, finding = judge(outcome), describe_finding(outcome)
+    verdict, finding = Verdict(outcome), describe_finding(outcome)
     colour, headline = _RECOMMENDATIONS[verdict.recommendation]
     headline = headline.format(speedup=verdict.speedup, finding=finding.removesuffix("."))
     reasons: Summary = []

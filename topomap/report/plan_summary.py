@@ -7,7 +7,7 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
 from topomap.place.plan import Estimate, Outcome, Plan, weighted_nics
 from topomap.place.rankfile import Rankfile, evident_overlaps
-from topomap.place.verdict import Caveat, Finding, judge, reference
+from topomap.place.verdict import Caveat, Finding, Verdict, reference
 
 _SAMPLE = 8
 _BASELINES = {"traced": "the traced placement", "default": "the default order", "rankfile": "your rankfile"}
@@ -53,7 +53,7 @@ def boundary_name(level: str) -> str:
 
 
 def describe_finding(outcome: Outcome) -> str:
-    verdict, prediction = judge(outcome), outcome.prediction
+    verdict, prediction = Verdict(outcome), outcome.prediction
     against = f"your rankfile {outcome.baseline.source}" if outcome.baseline else "the default order"
     return _FINDINGS[verdict.finding].format(
         against=against,
@@ -71,7 +71,7 @@ def describe_verdict(plan: Plan) -> str:
         return "The order of the ranks is your own. `topomap report --plan` compares it with the default order."
     if plan.outcome is None:
         return "There is no traffic to plan for, so the ranks stay in order."
-    said, finding, baseline = describe_finding(plan.outcome), judge(plan.outcome).finding, plan.outcome.baseline
+    said, finding, baseline = describe_finding(plan.outcome), Verdict(plan.outcome).finding, plan.outcome.baseline
     if finding in ("equal", "nearly-equal") and not plan.cluster.abstract:
         return f"{said} The plan still binds each rank to its cores, memory and NIC."
     if baseline is None:
@@ -88,7 +88,7 @@ def summarise_outcome(plan: Plan) -> Summary:
     summary: Summary = [describe_verdict(plan), describe_shape(plan)]
     if outcome := plan.outcome:
         summary.append(_crossings(outcome))
-        if margin := judge(outcome).margin:
+        if margin := Verdict(outcome).margin:
             summary.append(f"Any other order on these slots would save at most a further {max(margin, 0.001):.1%}.")
         elif margin == 0:
             summary.append("No order on these slots costs less.")
@@ -103,7 +103,7 @@ def summarise_prediction(outcome: Outcome) -> Summary:
     communication = _times_as_fast(prediction.communication_speedup)
     lines = [
         f"Predicted against {_BASELINES[prediction.baseline]}: {run}communication {communication}.",
-        *(_CAVEATS[caveat] for caveat in judge(outcome).caveats),
+        *(_CAVEATS[caveat] for caveat in Verdict(outcome).caveats()),
         *(f"  - {assumption}" for assumption in prediction.assumptions),
     ]
     return ["\n".join(lines)]
