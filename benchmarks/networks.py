@@ -69,7 +69,7 @@ def large_torus(shape=(16, 16, 8)):
 
     def busiest_cable(slot):
         loads = plan.target.link_loads(flows_of(traffic), slot)
-        return np.maximum(loads.out_bytes, loads.in_bytes)[np.array(loads.kinds) == "fabric"].max()
+        return np.maximum(loads.out_bytes, loads.in_bytes)[np.char.startswith(loads.names, "link ")].max()
 
     ours = busiest_cable(plan.slot)
     print_row("Large torus", "topomap, KiB", "block", "perfect", header=True)

@@ -71,10 +71,11 @@ def test_link_loads_are_those_of_following_every_flow(kind):
         walk(cables, src, dst, size, expected)
         expected[f"n{src}", "out"] += size
         expected[f"n{dst}", "in"] += size
-    assert loads.kinds.count("nic") == hosts
-    assert loads.kinds.count("fabric") == len(fabric.links) - (hosts if fabric.switches else 0)
-    for link_kind, name, *both_ways in zip(loads.kinds, loads.names, loads.out_bytes, loads.in_bytes, strict=True):
-        _, a, _, b = name.split() if link_kind == "fabric" else (None, name.split()[-1], None, None)
+    kinds = [name.split()[0] for name in loads.names]
+    assert kinds.count("NIC") == hosts
+    assert kinds.count("link") == len(fabric.links) - (hosts if fabric.switches else 0)
+    for link_kind, name, *both_ways in zip(kinds, loads.names, loads.out_bytes, loads.in_bytes, strict=True):
+        _, a, _, b = name.split() if link_kind == "link" else (None, name.split()[-1], None, None)
         keys = [(a, b), (b, a)] if b else [(a, "out"), (a, "in")]
         assert both_ways == pytest.approx([expected[key] for key in keys]), name
     busiest = (np.maximum(loads.out_bytes, loads.in_bytes) / loads.bandwidth_bytes_per_s).argmax()

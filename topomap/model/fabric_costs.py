@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from topomap.base.errors import notice
 from topomap.base.values import Bools, Floats, Int32s
-from topomap.machine.fabric import HostMatrix
+from topomap.machine.fabric import Fabric, HostMatrix
 from topomap.machine.profile import Speed
 from topomap.model.routes import Routes, Wiring
 from topomap.model.tree import ChildCosts, SlotTree, Subtree
@@ -30,17 +31,16 @@ _SAME_COST = 0.05
 class GroupCosts:
     """Matrices by host group. The diagonal applies between two hosts of one host group.
 
-    `hops` counts links between switches. `islands` tells that some pair has neither a route nor a measurement.
+    `hops` counts links between switches.
     """
 
     hops: Floats
     per_byte: Floats
     per_message: Floats
-    islands: bool
 
 
-def price_fabric(wiring: Wiring, measured: HostMatrix | None, nic: Speed) -> tuple[Routes, GroupCosts]:
-    """The routes with a bandwidth assumed for each link that has none, and their costs. `measured` is by host group."""
+def price_fabric(wiring: Wiring, fabric: Fabric, vertices: list[int], nic: Speed) -> tuple[Routes, GroupCosts]:
+    """The routes with a bandwidth assumed for each link that has none, and their costs. `vertices` are the hosts."""
     routes, oversubscription = _settle_bandwidths(wiring)
     shared = routes.shared
     nic_per_byte = 1e9 / wiring.fastest_bytes_per_s
@@ -51,11 +51,12 @@ def price_fabric(wiring: Wiring, measured: HostMatrix | None, nic: Speed) -> tup
     hops = routes.sums(shared.astype(float)).round()
     per_byte = np.maximum.outer(nic_per_byte, nic_per_byte) + routes.sums(shared * link_per_byte)
     per_message = np.add.outer(wiring.latency_ns, wiring.latency_ns) + routes.sums(shared * link_latency_ns)
-    if measured is not None:
+    if fabric.matrix is not None:  # then each host is a host group of its own
         hops[:] = 0
-        per_byte, per_message = _prefer_measured(measured, per_byte, per_message, nic)
-    islands = not np.isfinite(per_byte + per_message).all()
-    return routes, GroupCosts(hops, _bridged(per_byte), _bridged(per_message), islands)
+        per_byte, per_message = _prefer_measured(fabric.matrix, vertices, per_byte, per_message, nic)
+    if not np.isfinite(per_byte + per_message).all():
+        notice("the fabric does not connect all of the hosts; its parts are taken to be joined by a slower network")
+    return routes, GroupCosts(hops, _bridged(per_byte), _bridged(per_message))
 
 
 def _settle_bandwidths(wiring: Wiring) -> tuple[Routes, Floats]:
@@ -79,8 +80,11 @@ def _with_bandwidths(routes: Routes, bytes_per_s: Floats) -> Routes:
     return dataclasses.replace(routes, links=dataclasses.replace(routes.links, bandwidth_bytes_per_s=bytes_per_s))
 
 
-def _prefer_measured(measured: HostMatrix, per_byte: Floats, per_message: Floats, nic: Speed) -> tuple[Floats, Floats]:
-    latency_ns, bandwidth = measured.latency_ns, measured.bandwidth_bytes_per_s
+def _prefer_measured(
+    measured: HostMatrix, vertices: list[int], per_byte: Floats, per_message: Floats, nic: Speed
+) -> tuple[Floats, Floats]:
+    used = np.ix_(vertices, vertices)
+    latency_ns, bandwidth = measured.latency_ns[used], measured.bandwidth_bytes_per_s[used]
     pairs = ~np.eye(len(per_byte), dtype=bool)
     has_latency, has_bandwidth = pairs & (latency_ns >= 0), pairs & (bandwidth > 0)
     windowed = 1e9 / nic.bandwidth_bytes_per_s + latency_ns / ASSUMED_WINDOW_BYTES

@@ -1,7 +1,6 @@
 """The links of a machine whose loads are counted, with their names and bandwidths."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from topomap.model.routes import RoutesStruct
 from topomap.model.tree import SlotTree, path_costs
 from topomap.system.matcher import INT64, POINTER, Struct, fields_of
 from topomap.trace.flows import Flows
-
-LinkKind = Literal["nic", "socket", "fabric", "uplink"]
 
 # One way between two sockets, for all cores together: two or three UPI or xGMI links. A slot tree holds only the rate
 # of one pair of cores.
@@ -50,13 +47,15 @@ class LinkSet:
         self.hosts = len(network.names) if network else 0
         self.host_of_slot = host_of_slot
         if network is None:
-            self.tree_vertices = _top_level(tree)
+            highest_fork = np.argmax(np.bincount(tree.parent[1:], minlength=1) > 1)
+            self.tree_vertices = np.flatnonzero(tree.parent == highest_fork)
             self.bytes_per_s = np.full(len(self.tree_vertices), np.nan)
             self.counted = np.ones(len(self.tree_vertices), bool)
             return
         if host_of_slot.shape != tree.leaves.shape or not 0 <= host_of_slot.min() <= host_of_slot.max() < self.hosts:
             raise ValueError("the hosts of the slots do not fit the tree and the network")
-        self.tree_vertices = _sockets(tree)
+        over_packages = np.array([name == "package" for name in tree.levels])[tree.level]
+        self.tree_vertices = 1 + np.flatnonzero(over_packages[tree.parent[1:]])
         sockets = np.full(len(self.tree_vertices), SOCKET_LINK_BYTES_PER_S)
         routes = network.routes
         self.bytes_per_s = np.concatenate([network.nic_bytes_per_s, sockets, routes.links.bandwidth_bytes_per_s])
@@ -66,16 +65,19 @@ class LinkSet:
         """Nanoseconds by row, and 0 where a row does not count. Unknown bandwidths are taken to be equal."""
         return np.where(self.counted, np.nan_to_num(1e9 / self.bytes_per_s, nan=1), 0)
 
-    def describe(self, row: int) -> tuple[LinkKind, str]:
-        if self.network is None:
-            return "uplink", f"uplink of part {row}"
+    def name(self, row: int) -> str:
+        if (network := self.network) is None:
+            return f"uplink of part {row}"
         if row < self.hosts:
-            return "nic", f"NIC of {self.network.names[row]}"
+            return f"NIC of {network.names[row]}"
         row -= self.hosts
         if row < len(self.tree_vertices):
-            return "socket", self._socket_name(row, self.network)
-        routes, link = self.network.routes, row - len(self.tree_vertices)
-        return "fabric", f"link {routes.names[routes.links.a[link]]} - {routes.names[routes.links.b[link]]}"
+            vertex = self.tree_vertices[row]
+            host = self.host_of_slot[self.tree.leaves.searchsorted(vertex)]
+            socket = row - self.tree_vertices.searchsorted(self.tree.parent[vertex])
+            return f"socket link {socket} of {network.names[host]}"
+        routes, link = network.routes, row - len(self.tree_vertices)
+        return f"link {routes.names[routes.links.a[link]]} - {routes.names[routes.links.b[link]]}"
 
     def as_struct(self) -> LinksStruct:
         tree_link_of_vertex = np.full(len(self.tree.parent), -1, np.int32)
@@ -90,24 +92,6 @@ class LinkSet:
             routes=self.network.routes.as_struct() if self.network else RoutesStruct(),
         )
 
-    def _socket_name(self, link: int, network: Network) -> str:
-        vertex = self.tree_vertices[link]
-        host = self.host_of_slot[self.tree.leaves.searchsorted(vertex)]
-        socket = link - self.tree_vertices.searchsorted(self.tree.parent[vertex])
-        return f"socket link {socket} of {network.names[host]}"
-
-
-def _top_level(tree: SlotTree) -> Int32s:
-    """The children of the highest vertex that has several."""
-    top = np.argmax(np.bincount(tree.parent[1:], minlength=1) > 1)
-    return np.flatnonzero(tree.parent == top).astype(np.int32)
-
-
-def _sockets(tree: SlotTree) -> Int32s:
-    if "package" not in tree.levels:
-        return np.empty(0, np.int32)
-    return (1 + np.flatnonzero(tree.level[tree.parent[1:]] == tree.levels.index("package"))).astype(np.int32)
-
 
 @dataclass(frozen=True, eq=False)
 class LinkLoads(ArrayValue):
@@ -116,7 +100,6 @@ class LinkLoads(ArrayValue):
     The bandwidth is that of each direction, and NaN on an abstract machine.
     """
 
-    kinds: tuple[LinkKind, ...]
     names: tuple[str, ...]
     bandwidth_bytes_per_s: Floats
     out_bytes: Floats

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
 from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.machine.cluster import Cluster
-from topomap.machine.fabric import Fabric, HostMatrix, Links
+from topomap.machine.fabric import Fabric, Links
 from topomap.machine.profile import Speed
 from topomap.model.fabric_costs import price_fabric, tree_of_fabric
 from topomap.model.host import HostSlots
@@ -81,9 +81,7 @@ def build_network(fabric: Fabric | None, host_names: Sequence[str], *, nic: Spee
             hint="describe racks or groups as switches in a topology.conf, or leave out --fabric",
             path=fabric.source or None,
         )
-    routes, costs = price_fabric(wiring, _measured_between(fabric, vertices), nic)
-    if costs.islands:
-        notice("the fabric does not connect all of the hosts; its parts are taken to be joined by a slower network")
+    routes, costs = price_fabric(wiring, fabric, vertices, nic)
     tree, hosts = tree_of_fabric(costs, routes.group_of_host)
     message_ns = costs.per_message + TYPICAL_MESSAGE_BYTES * costs.per_byte
     nic_bytes_per_s = wiring.total_bytes_per_s[routes.group_of_host]
@@ -110,9 +108,8 @@ def _find_hosts(fabric: Fabric, names: tuple[str, ...]) -> list[int]:
             hint=f"its hosts are {quoted(compress_hostlist(fabric.hosts))}; check --hosts, or leave out --fabric",
             path=fabric.source or None,
         )
-    vertices = [vertex for vertex in found if vertex is not None]
-    name_of: dict[int, str] = {}
-    for name, vertex in zip(names, vertices, strict=True):
+    name_of: dict[int | None, str] = {}
+    for name, vertex in zip(names, found, strict=True):
         if vertex in name_of:
             raise TopomapError(
                 f"hosts {quoted(name_of[vertex])} and {quoted(name)} are one host of the fabric",
@@ -120,11 +117,4 @@ def _find_hosts(fabric: Fabric, names: tuple[str, ...]) -> list[int]:
                 path=fabric.source or None,
             )
         name_of[vertex] = name
-    return vertices
-
-
-def _measured_between(fabric: Fabric, vertices: list[int]) -> HostMatrix | None:
-    if fabric.matrix is None:
-        return None
-    pairs = np.ix_(vertices, vertices)
-    return HostMatrix(fabric.matrix.latency_ns[pairs], fabric.matrix.bandwidth_bytes_per_s[pairs])
+    return [vertex for vertex in found if vertex is not None]

@@ -126,15 +126,14 @@ class Target(ArrayValue):
         link_ns = float(busy_ns[busiest]) if network else 0
         if network and network.by_pairs:
             link_ns = max(link_ns, slowest_pair_ns(flows, network, self.host_of_slot[order]))
-        score = Score(cost, crossing_bytes, links.describe(busiest)[1], float(loads[busiest].max()))
+        score = Score(cost, crossing_bytes, links.name(busiest), float(loads[busiest].max()))
         return Rating(score, link_ns / 1e9)
 
     def link_loads(self, flows: Flows, order: Int32s) -> LinkLoads:
         """The bytes each way on each host's pooled NICs, then on every socket link and fabric link, idle or not."""
         rows = np.flatnonzero(self.links.counted)
-        described = [self.links.describe(row) for row in rows.tolist()]
-        kinds, names = tuple(kind for kind, _ in described), tuple(name for _, name in described)
-        return LinkLoads(kinds, names, self.links.bytes_per_s[rows], *self._evaluate(flows, order)[2][rows].T)
+        names = tuple(map(self.links.name, rows.tolist()))
+        return LinkLoads(names, self.links.bytes_per_s[rows], *self._evaluate(flows, order)[2][rows].T)
 
     def nic_loads(self, flows: Flows, order: Int32s, weights: Sequence[Mapping[str, float]]) -> Floats:
         """The bytes out of and into each of `nic_links`. Each rank splits its bytes by its `weights` of NIC names."""
@@ -183,8 +182,8 @@ def target_on_hosts(hosts: HostSet, host_slots: Sequence[HostSlots], *, priced_a
 
     Two targets can be compared only if a byte between hosts costs the same in both, which `priced_as` ensures.
     """
-    network, trees = hosts.network, [slots.tree for slots in host_slots]
-    tree = _graft(network, trees, priced_as.host_slots if priced_as else host_slots)
+    network = hosts.network
+    tree = _graft(network, [slots.tree for slots in host_slots], priced_as.host_slots if priced_as else host_slots)
     host_of_slot = np.repeat(network.hosts, [len(host_slots[host]) for host in network.hosts])
     everywhere = np.arange(len(host_of_slot), dtype=np.int32)
     return Target(hosts, tree, len(everywhere), everywhere, host_of_slot, tuple(host_slots))

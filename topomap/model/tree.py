@@ -130,19 +130,13 @@ def machine_struct(tree: SlotTree, clusters_of: Callable[[ChildCosts], Int32s] |
     index_of = {key: index for index, key in enumerate(distinct)}
     matrix_of_vertex = np.full(len(tree.parent), -1, np.int32)
     matrix_of_vertex[list(tree.matrices)] = [index_of[id(costs)] for costs in tree.matrices.values()]
-    matrices = [_matrix_struct(costs, clusters_of(costs) if clusters_of else None) for costs in distinct.values()]
+    matrices = []
+    for costs in distinct.values():
+        cluster = clusters_of(costs) if clusters_of else None
+        layers = 0 if cluster is None else len(cluster)
+        matrices.append(_Matrix.of(size=len(costs.per_byte), layers=layers, cluster=cluster, **vars(costs)))
     return _Machine.of(
         tree=tree_struct(tree), matrix_of_vertex=matrix_of_vertex, matrices=struct_array(_Matrix, matrices)
-    )
-
-
-def _matrix_struct(costs: ChildCosts, cluster: Int32s | None) -> Struct:
-    return _Matrix.of(
-        size=len(costs.per_byte),
-        layers=0 if cluster is None else len(cluster),
-        per_byte=costs.per_byte,
-        per_message=costs.per_message,
-        cluster=cluster,
     )
 
 
@@ -189,20 +183,14 @@ class Subtree:
 
 
 def even_tree(shape: AbstractTree) -> SlotTree:
-    sizes = [1]
+    parent, depth = np.full(1, -1, np.int32), np.zeros(1, np.int32)
     for arity in reversed(shape.arities):
-        sizes.insert(0, 1 + arity * sizes[0])
-    parent = np.full(sizes[0], -1, np.int32)
-    level = np.full(sizes[0], len(shape.arities) - 1, np.int32)
-    per_byte = np.zeros(sizes[0])
-    vertices = np.zeros(1, np.int64)
-    for depth, (arity, cost) in enumerate(zip(shape.arities, shape.costs, strict=True)):
-        level[vertices], per_byte[vertices] = depth, cost
-        children = vertices[:, None] + 1 + np.arange(arity) * sizes[depth + 1]
-        parent[children] = vertices[:, None]
-        vertices = children.ravel()
-    names = tuple(f"level {depth + 1}" for depth in range(len(shape.arities)))
-    return SlotTree(parent, per_byte, np.zeros(sizes[0]), level, names)
+        # A new root goes above `arity` copies of the tree so far.
+        copies = parent + 1 + len(parent) * np.arange(arity, dtype=np.int32)[:, None]
+        copies[:, 0] = 0
+        parent, depth = np.insert(copies, 0, -1), np.insert(np.tile(depth + 1, arity), 0, 0)
+    names = tuple(f"level {level + 1}" for level in range(len(shape.arities)))
+    return SlotTree(parent, np.r_[shape.costs, 0][depth], np.zeros(len(depth)), depth.clip(max=len(names) - 1), names)
 
 
 def pruned(tree: SlotTree, slots: Int32s) -> SlotTree:
