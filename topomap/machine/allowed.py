@@ -6,7 +6,7 @@ import os
 
 from topomap.base.errors import notice, quoted
 from topomap.base.indexes import Indexes, check_indexes
-from topomap.machine.node import Node
+from topomap.machine.node import Gpu, Memory, Node
 from topomap.system.native import native_library
 
 VISIBLE_LISTS = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
@@ -31,6 +31,12 @@ class AllowedCpuset:
 
     def usable_cpus(self, node: Node) -> Indexes:
         return node.cpus if self.cpus is None else self.cpus
+
+    def usable_memories(self, node: Node) -> tuple[Memory, ...]:
+        return tuple(memory for memory in node.memories if self.memories is None or memory.os_index in self.memories)
+
+    def usable_gpus(self, node: Node) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in node.gpus if self.gpus is None or gpu.index in self.gpus)
 
     def check(self) -> None:
         for indexes in vars(self).values():

@@ -46,16 +46,11 @@ class Placed:
 
 def on_own_cpus(rankfile: Rankfile, host: Int32s, planned: Target, options: PlanOptions) -> Placed:
     """`host` is by rank. Slots are hardware threads if the file says so or, where it does not, with `--hwthreads`."""
-    cluster = planned.cluster
     used, counts = np.unique(host, return_counts=True)
+    hosts = HostSet(planned.cluster, tuple(used.tolist()))
     ranks_by_host = np.split(np.argsort(host, kind="stable"), np.cumsum(counts)[:-1])
-    interiors = _Interiors(rankfile, cluster, options)
-    inside = [
-        interiors.of(cluster.hosts[index], ranks.tolist()) for index, ranks in zip(used, ranks_by_host, strict=True)
-    ]
-    if interiors.shared:
-        notice(f"{rankfile.source}: {interiors.shared}; ranks that share CPUs are scored as if each had its own")
-    target = target_on_hosts(HostSet(cluster, tuple(used.tolist())), [own for own, _ in inside], priced_as=planned)
+    inside = _inside_hosts(rankfile, hosts, [ranks.tolist() for ranks in ranks_by_host], options)
+    target = target_on_hosts(hosts, [own for own, _ in inside], priced_as=planned)
     order = np.empty(rankfile.ranks, np.int32)
     for ranks, (_, positions), slots in zip(ranks_by_host, inside, target.slots_by_host, strict=True):
         order[ranks[positions]] = slots
@@ -89,53 +84,53 @@ def host_of_rank(rankfile: Rankfile, traffic_ranks: int, cluster: Cluster) -> In
     return host
 
 
-class _Interiors:
-    """The slots of each host's ranks. `shared` describes the first two ranks that were found to overlap."""
-
-    def __init__(self, rankfile: Rankfile, cluster: Cluster, options: PlanOptions) -> None:
-        self.shared = ""
-        self._rankfile = rankfile
-        self._cluster = cluster
-        self._oversubscribe = options.oversubscribe
-        self._threads = rankfile.unit == "hardware threads" if rankfile.unit else options.hwthreads
-        self._known: dict[object, tuple[HostSlots, list[int]]] = {}
-
-    def of(self, host: Host, ranks: list[int]) -> tuple[HostSlots, list[int]]:
-        """Also gives the position in `ranks` of each slot's rank."""
-        key = (host.type, host.allowed.cgroup_cpus, *(self._rankfile.slots[rank] for rank in ranks))
-        if key not in self._known:
-            node = self._cluster.types[host.type]
-            numbering = _Numbering(node, host.allowed.cgroup_cpus, self._threads)
-            cpu_sets = [self._cpus(numbering, host, rank) for rank in ranks]
-            self._check_overlap(node, host, ranks, cpu_sets)
+def _inside_hosts(
+    rankfile: Rankfile, hosts: HostSet, ranks_by_host: list[list[int]], options: PlanOptions
+) -> list[tuple[HostSlots, list[int]]]:
+    """By host: its slots, and the position among the host's ranks of each slot's rank."""
+    threads = rankfile.unit == "hardware threads" if rankfile.unit else options.hwthreads
+    known: dict[object, tuple[HostSlots, list[int]]] = {}
+    inside, shared = [], ""
+    for position, ranks in enumerate(ranks_by_host):
+        host = hosts.cluster.hosts[hosts.indexes[position]]
+        key = (host.type, host.allowed.cgroup_cpus, *(rankfile.slots[rank] for rank in ranks))
+        if key not in known:
+            node = hosts.cluster.types[host.type]
+            numbering = _Numbering(node, host.allowed.cgroup_cpus, threads)
+            cpu_sets = [_cpus_of_rank(rankfile, rank, numbering, host) for rank in ranks]
+            if pair := next(overlaps(ranks, cpu_sets), None):
+                shared = shared or f"ranks {pair[0]} and {pair[1]} overlap on {quoted(host.name)}"
+                if not options.oversubscribe:
+                    _check_room(rankfile, dict(zip(ranks, cpu_sets, strict=True)), numbering, host)
             logical = sorted(range(len(ranks)), key=lambda at: (node.core_of[cpu_sets[at][0]], cpu_sets[at]))
             order = [logical[item] for item in hierarchy(node, [cpu_sets[at] for at in logical]).depth_first()]
-            self._known[key] = HostSlots(node, self._cluster.fabric, tuple(cpu_sets[at] for at in order)), order
-        return self._known[key]
+            known[key] = hosts.slots(position, [cpu_sets[at] for at in order]), order
+        inside.append(known[key])
+    if shared:
+        notice(f"{rankfile.source}: {shared}; ranks that share CPUs are scored as if each had its own")
+    return inside
 
-    def _cpus(self, numbering: "_Numbering", host: Host, rank: int) -> Indexes:
-        slots = self._rankfile.slots[rank]
-        try:
-            return numbering.cpus(slots)
-        except TopomapError as error:
-            problem = f"rank {rank} has slot={slots}, and {quoted(host.name)} {error.problem}"
-            raise self._rankfile.error(rank, problem, error.hint) from None
 
-    def _check_overlap(self, node: Node, host: Host, ranks: list[int], cpu_sets: list[Indexes]) -> None:
-        """Several ranks may be bound to one package. Only if they outnumber its cores must they take turns."""
-        if (pair := next(overlaps(ranks, cpu_sets), None)) is None:
-            return
-        self.shared = self.shared or f"ranks {pair[0]} and {pair[1]} overlap on {quoted(host.name)}"
-        for cpus in () if self._oversubscribe else dict.fromkeys(cpu_sets):
-            inside = [rank for rank, own in zip(ranks, cpu_sets, strict=True) if set(own) <= set(cpus)]
-            units = len(cpus if self._threads else {node.core_of[cpu] for cpu in cpus})
-            if len(inside) > units:
-                raise self._rankfile.error(
-                    inside[units],
-                    f"ranks {format_list(inside)} overlap: they share "
-                    f"{counted(units, 'hardware thread' if self._threads else 'core')} of {quoted(host.name)}",
-                    "give each rank its own slot, or pass --oversubscribe to score the rankfile as it is",
-                )
+def _cpus_of_rank(rankfile: Rankfile, rank: int, numbering: "_Numbering", host: Host) -> Indexes:
+    try:
+        return numbering.cpus(rankfile.slots[rank])
+    except TopomapError as error:
+        problem = f"rank {rank} has slot={rankfile.slots[rank]}, and {quoted(host.name)} {error.problem}"
+        raise rankfile.error(rank, problem, error.hint) from None
+
+
+def _check_room(rankfile: Rankfile, cpus_of_rank: dict[int, Indexes], numbering: "_Numbering", host: Host) -> None:
+    """Several ranks may be bound to one package. Only if they outnumber its cores must they take turns."""
+    for cpus in dict.fromkeys(cpus_of_rank.values()):
+        inside = [rank for rank, own in cpus_of_rank.items() if set(own) <= set(cpus)]
+        units = len(cpus if numbering.threads else {numbering.node.core_of[cpu] for cpu in cpus})
+        if len(inside) > units:
+            raise rankfile.error(
+                inside[units],
+                f"ranks {format_list(inside)} overlap: they share "
+                f"{counted(units, 'hardware thread' if numbering.threads else 'core')} of {quoted(host.name)}",
+                "give each rank its own slot, or pass --oversubscribe to score the rankfile as it is",
+            )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Limits a plan to the NICs that `--nics` names, or else to those that the inherited settings allow."""
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.machine.cluster import Cluster
@@ -15,20 +15,18 @@ from topomap.system.nic import NICS_OPTION, Nic
 def with_chosen_nics(cluster: Cluster, options: PlanOptions) -> Cluster:
     """Marks the NICs of the node types, so that the plan records what limited it."""
     settings = inherited_settings(nic_limits())
-    # The cluster may be that of an earlier plan.
-    types = [_with_nics(node, [_unmarked(nic) for nic in node.nics]) for node in cluster.types]
-    if names := options.nic_names:
-        _check_names(cluster, names)
-        chosen = [_with_nics(node, [_marked(nic, names) for nic in node.nics]) for node in types]
-        _notice_unmet_names(chosen, cluster, settings)
-    else:
-        chosen = [within_settings(node, settings) for node in types]
-        if len(cluster.hosts) > 1:
-            rails = [{nic.name for nic in rail_nics(node, cluster.fabric)} for node in types]
-            lost = [nic for node, own in zip(chosen, rails, strict=True) for nic in node.nics if nic.name in own]
-            if words := exclusions(lost):
-                notice(f"the plan leaves out {words}")
-    return dataclasses.replace(cluster, types=tuple(chosen))
+    # The cluster may be that of an earlier plan, whose marks go.
+    types = [_with_nics(node, [_marked(nic, options.nic_names) for nic in node.nics]) for node in cluster.types]
+    if options.nic_names:
+        _check_names(cluster, options.nic_names)
+        _notice_unmet_names(types, cluster, settings)
+        return replace(cluster, types=tuple(types))
+    chosen = [within_settings(node, settings) for node in types]
+    rails = [{nic.name for nic in rail_nics(node, cluster.fabric)} for node in types]
+    lost = [nic for node, own in zip(chosen, rails, strict=True) for nic in node.nics if nic.name in own]
+    if len(cluster.hosts) > 1 and (words := exclusions(lost)):
+        notice(f"the plan leaves out {words}")
+    return replace(cluster, types=tuple(chosen))
 
 
 def within_settings(node: Node, settings: Mapping[str, str]) -> Node:
@@ -40,7 +38,8 @@ def within_settings(node: Node, settings: Mapping[str, str]) -> Node:
     for name, limit in nic_limits().items():
         value = settings.get(name)
         if value and any(nic.usable and limit.covers(nic) and limit.admits(value, nic) for nic in nics):
-            nics = [_excluded(nic, name) if limit.shuts_out(value, nic) else nic for nic in nics]
+            shut_out = [nic for nic in nics if limit.shuts_out(value, nic) and name not in nic.excluded_by]
+            nics = [replace(nic, excluded_by=(*nic.excluded_by, name)) if nic in shut_out else nic for nic in nics]
     return _with_nics(node, nics)
 
 
@@ -52,19 +51,13 @@ def exclusions(nics: Sequence[Nic]) -> str:
 
 
 def _with_nics(node: Node, nics: list[Nic]) -> Node:
-    return node if tuple(nics) == node.nics else dataclasses.replace(node, nics=tuple(nics))
-
-
-def _unmarked(nic: Nic) -> Nic:
-    return dataclasses.replace(nic, named=False, excluded_by=())
-
-
-def _excluded(nic: Nic, cause: str) -> Nic:
-    return dataclasses.replace(nic, excluded_by=tuple(dict.fromkeys((*nic.excluded_by, cause))))
+    return node if tuple(nics) == node.nics else replace(node, nics=tuple(nics))
 
 
 def _marked(nic: Nic, names: Collection[str]) -> Nic:
-    return _excluded(nic, NICS_OPTION) if nic.names.isdisjoint(names) else dataclasses.replace(nic, named=True)
+    """As `--nics` leaves it. With no names, it has no marks."""
+    named = not nic.names.isdisjoint(names)
+    return replace(nic, named=named, excluded_by=(NICS_OPTION,) if names and not named else ())
 
 
 def _check_names(cluster: Cluster, names: Collection[str]) -> None:

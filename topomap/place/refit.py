@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -47,13 +46,19 @@ def refit(plan: Plan, cluster: Cluster) -> Plan:
     for old, new in zip(needs, namesakes, strict=True):
         if plan.cluster.named and new is not None and not difference(old, new):
             keeper.setdefault(new, old)  # a short name can fit several planned hosts
-    kept = {old: new for new, old in keeper.items()}
-    new_host = np.zeros(len(plan.cluster.hosts), np.int32)
-    for old, new in _pair_up(list(needs), names, kept, difference).items():
+    new_host = np.full(len(plan.cluster.hosts), -1, np.int32)
+    new_host[list(keeper.values())] = list(keeper)
+    free = dict.fromkeys(new for new in range(len(names)) if new not in keeper)
+    moved = [old for old in needs if new_host[old] < 0]
+    for old in moved:
+        if (new := next((new for new in free if not difference(old, new)), None)) is None:
+            first = next(iter(free))
+            raise TopomapError(f"the plan does not fit {quoted(names[first])}: {difference(old, first)}", hint=_REPLAN)
         new_host[old] = new
+        del free[new]
     origin = dict(plan.origin)
-    if len(kept) < len(needs):
-        origin["refitted"] = f"to {counted(len(needs) - len(kept), 'other host')}"
+    if moved:
+        origin["refitted"] = f"to {counted(len(moved), 'other host')}"
         if plan.cluster.fabric is not None:
             notice("the plan was made for other hosts' places in the network; `topomap run --traffic` plans for these")
     return dataclasses.replace(plan, cluster=cluster, host=new_host[plan.host], origin=origin)
@@ -66,34 +71,12 @@ def _bindings_by_host(plan: Plan) -> dict[int, tuple[int, ...]]:
     return {host: tuple(used.tolist()) for host, used in zip(hosts.tolist(), bindings, strict=True)}
 
 
-def _pair_up(
-    planned: list[int], names: list[str], kept: dict[int, int], difference: Callable[[int, int], str]
-) -> dict[int, int]:
-    pairs = dict(kept)
-    free = dict.fromkeys(sorted(set(range(len(names))) - set(kept.values())))
-    for old in planned:
-        if old not in pairs:
-            new = next((new for new in free if not difference(old, new)), None)
-            if new is None:
-                first = next(iter(free))
-                raise TopomapError(
-                    f"the plan does not fit {quoted(names[first])}: {difference(old, first)}", hint=_REPLAN
-                )
-            pairs[old] = new
-            del free[new]
-    return pairs
-
-
 def _other_hardware(planned: Node, actual: Node) -> str:
     """A node that was exported from inside a cgroup lacks some cores, so the real one may have more."""
-    if absent := set(planned.cpus) - set(actual.cpus):
-        return (
-            f"it was made for nodes of {_size(planned)}, and this has {_size(actual)}, "
-            f"without CPUs {format_list(absent)}"
-        )
-    if planned.whole and actual.cpus != planned.cpus:
-        return f"it was made for nodes of {_size(planned)}, and this has {_size(actual)}"
     known = set(planned.cpus)
+    if (absent := known - set(actual.cpus)) or (planned.whole and actual.cpus != planned.cpus):
+        without = f", without CPUs {format_list(absent)}" if absent else ""
+        return f"it was made for nodes of {_size(planned)}, and this has {_size(actual)}{without}"
     for level, title in (("core", "cores"), ("package", "packages"), ("numa", "NUMA nodes"), ("l3", "L3 caches")):
         expected, found = (_groups(node, level, known) for node in (planned, actual))
         if expected and found and expected != found:
@@ -120,7 +103,7 @@ def _missing_resource(planned: Node, actual: Node, allowed: AllowedCpuset, used:
 
 
 def _missing_memory(planned: Node, actual: Node, allowed: AllowedCpuset, used: list[Binding]) -> str:
-    usable = {m.os_index: m for m in actual.memories if allowed.memories is None or m.os_index in allowed.memories}
+    usable = {memory.os_index: memory for memory in allowed.usable_memories(actual)}
     mems = {node for binding in used for node in binding.mems}
     if outside := mems - usable.keys():
         return f"it uses NUMA nodes {format_list(outside)}, and the job may use only {format_list(usable)}"
@@ -134,25 +117,19 @@ def _missing_device(planned: Node, actual: Node, allowed: AllowedCpuset, used: l
     active = [nic for nic in actual.nics if nic.active]
     present: dict[str, Nic | Gpu] = {name: nic for nic in active for name in nic.names}
     present |= {nic.name: nic for nic in active}
-    present |= {gpu.name: gpu for gpu in actual.gpus if allowed.gpus is None or gpu.index in allowed.gpus}
+    present |= {gpu.name: gpu for gpu in allowed.usable_gpus(actual)}
     names = {name for binding in used for name in binding.nics + binding.gpus}
     for device in (device for device in planned.devices if device.name in names):
         if device.name not in present:
             return f"it uses {device.name}, which is absent, down or not allocated there"
         if moved := _moved(device.name, device.near_cpus, present[device.name].near_cpus):
             return moved
-        if isinstance(device, Nic) and isinstance(found := present[device.name], Nic) and _other_port(device, found):
-            return f"it expects {device.name} to be {_port(device)}, not {_port(found)}"
+        # Hosts may number their NICs differently, and libraries would then be confined to another network.
+        if isinstance(device, Nic) and device.has_known_verbs and isinstance(found := present[device.name], Nic):
+            expected = f"{device.fabric} on port {device.port}"
+            if (device.fabric, device.port) != (found.fabric, found.port or device.port):
+                return f"it expects {device.name} to be {expected}, not {found.fabric} on port {found.port}"
     return ""
-
-
-def _other_port(planned: Nic, found: Nic) -> bool:
-    """Hosts may number their NICs differently, and libraries would then be confined to another network."""
-    return planned.has_known_verbs and (planned.fabric, planned.port) != (found.fabric, found.port or planned.port)
-
-
-def _port(nic: Nic) -> str:
-    return f"{nic.fabric} on port {nic.port}"
 
 
 def _moved(name: str, expected: Indexes, found: Indexes) -> str:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.indexes import Indexes, parse_list
 from topomap.machine.allowed import AllowedCpuset
-from topomap.machine.cluster import Cluster
+from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Gpu, Memory, Node
 from topomap.model.devices import fastest_nics
 from topomap.place.nic_choice import with_chosen_nics
@@ -60,14 +60,7 @@ def resources_by_host(cluster: Cluster, options: PlanOptions) -> list[Resources]
     known: dict[tuple[int, AllowedCpuset], Resources] = {}
     for host in cluster.hosts:
         if (host.type, host.allowed) not in known:
-            found = known[host.type, host.allowed] = _resources(
-                cluster, cluster.types[host.type], host.allowed, options
-            )
-            if not found.units:
-                raise TopomapError(
-                    f"no core of {quoted(host.name)} is left for a rank",
-                    hint="loosen --reserve-cpus, --core-kind or --progress-core, or ask for a larger allocation",
-                )
+            known[host.type, host.allowed] = _resources(cluster, host, options)
     return [known[host.type, host.allowed] for host in cluster.hosts]
 
 
@@ -96,26 +89,19 @@ def _relocated(node: Node, device: DeviceT, options: PlanOptions) -> DeviceT:
     return device
 
 
-def _resources(cluster: Cluster, node: Node, allowed: AllowedCpuset, options: PlanOptions) -> Resources:
-    nics = fastest_nics(node, cluster.fabric)
-    gpus = tuple(
-        g for g in node.gpus if options.gpus_per_rank != 0 and (allowed.gpus is None or g.index in allowed.gpus)
-    )
-    cores = _usable_cores(node, allowed, options)
+def _resources(cluster: Cluster, host: Host, options: PlanOptions) -> Resources:
+    node, allowed = cluster.types[host.type], host.allowed
+    nics, cores = fastest_nics(node, cluster.fabric), _usable_cores(node, allowed, options)
     progress_cores = _progress_cores(cores, nics) if options.progress_core else ()
-    cores = [core for core in cores if core not in progress_cores]
-    return Resources(
-        node=node,
-        units=tuple((cpu,) for core in cores for cpu in core) if options.hwthreads else tuple(cores),
-        memories=tuple(
-            memory
-            for memory in node.memories
-            if memory.kind != "gpu" and (allowed.memories is None or memory.os_index in allowed.memories)
-        ),
-        nics=nics,
-        gpus=gpus,
-        progress_cores=progress_cores,
-    )
+    if not (cores := [core for core in cores if core not in progress_cores]):
+        raise TopomapError(
+            f"no core of {quoted(host.name)} is left for a rank",
+            hint="loosen --reserve-cpus, --core-kind or --progress-core, or ask for a larger allocation",
+        )
+    units = tuple((cpu,) for core in cores for cpu in core) if options.hwthreads else tuple(cores)
+    memories = tuple(memory for memory in allowed.usable_memories(node) if memory.kind != "gpu")
+    gpus = () if options.gpus_per_rank == 0 else allowed.usable_gpus(node)
+    return Resources(node, units, memories, nics, gpus, progress_cores)
 
 
 def _usable_cores(node: Node, allowed: AllowedCpuset, options: PlanOptions) -> list[Indexes]:
