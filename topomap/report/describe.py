@@ -56,7 +56,9 @@ def as_data(value: Loaded) -> dict[str, object]:
     if isinstance(value, Traffic):
         return _traffic_data(value)
     if isinstance(value, Plan):
-        return {**outcome_data(value), **_assignment_data(value)}
+        hosts = [host.name for host in value.cluster.hosts]
+        places = {"slot": value.slot, "host": value.host, "hosts": hosts, "binding": value.binding}
+        return {**outcome_data(value), **places, "bindings": value.bindings}
     if isinstance(value, Rankfile):
         return _rankfile_data(value)
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -75,13 +77,9 @@ def outcome_data(plan: Plan) -> dict[str, object]:
     }
 
 
-def _assignment_data(plan: Plan) -> dict[str, object]:
-    hosts = [host.name for host in plan.cluster.hosts]
-    return {"slot": plan.slot, "host": plan.host, "hosts": hosts, "binding": plan.binding, "bindings": plan.bindings}
-
-
 def _traffic_data(traffic: Traffic) -> dict[str, object]:
-    pairs = traffic.pairs
+    pairs, analysis = traffic.pairs, analyse(traffic)
+    words = {name: getattr(analysis.character, name) for name in ("frequency", "size", "synchronous")}
     return {
         "type": "traffic",
         "ranks": traffic.ranks,
@@ -94,14 +92,8 @@ def _traffic_data(traffic: Traffic) -> dict[str, object]:
         "hosts": None if traffic.binding is None else traffic.binding.hosts,
         "mpi_library": traffic.mpi_library or None,
         "notes": traffic.notes,
-        "analysis": _analysis_data(analyse(traffic)),
+        "analysis": vars(analysis) | {"character": words | vars(analysis.character)},
     }
-
-
-def _analysis_data(analysis: Analysis) -> dict[str, object]:
-    character = analysis.character
-    words = {"frequency": character.frequency, "size": character.size, "synchronous": character.synchronous}
-    return vars(analysis) | {"character": words | vars(character)}
 
 
 def _rankfile_data(rankfile: Rankfile) -> dict[str, object]:
@@ -125,24 +117,16 @@ def attach_displays() -> None:
     shown: list[Any] = [*get_args(Loaded), Analysis]
     for cls in shown:
         cls._repr_html_ = _as_html
-        cls._repr_pretty_ = _print_in_ipython
-        cls.__str__ = _as_text
-
-
-def _as_text(value: Loaded | Analysis) -> str:
-    return as_text(summarise(value))
-
-
-def _print_in_ipython(value: Loaded | Analysis, printer: Any, cycle: bool) -> None:
-    printer.text(_as_text(value))
+        cls._repr_pretty_ = lambda value, printer, cycle: printer.text(str(value))
+        cls.__str__ = lambda value: as_text(summarise(value))
 
 
 def _as_html(value: Loaded | Analysis) -> str:
     from topomap.report.markup import summary_html
 
-    if isinstance(value, Analysis):
-        return summary_html(summarise(value))
     summary = summarise(value)
+    if isinstance(value, Analysis):
+        return summary_html(summary)
     cut = next((index for index, part in enumerate(summary) if not isinstance(part, str)), len(summary))
     tables = f"<details><summary>Details</summary>{summary_html(summary[cut:])}</details>" * (cut < len(summary))
     return f"<div>{summary_html(summary[:cut])}{_pictures(value)}{tables}</div>"

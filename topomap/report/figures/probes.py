@@ -1,7 +1,7 @@
 """Figures of probe results. `host` picks one of a folder's hosts, by default the first."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -35,9 +35,8 @@ def numa(
     ax: Axes | None = None,
 ) -> Axes:
     """One thread on each NUMA node, using the memory of each."""
-    field = {"latency": "latency_ns", "read": "read_bytes_per_s", "write": "write_bytes_per_s"}[quantity]
     probe = _probe_of(probes, host, "memory")
-    cells = {(path.cpu_node, path.memory_node): getattr(path, field) for path in probe.node.profile.memory}
+    cells = {(path.cpu_node, path.memory_node): path for path in probe.node.profile.memory}
     ax = _sparse_heat_map(ax, cells, quantity, "memory")
     style.label(
         ax, f"Memory {quantity} on {style.plain(probe.host)}", "NUMA node of the memory", "NUMA node of the CPU"
@@ -54,11 +53,10 @@ def nuioa(
     ax: Axes | None = None,
 ) -> Axes:
     """Each NIC and GPU, using a buffer on each NUMA node."""
-    field = {"send": "send_bytes_per_s", "receive": "receive_bytes_per_s", "latency": "latency_ns"}[quantity]
     probe = _probe_of(probes, host, "io")
     paths = probe.node.profile.devices
     inferred = {path.device for path in paths if path.inferred}
-    cells = {(path.device + " *" * (path.device in inferred), path.memory_node): getattr(path, field) for path in paths}
+    cells = {(path.device + " *" * (path.device in inferred), path.memory_node): path for path in paths}
     ax = _sparse_heat_map(ax, cells, quantity, "io")
     rows = "device" + " (* inferred, not measured)" * bool(inferred)
     style.label(ax, f"Devices of {style.plain(probe.host)}: {quantity}", "NUMA node of the buffer", rows)
@@ -74,10 +72,9 @@ def cores(
     ax: Axes | None = None,
 ) -> Axes:
     """Messages between two CPUs. Pairs that were not measured stay empty."""
-    field = {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"}[quantity]
     probe = _probe_of(probes, host, "cores")
-    cells = {(pair.cpu, pair.other): getattr(pair, field) for pair in probe.core_pairs}
-    ax = _sparse_heat_map(ax, {(b, a): value for (a, b), value in cells.items()} | cells, quantity, "cores")
+    cells = {(pair.cpu, pair.other): pair for pair in probe.core_pairs}
+    ax = _sparse_heat_map(ax, {(b, a): pair for (a, b), pair in cells.items()} | cells, quantity, "cores")
     style.label(ax, f"{quantity.capitalize()} between CPUs of {style.plain(probe.host)}", "CPU", "CPU")
     return ax
 
@@ -87,12 +84,11 @@ def network(
     probes: Probes | Fabric, quantity: Literal["latency", "bandwidth"] = "latency", *, ax: Axes | None = None
 ) -> Axes:
     """One-way measurements between hosts, from a network probe or a table of latencies."""
-    field = {"latency": "latency_ns", "bandwidth": "bandwidth_bytes_per_s"}[quantity]
     if isinstance(probes, Probes) and probes.network is not None:
         hosts, route = probes.network.fabric.hosts, probes.network.routes[0]
-        values = route.matrix(getattr(route, field), len(hosts))
+        values = route.matrix(getattr(route, _field(quantity)), len(hosts))
     elif isinstance(probes, Fabric) and probes.matrix is not None:
-        hosts, values = probes.hosts, getattr(probes.matrix, field)
+        hosts, values = probes.hosts, getattr(probes.matrix, _field(quantity))
     else:
         raise _not_probed("network")
     ax = _heat_map(ax, np.where(np.eye(len(hosts)), np.nan, values), hosts, hosts, quantity, "network")
@@ -132,6 +128,10 @@ def bandwidth(
     return ax
 
 
+def _field(quantity: str) -> str:
+    return "latency_ns" if quantity == "latency" else f"{quantity}_bytes_per_s"
+
+
 def _not_probed(kind: str) -> TopomapError:
     return TopomapError("this was not measured", hint=f"run `topomap probe {kind}`")
 
@@ -146,13 +146,12 @@ def _probe_of(probes: Probes, host: str | None, kind: str) -> NodeProbe:
     raise TopomapError(f"host {quoted(host)} was not probed", hint=f"choose from {quoted(hosts)}")
 
 
-def _sparse_heat_map(
-    ax: Axes | None, cells: Mapping[tuple[int, int], float] | Mapping[tuple[str, int], float], quantity: str, kind: str
-) -> Axes:
+def _sparse_heat_map(ax: Axes | None, cells: Mapping[tuple[Any, int], object], quantity: str, kind: str) -> Axes:
+    """`cells` has the record of measurements at each row and column."""
     rows, columns = ({key: at for at, key in enumerate(sorted({cell[axis] for cell in cells}))} for axis in (0, 1))
     values = np.full((len(rows), len(columns)), np.nan)
-    for (row, column), value in cells.items():
-        values[rows[row], columns[column]] = value
+    for (row, column), record in cells.items():
+        values[rows[row], columns[column]] = getattr(record, _field(quantity))
     return _heat_map(ax, values, list(map(str, rows)), list(map(str, columns)), quantity, kind)
 
 
