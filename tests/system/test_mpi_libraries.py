@@ -26,10 +26,6 @@ VARIABLE = re.compile(r"\b(?:OMPI|OPAL|I_MPI|MPICH|MPIR|MV2|MVP|UCX|FI|NCCL)_\w*
 OWNERS = ("system/mpi/", "system/launchers/")
 ALLOWED = {
     "base/files.py": {"MPICH_RANK_ORDER"},  # the name of a file
-    "system/schedulers/current.py": {
-        "I_MPI_HYDRA_HOST_FILE",
-        "OMPI_MCA_orte_default_hostfile",
-    },  # launchers' host files
 }
 
 

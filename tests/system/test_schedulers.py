@@ -11,7 +11,7 @@ from support.plans import A, B
 from topomap.base.errors import TopomapError
 from topomap.cli import place
 from topomap.system.schedulers import SCHEDULERS
-from topomap.system.schedulers.current import check_only_this_host, current_allocation, expand_job_id, is_inside
+from topomap.system.schedulers.current import check_only_this_host, current_allocation, expand_job_id
 from topomap.system.schedulers.scheduler import Scheduler
 
 NODE = ("--node", "core:8 pu:1", "--launcher", "openmpi5")
@@ -72,7 +72,7 @@ def test_each_scheduler_finds_its_own_job_and_no_other(job, tmp_path, scheduler)
     else:
         found = current_allocation()
         assert (found.scheduler, found.job_id, found.hosts) == (scheduler.name, "7", hosts)
-        assert is_inside(scheduler.name)
+        assert scheduler.is_inside()
         assert str(expand_job_id("plan-%j")) == "plan-7"
 
 
@@ -158,6 +158,7 @@ def test_a_job_of_several_hosts_that_lists_none_needs_them_named(topomap_cli, ho
         ({"JOB_ID": 1, "NSLOTS": 1, "NHOSTS": 1, "SGE_TASK_ID": "undefined"}, True),
         ({"PBS_JOBID": "7.server"}, True),
         ({"HYDRA_HOST_FILE": "nodes"}, True),
+        ({"PRTE_MCA_prte_default_hostfile": "nodes"}, True),
         ({"JOB_ID": 1}, False),
     ],
 )

@@ -128,7 +128,6 @@ def _launcher(name: str | None, manifest: Manifest | None, traced: LaunchLine) -
         wanted, found = assumed_launcher(manifest.launcher), require_launcher()
         notice(f"the plan was written for {wanted.title}, which is not on PATH; using {found.title}")
         return found
-    # A scheduler's launcher would queue a job of its own outside an allocation.
-    if name is None and traced.launcher and (traced.launcher.scheduler is None or current_allocation()):
+    if name is None and traced.launcher and (not traced.launcher.queues_jobs or current_allocation()):
         return traced.launcher
     return require_launcher(name)

@@ -51,7 +51,8 @@ def discover(
 ) -> list[tuple[Node, AllowedCpuset]]:
     """In the order of `hosts`. Identical hosts have the same Node object."""
     allocation = current_allocation()
-    if len(hosts) == 1 and launcher.scheduler is None and is_this_host(hosts[0]):
+    begins_here = hosts[0] in ("localhost", "127.0.0.1") or same_host(hosts[0], socket.gethostname())
+    if begins_here and len(hosts) == 1 and not launcher.queues_jobs:
         described = [read_node(LOCAL)]
     else:
         described = _described(hosts, _ask(hosts, launcher, launcher_args))
@@ -97,10 +98,6 @@ def _ask(hosts: Sequence[str], launcher: Launcher, launcher_args: Sequence[str])
             hint=f"check that `{start} hostname` works, and that every host has {sys.executable}",
         )
     return answers
-
-
-def is_this_host(name: str) -> bool:
-    return name in ("localhost", "127.0.0.1") or same_host(name, socket.gethostname())
 
 
 def describe_host(task_variable: str, host_variable: str = "") -> None:

@@ -17,9 +17,8 @@ from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.system.launchers.launcher import Launcher
 from topomap.system.launchers.slurm_gpus import gpu_binding, names_gpus
-from topomap.system.process import Command, capture
+from topomap.system.process import Command, linked_libraries
 
-_LOADED = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x|not found)", re.M)
 _RUNTIME = re.compile(r"lib(?:cudart|amdhip64)\.")
 # These need the other ranks' GPUs, or load code that may choose a device.
 _NEEDS_ALL = re.compile(r"lib(?:[nr]ccl|nvshmem|rocshmem|mpi_gtl|python|cuda\.|acc|omptarget)")
@@ -75,10 +74,7 @@ def _takes_device_zero(program: str) -> bool:
 
     A script, or a program that has the runtime built in or opens it later, shows nothing of the kind.
     """
-    path, ldd = shutil.which(program), shutil.which("ldd")
-    if path is None or ldd is None:
-        return False
-    loaded = dict(_LOADED.findall(capture(Command((ldd, path)), timeout_s=60).stdout))
+    path, loaded = shutil.which(program) or program, linked_libraries(program)
     if not any(map(_RUNTIME.match, loaded)) or any(map(_NEEDS_ALL.match, loaded)) or not all(loaded.values()):
         return False
     libraries = [file for name, file in loaded.items() if not _RUNTIME.match(name)]

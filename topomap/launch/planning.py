@@ -24,6 +24,7 @@ from topomap.place.options import PlanOptions
 from topomap.place.plan import Plan
 from topomap.place.planner import place
 from topomap.place.slots.resources import resources_by_host
+from topomap.system.launchers import LAUNCHERS
 from topomap.system.launchers.detect import require_launcher
 from topomap.system.schedulers.current import check_only_this_host, current_allocation
 from topomap.system.schedulers.scheduler import Allocation
@@ -57,7 +58,7 @@ class Planning:
 def find_cluster(options: MachineOptions, launcher: str | None = None, launcher_args: Sequence[str] = ()) -> Cluster:
     allocation = current_allocation()
     if allocation is None and options.uses_allocation:
-        check_only_this_host()
+        check_only_this_host(kind.host_file_variable for kind in LAUNCHERS.values())
     return load_cluster(options, allocation, lambda hosts: discover(hosts, require_launcher(launcher), launcher_args))
 
 

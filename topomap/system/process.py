@@ -1,8 +1,10 @@
-"""Commands, and running them as a user's job or for their output."""
+"""Commands, running them as a user's job or for their output, and what programs say about themselves."""
 
 import contextlib
 import os
+import re
 import shlex
+import shutil
 import signal
 import subprocess
 import threading
@@ -19,6 +21,7 @@ _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, si
 _GRACE_S = 5
 _LINGER_S = 1
 _EXCERPT_END_LINES = 5
+_LINKED = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x|not found)", re.M)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,25 @@ class Command:
         removed = [word for name, value in self.variables.items() if value is None for word in ("-u", name)]
         assigned = [f"{name}={value}" for name, value in self.variables.items() if value is not None]
         return shlex.join([*(["env", *removed, *assigned] if self.variables else []), *self.argv])
+
+
+class Versioned:
+    """A program or library. An unknown version is empty, and counts as recent."""
+
+    version: tuple[int, ...]
+
+    def older_than(self, *version: int) -> bool:
+        return bool(self.version) and self.version < version
+
+
+def version_numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]{1,9}", text)))
+
+
+def linked_libraries(program: str) -> dict[str, str]:
+    """The file of each shared library that the program needs, by its name. That of a missing one is empty."""
+    path, ldd = shutil.which(program), shutil.which("ldd")
+    return dict(_LINKED.findall(capture(Command((ldd, path)), timeout_s=60).stdout)) if path and ldd else {}
 
 
 def run_job(command: Command, *, stop_too: bool = False, **streams: IO[Any]) -> int:

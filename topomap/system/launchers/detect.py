@@ -9,9 +9,9 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.system.launchers import LAUNCHERS
-from topomap.system.launchers.launcher import Launcher, version_numbers
+from topomap.system.launchers.launcher import Launcher
 from topomap.system.launchers.openmpi import Prterun
-from topomap.system.process import Command, capture
+from topomap.system.process import Command, capture, version_numbers
 
 # Only distributions' names: a launcher is recognised by running it, which for a user's `mpirun.sh` would start the job.
 _MPI_PROGRAM = re.compile(

@@ -8,23 +8,23 @@ from topomap.system.hostlist import compress_hostlist
 from topomap.system.launchers.launcher import MAX_ARGUMENT_BYTES, LaunchCommand, Launcher
 from topomap.system.launchers.layout import TaskLayout
 from topomap.system.process import Command
-from topomap.system.schedulers.current import is_inside
+from topomap.system.schedulers.flux import Flux
 
 _HOSTFILE = "hostfile"
 
 
 class FluxRun(Launcher):
-    name = scheduler = rank_source = "flux"
+    name = rank_source = "flux"
     product = "Flux"
     programs = ("flux",)
     subcommand = ("run",)
     placement_options = ("n", "N", "c", "ntasks", "nodes")
     gpu_options = ("--gpus-per-task",)
-    attaches_values = True
+    attaches_values = queues_jobs = True
 
     @property
     def priority(self) -> int:  # type: ignore[override]
-        return 3 if is_inside(self.scheduler) else 0
+        return 3 if Flux().is_inside() else 0
 
     def _one_task(self, hosts: Sequence[str], args: Sequence[str]) -> Command:
         return self._on_whole_hosts(hosts, len(hosts)).then(*args, "-o", "cpu-affinity=off")

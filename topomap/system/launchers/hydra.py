@@ -10,9 +10,9 @@ import numpy as np
 from topomap.base.indexes import Indexes, format_list, to_mask
 from topomap.system.launchers.launcher import MAX_ARGUMENT_BYTES, Inexpressible, LaunchCommand, Launcher
 from topomap.system.launchers.layout import TaskLayout
-from topomap.system.launchers.slurm_gpus import slurm_allocation
 from topomap.system.process import Command
-from topomap.system.schedulers.current import is_inside
+from topomap.system.schedulers.current import current_allocation
+from topomap.system.schedulers.slurm import Slurm
 
 _HOSTFILE = "hostfile"
 _MACHINEFILE = "machinefile"
@@ -34,7 +34,9 @@ class Hydra(Launcher):
     @property
     def keeps_allocation_order(self) -> bool:
         """Through srun, Hydra gives the first host that it has seen to Slurm's first, whatever their names."""
-        return all(os.environ.get(name, "slurm") == "slurm" for name in _REMOTE_SHELLS) and bool(slurm_allocation())
+        allocation = current_allocation()
+        through_srun = all(os.environ.get(name, "slurm") == "slurm" for name in _REMOTE_SHELLS)
+        return through_srun and allocation is not None and allocation.orders_hosts
 
     def pass_variables(self, args: Sequence[str], variables: Mapping[str, str]) -> Command:
         return Command((*(word for pair in variables.items() for word in ("-genv", *pair)), *args))
@@ -47,6 +49,7 @@ class MpichHydra(Hydra):
     product = "MPICH"
     programs = ("mpiexec", "mpiexec.mpich", "mpiexec.hydra")
     banners = (r"HYDRA build details:\s+Version:\s+([0-9.]+)",)
+    host_file_variable = "HYDRA_HOST_FILE"
     # From 4.1 to 5.0.1, `-rankmap` is accepted and told to the library, but the ranks start in blocks regardless.
     any_order_since = (5, 0, 2)
 
@@ -105,6 +108,7 @@ class IntelHydra(Hydra):
     product = "Intel MPI"
     programs = ("mpiexec", "mpiexec.hydra")
     banners = (r"Intel\(R\) MPI Library.*?Version ([0-9.]+)",)
+    host_file_variable = "I_MPI_HYDRA_HOST_FILE"
 
     def _one_task(self, hosts: Sequence[str], args: Sequence[str]) -> Command:
         options = ("-hosts", ",".join(hosts), "-ppn", "1", "-genv", "I_MPI_PIN", "off")
@@ -124,5 +128,5 @@ class IntelHydra(Hydra):
 
 def _bootstrap() -> dict[str, str]:
     """Given hosts by name, Intel MPI may turn to ssh even inside a Slurm job, where many sites forbid that."""
-    unchosen = is_inside("slurm") and "I_MPI_HYDRA_BOOTSTRAP" not in os.environ
+    unchosen = Slurm().is_inside() and "I_MPI_HYDRA_BOOTSTRAP" not in os.environ
     return {"I_MPI_HYDRA_BOOTSTRAP": "slurm"} if unchosen else {}

@@ -12,7 +12,7 @@ from topomap.base.errors import TopomapError, notice
 from topomap.system.hostlist import launchable
 from topomap.system.launchers.layout import TaskLayout
 from topomap.system.launchers.slurm_gpus import daemon_gpus, gpu_binding, names_gpus
-from topomap.system.process import Command
+from topomap.system.process import Command, Versioned
 
 # Linux refuses one argument or variable of 128 KiB.
 MAX_ARGUMENT_BYTES = 130_000
@@ -37,7 +37,7 @@ class LaunchCommand:
     binds: bool
 
 
-class Launcher(abc.ABC):
+class Launcher(Versioned, abc.ABC):
     """A subclass sets the attributes that have no value here. The defaults assume nothing about its options."""
 
     # Detection
@@ -55,6 +55,7 @@ class Launcher(abc.ABC):
     two_valued_options: tuple[str, ...] = ()  # patterns for the flags that take a name and a value
     attaches_values = False  # as in -n2
     hosts_option = ""  # takes HOST:RANKS,...
+    host_file_variable = ""  # names the file of its default hosts
     variable_option = ""  # takes NAME=VALUE, for one program of a job
 
     # Its tasks
@@ -63,7 +64,7 @@ class Launcher(abc.ABC):
     host_variable = ""  # has the launcher's name for a task's host, if that may not be the host's own
 
     # Its limits
-    scheduler: str | None = None  # it is part of this one, and outside an allocation would queue a job of its own
+    queues_jobs = False  # it is part of a scheduler, and outside an allocation would queue a job of its own
     any_order_since: tuple[int, ...] = ()  # the first version that can put any rank on any host
     unnamed_hosts_file = ""  # the one of its files that serves hosts which have no names yet
     offers_pmi = False  # it has several start-up interfaces, so its line depends on the MPI library
@@ -72,7 +73,7 @@ class Launcher(abc.ABC):
     misses_quick_exits = False  # it may wait for ever for tasks on other hosts that ended as soon as they began
 
     def __init__(self, program: str = "", version: tuple[int, ...] = ()) -> None:
-        """Without arguments, for a command that will be run somewhere else. An unknown version counts as recent."""
+        """Without arguments, for a command that will be run somewhere else."""
         self.program, self.version = program or self.programs[0], version
 
     @property
@@ -88,10 +89,7 @@ class Launcher(abc.ABC):
         """Whether, in this job, it takes the hosts in the scheduler's order whatever it is told."""
         return False
 
-    def older_than(self, *version: int) -> bool:
-        return bool(self.version) and self.version < version
-
-    def check_usable(self) -> None:  # noqa: B027
+    def check_usable(self) -> None:
         """Raises TopomapError if it cannot start a job from here."""
 
     def parse(self, args: Sequence[str], program: str = "") -> tuple[list[Option], tuple[str, ...]]:
@@ -200,7 +198,3 @@ def is_among(flag: str, patterns: Sequence[str]) -> bool:
 
 def same_name(program: str, other: str) -> bool:
     return Path(program).name == Path(other).name
-
-
-def version_numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall("[0-9]{1,9}", text)))

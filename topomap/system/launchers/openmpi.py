@@ -67,6 +67,7 @@ class Mpirun(Launcher):
 class Orterun(Mpirun):
     name = "openmpi4"
     series = (4,)
+    host_file_variable = "OMPI_MCA_orte_default_hostfile"
     # Spectrum MPI's own number is not Open MPI's.
     banners = (r"\((?:Open MPI|OpenRTE)\) ([1-4]\.[0-9.]+)", r"\((?:IBM Spectrum MPI\)|Open MPI\)(?= 10\.)) ()")
 
@@ -85,6 +86,7 @@ class Orterun(Mpirun):
 class Prterun(Mpirun):
     name = "openmpi5"
     series = (5,)
+    host_file_variable = "PRTE_MCA_prte_default_hostfile"
     banners = (r"\((?:Open MPI|PRRTE)\) ([0-9.]+)",)
     misses_quick_exits = True
 

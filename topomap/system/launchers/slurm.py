@@ -18,10 +18,9 @@ from topomap.system.launchers.launcher import (
     Launcher,
     Option,
     has_option,
-    version_numbers,
 )
 from topomap.system.launchers.layout import TaskLayout
-from topomap.system.process import Command, capture
+from topomap.system.process import Command, capture, version_numbers
 from topomap.system.schedulers.current import current_allocation
 
 _HOSTFILE = "hostfile"
@@ -46,7 +45,7 @@ _VERSION = re.compile(r"^SLURM_VERSION\s*=\s*([0-9.]+)", re.M)
 class Srun(Launcher):
     """It has no banner, because even `srun --version` waits for the controller."""
 
-    name = scheduler = rank_source = "slurm"
+    name = rank_source = "slurm"
     product = "Slurm"
     programs = ("srun",)
     # An MPI library's own launcher comes first, since it is sure to be able to start that library.
@@ -56,7 +55,7 @@ class Srun(Launcher):
         *("m", "distribution", "cpu?bind", "hint", "O", "overcommit", "oversubscribe"),
     )
     gpu_options = slurm_gpus.BINDING_OPTIONS
-    attaches_values = offers_pmi = binds_gpus = True
+    attaches_values = queues_jobs = offers_pmi = binds_gpus = True
     host_variable = "SLURMD_NODENAME"
 
     def check_usable(self) -> None:

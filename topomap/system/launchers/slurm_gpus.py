@@ -12,7 +12,6 @@ from topomap.system.hostlist import same_host
 from topomap.system.native import native_path
 from topomap.system.process import Command
 from topomap.system.schedulers.current import current_allocation
-from topomap.system.schedulers.scheduler import Allocation
 
 BINDING_OPTIONS = ("--gpus-per-task", "--tres-per-task", "--ntasks-per-gpu", "--gpu-bind", "--tres-bind")
 _BINDING_VARIABLES = (
@@ -24,11 +23,6 @@ _BINDING_VARIABLES = (
     "SLURM_TRES_BIND",
 )
 _FIRST_TASK_ONLY = ("/bin/sh", "-c", '[ "$SLURM_LOCALID" != 0 ] || exec "$@"', "-")
-
-
-def slurm_allocation() -> Allocation | None:
-    allocation = current_allocation()
-    return allocation if allocation and allocation.scheduler == "slurm" else None
 
 
 def gpu_binding() -> str:
@@ -72,7 +66,7 @@ def once_per_host(srun: Command, hosts: Sequence[str]) -> Command:
 
 def daemon_gpus(hosts: Sequence[str], *, local_daemon: bool) -> dict[str, str | None]:
     """Variables for a launcher that starts its daemons through srun, on `hosts` or else on all of the job's."""
-    allocation = slurm_allocation()
+    allocation = current_allocation()
     if allocation is None or not (allocation.gpus or allocation.gpu_binding != "none"):
         return {}
     variables: dict[str, str | None] = dict.fromkeys(_BINDING_VARIABLES)

@@ -11,16 +11,14 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.system.launchers.detect import find_launcher
-from topomap.system.launchers.launcher import Launcher, version_numbers
+from topomap.system.launchers.launcher import Launcher
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.library import MpiLibrary, UnknownMpi
 from topomap.system.mpi.openmpi import OpenMpi4
-from topomap.system.process import Command, capture
+from topomap.system.process import Command, capture, linked_libraries, version_numbers
 
 _FOLDERS = ("lib", "lib64", "lib/release")
-_LINKED = re.compile(
-    r"^\s*lib(?:mpi|mpich|mpi_abi|mpi_(?:ibm|cray|gnu|intel|nvidia|aocc|amd)\w*)\.so\S* => (/.*) \(0x", re.M
-)
+_SONAME = re.compile(r"lib(?:mpi|mpich|mpi_abi|mpi_(?:ibm|cray|gnu|intel|nvidia|aocc|amd)\w*)\.so")
 
 # Runs in a process of its own, because a loaded MPI library installs signal handlers and memory hooks.
 # The standard allows this call before MPI_Init.
@@ -61,10 +59,8 @@ def find_mpi(
     return next((found for found in _installed(launcher) if wanted in (None, found.launcher)), None)
 
 
-def require_mpi(
-    choice: str | None = None, *, program: str | None = None, launcher: Launcher | None = None
-) -> MpiLibrary:
-    if library := find_mpi(choice, program=program, launcher=launcher):
+def require_mpi(choice: str | None = None) -> MpiLibrary:
+    if library := find_mpi(choice):
         return library
     raise TopomapError(
         "no MPI library was found", hint="load your MPI module, or pass --mpi with the path of libmpi.so"
@@ -115,9 +111,7 @@ def _chosen(choice: str, program: str | None) -> MpiLibrary:
 
 
 def _linked_by(program: str) -> MpiLibrary | None:
-    path, ldd = shutil.which(program), shutil.which("ldd")
-    match = _LINKED.search(capture(Command((ldd, path)), timeout_s=60).stdout) if path and ldd else None
-    return _ask(match[1]) if match else None
+    return next((_ask(file) for name, file in linked_libraries(program).items() if file and _SONAME.match(name)), None)
 
 
 def _installed(launcher: Launcher | None) -> Iterator[MpiLibrary]:

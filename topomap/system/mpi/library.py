@@ -10,6 +10,7 @@ from topomap.system.environment import Variable
 from topomap.system.mpi.layer import Intent, Layer, Protocol
 from topomap.system.mpi.libfabric import LIBFABRIC
 from topomap.system.mpi.ucx import UCX
+from topomap.system.process import Versioned
 
 NEVER = math.inf
 
@@ -28,7 +29,7 @@ class SingleCopy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MpiLibrary(Layer):
+class MpiLibrary(Layer, Versioned):
     """`title` is the start of what the library calls itself. The fields are empty where only the name is known."""
 
     version: tuple[int, ...] = ()
@@ -66,9 +67,6 @@ class MpiLibrary(Layer):
 
     def title_in(self, banner: str) -> str:
         return " ".join(banner.strip().splitlines()[0].partition(",")[0].split())
-
-    def older_than(self, *version: int) -> bool:
-        return bool(self.version) and self.version < version
 
     def __str__(self) -> str:
         return self.title or self.name

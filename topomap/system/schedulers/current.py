@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
@@ -9,32 +10,23 @@ from topomap.base.files import StrPath
 from topomap.system.schedulers import SCHEDULERS
 from topomap.system.schedulers.scheduler import Allocation, variable
 
-_LAUNCHERS_HOST_FILES = (
-    "HYDRA_HOST_FILE",
-    "I_MPI_HYDRA_HOST_FILE",
-    "OMPI_MCA_orte_default_hostfile",
-    "PRTE_MCA_prte_default_hostfile",
-)
-
 
 def current_allocation() -> Allocation | None:
     return next(filter(None, (scheduler.allocation() for scheduler in SCHEDULERS)), None)
 
 
-def is_inside(name: str | None) -> bool:
-    """Whether this process runs under the scheduler of that name, even if the innermost job is another's."""
-    return any(scheduler.name == name and scheduler.is_inside() for scheduler in SCHEDULERS)
+def check_only_this_host(host_file_variables: Iterable[str] = ()) -> None:
+    """For a plan that falls to this machine because no allocation was found. Raises TopomapError if there are more.
 
-
-def check_only_this_host() -> None:
-    """For a plan that falls to this machine because no allocation was found. Raises TopomapError if there are more."""
+    Launchers take their hosts from the files that `host_file_variables` name.
+    """
     for name in (name for scheduler in SCHEDULERS for name in scheduler.host_count_variables):
         if variable(name) not in ("", "0", "1"):
             raise TopomapError(
                 f"{name} is {quoted(variable(name))}, so this job has several hosts, but no variable lists them",
                 hint="name them with --hosts, and describe them with --node",
             )
-    if given := next(filter(variable, _LAUNCHERS_HOST_FILES), None):
+    if given := next(filter(variable, host_file_variables), None):
         notice(f"the plan is for this machine alone; for the hosts in {given}, pass --hosts {quoted(variable(given))}")
     elif job_id := _job_id():
         notice(f"job {quoted(job_id)} lists no hosts, so the plan is for this machine alone; --hosts names others")

@@ -24,7 +24,8 @@ class Allocation:
 
     `gpus` is the number on each host, where it follows from the host's ranks. `gpu_binding` is how the scheduler would
     divide them among the ranks: none, closest, single, per_task, map or mask. `cores` has for each host the cores that
-    the job is asked to keep to, as the position of a package and that of a core within it.
+    the job is asked to keep to, as the position of a package and that of a core within it. With
+    `orders_hosts`, tasks that are started through the scheduler go to the hosts in its own order.
     """
 
     scheduler: str
@@ -39,6 +40,7 @@ class Allocation:
     gpu_binding: str = "none"
     cores: tuple[tuple[tuple[int, int], ...], ...] | None = None
     counts_ranks: bool = False
+    orders_hosts: bool = False
 
 
 class Scheduler:

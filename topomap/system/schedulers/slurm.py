@@ -34,6 +34,7 @@ class Slurm(Scheduler):
             ranks_per_node=per_node,
             cpus_per_rank=count_in("SLURM_CPUS_PER_TASK"),
             counts_ranks=True,
+            orders_hosts=True,
         )
         return _with_gpus(allocation)
 
