@@ -9,7 +9,7 @@ from support.released import FROZEN
 
 from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
-from topomap.system.environment import Variable, is_as_planned
+from topomap.system.environment import Variable
 from topomap.system.native import native_path
 
 
@@ -42,7 +42,7 @@ def test_a_default_gives_way_to_any_inherited_value_but_an_empty_one(applied):
     ],
 )
 def test_a_found_value_is_judged_by_the_action(action, right, wrong):
-    assert [found for found in right + wrong if is_as_planned(Variable("NAME", "a", action), found)] == right
+    assert [found for found in right + wrong if Variable("NAME", "a", action).allows(found)] == right
 
 
 def test_conditions_go_by_what_was_inherited_and_not_by_earlier_changes(applied):
@@ -50,7 +50,7 @@ def test_conditions_go_by_what_was_inherited_and_not_by_earlier_changes(applied)
     for inherited, expected in (({}, ("1", "2")), ({"ONE": "a"}, ("a", "2")), ({"ONE": "b"}, ("b", None))):
         found = applied(changes, **inherited)
         assert (found.get("ONE"), found.get("TWO")) == expected
-        assert all(is_as_planned(change, found.get(change.name)) for change in changes)
+        assert all(change.allows(found.get(change.name)) for change in changes)
 
 
 def test_a_table_of_the_second_version_is_read(tmp_path):

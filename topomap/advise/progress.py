@@ -60,8 +60,7 @@ def _cost_of_cores(inputs: AdviceInputs) -> float:
     """How much longer the computing takes without the thread's core. A library's own thread sleeps, and needs none."""
     if inputs.spell("progress-thread") or _has_core(inputs):
         return 0
-    job = inputs.job
-    ranks = [job.resources[index] for index in job.resource_index[max(job.ranks_by_host, key=len)].tolist()]
+    ranks = inputs.job.resources_on(int(np.bincount(inputs.job.host).argmax()))
     node = ranks[0].node
     used = {node.core_of[cpu] for rank in ranks for cpu in rank.binding.cpus}
     return 0 if len(used) < len(node.cores) else 1 / max(len(used) - 1, 1)

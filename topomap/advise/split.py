@@ -16,7 +16,7 @@ def advise(inputs: AdviceInputs) -> Advice:
     if not sent_bytes.any():
         raise NoEvidence(NOTHING_CROSSES)
     host = int(sent_bytes.argmax())
-    local = [job.resources[index] for index in job.resource_index[job.ranks_by_host[host]].tolist()]
+    local = job.resources_on(host)
     node = local[0].node
     domains = _nic_domains(inputs.plan.target.host_slots[host])
     cores = len({node.core_of[cpu] for rank in local for cpu in rank.binding.cpus})

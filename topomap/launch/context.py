@@ -1,16 +1,16 @@
 """`LaunchContext`: the launcher, library and options with which a plan is to be launched."""
 
-import dataclasses
 import functools
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.launch.gpu_access import hides_by_default
 from topomap.launch.options import Choices, LaunchOptions, Manifest, exported_threads
+from topomap.system.environment import Variable
 from topomap.system.launchers import LAUNCHERS
 from topomap.system.launchers.detect import assumed_launcher, find_launcher, recognise, require_launcher
 from topomap.system.launchers.launcher import Launcher
@@ -52,6 +52,10 @@ class LaunchContext:
         """Under any other distribution, Slurm's PMI-2 tells MPICH that each rank has a host of its own."""
         return library_named(self.mpi).pmi2_needs_blocks and self.launcher.uses_pmi2(self.launcher_args)
 
+    def with_variables(self, variables: Sequence[Variable]) -> "LaunchContext":
+        """Every rank gets these, after those that it gets already."""
+        return replace(self, options=replace(self.options, variables=(*self.options.variables, *variables)))
+
 
 def launch_context(
     choices: Choices,
@@ -71,9 +75,7 @@ def launch_context(
     launcher.check_usable()
     options = choices.over(manifest.options if manifest else LaunchOptions(threads=threads))
     library = find_mpi(choices.mpi, program=program[0] if program else None, launcher=launcher, likely=options.mpi)
-    options = dataclasses.replace(
-        options, mpi=library.name if library else None, threads=exported_threads() or options.threads
-    )
+    options = replace(options, mpi=library.name if library else None, threads=exported_threads() or options.threads)
     own_args = choices.launcher_args or stored_args(manifest, launcher.name)
     named = bool(choices.launcher or (manifest and manifest.chosen) or traced.launcher)
     hides = traced.divides_gpus or hides_by_default(program, launcher, launcher_named=named)

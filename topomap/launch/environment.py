@@ -108,7 +108,7 @@ def _evidence(resources: RankResources, fabric: Fabric | None, one_nic: bool, se
         reason = "the rank's NIC under --one-card" if one_nic else f"named by {NICS_OPTION}"
     return RankNics(
         nics=nics,
-        weights=resources.binding.nic_weights or [1 / len(nics)] * len(nics),
+        weights=resources.nic_weights,
         on_node=node.nics,
         worthwhile=nics if one_nic else rails if proven else (),
         reason=reason,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from topomap.base.files import StrPath, atomic_folder
 from topomap.launch.context import LaunchContext, context_for_files, stored_args
-from topomap.launch.gpu_access import reaching_gpus, with_gpu_default
+from topomap.launch.gpu_access import with_gpu_default
 from topomap.launch.job import Job, require_hosts
 from topomap.launch.options import Choices, LaunchOptions, Manifest, read_manifest, write_manifest
 from topomap.launch.rank_table import RANKS_FILE, rank_table
@@ -64,12 +64,14 @@ class Launch:
 
 def prepare(plan: Plan, context: LaunchContext, folder: Path) -> Launch:
     """Writes nothing yet. Raises Inexpressible if the launcher cannot put the ranks on their hosts."""
-    job, absolute = Job(plan), folder.resolve()
-    planned = context.launcher.planned_command(job, absolute)
+    job, absolute, launcher = Job(plan), folder.resolve(), context.launcher
+    planned = launcher.planned_command(job, absolute)
     options = with_gpu_default(context.options, job, hide=context.hides_gpus)
-    command = reaching_gpus(planned.command, job, context.launcher, context.options, options)
-    context = replace(context, options=options)
-    return Launch(job, context, replace(planned, command=command), absolute, absolute / RANKS_FILE)
+    left_to_launcher = launcher.binds_gpus and options.gpu_visibility == "untouched"
+    if not left_to_launcher and any(resources.binding.gpus for resources in job.resources):
+        keep_map = context.options.gpu_visibility == "auto"
+        planned = replace(planned, command=launcher.with_all_gpus(planned.command, keep_map=keep_map))
+    return Launch(job, replace(context, options=options), planned, absolute, absolute / RANKS_FILE)
 
 
 def write_plan(

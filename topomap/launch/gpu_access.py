@@ -1,4 +1,4 @@
-"""What a launch needs so that each rank can reach its planned GPUs, and the default of `--gpu-visibility`.
+"""Which GPUs a rank sees by default, and whether ranks share one.
 
 The default shows a rank as many GPUs as it would see without a plan, because most programs choose among them by local
 rank. native/exec/gpus.c applies that rule. The exceptions here are those that only the program or the plan can show.
@@ -17,7 +17,7 @@ from topomap.launch.job import Job
 from topomap.launch.options import LaunchOptions
 from topomap.system.launchers.launcher import Launcher
 from topomap.system.launchers.slurm_gpus import gpu_binding, names_gpus
-from topomap.system.process import Command, linked_libraries
+from topomap.system.process import linked_libraries
 
 _RUNTIME = re.compile(r"lib(?:cudart|amdhip64)\.")
 # These need the other ranks' GPUs, or load code that may choose a device.
@@ -48,20 +48,10 @@ def with_gpu_default(options: LaunchOptions, job: Job, *, hide: bool) -> LaunchO
     return options
 
 
-def reaching_gpus(command: Command, job: Job, launcher: Launcher, given: LaunchOptions, used: LaunchOptions) -> Command:
-    """The launcher's command, changed so that Slurm leaves it to the wrapper to divide the job's GPUs.
-
-    `used` is what `with_gpu_default` made of `given`.
-    """
-    left_alone = launcher.binds_gpus and used.gpu_visibility == "untouched"
-    if left_alone or not any(resources.binding.gpus for resources in job.resources):
-        return command
-    return launcher.with_all_gpus(command, keep_map=given.gpu_visibility == "auto")
-
-
 def notice_shared_gpus(job: Job) -> None:
-    for name, ranks in zip(job.names, job.ranks_by_host, strict=True):
-        used = [gpu for index in job.resource_index[ranks].tolist() for gpu in job.resources[index].binding.gpus]
+    for host, name in enumerate(job.names):
+        ranks = job.resources_on(host)
+        used = [gpu for resources in ranks for gpu in resources.binding.gpus]
         if len(set(used)) < len(used):
             where = quoted(name) if job.named else "a node"
             gpus = counted(len(set(used)), "GPU")

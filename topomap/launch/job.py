@@ -1,5 +1,6 @@
 """`Job`: a plan arranged by host and by rank resources, as launchers and the wrapper need it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,11 @@ class RankResources:
     def nics(self) -> list[Nic]:
         by_name = {nic.name: nic for nic in self.node.nics}
         return [by_name[name] for name in self.binding.nics]
+
+    @property
+    def nic_weights(self) -> Sequence[float]:
+        """A binding that has none splits its messages evenly."""
+        return self.binding.nic_weights or [1 / len(self.binding.nics) for _ in self.binding.nics]
 
     @property
     def gpus(self) -> list[Gpu]:
@@ -55,6 +61,10 @@ class Job(TaskLayout):
         ]
         cpu_sets = [(host_cpus[number], plan.bindings[binding].cpus) for number, binding in pairs]
         super().__init__(names, host.astype(np.int32), cpu_sets, index.astype(np.int32), plan.cluster.named)
+
+    def resources_on(self, host: int) -> list[RankResources]:
+        """By local rank."""
+        return [self.resources[index] for index in self.resource_index[self.ranks_by_host[host]].tolist()]
 
 
 def require_hosts(plan: Plan) -> None:

@@ -93,7 +93,7 @@ def _with_job_shape(
 ) -> PlanOptions:
     if allocation is not None:
         options = with_allocation(options, _ranks_of(traffic), cluster, allocation)
-    return with_exported_threads(options, _ranks_of(traffic), cluster)
+    return _with_exported_threads(options, _ranks_of(traffic), cluster)
 
 
 def _ranks_of(traffic: Traffic | int) -> int:
@@ -102,7 +102,7 @@ def _ranks_of(traffic: Traffic | int) -> int:
 
 def with_allocation(options: PlanOptions, ranks: int, cluster: Cluster, allocation: Allocation) -> PlanOptions:
     """Fills in what the user left open. Raises TopomapError where the user or the traffic says otherwise."""
-    if allocation.ranks not in (None, ranks) and not _slots_count_cores(ranks, allocation):
+    if allocation.ranks not in (None, ranks) and not _capacity_counts_cores(ranks, allocation):
         raise TopomapError(
             f"the job was allocated {allocation.ranks:,} ranks, and the plan is for {ranks:,}",
             hint="ask the scheduler for that many, or name the hosts to use with --hosts",
@@ -119,12 +119,12 @@ def with_allocation(options: PlanOptions, ranks: int, cluster: Cluster, allocati
     )
 
 
-def _slots_count_cores(ranks: int, allocation: Allocation) -> bool:
+def _capacity_counts_cores(ranks: int, allocation: Allocation) -> bool:
     """Whether fewer ranks can share out the capacity in an obvious way. Slurm alone counts ranks and CPUs apart."""
-    slots = allocation.capacity
-    if allocation.counts_ranks or not slots or ranks > sum(slots):
+    capacity = allocation.capacity
+    if allocation.counts_ranks or not capacity or ranks > sum(capacity):
         return False
-    return sum(slots) % ranks == 0 or len(set(slots)) == 1
+    return sum(capacity) % ranks == 0 or len(set(capacity)) == 1
 
 
 def _gpus(options: PlanOptions, cluster: Cluster, allocation: Allocation) -> int | None:
@@ -166,7 +166,7 @@ def _threads(options: PlanOptions, ranks: int, cluster: Cluster, allocation: All
     return [cpus, as_threads] if ranks * cpus <= len(units) else [as_threads, cpus]
 
 
-def with_exported_threads(options: PlanOptions, ranks: int, cluster: Cluster) -> PlanOptions:
+def _with_exported_threads(options: PlanOptions, ranks: int, cluster: Cluster) -> PlanOptions:
     """Each thread gets a core if there are enough, and otherwise a hardware thread."""
     threads = exported_threads()
     if threads is None or options.threads_per_rank is not None or cluster.abstract:

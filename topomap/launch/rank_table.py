@@ -100,8 +100,7 @@ def _next_to_nic(resources: RankResources) -> bool:
 
 def _resources(words: _Words, resources: RankResources, gpus: GpuList, variables: list[Variable]) -> int:
     binding = resources.binding
-    weights = binding.nic_weights or [1 / len(binding.nics) for _ in binding.nics]
-    nics = [_nic(words, resources, nic, weight) for nic, weight in zip(resources.nics, weights, strict=True)]
+    nics = [_nic(words, resources, *weighted) for weighted in zip(resources.nics, resources.nic_weights, strict=True)]
     changes = [_variable(words, variable) for variable in variables]
     record = (
         *words.span(binding.cpus),

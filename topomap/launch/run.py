@@ -197,9 +197,8 @@ def _hosts_at_hand(job: Job) -> list[str]:
 
 def _launch_facts(job: Job) -> list[object]:
     """All that a launch takes from the hosts: their names, what Open MPI counts, and the job's CPUs and GPUs."""
-    firsts = (job.resources[job.resource_index[ranks[0]]] for ranks in job.ranks_by_host)
-    limits = [(resources.node.cores, resources.allowed) for resources in firsts]
-    return [job.names, job.host.tolist(), limits]
+    firsts = (job.resources_on(host)[0] for host in range(len(job.names)))
+    return [job.names, job.host.tolist(), [(resources.node.cores, resources.allowed) for resources in firsts]]
 
 
 def _with_planned_devices(fitted: Plan, plan: Plan) -> Plan:

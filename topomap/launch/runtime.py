@@ -1,6 +1,5 @@
 """`Runtime`: which parts of the preloaded runtime a job gets. native/mpi/runtime reads the variables set here."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,15 +37,14 @@ class Runtime:
 
     def added_to(self, context: LaunchContext, plan: Plan) -> LaunchContext:
         """The context, with what its ranks need in their environment. Gives notice of parts that cannot help."""
-        parts = [name for name, is_on in dataclasses.asdict(self).items() if is_on]
+        parts = [name for name, is_on in vars(self).items() if is_on]
         if not parts:
             return context
         self._notice_misfits(plan)
         variables = [preload_variable(), Variable("TOPOMAP_RUNTIME", ",".join(parts))]
         if self.reorder:
             variables.append(Variable("TOPOMAP_RUNTIME_COSTS", ",".join(map(str, crossing_costs(plan.tree)))))
-        options = dataclasses.replace(context.options, variables=(*context.options.variables, *variables))
-        return dataclasses.replace(context, options=options)
+        return context.with_variables(variables)
 
     def _notice_misfits(self, plan: Plan) -> None:
         if self.hierarchical and len(np.unique(plan.host)) == 1:

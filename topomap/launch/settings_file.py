@@ -5,7 +5,6 @@ People's own files are read too: scripts of exports, module files, and those of 
 a shell would split it, and nothing is ever run.
 """
 
-import dataclasses
 import os
 import re
 import shlex
@@ -122,8 +121,7 @@ def with_settings(context: LaunchContext, path: StrPath | None) -> LaunchContext
             f"{file} sets OMP_NUM_THREADS={threads}, which the plan does not check, so threads may share cores; "
             "export it before `topomap place` and `topomap run` instead"
         )
-    options = dataclasses.replace(context.options, variables=(*context.options.variables, *variables))
-    return dataclasses.replace(context, options=options)
+    return context.with_variables(variables)
 
 
 def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:

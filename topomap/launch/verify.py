@@ -13,12 +13,12 @@ from topomap.base.units import counted
 from topomap.launch.context import launch_context
 from topomap.launch.environment import gpu_list, planned_variables
 from topomap.launch.folder import SCRIPT, WRAPPER, Launch
-from topomap.launch.job import Job, RankResources
+from topomap.launch.job import Job
 from topomap.launch.options import Choices, GpuVisibility, LaunchOptions, read_manifest
 from topomap.launch.rank_table import RANKS_FILE
 from topomap.launch.run import LAUNCH_TIMEOUT_S, refitted, wrapper_complaints
-from topomap.place.plan import read_plan
-from topomap.system.environment import Variable, is_as_planned
+from topomap.place.plan import Binding, read_plan
+from topomap.system.environment import Variable
 from topomap.system.launchers.line import LaunchLine
 from topomap.system.native import native_path
 from topomap.system.process import Command, capture, excerpt
@@ -28,6 +28,8 @@ _FACT = re.compile(r"topomap-check ([0-9]+) (\S+) ?([^\r\n]*)")
 _UNSET = "(not set)"
 
 _Facts = dict[str, str]
+_Comparison = tuple[int, str, str, str]
+"""A rank, what is compared, and its planned and found value."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,8 @@ def _check(launch: Launch, own_line: Sequence[str]) -> Verification:
     job = launch.job
     failure = _other_size(job, facts)
     wrapped = not own_line or any("$TOPOMAP_RANK" in found for found in facts.values())
-    differences = tuple(_differences(job, facts, context.options, wrapped)) if facts and not failure else ()
+    compared = _comparisons(job, facts, context.options, wrapped) if facts and not failure else ()
+    differences = tuple(Difference(rank, what, wanted, seen) for rank, what, wanted, seen in compared if wanted != seen)
     if result.returncode or not facts:
         failure += f"The checker's job ended with status {result.returncode}.{excerpt(result.stderr)}"
     elif not differences and (complaints := wrapper_complaints(result.stderr + result.stdout)):
@@ -126,45 +129,38 @@ def _other_size(job: Job, facts: dict[int, _Facts]) -> str:
     return f"MPI_COMM_WORLD has a size of {min(sizes)}, and the plan is for {counted(job.ranks, 'rank')}.{cause} "
 
 
-def _differences(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wrapped: bool) -> Iterator[Difference]:
+def _comparisons(job: Job, facts: dict[int, _Facts], options: LaunchOptions, wrapped: bool) -> Iterator[_Comparison]:
     variables = [{entry.name: entry for entry in planned} for planned in planned_variables(job, options)]
     for rank, (host, position) in enumerate(zip(job.host.tolist(), job.resource_index.tolist(), strict=True)):
         if rank not in facts:
-            yield Difference(rank, "report", "one", "none")
+            yield rank, "report", "one", "none"
             continue
-        resources, found = job.resources[position], facts[rank]
-        comparisons = [
-            ("host", job.names[host], found.get("host")),
-            ("ranks that share memory", str(len(job.ranks_by_host[host])), found.get("sharing")),
-            *_placement(resources, found),
-            *((f"NIC {name}", "present", found.get(f"nic:{name}")) for name in resources.binding.nics),
-        ]
-        if wrapped:
-            comparisons += (_variable(entry, found) for entry in variables[position].values())
-        yield from (
-            Difference(rank, what, planned, seen or "") for what, planned, seen in comparisons if planned != seen
-        )
-    of_gpus = _gpus(job, facts, options.gpu_visibility if wrapped else "untouched")
-    yield from (Difference(rank, what, planned, seen) for rank, what, planned, seen in of_gpus if planned != seen)
+        binding, found = job.resources[position].binding, facts[rank]
+        yield rank, "host", job.names[host], found.get("host", "")
+        yield rank, "ranks that share memory", str(len(job.ranks_by_host[host])), found.get("sharing", "")
+        yield from _placement(rank, binding, found)
+        yield from ((rank, f"NIC {name}", "present", found.get(f"nic:{name}", "")) for name in binding.nics)
+        yield from (_variable(rank, entry, found) for entry in variables[position].values() if wrapped)
+    yield from _gpus(job, facts, options.gpu_visibility if wrapped else "untouched")
 
 
-def _placement(resources: RankResources, found: _Facts) -> Iterator[tuple[str, str, str | None]]:
-    binding, mems = resources.binding, format_list(resources.binding.mems)
-    yield "CPUs", format_list(binding.cpus), found.get("cpus")
+def _placement(rank: int, binding: Binding, found: _Facts) -> Iterator[_Comparison]:
+    mems = format_list(binding.mems)
+    yield rank, "CPUs", format_list(binding.cpus), found.get("cpus", "")
     policy = "local" if binding.memory_policy == "local" else f"{binding.memory_policy} {mems}"
-    yield "memory policy", policy, f"{found.get('policy')} {found.get('mems')}".strip()
+    yield rank, "memory policy", policy, f"{found.get('policy')} {found.get('mems')}".strip()
     # A kernel without NUMA, or a container, may not tell.
     if mems and found.get("page", "-1") not in ("-1", *map(str, binding.mems)):
-        yield "node of a new page", mems, found["page"]
+        yield rank, "node of a new page", mems, found["page"]
 
 
-def _variable(variable: Variable, found: _Facts) -> tuple[str, str, str]:
+def _variable(rank: int, variable: Variable, found: _Facts) -> _Comparison:
     seen, planned = found.get(f"${variable.name}"), _UNSET if variable.action == "unset" else variable.value
-    return variable.name, planned, planned if is_as_planned(variable, seen) else _UNSET if seen is None else seen
+    return rank, variable.name, planned, planned if variable.allows(seen) else _UNSET if seen is None else seen
 
 
-def _gpus(job: Job, facts: dict[int, _Facts], visibility: GpuVisibility) -> Iterator[tuple[int, str, str, str]]:
-    """A rank, what is compared, and its planned and found value. A line without the wrapper leaves GPUs untouched."""
+def _gpus(job: Job, facts: dict[int, _Facts], visibility: GpuVisibility) -> Iterator[_Comparison]:
+    """A line without the wrapper leaves GPUs untouched."""
     lists = [gpu_list(resources, visibility) for resources in job.resources]
     for of_host in job.ranks_by_host:
         ranks = {rank: lists[job.resource_index[rank]] for rank in of_host.tolist() if rank in facts}
@@ -178,7 +174,7 @@ def _gpus(job: Job, facts: dict[int, _Facts], visibility: GpuVisibility) -> Iter
         yield from _sharing({rank: gpus.visible[0] for rank, gpus in ranks.items()}, facts)
 
 
-def _sharing(planned: dict[int, int], facts: dict[int, _Facts]) -> Iterator[tuple[int, str, str, str]]:
+def _sharing(planned: dict[int, int], facts: dict[int, _Facts]) -> Iterator[_Comparison]:
     """Ranks of one host that together see fewer GPUs than the plan gives them, however their program chooses."""
     seen = {rank: frozenset(facts[rank]["gpus-seen"].split(",")) for rank in planned if facts[rank].get("gpus-seen")}
     crowded: dict[int, str] = {}

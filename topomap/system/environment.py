@@ -28,15 +28,12 @@ class Variable:
     def yields_to(self) -> list[str]:
         return [entry.partition("=")[0] for entry in self.unless]
 
-
-def is_as_planned(variable: Variable, found: str | None) -> bool:
-    """Whether a rank can have `found` after the change, whatever it inherited. None is a variable that is not set."""
-    if variable.unless and not found:
-        return True
-    if variable.action == "unset":
-        return found is None
-    if variable.action == "default":
-        return bool(found) or found == variable.value
-    if variable.action == "prepend" and found is not None and found.startswith(f"{variable.value}:"):
-        return True
-    return found == variable.value
+    def allows(self, found: str | None) -> bool:
+        """Whether a rank can have `found` after the change, whatever it inherited. None is a variable that is unset."""
+        if self.unless and not found:
+            return True
+        if self.action == "unset":
+            return found is None
+        if self.action == "default":
+            return bool(found) or found == self.value
+        return found == self.value or (self.action == "prepend" and (found or "").startswith(f"{self.value}:"))
