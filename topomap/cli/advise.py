@@ -6,9 +6,8 @@ from pathlib import Path
 import click
 
 from topomap.advise.advisory import advice_for, settings_text, summarise_advice
-from topomap.base.summary import as_text
-from topomap.cli.output import print_json
-from topomap.cli.traffic_options import traffic_options
+from topomap.cli.output import print_result
+from topomap.cli.traffic_options import ranks_option, traffic_options
 from topomap.launch.options import read_manifest
 from topomap.launch.settings_file import write_settings
 from topomap.place.plan import read_plan
@@ -37,16 +36,10 @@ Examples:
 @click.option("-o", "--output", metavar="FILE", help="Write the settings for `topomap run --settings`.")
 @click.option("--force", is_flag=True, help="Replace the settings that are already in FILE.")
 @click.option("--json", is_flag=True, help="The advice and its measurements, for a script.")
-@click.option("--ranks", type=int, metavar="N", help="The size of the job, if an edge list leaves out its last ranks.")
+@ranks_option
 @traffic_options
 def command(
-    source: str,
-    folder: str,
-    mpi: str | None,
-    output: str | None,
-    force: bool,
-    json: bool,
-    reading: ReadOptions,
+    source: str, folder: str, mpi: str | None, output: str | None, force: bool, json: bool, reading: ReadOptions
 ) -> None:
     """Suggest library and system settings, each with its evidence. Nothing on the system is changed.
 
@@ -58,18 +51,12 @@ def command(
     if output is not None:
         path = expand_job_id(output)
         write_settings(settings_text(advisory), path, force=force)
-        summary.append(
-            "Apply the settings with: "
-            + shlex.join(["topomap", "run", folder, "--settings", str(path), "--"])
-            + " PROGRAM"
-        )
+        line = shlex.join(["topomap", "run", folder, "--settings", str(path), "--", "PROGRAM"])
+        summary.append(f"Apply the settings with: {line}")
     elif advisory.settings:
         summary.append("-o FILE writes the settings for `topomap run --settings FILE`.")
-    if json:
-        library = {key: getattr(advisory.library, key) for key in ("name", "version", "title")}
-        print_json({"library": library, "advice": advisory.advice, "unanswered": advisory.unanswered})
-    else:
-        click.echo(as_text(summary))
+    library = {key: getattr(advisory.library, key) for key in ("name", "version", "title")}
+    print_result(summary, {**vars(advisory), "library": library}, as_json=json)
 
 
 def _library(choice: str | None, traffic: Traffic, folder: Path) -> MpiLibrary:

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options
-from topomap.cli.output import print_json
+from topomap.cli.options import launch_options
+from topomap.cli.output import print_result, print_text
 from topomap.launch.compare import compare
 from topomap.launch.options import Choices
 
@@ -45,11 +44,9 @@ def command(
     Exits with 1 if a run fails.
     """
     usual, timings = compare(folder, choices, program, baseline=baseline, rounds=runs, input_file=input_file, say=_say)
-    if as_json:
-        print_json({"verdict": timings.verdict, **vars(timings), "baseline": str(usual)})
-    else:
-        click.echo(as_text(timings.summary()))
+    data = {"verdict": timings.verdict, **vars(timings), "baseline": str(usual)}
+    print_result(timings.summary(), data, as_json=as_json)
 
 
 def _say(text: str) -> None:
-    click.echo(as_text([text]), err=True)
+    print_text([text], err=True)

@@ -2,8 +2,7 @@
 
 import click
 
-from topomap.base.summary import as_text
-from topomap.cli.output import print_json
+from topomap.cli.output import print_result
 from topomap.launch.doctor import examine, summarise
 from topomap.system.native import native_path
 
@@ -26,8 +25,5 @@ def command(as_json: bool, pkg_config_path: bool) -> int:
         click.echo(native_path("lib/pkgconfig"))
         return 0
     findings = examine()
-    if as_json:
-        print_json(findings)
-    else:
-        click.echo(as_text(summarise(findings)))
+    print_result(summarise(findings), findings, as_json=as_json)
     return int(any(finding.required and not finding.found for finding in findings))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from topomap.cli.launch_options import launch_options
+from topomap.cli.options import launch_options
 from topomap.cli.output import print_json
 from topomap.launch.folder import export_plan
 from topomap.launch.options import Choices

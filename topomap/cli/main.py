@@ -10,7 +10,6 @@ import warnings
 import click
 
 from topomap.base.errors import FailedCheck, Notice, TopomapError, quoted
-from topomap.cli.output import print_notice
 
 # Each is the attribute `command` of the module topomap.cli.NAME. The summaries stand here so that `--help`
 # imports none of them.
@@ -108,7 +107,7 @@ def main() -> None:
         importlib.import_module("numpy")
         del os.environ["OPENBLAS_NUM_THREADS"]
     warnings.simplefilter("default", Notice)
-    warnings.showwarning = lambda message, *_, **__: print_notice(str(message))
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"notice: {message}", err=True)
     try:
         sys.exit(cli.main(prog_name="topomap", standalone_mode=False))
     except click.UsageError as error:

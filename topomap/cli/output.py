@@ -8,10 +8,18 @@ import click
 import msgspec
 
 from topomap.base.errors import Progress, no_progress
+from topomap.base.summary import Summary, as_text
 
 
-def print_notice(message: str) -> None:
-    click.echo(f"notice: {message}", err=True)
+def print_text(summary: Summary, *, err: bool = False) -> None:
+    click.echo(as_text(summary), err=err)
+
+
+def print_result(summary: Summary, data: object, *, as_json: bool) -> None:
+    if as_json:
+        print_json(data)
+    else:
+        print_text(summary)
 
 
 def print_json(value: object) -> None:

@@ -7,9 +7,8 @@ import click
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import check_replaceable
 from topomap.base.limits import MAX_RANKS
-from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options
-from topomap.cli.output import print_json
+from topomap.cli.options import launch_options
+from topomap.cli.output import print_json, print_text
 from topomap.cli.plan_options import plan_options, planning_of
 from topomap.cli.traffic_options import traffic_options
 from topomap.launch.options import Choices
@@ -68,7 +67,7 @@ def command(
     if json:
         print_json({**outcome_data(plan), "folder": str(folder), "command": line})
         return
-    click.echo(as_text([*summarise_outcome(plan), f"The plan is in {folder}." + " Launch it with:" * bool(line)]))
+    print_text([*summarise_outcome(plan), f"The plan is in {folder}." + " Launch it with:" * bool(line)])
     if line:
         click.echo(f"  {line} ./your-program")
 

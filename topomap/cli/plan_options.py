@@ -1,20 +1,19 @@
 """The options that `place` and `run --traffic` share."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import click
 
 from topomap.base.arguments import from_fields
 from topomap.base.errors import quoted
+from topomap.cli.options import all_of
 from topomap.cli.output import progress_bar
 from topomap.launch.planning import Planning
 from topomap.machine.load import MachineOptions
 from topomap.place.engines import ENGINES
 from topomap.place.options import EFFORTS, CoreKind, MemoryChoice, PlanOptions
 from topomap.trace.models import MODELS
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 
 def _assignments(key: Callable[[str], object], value: Callable[[str], object]) -> Callable[..., dict[object, object]]:
@@ -100,12 +99,8 @@ _OPTIONS = [
     click.option("--time-limit", type=float, metavar="SECONDS", help="Search this long. Gives up repeatability."),
 ]
 
-
-def plan_options(function: FunctionT) -> FunctionT:
-    """Adds one keyword argument for each field of `MachineOptions` and of `PlanOptions`."""
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
+# One keyword argument for each field of `MachineOptions` and of `PlanOptions`.
+plan_options = all_of(_OPTIONS)
 
 
 def planning_of(values: Mapping[str, Any]) -> Planning:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from topomap.base.summary import Grid, as_text
+from topomap.base.summary import Grid
 from topomap.base.units import format_seconds
-from topomap.cli.output import print_json, progress_bar
+from topomap.cli.output import print_json, print_result, print_text, progress_bar
 from topomap.machine.hwloc.reader import LOCAL
 from topomap.probe import tcp
 from topomap.probe.context import ProbeOptions
@@ -100,16 +100,14 @@ def _print_schedule(kinds: tuple[str, ...], options: ProbeOptions, node: str, js
         raise click.UsageError("--dry-run cannot foresee the network probe, whose time depends on the links")
     schedule = schedule_node(kinds, options, node)
     total_s = sum(stage.seconds for stages in schedule.values() for stage in stages)
-    if json:
-        print_json({"seconds": total_s, "kinds": schedule})
-        return
     rows = [
         (kind, stage.title, f"{stage.measurements:,}" if stage.measurements else "", f"{stage.seconds:.1f}")
         for kind, stages in schedule.items()
         for stage in stages
     ]
     header = ("probe", "stage", "measurements", "seconds")
-    click.echo(as_text([Grid("Schedule", header, (*rows, ("all", "", "", f"{total_s:.1f}")), labels=2)]))
+    table = Grid("Schedule", header, (*rows, ("all", "", "", f"{total_s:.1f}")), labels=2)
+    print_result([table], {"seconds": total_s, "kinds": schedule}, as_json=json)
 
 
 def _run_node(kinds: tuple[str, ...], options: ProbeOptions, folder: Path, force: bool, json: bool) -> None:
@@ -119,11 +117,9 @@ def _run_node(kinds: tuple[str, ...], options: ProbeOptions, folder: Path, force
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
         probe = probe_node(kinds, options, folder, progress, force=force)
-    if json:
-        print_json(probe)
-        return
     took = format_seconds(sum(probe.parts[kind].seconds for kind in kinds))
-    click.echo(as_text([f"{probe.host}: probed {', '.join(kinds)} in {took}; see `topomap show {folder}`"]))
+    news = f"{probe.host}: probed {', '.join(kinds)} in {took}; see `topomap show {folder}`"
+    print_result([news], probe, as_json=json)
 
 
 def _run_network(folder: Path, mpi: str | None, rails: tuple[str, ...], quick: bool, force: bool, json: bool) -> None:
@@ -132,4 +128,4 @@ def _run_network(folder: Path, mpi: str | None, rails: tuple[str, ...], quick: b
     if probe and json:
         print_json(probe)
     elif probe:
-        click.echo(as_text(summarise_network(probe)))
+        print_text(summarise_network(probe))

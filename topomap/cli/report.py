@@ -3,7 +3,7 @@
 import click
 
 from topomap.base.summary import printable
-from topomap.cli.traffic_options import traffic_options
+from topomap.cli.traffic_options import phase_option, ranks_option, traffic_options
 from topomap.place.plan import read_plan
 from topomap.system.schedulers.current import expand_job_id
 from topomap.trace.readers.formats import read_traffic
@@ -21,17 +21,10 @@ Examples:
 @click.option("--plan", type=click.Path(), help="A plan to compare with the default order.")
 @click.option("-o", "--output", required=True, type=click.Path(), help="The page to write; %j is the job's id.")
 @click.option("--force", is_flag=True, help="If the output is a file but no report, keep it as NAME.kept and go on.")
-@click.option("--phase", metavar="NAME", help="Only this phase of the traffic.")
-@click.option("--ranks", type=int, metavar="N", help="The size of the job, if an edge list leaves out its last ranks.")
+@phase_option
+@ranks_option
 @traffic_options
-def command(
-    traffic: str,
-    plan: str | None,
-    output: str,
-    force: bool,
-    phase: str | None,
-    reading: ReadOptions,
-) -> None:
+def command(traffic: str, plan: str | None, output: str, force: bool, phase: str | None, reading: ReadOptions) -> None:
     """Write one HTML page about TRAFFIC that works offline, with the verdict first."""
     from topomap.report.page import write_report
 

@@ -10,8 +10,8 @@ from click.core import ParameterSource
 
 from topomap.base.errors import TopomapError
 from topomap.base.files import check_replaceable, folder_kind
-from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options, runtime_options
+from topomap.cli.options import launch_options, option_group
+from topomap.cli.output import print_text
 from topomap.cli.plan_options import plan_options, planning_of
 from topomap.cli.trace import run_and_report
 from topomap.cli.traffic_options import traffic_options
@@ -34,6 +34,15 @@ Examples:
   topomap run plan --hierarchical -- ./app            # collectives through leaders, where that is faster
   topomap run plan --launcher-arg=--tag-output -- ./app
 """
+_RUNTIME_FLAGS = {
+    ("--hierarchical",): "Send collectives through leaders, where that is faster and gives the same bits.",
+    ("--hierarchical-floats", "floats"): "Also floating-point reductions, which round differently, but repeatably.",
+    ("--hierarchical-always", "always"): "Use leaders without timing them against the library.",
+    ("--reorder",): "Renumber ranks for Cartesian and graph topologies that are created with reorder set.",
+    ("--reorder-halos", "halos"): "Also where only a grid's neighbour exchanges gain, and its rows or columns lose.",
+    ("--progress-thread", "progress"): "Keep transfers moving while the program is outside MPI.",
+}
+_RUNTIME_OPTIONS = [click.option(*names, is_flag=True, help=text) for names, text in _RUNTIME_FLAGS.items()]
 
 
 @click.command(epilog=_EXAMPLES)
@@ -42,7 +51,7 @@ Examples:
 @click.option("--fallback", is_flag=True, help="If the plan cannot be used, say so and launch without it.")
 @click.option("--settings", metavar="FILE", help="Give every rank the settings from `topomap advise -o FILE`.")
 @click.option("--trace", metavar="DIR", help="Record this run's traffic, as `topomap trace -o DIR` would.")
-@runtime_options
+@option_group("runtime", Runtime, _RUNTIME_OPTIONS)
 @click.option("--traffic", metavar="TRACE", help="Plan for this traffic first, in place of PLAN.")
 @click.option("--ranks", type=int, metavar="N", help="Plan for N ranks first, in place of PLAN.")
 @click.option("-o", "--output", metavar="DIR", help="Where to keep a new plan.  [default: topomap-plan-%j]")
@@ -87,7 +96,7 @@ def command(
 
 def _announce(folder: Path, plan: Plan) -> None:
     """Standard output is the program's."""
-    click.echo(as_text([*summarise_outcome(plan), f"The plan is in {folder}."]), err=True)
+    print_text([*summarise_outcome(plan), f"The plan is in {folder}."], err=True)
 
 
 def _refuse_planning_options(names: list[str]) -> None:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from topomap.base.summary import as_text
-from topomap.cli.output import print_json
-from topomap.cli.traffic_options import traffic_options
+from topomap.cli.output import print_json, print_text
+from topomap.cli.traffic_options import phase_option, ranks_option, traffic_options
 from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.loading import load
 from topomap.place.plan import PLAN_FILE, Plan
@@ -33,9 +32,9 @@ Examples:
 @click.option("--csv", is_flag=True, help="A row for each pair, rank or core.")
 @click.option("--json", is_flag=True, help="The numbers, for a script.")
 @click.option("--kind", type=click.Choice([kind.name.lower() for kind in Kind]), help="Only this kind of traffic.")
-@click.option("--phase", metavar="NAME", help="Only this phase of the traffic.")
+@phase_option
 @click.option("--collectives", type=click.Choice(list(MODELS)), help="How --csv turns collectives into pairs.")
-@click.option("--ranks", type=int, metavar="N", help="The size of the job, if an edge list leaves out its last ranks.")
+@ranks_option
 @traffic_options
 def command(
     thing: str,
@@ -61,11 +60,11 @@ def command(
         print_json(as_data(value) | settings)
     else:
         more = summarise_settings(value, _options(thing)) if isinstance(value, Plan) else []
-        click.echo(as_text(summarise(value) + more))
+        print_text(summarise(value) + more)
 
 
 def _options(plan: str) -> LaunchOptions:
     """Those that the plan's folder was written with."""
     path = Path(plan)
-    record = read_manifest(path if path.is_dir() else path.parent) if path.is_dir() or path.name == PLAN_FILE else None
-    return record.options if record else LaunchOptions()
+    manifest = read_manifest(path if path.is_dir() or path.name != PLAN_FILE else path.parent)
+    return manifest.options if manifest else LaunchOptions()

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from topomap.base.summary import as_text
-from topomap.cli.launch_options import launch_options
-from topomap.cli.output import print_json
+from topomap.cli.options import launch_options
+from topomap.cli.output import print_result
 from topomap.launch.options import Choices
 from topomap.launch.verify import verify
 
@@ -29,8 +28,5 @@ def command(folder: Path, own_line: tuple[str, ...], choices: Choices, as_json: 
     Exits with 1 if anything differs.
     """
     found = verify(folder, choices, own_line)
-    if as_json:
-        print_json({"passed": found.passed, **vars(found)})
-    else:
-        click.echo(as_text(found.summary()))
+    print_result(found.summary(), {"passed": found.passed, **vars(found)}, as_json=as_json)
     return 0 if found.passed else 1

@@ -1,14 +1,38 @@
-"""The options that `place`, `export`, `run`, `verify` and `compare` share about launching, and the runtime's."""
+"""How commands share a group of options, and the group of those that launch a job or write a plan's files."""
 
-from typing import get_args
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
 
 import click
 
-from topomap.cli.traffic_options import option_group
+from topomap.base.arguments import from_fields
 from topomap.launch.options import Choices, GpuVisibility
-from topomap.launch.runtime import Runtime
 from topomap.system.launchers import LAUNCHERS
 from topomap.system.mpi import LIBRARIES
+
+_Command = Callable[..., Any]
+_Decorator = Callable[[_Command], _Command]
+
+
+def all_of(options: Sequence[_Decorator]) -> _Decorator:
+    """Adds the options to a command, in this order."""
+    return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def option_group(name: str, kind: type, options: Sequence[_Decorator]) -> _Decorator:
+    """As `all_of`, but the command receives them as one argument, `name`, of the dataclass `kind`."""
+
+    def grouping(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def with_group(**values: Any) -> Any:
+            others = {key: value for key, value in values.items() if key not in kind.__annotations__}
+            return command(**{name: from_fields(kind, values)}, **others)
+
+        return with_group
+
+    return all_of([*options, grouping])
+
 
 _OPTIONS = [
     click.option(
@@ -49,16 +73,4 @@ _OPTIONS = [
         help="With --no-guard, let ranks run as separate jobs, and do not watch their binding.",
     ),
 ]
-_RUNTIME_FLAGS = {
-    ("--hierarchical",): "Send collectives through leaders, where that is faster and gives the same bits.",
-    ("--hierarchical-floats", "floats"): "Also floating-point reductions, which round differently, but repeatably.",
-    ("--hierarchical-always", "always"): "Use leaders without timing them against the library.",
-    ("--reorder",): "Renumber ranks for Cartesian and graph topologies that are created with reorder set.",
-    ("--reorder-halos", "halos"): "Also where only a grid's neighbour exchanges gain, and its rows or columns lose.",
-    ("--progress-thread", "progress"): "Keep transfers moving while the program is outside MPI.",
-}
-
 launch_options = option_group("choices", Choices, _OPTIONS)
-runtime_options = option_group(
-    "runtime", Runtime, [click.option(*names, is_flag=True, help=text) for names, text in _RUNTIME_FLAGS.items()]
-)
