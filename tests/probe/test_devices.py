@@ -26,7 +26,7 @@ PROGRAMS = commands.ROOT / "tests/programs"
 
 def measure_io(context):
     log = Log("io")
-    probe = devices.measure(context, log, NodeProbe("here", context.node))
+    probe = devices.DeviceMeter(context, log).measure(NodeProbe("here", context.node))
     return probe.node.profile.devices, log.finish("").notes
 
 

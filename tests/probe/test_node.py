@@ -21,10 +21,11 @@ from topomap.machine.hwloc.reader import xml_of
 from topomap.machine.node import Gpu
 from topomap.machine.probe_folder import read_probes
 from topomap.machine.profile import COPY_METHODS
-from topomap.probe import copies, cores, devices, memory, native
+from topomap.probe import cores, devices, memory, native
 from topomap.probe.buffers import anonymous_buffer, room_bytes
 from topomap.probe.context import ProbeContext, ProbeOptions
 from topomap.probe.cores import sampled_pairs
+from topomap.probe.log import Log
 from topomap.probe.node import probe_node
 
 HOST = socket.gethostname()
@@ -97,7 +98,8 @@ def test_that_node_keeps_to_a_minute_with_up_to_8_nics_and_8_gpus(each):
     context = ProbeContext.of(xml_of(LARGE_NODE), "", ProbeOptions())
     gpus = tuple(Gpu(f"gpu{index}", (0,), "nvidia", index, "") for index in range(each))
     context = dataclasses.replace(context, node=node_of(LARGE_NODE, range(each), gpus=gpus))
-    stages = [stage for kind in (memory, cores, copies, devices) for stage in kind.schedule(context)]
+    meters = (memory.MemoryMeter, cores.CoreMeter, cores.CopyMeter, devices.DeviceMeter)
+    stages = [stage for meter in meters for stage in meter(context, Log("any")).schedule()]
     assert stages[-1].measurements == 2 * each * 8 * 5
     assert sum(stage.seconds for stage in stages) <= 60
 

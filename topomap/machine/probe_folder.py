@@ -21,7 +21,7 @@ from topomap.machine.probed import (
     NetworkProbe,
     NodeProbe,
 )
-from topomap.machine.profile import DevicePath, MemoryPath, Profile
+from topomap.machine.profile import DevicePath, MemoryPath, Profile, Speed
 
 RecordT = TypeVar("RecordT")
 
@@ -87,17 +87,22 @@ def identical_hosts(probes: Iterable[NodeProbe]) -> list[list[NodeProbe]]:
 
 def typical_profile(profiles: Sequence[Profile]) -> Profile:
     """The median of each measurement over the profiles that have it. A measured device path displaces inferred ones."""
-    levels = _grouped((item for profile in profiles for item in profile.levels.items()), lambda item: item[0])
     memory = _grouped((m for profile in profiles for m in profile.memory), lambda m: (m.cpu_node, m.memory_node))
     devices = _grouped((d for profile in profiles for d in profile.devices), lambda d: (d.device, d.memory_node))
     copies = _grouped((c for profile in profiles for c in profile.copies), lambda c: (c.method, c.level, c.cold))
     return Profile(
-        levels={group[0][0]: _median_record([speed for _, speed in group]) for group in levels},
+        levels=median_speeds(item for profile in profiles for item in profile.levels.items()),
         memory=tuple(map(_median_record, memory)),
         devices=tuple(_median_record([path for path in group if not path.inferred] or group) for group in devices),
         copies=tuple(_median_record([c for c in group if c.sizes_bytes == group[0].sizes_bytes]) for group in copies),
         forbidden_copies={method: why for profile in profiles for method, why in profile.forbidden_copies.items()},
     )
+
+
+def median_speeds(speeds: Iterable[tuple[str, Speed]]) -> dict[str, Speed]:
+    """The median of the speeds that were measured at each level."""
+    levels = _grouped(speeds, lambda item: item[0])
+    return {group[0][0]: _median_record([speed for _, speed in group]) for group in levels}
 
 
 def slow_hosts(probes: Sequence[NodeProbe]) -> list[SlowHost]:

@@ -36,17 +36,15 @@ def _read_mib(path: MemoryPath) -> float:
     return (path.saturated_read_bytes_per_s or path.read_bytes_per_s) / _MIB
 
 
-def _write_mib(path: MemoryPath) -> float:
-    return (path.saturated_write_bytes_per_s or path.write_bytes_per_s) / _MIB
-
-
 def _add_memory_attributes(document: Document, nodes: dict[int, Element], paths: tuple[MemoryPath, ...]) -> None:
+    latencies, reads = [path.latency_ns for path in paths], [_read_mib(path) for path in paths]
+    writes = [(path.saturated_write_bytes_per_s or path.write_bytes_per_s) / _MIB for path in paths]
     attributes = {
-        "Latency": (_LOWER_FIRST, [path.latency_ns for path in paths]),
-        "ReadLatency": (_LOWER_FIRST, [path.latency_ns for path in paths]),
-        "Bandwidth": (_HIGHER_FIRST, [(_read_mib(path) + _write_mib(path)) / 2 for path in paths]),
-        "ReadBandwidth": (_HIGHER_FIRST, [_read_mib(path) for path in paths]),
-        "WriteBandwidth": (_HIGHER_FIRST, [_write_mib(path) for path in paths]),
+        "Latency": (_LOWER_FIRST, latencies),
+        "ReadLatency": (_LOWER_FIRST, latencies),
+        "Bandwidth": (_HIGHER_FIRST, [(read + write) / 2 for read, write in zip(reads, writes, strict=True)]),
+        "ReadBandwidth": (_HIGHER_FIRST, reads),
+        "WriteBandwidth": (_HIGHER_FIRST, writes),
     }
     for name, (order, values) in attributes.items():
         attribute = _new_attribute(document, name, order | _NEEDS_INITIATOR)

@@ -48,16 +48,12 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Cache:
-    cpus: frozenset[int]
-    size_bytes: int
-
-
-@dataclass(frozen=True)
 class ProbeContext:
+    """`caches` has the CPUs and the bytes of each cache."""
+
     node: Node
     allowed: AllowedCpuset
-    caches: tuple[Cache, ...]
+    caches: tuple[tuple[frozenset[int], int], ...]
     options: ProbeOptions
 
     @classmethod
@@ -65,7 +61,7 @@ class ProbeContext:
         document = parse_document(xml, source)
         with document.interpreting():
             caches = tuple(
-                Cache(frozenset(bitmap(cache.get("cpuset", ""))), int(cache.get("cache_size", 0)))
+                (frozenset(bitmap(cache.get("cpuset", ""))), int(cache.get("cache_size", 0)))
                 for cache in document.objects("L2Cache", "L3Cache", "L4Cache")
             )
         return cls(*parse_node(xml, source), caches, options)
@@ -100,7 +96,7 @@ class ProbeContext:
 
     def cache_bytes(self, cpus: tuple[int, ...]) -> int:
         """All that these CPUs can hold between them."""
-        return sum(cache.size_bytes for cache in self.caches if not cache.cpus.isdisjoint(cpus)) or _UNKNOWN_CACHE_BYTES
+        return sum(size for sharers, size in self.caches if not sharers.isdisjoint(cpus)) or _UNKNOWN_CACHE_BYTES
 
     def windows(self, measurements: int, budget_s: float) -> Windows:
         """As many as fit the budget, within limits: a large machine takes fewer samples of each measurement."""

@@ -5,9 +5,9 @@ import functools
 import itertools
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from ctypes import byref
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from topomap.machine.node import Gpu, Memory
 from topomap.machine.probed import NodeProbe
@@ -19,14 +19,6 @@ from topomap.probe.context import ProbeContext, Stage
 from topomap.probe.log import Log
 from topomap.probe.native import Buffer, Samples, Unmeasurable
 from topomap.system.nic import Nic
-
-METHOD = (
-    "A thread beside the buffer streams it to and from the device: by RDMA through the NIC to a buffer on the NIC's "
-    "own NUMA node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half the quickest round trip, and a "
-    "rate is that of the best stream. Under load, the cores beside the device read the buffer's NUMA node while it "
-    "sends, and write to it while it receives. An inferred path has the device's nominal rate if it is near, and "
-    "three quarters of that otherwise."
-)
 
 _BUDGET_S = 15
 # Still hundreds of a device's round trips, and at 25 GB/s one pass over the buffer.
@@ -42,9 +34,10 @@ _ETHERNET_LATENCY_NS, _FABRIC_LATENCY_NS, _GPU_LATENCY_NS = 20_000, 1_500, 5_000
 _ETHERNET_BYTES_PER_S, _FABRIC_BYTES_PER_S, _GPU_BYTES_PER_S = 1.25e9, 12.5e9, 25e9
 
 Device = Nic | Gpu
+_Paths = dict[str, list[DevicePath]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Way:
     """How to move a buffer through a device, in streams of `stream_s`. `open` may raise Unmeasurable on leaving too."""
 
@@ -54,114 +47,149 @@ class _Way:
     open: Callable[[Buffer], contextlib.AbstractContextManager[Channel]]
 
 
-@dataclass
-class _Results:
-    """By the device's name: a path to each NUMA node, or the reason why there is none."""
-
-    paths: dict[str, list[DevicePath]] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
-
-
-def schedule(context: ProbeContext) -> list[Stage]:
-    direct, peers, memories = _direct_count(context), len(context.options.peers), len(context.memories)
-    streams_s = memories * _streams_per_cell(context) * (direct * _direct_stream_s(context) + peers * TRANSFER_S)
-    cells = (direct + peers) * memories
-    return [
-        Stage.allocating(_prepared_bytes(context)),
-        Stage(f"{direct + peers} × {memories} matrices", cells * (_rates_per_cell(context) + 1), streams_s),
-    ]
-
-
-def measure(context: ProbeContext, log: Log, probe: NodeProbe) -> NodeProbe:
-    paths: dict[str, list[DevicePath]] = {}
-    for peer in context.options.peers:
-        paths |= _measure_through_peer(context, log, peer)
-    direct = _measure_directly(context, log)
-    paths |= direct.paths
-    for device in _devices(context):
-        if device.name not in paths:
-            paths[device.name] = _inferred(context, device)
-            outcome = "inferred from the topology" if paths[device.name] else "left out, as its place is unknown"
-            log.note(f"{device.name} is {outcome}: {direct.failures[device.name]}")
-    return probe.with_profile(devices=tuple(path for name in sorted(paths) for path in paths[name]))
-
-
-def _devices(context: ProbeContext) -> list[Device]:
-    return [*(nic for nic in context.node.nics if nic.active), *context.node.gpus]
-
-
-def _direct_count(context: ProbeContext) -> int:
-    return sum(
-        device.vendor == "nvidia" if isinstance(device, Gpu) else verbs.speaks_verbs(device)
-        for device in _devices(context)
+class DeviceMeter:
+    METHOD = (
+        "A thread beside the buffer streams it to and from the device: by RDMA through the NIC to a buffer on the "
+        "NIC's own NUMA node, by TCP to a peer, or by the CUDA driver to the GPU. Latency is half the quickest round "
+        "trip, and a rate is that of the best stream. Under load, the cores beside the device read the buffer's NUMA "
+        "node while it sends, and write to it while it receives. An inferred path has the device's nominal rate if it "
+        "is near, and three quarters of that otherwise."
     )
 
+    def __init__(self, context: ProbeContext, log: Log) -> None:
+        self._context, self._log = context, log
+        self._buffer = functools.partial(placed_buffer, context, log)
+        self._devices: list[Device] = [*(nic for nic in context.node.nics if nic.active), *context.node.gpus]
+        self._direct_count = sum(not _why_not_direct(device) for device in self._devices)
+        self._buffer_bytes = _QUICK_BUFFER_BYTES if context.options.quick else _BUFFER_BYTES
+        self._load_bytes = _LOAD_CACHE_MULTIPLE * max(map(context.cache_bytes, context.domains.values()))
+        self._most_streams = _QUICK_STREAMS if context.options.quick else _MOST_STREAMS
+        self._rates_per_cell = 4 if max(map(len, context.domains.values())) > 1 else 2
+        # Two streams agree on an idle node, growing to full length takes about one more, and each overshoots a little.
+        self._streams_per_cell = self._rates_per_cell * (min(self._most_streams, 2) + 1) * OVERSHOOT
 
-def _rates_per_cell(context: ProbeContext) -> int:
-    return 4 if max(map(len, context.domains.values())) > 1 else 2
+    def schedule(self) -> list[Stage]:
+        direct, peers, memories = self._direct_count, len(self._context.options.peers), len(self._context.memories)
+        streams_s = memories * self._streams_per_cell * (direct * self._direct_stream_s() + peers * TRANSFER_S)
+        measurements = (direct + peers) * memories * (self._rates_per_cell + 1)
+        return [self._preparation(), Stage(f"{direct + peers} × {memories} matrices", measurements, streams_s)]
+
+    def _preparation(self) -> Stage:
+        """Each pass over the NUMA nodes makes two buffers on each, and each cell pins or checks about two more."""
+        passes = bool(self._direct_count) + len(self._context.options.peers)
+        each_bytes = passes * (self._buffer_bytes + self._load_bytes) + self._direct_count * 2 * self._buffer_bytes
+        return Stage.allocating(len(self._context.memories) * each_bytes)
+
+    def _direct_stream_s(self) -> float:
+        """A large node has shorter streams, to fit the budget. RDMA and a GPU, unlike TCP, are at full rate at once."""
+        streams = max(self._direct_count, 1) * len(self._context.memories) * self._streams_per_cell
+        return min(max((_BUDGET_S - self._preparation().seconds) / streams, _SHORTEST_STREAM_S), TRANSFER_S)
+
+    def measure(self, probe: NodeProbe) -> NodeProbe:
+        paths: _Paths = {}
+        for peer in self._context.options.peers:
+            paths |= self._measure_through_peer(peer)
+        direct, failures = self._measure_directly()
+        paths |= direct
+        for device in self._devices:
+            if device.name not in paths:
+                paths[device.name] = _inferred(self._context, device)
+                outcome = "inferred from the topology" if paths[device.name] else "left out, as its place is unknown"
+                self._log.note(f"{device.name} is {outcome}: {failures[device.name]}")
+        return probe.with_profile(devices=tuple(path for name in sorted(paths) for path in paths[name]))
+
+    def _measure_directly(self) -> tuple[_Paths, dict[str, str]]:
+        """The paths of some devices, and for each of the others the reason why it has none."""
+        ways, failures = [], {}
+        with contextlib.ExitStack() as stack:
+            for device in self._devices:
+                try:
+                    ways.append(self._direct_way(device, stack))
+                except Unmeasurable as reason:
+                    failures[device.name] = str(reason)
+            paths = self._measure_ways(ways, failures)
+        for nic in self._context.node.nics:
+            if nic.name in paths and verbs.loops_back_in_software(nic):
+                del paths[nic.name]
+                failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the NIC"
+        return paths, failures
+
+    def _direct_way(self, device: Device, stack: contextlib.ExitStack) -> _Way:
+        if reason := _why_not_direct(device):
+            raise Unmeasurable(reason)
+        stream_s = self._direct_stream_s()
+        if isinstance(device, Gpu):
+            return _Way(device, "cuda", stream_s, lambda buffer: opened("cuda", device.pci.encode(), byref(buffer)))
+        size_bytes, home = verbs.lockable_bytes(self._buffer_bytes), self._context.home(self._beside(device)[0])
+        other = stack.enter_context(self._buffer(home, size_bytes, huge=False))
+        return _Way(device, "verbs", stream_s, lambda buffer: verbs.loopback(device, buffer.head(size_bytes), other))
+
+    def _measure_through_peer(self, peer: str) -> _Paths:
+        ways, failures = [], {}
+        with tcp.connection_to_server(peer) as connection, tcp.tcp_channel(connection, Buffer()) as control:
+            if nic := _nic_of(self._context, connection):
+                checked = functools.partial(tcp.checked_channel, connection, nic.interface)
+                ways.append(_Way(nic, "tcp", TRANSFER_S, checked))
+            else:
+                failures[peer] = "traffic to it passes through none of this host's NICs"
+            paths = self._measure_ways(ways, failures)
+            with contextlib.suppress(Unmeasurable):
+                control.dismiss()
+        for reason in failures.values():
+            self._log.note(f"the peer {peer} measured nothing: {reason}")
+        return paths
+
+    def _measure_ways(self, ways: list[_Way], failures: dict[str, str]) -> _Paths:
+        """All devices share the buffers of each NUMA node, which take longer to make than a device takes to measure."""
+        paths: _Paths = {way.device.name: [] for way in ways}
+        try:
+            for memory in itertools.takewhile(lambda _: paths, self._context.memories):
+                with (
+                    self._buffer(memory, self._buffer_bytes, huge=False) as buffer,
+                    self._buffer(memory, self._load_bytes, huge=True) as bulk,
+                ):
+                    for way in [way for way in ways if way.device.name in paths]:
+                        try:
+                            paths[way.device.name].append(self._path(way, memory, buffer, bulk))
+                        except Unmeasurable as reason:
+                            failures[way.device.name] = str(reason)
+                            del paths[way.device.name]
+        except Unmeasurable as reason:
+            failures |= dict.fromkeys(paths, str(reason))
+            return {}
+        return paths
+
+    def _path(self, way: _Way, memory: Memory, buffer: Buffer, bulk: Buffer) -> DevicePath:
+        device, cpu = way.device, self._context.cpus_near(memory)[-1]
+        loaders = tuple(other for other in self._beside(device) if other != cpu)
+        with _pinned(cpu), way.open(buffer) as channel:
+            latency = channel.latency_ns(_LATENCY_SAMPLES)
+            least_ns = min(latency.values)
+
+            def streams(direction: Direction) -> Samples:
+                return channel.bandwidth(direction, least_ns, self._most_streams, way.stream_s)
+
+            samples = {f"{direction}_bytes_per_s": streams(direction) for direction in DIRECTIONS}
+            if loaders:
+                for direction, access in zip(DIRECTIONS, ("read", "write"), strict=True):
+                    with native.load(native.kernels(access)[0], loaders, bulk):
+                        samples[f"loaded_{direction}_bytes_per_s"] = streams(direction)
+        for name, taken in {"latency_ns": latency, **samples}.items():
+            self._log.record(name, taken, device=device.name, memory_node=memory.os_index, transport=way.transport)
+        # The best and not the typical sample, since other work at the far end cannot be seen from here.
+        rates = {name: max(taken.values) for name, taken in samples.items()}
+        return DevicePath(device.name, memory.os_index, least_ns, inferred=False, **rates)
+
+    def _beside(self, device: Device) -> tuple[int, ...]:
+        """The domain that has most CPUs near the device."""
+        return max(self._context.domains.values(), key=lambda cpus: len(set(cpus) & set(device.near_cpus)))
 
 
-def _streams_per_cell(context: ProbeContext) -> float:
-    """Two streams agree on an idle node, growing to full length takes about one more, and each overshoots a little."""
-    return _rates_per_cell(context) * (min(_most_streams(context), 2) + 1) * OVERSHOOT
-
-
-def _prepared_bytes(context: ProbeContext) -> int:
-    """Each pass over the NUMA nodes makes two buffers on each, and each cell pins or checks about two more."""
-    direct, peers, size_bytes = _direct_count(context), len(context.options.peers), _buffer_bytes(context)
-    passes = bool(direct) + peers
-    return len(context.memories) * (passes * (size_bytes + _load_bytes(context)) + direct * 2 * size_bytes)
-
-
-def _direct_stream_s(context: ProbeContext) -> float:
-    """A large node has shorter streams, to fit the budget. RDMA and a GPU, unlike TCP, are at full rate at once."""
-    streams = max(_direct_count(context), 1) * len(context.memories) * _streams_per_cell(context)
-    fitting_s = (_BUDGET_S - Stage.allocating(_prepared_bytes(context)).seconds) / streams
-    return min(max(fitting_s, _SHORTEST_STREAM_S), TRANSFER_S)
-
-
-def _measure_directly(context: ProbeContext, log: Log) -> _Results:
-    results, ways = _Results(), []
-    with contextlib.ExitStack() as stack:
-        for device in _devices(context):
-            try:
-                ways.append(_direct_way(context, log, device, stack))
-            except Unmeasurable as reason:
-                results.failures[device.name] = str(reason)
-        _measure_ways(context, log, ways, results)
-    for nic in context.node.nics:
-        if nic.name in results.paths and verbs.loops_back_in_software(nic):
-            del results.paths[nic.name]
-            results.failures[nic.name] = "RDMA works, but in software, and its loopback never reaches the NIC"
-    return results
-
-
-def _direct_way(context: ProbeContext, log: Log, device: Device, stack: contextlib.ExitStack) -> _Way:
-    stream_s = _direct_stream_s(context)
+def _why_not_direct(device: Device) -> str:
+    """Empty for a device that can be measured without a peer."""
     if isinstance(device, Gpu):
-        if device.vendor != "nvidia":
-            raise Unmeasurable("only NVIDIA GPUs can be measured")
-        return _Way(device, "cuda", stream_s, lambda buffer: opened("cuda", device.pci.encode(), byref(buffer)))
-    if not verbs.speaks_verbs(device):
-        raise Unmeasurable("measuring it needs a --peer that is reached through it")
-    size_bytes, home = verbs.lockable_bytes(_buffer_bytes(context)), context.home(_beside(context, device)[0])
-    other = stack.enter_context(placed_buffer(context, log, home, size_bytes, huge=False))
-    return _Way(device, "verbs", stream_s, lambda buffer: verbs.loopback(device, buffer.head(size_bytes), other))
-
-
-def _measure_through_peer(context: ProbeContext, log: Log, peer: str) -> dict[str, list[DevicePath]]:
-    results = _Results()
-    with tcp.connection_to_server(peer) as connection, tcp.tcp_channel(connection, Buffer()) as control:
-        if nic := _nic_of(context, connection):
-            way = _Way(nic, "tcp", TRANSFER_S, functools.partial(tcp.checked_channel, connection, nic.interface))
-            _measure_ways(context, log, [way], results)
-        else:
-            results.failures[peer] = "traffic to it passes through none of this host's NICs"
-        with contextlib.suppress(Unmeasurable):
-            control.dismiss()
-    for reason in results.failures.values():
-        log.note(f"the peer {peer} measured nothing: {reason}")
-    return results.paths
+        return "" if device.vendor == "nvidia" else "only NVIDIA GPUs can be measured"
+    return "" if verbs.speaks_verbs(device) else "measuring it needs a --peer that is reached through it"
 
 
 def _nic_of(context: ProbeContext, connection: socket.socket) -> Nic | None:
@@ -169,53 +197,6 @@ def _nic_of(context: ProbeContext, connection: socket.socket) -> Nic | None:
     addresses = tcp.interface_addresses()
     nics = (nic for nic in context.node.nics if addresses.get(nic.interface) == own)
     return None if far in addresses.values() else next(nics, None)
-
-
-def _measure_ways(context: ProbeContext, log: Log, ways: Sequence[_Way], results: _Results) -> None:
-    """All devices share the buffers of each NUMA node, which take longer to make than a device takes to measure."""
-    paths: dict[_Way, list[DevicePath]] = {way: [] for way in ways}
-
-    def give_up(way: _Way, reason: Unmeasurable) -> None:
-        results.failures[way.device.name] = str(reason)
-        del paths[way]
-
-    try:
-        for memory in itertools.takewhile(lambda _: paths, context.memories):
-            with (
-                placed_buffer(context, log, memory, _buffer_bytes(context), huge=False) as buffer,
-                placed_buffer(context, log, memory, _load_bytes(context), huge=True) as bulk,
-            ):
-                for way in list(paths):
-                    try:
-                        paths[way].append(_path(context, log, way, memory, buffer, bulk))
-                    except Unmeasurable as reason:
-                        give_up(way, reason)
-    except Unmeasurable as reason:
-        for way in list(paths):
-            give_up(way, reason)
-    results.paths |= {way.device.name: own for way, own in paths.items()}
-
-
-def _path(context: ProbeContext, log: Log, way: _Way, memory: Memory, buffer: Buffer, bulk: Buffer) -> DevicePath:
-    device, cpu = way.device, context.cpus_near(memory)[-1]
-    loaders = tuple(other for other in _beside(context, device) if other != cpu)
-    with _pinned(cpu), way.open(buffer) as channel:
-        latency = channel.latency_ns(_LATENCY_SAMPLES)
-        least_ns = min(latency.values)
-
-        def streams(direction: Direction) -> Samples:
-            return channel.bandwidth(direction, least_ns, _most_streams(context), way.stream_s)
-
-        samples = {f"{direction}_bytes_per_s": streams(direction) for direction in DIRECTIONS}
-        if loaders:
-            for direction, access in zip(DIRECTIONS, ("read", "write"), strict=True):
-                with native.load(native.kernels(access)[0], loaders, bulk):
-                    samples[f"loaded_{direction}_bytes_per_s"] = streams(direction)
-    for name, taken in {"latency_ns": latency, **samples}.items():
-        log.record(name, taken, device=device.name, memory_node=memory.os_index, transport=way.transport)
-    # The best and not the typical sample, since other work at the far end cannot be seen from here.
-    rates = {name: max(taken.values) for name, taken in samples.items()}
-    return DevicePath(device.name, memory.os_index, least_ns, inferred=False, **rates)
 
 
 def _inferred(context: ProbeContext, device: Device) -> list[DevicePath]:
@@ -232,23 +213,6 @@ def _inferred(context: ProbeContext, device: Device) -> list[DevicePath]:
         return DevicePath(device.name, memory.os_index, latency_ns + far * _FAR_LATENCY_NS, reduced, reduced, True)
 
     return [path(memory) for memory in context.memories] if device.near_cpus else []
-
-
-def _beside(context: ProbeContext, device: Device) -> tuple[int, ...]:
-    """The domain that has most CPUs near the device."""
-    return max(context.domains.values(), key=lambda cpus: len(set(cpus) & set(device.near_cpus)))
-
-
-def _buffer_bytes(context: ProbeContext) -> int:
-    return _QUICK_BUFFER_BYTES if context.options.quick else _BUFFER_BYTES
-
-
-def _load_bytes(context: ProbeContext) -> int:
-    return _LOAD_CACHE_MULTIPLE * max(map(context.cache_bytes, context.domains.values()))
-
-
-def _most_streams(context: ProbeContext) -> int:
-    return _QUICK_STREAMS if context.options.quick else _MOST_STREAMS
 
 
 @contextlib.contextmanager

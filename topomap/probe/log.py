@@ -32,9 +32,9 @@ def warn_if_disturbed(kind: str, where: str, part: ProbePart) -> None:
 class Log:
     """`expected` is the number of measurements in the schedule, against which progress is reported."""
 
-    def __init__(self, kind: str, expected: int = 0, progress: Progress = no_progress) -> None:
+    def __init__(self, kind: str, progress: Progress = no_progress) -> None:
+        self.expected = 0
         self._kind = kind
-        self._expected = expected
         self._progress = progress
         self._series: list[Series] = []
         self._notes: dict[str, None] = {}
@@ -47,7 +47,7 @@ class Log:
         """Returns the typical value."""
         self._series.append(Series(quantity, where, samples.values, samples.cpu_share))
         self._measured += 1
-        self._progress(self._kind, self._measured / max(self._expected, self._measured))
+        self._progress(self._kind, self._measured / max(self.expected, self._measured))
         return typical(samples)
 
     def record_check(self, quantity: str, value: float, **where: int | str) -> None:

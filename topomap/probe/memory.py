@@ -11,71 +11,78 @@ from topomap.probe import native
 from topomap.probe.buffers import placed_buffer
 from topomap.probe.context import ProbeContext, Stage
 from topomap.probe.log import Log
-from topomap.probe.native import Buffer, Unmeasurable, Windows
-
-METHOD = (
-    "Latency is the time of a load in one random cycle through the cache lines of a buffer on huge pages. Bandwidth is "
-    "that of the fastest kernel in a race, and counts only the bytes asked for, not those that a write fetches first. "
-    "Buffers hold eight times the caches of the CPUs that use them, or four with --quick. Saturated rates add up one "
-    "thread on each core of the domain; loaded ones are one thread's while the other cores read the same memory."
-)
+from topomap.probe.native import Buffer, Samples, Unmeasurable, Windows
 
 _BUDGET_S = 18
 # Four times would do for a cache that evicts its oldest line; many keep part of a stream instead.
 _CACHE_MULTIPLE, _QUICK_CACHE_MULTIPLE = 8, 4
-_SMALLEST_SWEEP_BYTES = 1 << 13
+_SMALLEST_SWEEP_POWER = 13
 _LINK_BYTES_PER_S = 3e9
 _MIB = 1 << 20
 _DIRECTIONS = ("read", "write")
 
 
-def schedule(context: ProbeContext) -> list[Stage]:
-    windows, memories = _windows(context), len(context.memories)
-    chain_bytes, stream_bytes = _buffer_bytes(context)
-    crowds = len(_crowds(context))
-    return [
-        Stage.allocating(memories * (chain_bytes + stream_bytes) + stream_bytes),
-        Stage("linking random cycles", 0, (memories * chain_bytes + sum(_sweep_sizes(context))) / _LINK_BYTES_PER_S),
-        Stage.of("racing the kernels", crowds * sum(map(len, map(native.kernels, _DIRECTIONS))), windows),
-        Stage.of("sweeping sizes", 2 * len(_sweep_sizes(context)), windows),
-        Stage.of(f"{len(context.domains)} × {memories} matrices", _matrix_measurements(context), windows),
-    ]
+class MemoryMeter:
+    METHOD = (
+        "Latency is the time of a load in one random cycle through the cache lines of a buffer on huge pages. "
+        "Bandwidth is that of the fastest kernel in a race, and counts only the bytes asked for, not those that a "
+        "write fetches first. Buffers hold eight times the caches of the CPUs that use them, or four with --quick. "
+        "Saturated rates add up one thread on each core of the domain; loaded ones are one thread's while the other "
+        "cores read the same memory."
+    )
 
-
-def measure(context: ProbeContext, log: Log, probe: NodeProbe) -> NodeProbe:
-    meter = _Meter(context, log)
-    sweep = meter.race_and_sweep()
-    paths: list[MemoryPath] = []
-    for memory in context.memories:
-        try:
-            paths += meter.paths_to(memory)
-        except Unmeasurable as reason:
-            log.note(f"NUMA node {memory.os_index} was left out: {reason}")
-    paths.sort(key=lambda path: (path.cpu_node, path.memory_node))
-    return dataclasses.replace(probe.with_profile(memory=tuple(paths)), sweep=sweep)
-
-
-class _Meter:
     def __init__(self, context: ProbeContext, log: Log) -> None:
-        self._context = context
-        self._log = log
-        self._windows = _windows(context)
-        self._chain_bytes, self._stream_bytes = _buffer_bytes(context)
+        self._context, self._log = context, log
         self._buffer = functools.partial(placed_buffer, context, log, huge=True)
         self._fastest: dict[tuple[str, bool], str] = {}
+        domains = list(context.domains.values())
+        self._measurements = len(context.memories) * sum(7 if len(cpus) > 1 else 3 for cpus in domains)
+        self._windows = context.windows(self._measurements, _BUDGET_S)
+        # One CPU and, if it has more, the largest domain. The first CPU of a domain takes most interrupts.
+        largest = max(domains, key=len)
+        self._crowds = [largest[-1:], largest] if len(largest) > 1 else [largest]
+        self._chain_bytes = self._bytes_for([cpus[-1:] for cpus in domains])
+        self._stream_bytes = self._bytes_for(domains)
+        powers = range(_SMALLEST_SWEEP_POWER, (self._chain_bytes // 2).bit_length(), 4 if context.options.quick else 1)
+        self._sweep_sizes = [1 << power for power in powers]
 
-    def race_and_sweep(self) -> tuple[SweepPoint, ...]:
+    def _bytes_for(self, teams: list[tuple[int, ...]]) -> int:
+        multiple = _QUICK_CACHE_MULTIPLE if self._context.options.quick else _CACHE_MULTIPLE
+        return -(-max(map(self._context.cache_bytes, teams)) // _MIB) * _MIB * multiple
+
+    def schedule(self) -> list[Stage]:
+        memories, kernels = len(self._context.memories), sum(map(len, map(native.kernels, _DIRECTIONS)))
+        linked_bytes = memories * self._chain_bytes + sum(self._sweep_sizes)
+        return [
+            Stage.allocating(memories * (self._chain_bytes + self._stream_bytes) + self._stream_bytes),
+            Stage("linking random cycles", 0, linked_bytes / _LINK_BYTES_PER_S),
+            Stage.of("racing the kernels", len(self._crowds) * kernels, self._windows),
+            Stage.of("sweeping sizes", 2 * len(self._sweep_sizes), self._windows),
+            Stage.of(f"{len(self._context.domains)} × {memories} matrices", self._measurements, self._windows),
+        ]
+
+    def measure(self, probe: NodeProbe) -> NodeProbe:
+        sweep = self._race_and_sweep()
+        paths: list[MemoryPath] = []
+        for memory in self._context.memories:
+            try:
+                paths += self._paths_to(memory)
+            except Unmeasurable as reason:
+                self._log.note(f"NUMA node {memory.os_index} was left out: {reason}")
+        paths.sort(key=lambda path: (path.cpu_node, path.memory_node))
+        return dataclasses.replace(probe.with_profile(memory=tuple(paths)), sweep=sweep)
+
+    def _race_and_sweep(self) -> tuple[SweepPoint, ...]:
         """One thread and many can have different fastest kernels, so there is a race for each."""
-        crowds = _crowds(self._context)
-        cpu = crowds[0][0]
+        cpu = self._crowds[0][0]
         with self._buffer(self._context.home(cpu), self._stream_bytes) as buffer:
-            for cpus in crowds:
+            for cpus in self._crowds:
                 for direction in _DIRECTIONS:
                     self._fastest[direction, len(cpus) > 1] = self._race(direction, cpus, buffer)
-            sizes = [size for size in _sweep_sizes(self._context) if size <= buffer.bytes]
+            sizes = [size for size in self._sweep_sizes if size <= buffer.bytes]
             return tuple(self._sweep_point(cpu, buffer.head(size)) for size in sizes)
 
-    def paths_to(self, memory: Memory) -> list[MemoryPath]:
+    def _paths_to(self, memory: Memory) -> list[MemoryPath]:
         """All latencies come first: the chase must not find lines that a stream has left in a cache."""
         domains = self._context.domains
         with self._buffer(memory, self._chain_bytes) as chain, self._buffer(memory, self._stream_bytes) as bulk:
@@ -96,9 +103,7 @@ class _Meter:
         kernels = native.kernels(direction)
         results = [[native.stream(kernel, cpus, buffer, heat) for kernel in kernels] for _ in range(heats)]
         rates: dict[str, float] = {
-            kernel: self._log.record(
-                "race_bytes_per_s", native.Samples.joined(samples), kernel=kernel, threads=len(cpus)
-            )
+            kernel: self._log.record("race_bytes_per_s", Samples.joined(samples), kernel=kernel, threads=len(cpus))
             for kernel, *samples in zip(kernels, *results, strict=True)
         }
         return max(rates, key=rates.__getitem__)
@@ -139,34 +144,3 @@ class _Meter:
             with native.load(self._fastest["read", True], others, bulk):
                 take("loaded_read_bytes_per_s", "read", [cpu], own)
         return rates
-
-
-def _crowds(context: ProbeContext) -> list[tuple[int, ...]]:
-    """One CPU and, if it has more, the largest domain. The first CPU of a domain takes most interrupts."""
-    largest = max(context.domains.values(), key=len)
-    return [largest[-1:], largest] if len(largest) > 1 else [largest]
-
-
-def _buffer_bytes(context: ProbeContext) -> tuple[int, int]:
-    """For one thread, and for a whole domain."""
-    multiple = _QUICK_CACHE_MULTIPLE if context.options.quick else _CACHE_MULTIPLE
-
-    def enough(teams: list[tuple[int, ...]]) -> int:
-        return -(-max(map(context.cache_bytes, teams)) // _MIB) * _MIB * multiple
-
-    domains = list(context.domains.values())
-    return enough([cpus[-1:] for cpus in domains]), enough(domains)
-
-
-def _sweep_sizes(context: ProbeContext) -> list[int]:
-    largest = _buffer_bytes(context)[0] // 2
-    sizes = [1 << power for power in range(largest.bit_length()) if 1 << power >= _SMALLEST_SWEEP_BYTES]
-    return sizes[:: 4 if context.options.quick else 1]
-
-
-def _matrix_measurements(context: ProbeContext) -> int:
-    return len(context.memories) * sum(7 if len(cpus) > 1 else 3 for cpus in context.domains.values())
-
-
-def _windows(context: ProbeContext) -> Windows:
-    return context.windows(_matrix_measurements(context), _BUDGET_S)

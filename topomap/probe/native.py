@@ -113,11 +113,8 @@ def copy(
 
 
 def copy_refusal(method: str) -> str | None:
-    try:
-        call("copy_permitted", method.encode())
-    except Unmeasurable as refusal:
-        return str(refusal)
-    return None
+    reason = _text_function("copy_permitted")(method.encode())
+    return reason.decode(errors="replace") if reason else None
 
 
 def close_channel(handle: c_void_p) -> None:

@@ -11,22 +11,26 @@ from topomap.base.files import StrPath
 from topomap.machine.allowed import pretending_variable, within_affinity
 from topomap.machine.hwloc.reader import LOCAL, xml_of
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX, NodeProbe
-from topomap.probe import copies, cores, devices, memory, tcp
+from topomap.probe import tcp
 from topomap.probe.annotate import annotated_xml
 from topomap.probe.context import ProbeContext, ProbeOptions, Stage
+from topomap.probe.cores import CopyMeter, CoreMeter
+from topomap.probe.devices import DeviceMeter
 from topomap.probe.folder import host_claimed, host_file, write_host_xml
 from topomap.probe.log import Log, warn_if_disturbed
+from topomap.probe.memory import MemoryMeter
 from topomap.probe.native import Unmeasurable
 
-# Each module has its METHOD in words, a `schedule` and a `measure`.
-_KINDS = {"memory": memory, "cores": cores, "copy": copies, "io": devices}
+# Each has its METHOD in words, a `schedule` and a `measure`.
+_Meter = MemoryMeter | CoreMeter | CopyMeter | DeviceMeter
+_KINDS: dict[str, type[_Meter]] = {"memory": MemoryMeter, "cores": CoreMeter, "copy": CopyMeter, "io": DeviceMeter}
 NODE_KINDS = tuple(_KINDS)
 
 
 def schedule_node(kinds: Sequence[str], options: ProbeOptions, node: StrPath = LOCAL) -> dict[str, list[Stage]]:
     """What `probe_node` would do, here or on any node that `read_node` can read."""
     context = _context(xml_of(node), node, options)
-    return {name: [stage for stage in _KINDS[name].schedule(context) if stage.seconds] for name in kinds}
+    return {name: [stage for stage in _KINDS[name](context, Log(name)).schedule() if stage.seconds] for name in kinds}
 
 
 def probe_node(
@@ -40,20 +44,17 @@ def probe_node(
     xml = xml_of(LOCAL)
     context = _context(xml, LOCAL, options)
     with host_claimed(folder, kinds, force=force):
-        return _probed(kinds, context, xml, folder, progress)
-
-
-def _probed(kinds: Sequence[str], context: ProbeContext, xml: bytes, folder: Path, progress: Progress) -> NodeProbe:
-    probe = _resumed(folder, NodeProbe(socket.gethostname(), context.node, context.allowed))
-    if len(context.cores) < len(context.node.cores):
-        notice(
-            f"this process may use {len(context.cores)} of the {len(context.node.cores)} cores of {probe.host}, and "
-            "only those are measured; for all, start it unbound (`srun --cpu-bind=none`, `mpirun --bind-to none`)"
-        )
-    for name in kinds:
-        probe = _with_part(name, context, probe, progress)
-        NODE_PROBE_FORMAT.write(probe, host_file(folder, NODE_SUFFIX))
-        write_host_xml(folder, annotated_xml(xml, probe.node.profile))
+        probe = _resumed(folder, NodeProbe(socket.gethostname(), context.node, context.allowed))
+        if len(context.cores) < len(context.node.cores):
+            notice(
+                f"this process may use {len(context.cores)} of the {len(context.node.cores)} cores of {probe.host}, "
+                "and only those are measured; for all, start it unbound (`srun --cpu-bind=none`, "
+                "`mpirun --bind-to none`)"
+            )
+        for name in kinds:
+            probe = _with_part(name, context, probe, progress)
+            NODE_PROBE_FORMAT.write(probe, host_file(folder, NODE_SUFFIX))
+            write_host_xml(folder, annotated_xml(xml, probe.node.profile))
     for name in kinds:
         for note in probe.parts[name].notes:
             notice(f"{probe.host}, {name}: {note}")
@@ -86,15 +87,16 @@ def _resumed(folder: Path, fresh: NodeProbe) -> NodeProbe:
 
 
 def _with_part(name: str, context: ProbeContext, probe: NodeProbe, progress: Progress) -> NodeProbe:
-    kind = _KINDS[name]
-    log = Log(name, sum(stage.measurements for stage in kind.schedule(context)), progress)
+    log = Log(name, progress)
+    meter = _KINDS[name](context, log)
+    log.expected = sum(stage.measurements for stage in meter.schedule())
     try:
-        probe = kind.measure(context, log, probe)
+        probe = meter.measure(probe)
     except Unmeasurable as reason:
         if name in probe.parts:
             notice(f"the {name} probe could not run ({reason}), so its earlier result is kept")
             return probe
         log.note(f"nothing was measured: {reason}")
-    part = log.finish(kind.METHOD)
+    part = log.finish(meter.METHOD)
     warn_if_disturbed(name, probe.host, part)
     return dataclasses.replace(probe, parts={**probe.parts, name: part})

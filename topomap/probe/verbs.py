@@ -10,7 +10,6 @@ import re
 import resource
 from collections.abc import Iterator
 from ctypes import c_int, c_uint8
-from dataclasses import dataclass
 from pathlib import Path
 
 from topomap.base.errors import quoted
@@ -34,15 +33,6 @@ _MTU_CODES = {"512": 2, "1024": 3, "2048": 4, "4096": 5}
 _NO = ("n", "no", "off", "0")
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    channel: Channel
-    address: bytes
-
-    def connect(self, address: bytes) -> None:
-        native.call("connect_verbs", self.channel.handle, address)
-
-
 def speaks_verbs(nic: Nic) -> bool:
     return nic.name != nic.interface and nic.fabric != "bxi"
 
@@ -59,20 +49,25 @@ def lockable_bytes(wanted_bytes: int) -> int:
 
 
 @contextlib.contextmanager
-def endpoint(nic: Nic, buffer: Buffer) -> Iterator[Endpoint]:
+def endpoint(nic: Nic, buffer: Buffer) -> Iterator[tuple[Channel, bytes]]:
+    """A channel that is not connected yet, and the address that its far end must `connect` to."""
     address = ctypes.create_string_buffer(_ADDRESS_BYTES)
     route = route_of(_DEVICES / nic.device, nic.port or 1)
     with opened("verbs", nic.device.encode(), ctypes.byref(route), ctypes.byref(buffer), address) as channel:
-        yield Endpoint(channel, address.raw)
+        yield channel, address.raw
+
+
+def connect(channel: Channel, far_address: bytes) -> None:
+    native.call("connect_verbs", channel.handle, far_address)
 
 
 @contextlib.contextmanager
 def loopback(nic: Nic, buffer: Buffer, other: Buffer) -> Iterator[Channel]:
     """The NIC moves data between two buffers of this host, across its PCI link both ways but not over the wire."""
-    with endpoint(nic, buffer) as near, endpoint(nic, other) as far:
-        near.connect(far.address)
-        far.connect(near.address)
-        yield near.channel
+    with endpoint(nic, buffer) as (near, near_address), endpoint(nic, other) as (far, far_address):
+        connect(near, far_address)
+        connect(far, near_address)
+        yield near
 
 
 class VerbsRoute(ctypes.Structure):

@@ -1,7 +1,7 @@
 """The inferred switches as a `Fabric`, how well that explains the measurements, and what stands out from it."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,11 +50,11 @@ def build_model(
     switches, links = _links(measured, top, {uplink.switch: uplink.together_bytes_per_s for uplink in uplinks})
     slow = [*slow_hosts(hosts, measured), *_slow_uplinks(top, uplinks)]
     if not disturbed:
-        slow += [*_narrow_pairs(hosts, measured, rate), *_late_pairs(hosts, measured, latency_ns)]
+        slow += _slow_pairs(hosts, measured, latency_ns, rate)
     if len(slow) > _MOST_FINDINGS:
         slow[_MOST_FINDINGS:] = [f"{len(slow) - _MOST_FINDINGS:,} more are slow"]
     fabric = Fabric(tuple(hosts), switches, links, matrix if misfit > POOR_MISFIT else None, measured=True)
-    return Model(fabric, misfit, tuple(slow), (*_doubts(hosts, top), *_gaps(measured, top)))
+    return Model(fabric, misfit, tuple(slow), tuple(_doubts(hosts, measured, top)))
 
 
 def rail_speed(measured: PairMeasurements) -> Speed:
@@ -62,18 +62,12 @@ def rail_speed(measured: PairMeasurements) -> Speed:
     return Speed(float(np.median(np.nanmin(measured.latency_ns, axis=1))), float(np.median(measured.best_bytes_per_s)))
 
 
-def _doubts(hosts: Sequence[str], top: Switch) -> tuple[str, ...]:
-    unsure = sorted({hosts[host] for switch in top.walk() if switch.unsure for host in switch.below()})
-    if not unsure:
-        return ()
-    names = compress_hostlist(unsure)
-    return (f"there may be more switches among {names}: some pairs seem further apart, but other work can explain it",)
-
-
-def _gaps(measured: PairMeasurements, top: Switch) -> tuple[str, ...]:
-    if not unmet_groups(top.groups(), measured.tried).any():
-        return ()
-    return ("some switches may be one, as no pair between them was measured; start ranks in the order of the racks",)
+def _doubts(hosts: Sequence[str], measured: PairMeasurements, top: Switch) -> Iterator[str]:
+    if unsure := sorted({hosts[host] for switch in top.walk() if switch.unsure for host in switch.below()}):
+        names = compress_hostlist(unsure)
+        yield f"there may be more switches among {names}: some pairs seem further apart, but other work can explain it"
+    if unmet_groups(top.groups(), measured.tried).any():
+        yield "some switches may be one, as no pair between them was measured; start ranks in the order of the racks"
 
 
 def _message_ns(latency_ns: Floats, bytes_per_s: Floats) -> Floats:
@@ -136,34 +130,21 @@ def slow_hosts(hosts: Sequence[str], measured: PairMeasurements) -> list[str]:
     ]
 
 
-def _slow_uplinks(top: Switch, uplinks: Sequence[Uplink]) -> list[str]:
+def _slow_uplinks(top: Switch, uplinks: Sequence[Uplink]) -> Iterator[str]:
     by_name = {uplink.switch: uplink for uplink in uplinks}
-    findings = []
     for switch in top.walk():
         siblings = [by_name[low.name] for low in switch.switches]
         for uplink in siblings:
             usual = statistics.median(peer.together_bytes_per_s for peer in siblings if peer.streams == uplink.streams)
             if uplink.together_bytes_per_s < SLOW * usual:
-                findings.append(
-                    f"the uplink of {uplink.switch} carries {format_rate(uplink.together_bytes_per_s)}, "
-                    f"while comparable uplinks carry {format_rate(usual)}"
-                )
-    return findings
+                own, others = format_rate(uplink.together_bytes_per_s), format_rate(usual)
+                yield f"the uplink of {uplink.switch} carries {own}, while comparable uplinks carry {others}"
 
 
-def _narrow_pairs(hosts: Sequence[str], measured: PairMeasurements, rate: Floats) -> list[str]:
-    narrow = measured.known & (measured.highest_bytes_per_s < SLOW * rate)
-    return [
-        f"{hosts[src]} sends to {hosts[dst]} at {format_rate(measured.bandwidth_bytes_per_s[src, dst])}, "
-        f"where such pairs reach {format_rate(rate[src, dst])}"
-        for src, dst in np.argwhere(narrow)
-    ]
-
-
-def _late_pairs(hosts: Sequence[str], measured: PairMeasurements, latency_ns: Floats) -> list[str]:
-    late = np.triu(measured.known & (measured.lowest_latency_ns > _SLOW_LATENCY * latency_ns))
-    return [
-        f"a message between {hosts[src]} and {hosts[dst]} takes {format_seconds(measured.latency_ns[src, dst] / 1e9)}, "
-        f"where such pairs take {format_seconds(latency_ns[src, dst] / 1e9)}"
-        for src, dst in np.argwhere(late)
-    ]
+def _slow_pairs(hosts: Sequence[str], measured: PairMeasurements, latency_ns: Floats, rate: Floats) -> Iterator[str]:
+    for src, dst in np.argwhere(measured.known & (measured.highest_bytes_per_s < SLOW * rate)):
+        own, usual = (format_rate(rates[src, dst]) for rates in (measured.bandwidth_bytes_per_s, rate))
+        yield f"{hosts[src]} sends to {hosts[dst]} at {own}, where such pairs reach {usual}"
+    for src, dst in np.argwhere(np.triu(measured.known & (measured.lowest_latency_ns > _SLOW_LATENCY * latency_ns))):
+        own, usual = (format_seconds(times_ns[src, dst] / 1e9) for times_ns in (measured.latency_ns, latency_ns))
+        yield f"a message between {hosts[src]} and {hosts[dst]} takes {own}, where such pairs take {usual}"

@@ -106,10 +106,13 @@ class Effort:
 
 @dataclass(frozen=True)
 class _Result:
-    """Taken by the lower rank. The phases are round trips, sending, round trips, receiving and round trips."""
+    """What one end saw. The phases are round trips, sending, round trips, receiving and round trips.
 
-    low: int
-    high: int
+    The lower rank takes the samples. The higher one serves it, and has only its share of the CPU in each phase.
+    """
+
+    rank: int
+    peer: int
     alone: bool
     first_message_s: float
     phases: list[Samples]
@@ -117,15 +120,6 @@ class _Result:
     @property
     def latency(self) -> Samples:
         return Samples.joined(self.phases[::2])
-
-
-@dataclass(frozen=True)
-class _Service:
-    """The higher rank's share of its CPU in each phase."""
-
-    low: int
-    high: int
-    cpu_shares: list[float]
 
 
 def measure_route(
@@ -138,12 +132,8 @@ def measure_route(
 
     def run(chosen: list[Round], task: str) -> dict[tuple[int, int], _Result]:
         own = _run_rounds(world, rail, chosen, effort, hosts, lambda done: progress(task, done))
-        taken = world.gather([each for each in own if isinstance(each, _Result)], list[_Result])
-        served = world.gather([each for each in own if isinstance(each, _Service)], list[_Service])
-        far = {(each.low, each.high): each.cpu_shares for each in itertools.chain(*served)}
-        return {
-            (each.low, each.high): _at_both_ends(each, far[each.low, each.high]) for each in itertools.chain(*taken)
-        }
+        ends = {(end.rank, end.peer): end for end in itertools.chain(*world.gather(own, list[_Result]))}
+        return {(low, high): _at_both_ends(end, ends[high, low]) for (low, high), end in ends.items() if low < high}
 
     results = run(rounds, f"network, {rail.name}")
     for _ in range(_FURTHER_BATCHES if rail.name == MPI_ROUTE and world.size > MOST_ROUNDS else 0):
@@ -156,17 +146,17 @@ def measure_route(
     return _route(rail, results), shares
 
 
-def _at_both_ends(result: _Result, far_shares: list[float]) -> _Result:
+def _at_both_ends(result: _Result, served: _Result) -> _Result:
     phases = [
-        Samples(phase.values, tuple(share * far for share in phase.cpu_share))
-        for phase, far in zip(result.phases, far_shares, strict=True)
+        Samples(phase.values, tuple(share * far.cpu_share[0] for share in phase.cpu_share))
+        for phase, far in zip(result.phases, served.phases, strict=True)
     ]
     return replace(result, phases=phases)
 
 
 def _run_rounds(
     world: World, rail: Rail, rounds: list[Round], effort: Effort, hosts: list[str], tick: Callable[[float], None]
-) -> list[_Result | _Service]:
+) -> list[_Result]:
     results = []
     for number, pairs in enumerate(rounds):
         tick(number / len(rounds))
@@ -183,12 +173,13 @@ def _run_rounds(
     return results
 
 
-def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bool) -> _Result | _Service:
+def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bool) -> _Result:
     with rail.connect(peer) as (channel, connecting_s):
         if peer < rank:
             shares = [channel.serve() for _ in range(2 * len(DIRECTIONS) + 1)]
             # The far end of an RDMA transfer has no part in it.
-            return _Service(peer, rank, [1.0] * len(shares) if rail.transport == "verbs" else shares)
+            served = [Samples((), (1.0 if rail.transport == "verbs" else share,)) for share in shares]
+            return _Result(rank, peer, alone, 0.0, served)
         first_message_s = connecting_s + (0 if rail.transport == "mpi" and connecting_s else channel.round_trips(1))
         phases: list[Samples] = []
 
@@ -206,21 +197,21 @@ def _measure_pair(rank: int, peer: int, rail: Rail, effort: Effort, *, alone: bo
 
 def _route(rail: Rail, results: dict[tuple[int, int], _Result]) -> Route:
     """Each pair gives a row for either direction."""
-    rows = [row for r in results.values() for row in ((r.low, r.high, r.phases[1], r), (r.high, r.low, r.phases[3], r))]
-    streams = np.full((len(rows), max((len(rate.values) for _, _, rate, _ in rows), default=0)), np.nan)
-    for padded, (_, _, rate, _) in zip(streams, rows, strict=True):
-        padded[: len(rate.values)] = rate.values
+    of_row = [result for result in results.values() for _ in DIRECTIONS]
+    rates = [rate for result in results.values() for rate in result.phases[1::2]]
+    streams = itertools.zip_longest(*(rate.values for rate in rates), fillvalue=np.nan)
+    pairs = np.array(list(results), np.int32).reshape(-1, 2)
     return Route(
         rail.name,
         rail.transport,
-        src=np.array([src for src, _, _, _ in rows], np.int32),
-        dst=np.array([dst for _, dst, _, _ in rows], np.int32),
-        alone=np.array([result.alone for *_, result in rows], np.bool_),
-        first_message_ns=np.array([result.first_message_s * 1e9 for *_, result in rows]),
-        latency_samples_ns=np.array([result.latency.values for *_, result in rows]),
-        bandwidth_samples_bytes_per_s=streams,
-        latency_cpu_share=np.array([statistics.fmean(result.latency.cpu_share) for *_, result in rows]),
-        bandwidth_cpu_share=np.array([statistics.fmean(rate.cpu_share) for _, _, rate, _ in rows]),
+        src=pairs.ravel(),
+        dst=pairs[:, ::-1].ravel(),
+        alone=np.array([result.alone for result in of_row], np.bool_),
+        first_message_ns=np.array([result.first_message_s * 1e9 for result in of_row]),
+        latency_samples_ns=np.array([result.latency.values for result in of_row]),
+        bandwidth_samples_bytes_per_s=np.array(list(streams)).T,
+        latency_cpu_share=np.array([statistics.fmean(result.latency.cpu_share) for result in of_row]),
+        bandwidth_cpu_share=np.array([statistics.fmean(rate.cpu_share) for rate in rates]),
     )
 
 

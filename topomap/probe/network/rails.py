@@ -94,23 +94,20 @@ def _accepted(listener: socket.socket, far: tuple[str, int]) -> socket.socket:
 class VerbsRail:
     world: World
     buffer: Buffer
+    name: str
     nic: Nic
     transport: str = "verbs"
-
-    @property
-    def name(self) -> str:
-        return self.nic.name
 
     @contextlib.contextmanager
     def connect(self, peer: int) -> Iterator[tuple[Channel, float]]:
         with contextlib.ExitStack() as stack:
-            end = self.world.together(peer, lambda: stack.enter_context(verbs.endpoint(self.nic, self.buffer)))
-            far, _ = self.world.swap(peer, end.address)
+            channel, own = self.world.together(peer, lambda: stack.enter_context(verbs.endpoint(self.nic, self.buffer)))
+            far, _ = self.world.swap(peer, own)
             started_s = time.perf_counter()
-            self.world.together(peer, lambda: end.connect(far))
+            self.world.together(peer, lambda: verbs.connect(channel, far))
             # The far end takes no part in a transfer, so it must be told when its queue pair may go.
             stack.callback(self.world.swap, peer, b"\0")
-            yield end.channel, time.perf_counter() - started_s
+            yield channel, time.perf_counter() - started_s
 
 
 Rail = MpiRail | TcpRail | VerbsRail
@@ -122,7 +119,7 @@ def local_rails(world: World, node: Node, buffer: Buffer) -> dict[str, Rail]:
     addresses = tcp.interface_addresses()
     for nic in node.nics:
         if nic.active and verbs.speaks_verbs(nic):
-            rails[nic.name] = VerbsRail(world, buffer.head(verbs.lockable_bytes(_RDMA_BUFFER_BYTES)), nic)
+            rails[nic.name] = VerbsRail(world, buffer.head(verbs.lockable_bytes(_RDMA_BUFFER_BYTES)), nic.name, nic)
         if nic.active and nic.interface in addresses:
             address = addresses[nic.interface]
             rails[nic.interface] = TcpRail(world, buffer.head(tcp.BUFFER_BYTES), nic.interface, address)

@@ -3,7 +3,6 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,37 +62,26 @@ def measure_uplink(world: World, rail: MpiRail, test: UplinkTest) -> Uplink | No
     duration_s = transfer_seconds(test.latency_ns, _UPLINK_STREAM_S) * min(1, _FULL_LENGTH_STREAMS / streams)
     size_bytes = int(statistics.median(test.alone_bytes_per_s) * duration_s)
     peers = dict(zip(test.senders + test.receivers, test.receivers + test.senders, strict=True))
+    own_spans_s = []
     with rail.connect(peers[world.rank]) if world.rank in peers else contextlib.nullcontext((None, 0)) as (channel, _):
-
-        def stream() -> None:
+        # A span runs from before one barrier to after the next, which on any rank covers every rank's stream. Each
+        # sender's own time would not: streams that start late share the link less, and make it look wider.
+        for _ in range(_UPLINK_PASSES):
+            started_s = time.perf_counter()
+            world.largest()
             if channel and world.rank in test.senders:
                 channel.transfer("send", size_bytes)
                 channel.dismiss()
             elif channel:
                 channel.serve()
-
-        own_s = _quickest_span_s(world, stream)
-    spans_s = world.gather(own_s, float)
+            world.largest()
+            own_spans_s.append(time.perf_counter() - started_s)
+    spans_s = world.gather(min(own_spans_s), float)
     if not spans_s:
         return None
     quickest_s = min(spans_s)
     streaming_s = max(quickest_s - _CROSSINGS_PER_PASS * test.latency_ns / 1e9, quickest_s / 2)
     return Uplink(test.switch, streams, streams * size_bytes / streaming_s, sum(test.alone_bytes_per_s))
-
-
-def _quickest_span_s(world: World, action: Callable[[], None]) -> float:
-    """From before one barrier to after the next, which on any rank covers every rank's `action`.
-
-    Each sender's own time would not: streams that start late share the link less, and make it look wider.
-    """
-    spans_s = []
-    for _ in range(_UPLINK_PASSES):
-        started_s = time.perf_counter()
-        world.largest()
-        action()
-        world.largest()
-        spans_s.append(time.perf_counter() - started_s)
-    return min(spans_s)
 
 
 def overlap_test(measured: PairMeasurements) -> tuple[int, int]:
