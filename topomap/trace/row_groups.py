@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from topomap.base.values import Int64s
+from topomap.base.values import Int64s, TableT
 
 
 class RowGroups:
     """Rows that agree in some integer columns. Groups are numbered in the order of those columns."""
 
     def __init__(self, *keys: npt.NDArray[Any]) -> None:
+        self._keys = keys
         sorted_keys, self._order = _sorted(keys)
         is_first = np.zeros(len(self._order), bool)
         is_first[:1] = True
@@ -28,6 +29,14 @@ class RowGroups:
         group = np.empty(len(self._order), np.int64)
         group[self._order] = np.cumsum(self._is_first) - 1
         return group
+
+    def keys(self) -> tuple[npt.NDArray[Any], ...]:
+        """The columns that were given, with one row for each group."""
+        return tuple(key[self.first_row] for key in self._keys)
+
+    def table(self, kind: type[TableT], *columns: npt.NDArray[Any]) -> TableT:
+        """One whose first columns are the `keys`."""
+        return kind(*self.keys(), *columns)
 
     def __len__(self) -> int:
         return len(self._starts)

@@ -12,12 +12,12 @@ import numpy as np
 
 from topomap.base.errors import TopomapError
 from topomap.base.input_file import InputFile
-from topomap.base.limits import MAX_RANKS
 from topomap.text.lists import NumberLists, read_lists
 from topomap.text.numbers import NumberArray
 from topomap.text.rows import content
 from topomap.trace.readers.entries import Entries, check_rank_count
 from topomap.trace.readers.options import ReadOptions
+from topomap.trace.row_groups import RowGroups
 from topomap.trace.traffic import Traffic
 
 _METIS_HEADER = re.compile(r"0*([1-9][0-9]{0,17})\s+([0-9]{1,18})(?:\s+([01]{1,3})(?:\s+([0-9]{1,4}))?)?\s*")
@@ -176,13 +176,8 @@ def _undirected_traffic(arcs: Entries, vertices: int, base: int) -> Traffic:
 
 def _check_symmetry(arcs: Entries) -> None:
     low, high = (pick(arcs.src, arcs.dst).astype(np.int64) for pick in (np.minimum, np.maximum))
-    edge = low * (MAX_RANKS + 1) + high
-    order = np.argsort(edge)
-    starts = np.flatnonzero(np.diff(edge[order], prepend=-1))
-    sign = np.where(arcs.src < arcs.dst, 1, -1)[order]
-    uneven = (np.add.reduceat(sign, starts) != 0) | (np.add.reduceat(sign * arcs.weights[order], starts) != 0)
-    if uneven.any():
-        arc = int(order[starts[uneven.argmax()]])
+    same, sign = RowGroups(low, high), np.where(arcs.src < arcs.dst, 1, -1)
+    for arc in same.first_row[(same.sum(sign) != 0) | (same.sum(sign * arcs.weights) != 0)][:1]:
         raise arcs.error(
             arc,
             f"vertex {arcs.src[arc]:.0f} lists {arcs.dst[arc]:.0f}, which does not list it with the same weight",

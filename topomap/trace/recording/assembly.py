@@ -12,10 +12,11 @@ from topomap.base.indexes import format_list, from_mask
 from topomap.base.limits import MAX_CPU_INDEX
 from topomap.base.units import counted
 from topomap.base.values import Int64s
-from topomap.trace.recording import groups, layout, timing
+from topomap.trace.recording import layout, timing
 from topomap.trace.recording.cells import Cells, Records
+from topomap.trace.recording.groups import Communicators
 from topomap.trace.recording.layout import CellType, Flag
-from topomap.trace.recording.node_files import keeping, missing_ranks
+from topomap.trace.recording.node_files import missing_ranks
 from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import Pairs, Sizes, TcpConnections, TracedBinding
 from topomap.trace.traffic import Traffic
@@ -39,31 +40,32 @@ def assemble(records: Records) -> Traffic:
     """Raises ValueError or IndexError for records that no tracer wrote."""
     sizes_of_jobs = records.processes["ranks"]
     ranks = int(sizes_of_jobs.max())
-    records = keeping(records, np.flatnonzero(sizes_of_jobs == ranks))
+    records = records.keeping(np.flatnonzero(sizes_of_jobs == ranks))
     gaps, remarks = _gaps_in(records), _remarks(records, len(sizes_of_jobs))
     library = _library_name(records.processes["library"][0])
-    records = keeping(records, np.flatnonzero(records.damaged_in == ""))
+    records = records.keeping(np.flatnonzero(records.damaged_in == ""))
     if not len(records.processes):
         return Traffic(ranks, Pairs.empty(), mpi_library=library, partial=True, notes=(*gaps, *remarks))
     axis = timing.time_axis(records)
     records, phases = _without_pauses(records)
     pairs, sizes, flows, pair_of_flow = _pairs(records)
-    declared = groups.read_groups(records, ranks, axis)
+    communicators = Communicators(records, ranks)
+    collectives = tuple(communicators.collectives(axis))
     return Traffic(
         ranks=ranks,
         pairs=pairs,
         phases=phases,
-        groups=declared.groups,
-        collectives=declared.collectives,
+        groups=tuple(communicators.groups),
+        collectives=collectives,
         sizes=sizes,
         binding=_binding(records, ranks),
         timing=axis and timing.read_timing(records, axis, flows, pair_of_flow),
-        grids=declared.grids,
-        graphs=declared.graphs,
+        grids=communicators.grids(),
+        graphs=communicators.graphs(),
         tcp=_connections(records) if records.flagged(Flag.SAMPLED_TCP).any() else None,
         mpi_library=library,
         partial=bool(gaps) or bool(records.flagged(Flag.GAVE_UP).any()),
-        notes=(*gaps, *remarks, *declared.notes),
+        notes=(*gaps, *remarks, *communicators.notes(collectives)),
     )
 
 
@@ -81,18 +83,15 @@ def _without_pauses(records: Records) -> tuple[Records, tuple[str, ...]]:
 def _pairs(records: Records) -> tuple[Pairs, Sizes, Cells, Int64s]:
     """Also returns the flows that carried anything, and the row of each. Two ranks may both count one RMA pair."""
     flows = records.cells[CellType.FLOW]
-    buckets = records.cells[CellType.SIZE]
-    buckets, flow = buckets.take(buckets.count > 0).owned_by(flows)
+    buckets, flow = records.counted(CellType.SIZE).owned_by(flows)
     is_used = np.bincount(flow, minlength=len(flows)) > 0
     flows, flow = flows.take(is_used), (np.cumsum(is_used) - 1)[flow]
 
     same_pair = RowGroups(flows.detail, flows.phase, flows.x, flows.y)
-    pair = same_pair.group_of_row[flow]
-    same_size = RowGroups(pair, buckets.detail)
-    first = same_size.first_row
-    sizes = Sizes(pair[first], buckets.detail[first], same_size.sum(buckets.count), same_size.sum(buckets.amount))
-    totals, heads = RowGroups(sizes.pair), flows.take(same_pair.first_row)
-    pairs = Pairs(heads.x, heads.y, totals.sum(sizes.bytes), totals.sum(sizes.messages), heads.detail, heads.phase)
+    same_size = RowGroups(same_pair.group_of_row[flow], buckets.detail)
+    sizes = same_size.table(Sizes, same_size.sum(buckets.count), same_size.sum(buckets.amount))
+    totals, (kind, phase, src, dst) = RowGroups(sizes.pair), same_pair.keys()
+    pairs = Pairs(src, dst, totals.sum(sizes.bytes), totals.sum(sizes.messages), kind, phase)
     return pairs, sizes, flows, same_pair.group_of_row
 
 

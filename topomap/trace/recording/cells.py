@@ -1,7 +1,7 @@
 """The cells of many processes as columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import numpy.typing as npt
@@ -44,6 +44,20 @@ class Records:
 
     def rank_of(self, cells: Cells) -> Int32s:
         return self.processes["rank"][cells.process]
+
+    def counted(self, cell_type: CellType) -> Cells:
+        """The cells of one type that counted anything."""
+        return self.cells[cell_type].take(self.cells[cell_type].count > 0)
+
+    def keeping(self, rows: npt.NDArray[np.intp]) -> "Records":
+        """The records of some processes, given in ascending order."""
+        if len(rows) == len(self.processes):
+            return self
+        kept = {}
+        for cell_type, cells in self.cells.items():
+            own = cells.take(np.isin(cells.process, rows))
+            kept[cell_type] = replace(own, process=np.searchsorted(rows, own.process).astype(np.int32))
+        return Records(self.processes[rows], kept, self.damaged_in[rows])
 
     def flagged(self, flag: Flag) -> Bools:
         flagged: Bools = self.processes["flags"] & int(flag) != 0

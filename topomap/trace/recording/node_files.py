@@ -73,23 +73,8 @@ def read_records(paths: Sequence[Path]) -> Records:
     records = Records(np.concatenate(headers), joined, np.concatenate(damaged_in))
     is_sound = (records.damaged_in == "").astype(np.int8)
     copies = RowGroups(records.processes["identity"], is_sound, records.processes["seen_ns"])
-    identity = records.processes["identity"][copies.first_row]
-    return keeping(records, np.sort(copies.first_row[np.append(identity[1:] != identity[:-1], True)]))
-
-
-def keeping(records: Records, rows: npt.NDArray[np.intp]) -> Records:
-    """The records of some processes, given in ascending order."""
-    if len(rows) == len(records.processes):
-        return records
-    kept = {cell_type: cells.take(np.isin(cells.process, rows)) for cell_type, cells in records.cells.items()}
-    return Records(
-        records.processes[rows],
-        {
-            cell_type: replace(cells, process=np.searchsorted(rows, cells.process).astype(np.int32))
-            for cell_type, cells in kept.items()
-        },
-        records.damaged_in[rows],
-    )
+    identity, _, _ = copies.keys()
+    return records.keeping(np.sort(copies.first_row[np.append(identity[1:] != identity[:-1], True)]))
 
 
 def missing_ranks(processes: npt.NDArray[np.void]) -> npt.NDArray[np.intp]:

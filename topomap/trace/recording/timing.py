@@ -38,15 +38,26 @@ def time_axis(records: Records) -> TimeAxis | None:
 
 
 def read_timing(records: Records, axis: TimeAxis, flows: Cells, pair_of_flow: Int64s) -> Timing:
-    return Timing(
-        interval_s=2**axis.log2_ns / _NS_PER_S,
-        intervals=axis.intervals,
-        spans=_spans(records),
-        calls=_calls(records),
-        timeline=_timeline(records, axis, flows, pair_of_flow),
-        gaps=_gaps(records),
-        bursts=_bursts(records, flows, pair_of_flow),
-    )
+    cells = records.cells[CellType.SPAN]
+    same = RowGroups(records.rank_of(cells), cells.phase)
+    spans = same.table(Spans, same.sum(_span_ns(records)) / _NS_PER_S)
+
+    cells, same = _by_rank_phase_and_detail(records, CellType.CALLS)
+    calls = same.table(CallTimes, same.sum(cells.count), same.sum(cells.amount) / _NS_PER_S)
+
+    cells, same = _by_rank_phase_and_detail(records, CellType.GAPS)
+    gaps = same.table(Gaps, same.sum(cells.count))
+
+    cells, flow = records.cells[CellType.INTERVAL].owned_by(flows)
+    same = RowGroups(pair_of_flow[flow], axis.interval_of(cells))
+    timeline = same.table(Timeline, same.sum(cells.amount), same.sum(cells.count))
+    timeline = timeline.take(timeline.messages > 0)
+
+    cells, flow = records.cells[CellType.IDLE_GAPS].owned_by(flows)
+    same = RowGroups(pair_of_flow[flow])
+    bursts = same.table(Bursts, same.max(flows.amount[flow]), same.max(cells.amount) / _NS_PER_S, same.sum(cells.count))
+
+    return Timing(2**axis.log2_ns / _NS_PER_S, axis.intervals, spans, calls, timeline, gaps, bursts)
 
 
 def _span_ns(records: Records) -> Int64s:
@@ -56,44 +67,7 @@ def _span_ns(records: Records) -> Int64s:
     return spans.amount + np.where(spans.count > 0, still_open_ns, 0)
 
 
-def _spans(records: Records) -> Spans:
-    cells = records.cells[CellType.SPAN]
-    rank = records.rank_of(cells)
-    same = RowGroups(rank, cells.phase)
-    return Spans(rank[same.first_row], cells.phase[same.first_row], same.sum(_span_ns(records)) / _NS_PER_S)
-
-
-def _by_rank_phase_and_detail(records: Records, cell_type: CellType) -> tuple[Cells, Cells, RowGroups]:
-    """The cells that counted anything, the first of each group, and the groups."""
-    cells = records.cells[cell_type].take(records.cells[cell_type].count > 0)
-    same = RowGroups(records.rank_of(cells), cells.phase, cells.detail)
-    return cells, cells.take(same.first_row), same
-
-
-def _calls(records: Records) -> CallTimes:
-    cells, heads, same = _by_rank_phase_and_detail(records, CellType.CALLS)
-    seconds = same.sum(cells.amount) / _NS_PER_S
-    return CallTimes(records.rank_of(heads), heads.phase, heads.detail, same.sum(cells.count), seconds)
-
-
-def _gaps(records: Records) -> Gaps:
-    cells, heads, same = _by_rank_phase_and_detail(records, CellType.GAPS)
-    return Gaps(records.rank_of(heads), heads.phase, heads.detail, same.sum(cells.count))
-
-
-def _timeline(records: Records, axis: TimeAxis, flows: Cells, pair_of_flow: Int64s) -> Timeline:
-    cells, flow = records.cells[CellType.INTERVAL].owned_by(flows)
-    pair, interval = pair_of_flow[flow], axis.interval_of(cells)
-    same = RowGroups(pair, interval)
-    rows = Timeline(
-        pair[same.first_row], interval[same.first_row].astype(np.uint8), same.sum(cells.amount), same.sum(cells.count)
-    )
-    return rows.take(rows.messages > 0)
-
-
-def _bursts(records: Records, flows: Cells, pair_of_flow: Int64s) -> Bursts:
-    idle, flow = records.cells[CellType.IDLE_GAPS].owned_by(flows)
-    same = RowGroups(pair := pair_of_flow[flow])
-    return Bursts(
-        pair[same.first_row], same.max(flows.amount[flow]), same.max(idle.amount) / _NS_PER_S, same.sum(idle.count)
-    )
+def _by_rank_phase_and_detail(records: Records, cell_type: CellType) -> tuple[Cells, RowGroups]:
+    """The cells that counted anything, and their groups."""
+    cells = records.counted(cell_type)
+    return cells, RowGroups(records.rank_of(cells), cells.phase, cells.detail)

@@ -1,6 +1,8 @@
 """Adds up the events of an OTF2 archive in world ranks. Raises LookupError or ValueError where they fit no rank."""
 
+import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,16 +64,12 @@ def read_archive(archive: Archive) -> Traffic:
         raise ValueError("it defines no MPI ranks")
     tally = _Tally(definitions)
     locations = [place for place in processes if processes[place] in rank_of_process]
-    sample = set(definitions.world[:: _watching_stride(definitions)] if definitions.neighbourhood_calls else ())
-    sampled = {processes[place] for place in sample}
+    stride = math.ceil(len(definitions.world) / _WATCHED_RANKS)
+    sampled = {processes[place] for place in definitions.world[::stride] if definitions.neighbourhood_calls}
     watched = {place for place in locations if processes[place] in sampled}
     for location, events in archive.events(locations, watched):
         tally.add(rank_of_process[processes[location]], events)
     return tally.traffic()
-
-
-def _watching_stride(definitions: Definitions) -> int:
-    return -(-len(definitions.world) // _WATCHED_RANKS)
 
 
 class _Tally:
@@ -180,7 +178,7 @@ class _Tally:
         rows = sorted((*key, messages, self._bytes[key]) for key, messages in self._messages.items())
         kind, src, dst, bucket, messages, volume = np.array(rows, np.int64).reshape(-1, 6).T
         same = RowGroups(kind, src, dst)
-        src, dst, kind = (column[same.first_row] for column in (src, dst, kind))
+        kind, src, dst = same.keys()
         pairs = Pairs.of(src, dst, same.sum(volume), same.sum(messages), kind)
         return pairs, Sizes(same.group_of_row, bucket.astype(np.uint8), messages, volume)
 
@@ -194,7 +192,7 @@ class _Tally:
             sizes=sizes,
             groups=tuple(Group(np.array(groups[group].ranks), groups[group].first_side) for group in used),
             collectives=tuple(self._collective(key, groups[key.group], used[key.group]) for key in sorted(self._calls)),
-            notes=self._notes(),
+            notes=tuple(self._notes()),
         )
 
     def _collective(self, key: _CallKey, members: _Members, group: int) -> Collective:
@@ -206,25 +204,16 @@ class _Tally:
         operation = _NAMES.get(key.operation, key.operation)
         return Collective(operation, group, key.root, 0, max(calls.calls.values()), np.array(volume, np.int64))
 
-    def _notes(self) -> tuple[str, ...]:
-        notes = []
+    def _notes(self) -> Iterator[str]:
         if any(key.operation in ("alltoallv", "alltoallw") for key in self._calls):
-            notes.append("OTF2 holds only each rank's total for an Alltoallv, so it is spread evenly over all ranks.")
-        if self._maybe_in_place:
-            notes.append(
-                f"Score-P does not mark calls in place, so the sizes of {', '.join(sorted(self._maybe_in_place))} "
-                "may be off by one member's share."
-            )
+            yield "OTF2 holds only each rank's total for an Alltoallv, so it is spread evenly over all ranks."
+        if doubtful := ", ".join(sorted(self._maybe_in_place)):
+            yield f"Score-P does not mark calls in place, so the sizes of {doubtful} may be off by one member's share."
         defined = self._definitions.neighbourhood_calls
+        no_peers = "OTF2 holds no peers for neighbourhood collectives."
         if called := sorted({defined[region] for region in self._regions_entered & defined.keys()}):
-            notes.append(
-                f"The traffic of {', '.join(called)} is missing: OTF2 holds no peers for neighbourhood collectives. "
-                "topomap trace records them."
-            )
-        elif defined and self._is_score_p and _watching_stride(self._definitions) > 1:
-            notes.append("OTF2 holds no peers for neighbourhood collectives. A sample of the ranks called none.")
+            yield f"The traffic of {', '.join(called)} is missing: {no_peers} topomap trace records them."
+        elif defined and self._is_score_p and len(self._definitions.world) > _WATCHED_RANKS:
+            yield f"{no_peers} A sample of the ranks called none."
         if not self._is_score_p:
-            notes.append(
-                "EZTrace leaves out one-sided and neighbourhood traffic, and gives wrong peers on intercommunicators."
-            )
-        return tuple(notes)
+            yield "EZTrace leaves out one-sided and neighbourhood traffic, and gives wrong peers on intercommunicators."
