@@ -3,6 +3,7 @@
 A file holds a square array (.npy), or is an .npz of one, of SciPy's sparse arrays or of named columns.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -63,22 +64,19 @@ def _dense_entries(array: NumberArray, path: StrPath | None) -> Entries:
 
 def with_messages(traffic: Traffic, counts: Traffic, path: StrPath | None) -> Traffic:
     """`traffic` with the weights of `counts`, which came from `path`, as its message counts."""
-
-    def refusal(problem: str, hint: str) -> TopomapError:
-        return TopomapError(problem, hint=hint, path=path)
-
+    refusal = functools.partial(TopomapError, path=path)
     pairs, counted = traffic.pairs, counts.pairs
     if (pairs.messages >= 0).any() or (pairs.kind != Kind.P2P).any() or len(traffic.phases) > 1 or traffic.collectives:
-        raise refusal("the traffic has its own message counts", "leave out --messages")
+        raise refusal("the traffic has its own message counts", hint="leave out --messages")
     if counts.ranks != traffic.ranks:
         problem = f"the message counts are for {counts.ranks:,} ranks, and the bytes for {traffic.ranks:,}"
-        raise refusal(problem, "give two matrices from the same run")
+        raise refusal(problem, hint="give two matrices from the same run")
     if counts.notes or traffic.notes:
-        raise refusal("bytes or message counts have fractions", "give both as whole numbers, or in one edge list")
+        raise refusal("bytes or message counts have fractions", hint="give both as whole numbers, or in one edge list")
     sent, counted_keys = [part.src.astype(np.int64) * MAX_RANKS + part.dst for part in (pairs, counted)]
     for row in np.flatnonzero(~np.isin(sent, counted_keys))[:1]:
         problem = f"rank {pairs.src[row]} sends bytes to rank {pairs.dst[row]}, but no messages"
-        raise refusal(problem, "give two matrices from the same run")
+        raise refusal(problem, hint="give two matrices from the same run")
     volume = np.zeros(len(counted), np.int64)
     volume[np.searchsorted(counted_keys, sent)] = pairs.bytes
     return replace(traffic, pairs=replace(counted, bytes=volume, messages=counted.bytes))
