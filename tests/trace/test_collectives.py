@@ -12,9 +12,10 @@ from scipy.sparse.csgraph import shortest_path
 from support.tracing import expanded, matrix
 
 from topomap.base.errors import TopomapError
+from topomap.system.mpi.detection import family_of
 from topomap.trace import collectives
 from topomap.trace.flows import flows_of
-from topomap.trace.models import MODELS, model_for
+from topomap.trace.models import MODELS
 from topomap.trace.tables import NO_ROOT, OPERATIONS, ROOTED_OPERATIONS, Collective, Group, Pairs
 from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 
@@ -87,7 +88,7 @@ def test_a_tree_starts_at_the_root_and_is_given_in_world_ranks():
 
 
 def test_the_traced_library_chooses_the_model():
-    assert [model_for(name) for name in ("Open MPI v5.0.1", "Intel(R) MPI Library", "")] == [
+    assert [family_of(name) for name in ("Open MPI v5.0.1", "Intel(R) MPI Library", "")] == [
         "openmpi",
         "mpich",
         "mpich",

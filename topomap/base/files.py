@@ -165,10 +165,7 @@ def mark_folder(folder: Path, kind: str) -> None:
 
 def folder_kind(folder: Path) -> str | None:
     """What `mark_folder` recorded, or None for a folder that topomap did not write."""
-    try:
-        return (folder / MARKER).read_text(errors="replace").strip()
-    except OSError:
-        return None
+    return text_or_empty(folder / MARKER) or None
 
 
 def is_vacant(folder: Path) -> bool:

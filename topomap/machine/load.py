@@ -84,9 +84,12 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
     names = [host.name for host in hosts]
     allocated = allocation is not None and None not in match_hosts(names, allocation.hosts)
     described, source = _describe(node_file or options.node, names, discover if allocated else None)
-    types, type_of = _types([node for node, _ in described])
+    # By `id` first, because hashing the hardware of every host would be slow.
+    nodes = {id(node): node for node, _ in described}
+    types: dict[Hashable, tuple[int, Node]] = {}
+    type_of = {key: types.setdefault(node.hardware, (len(types), node))[0] for key, node in nodes.items()}
     return Cluster(
-        types=types,
+        types=tuple(node for _, node in types.values()),
         hosts=tuple(
             dataclasses.replace(host, type=type_of[id(node)], allowed=allowed)
             for host, (node, allowed) in zip(hosts, described, strict=True)
@@ -95,16 +98,6 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
         named=options.node_count is None,
         source=source if options.fabric is None else f"{source}; network: {os.fspath(options.fabric)}",
     )
-
-
-def _types(nodes: list[Node]) -> tuple[tuple[Node, ...], dict[int, int]]:
-    """The first node of each type, and each node's type by its `id`: hashing hardware for every host would be slow."""
-    types: dict[Hashable, tuple[int, Node]] = {}
-    type_of = {}
-    for node in nodes:
-        if id(node) not in type_of:
-            type_of[id(node)], _ = types.setdefault(node.hardware, (len(types), node))
-    return tuple(node for _, node in types.values()), type_of
 
 
 def parse_tree(arities: str, costs: str | None) -> AbstractTree:

@@ -39,7 +39,6 @@ _PROMPT = re.compile(
     re.VERBOSE,
 )
 _FILE_BANNER = re.compile(r"==> .* <==")
-_UNIQ_COUNT = re.compile(r"(?=[ 0-9]{7} | [ 0-9]{3} ) *([1-9][0-9]*) (?!.*  )(\S.*)")
 _WITH_ATTRIBUTES = re.compile(r"\s*([^\s,;|{]+)[\s,;|]+([^\s,;|{]+)[\s,;|]+\{(.*)\}\s*")
 _ATTRIBUTE = re.compile(r"""['"]([^'"]*)['"]: ?(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,)]*))""")
 
@@ -65,12 +64,6 @@ def is_comment(line: str) -> bool:
 def is_prompt(line: str) -> bool:
     """Whether this is a shell's prompt, with or without a command, as in text copied from a terminal."""
     return ("$" in line or "@" in line or ":" in line) and bool(_PROMPT.match(line))
-
-
-def uniq_count(line: str) -> tuple[str, str] | None:
-    """The count and the rest of a line from `uniq -c`, which pads the count to seven places, or to four on BSD."""
-    match = _UNIQ_COUNT.fullmatch(line)
-    return (match[1], match[2]) if match else None
 
 
 def edge_with_attributes(line: str) -> tuple[str, str, dict[str, str]] | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from topomap.base.errors import TopomapError, quoted
+from topomap.base.errors import quoted
 from topomap.base.input_file import InputFile
 from topomap.base.limits import MAX_ROW_LENGTH
 from topomap.text.numbers import Number, NumberArray, as_array, is_number, marks_that_fit, parse_clean, parse_number
@@ -22,13 +22,14 @@ from topomap.text.rows import (
     find_separator,
     is_comment,
     split_cells,
-    uniq_count,
 )
 
 _HEAD_ROWS = 60
 _HEAD_CHARACTERS = 1 << 21
 _NOT_CLEAN = '#%/"|'
 _PADDING = re.compile(r'[\s"]')
+# `uniq -c` pads the count to seven places, or to four on BSD.
+_UNIQ_COUNT = re.compile(r"(?=[ 0-9]{7} | [ 0-9]{3} ) *[1-9][0-9]* (?!.*  )(\S.*)")
 _LEADING_NUMBER = re.compile(r" *([0-9]+) +(.*)")
 _DIGITS = re.compile("[0-9]+")
 
@@ -87,7 +88,7 @@ class TextTable:
         self._texts = dict(lines)
         edges = [edge for _, text in lines if text.rstrip().endswith("}") and (edge := edge_with_attributes(text))]
         self._attributes = list(dict.fromkeys(name for edge in edges for name in edge[2])) if edges else None
-        tallied = [found[1] for _, text in lines if counts and (found := uniq_count(text))]
+        tallied = [found[1] for _, text in lines if counts and (found := _UNIQ_COUNT.fullmatch(text))]
         self.counted = len(tallied) == len(lines)
         self.separator = find_separator(tallied if self.counted else [text for _, text in lines])
         self.head = [self.split(number, text) for number, text in lines]
@@ -194,16 +195,11 @@ class TextTable:
                 if marks and ("," in cell or self.separator in ";\t"):
                     doubtful = doubtful or (line, cell)
         if doubtful:
-            raise self._doubt(*doubtful)
+            line, cell = doubtful
+            whole, option = re.sub("[,.]", "", cell), "--decimal point or --decimal comma"
+            hint = f"write it as {whole} or as {cell}0; for traffic, {option} says which is meant"
+            raise self.file.error(f"{quoted(cell)} could be {whole} or a number with three decimals", hint, line)
         return "."
-
-    def _doubt(self, line: int, cell: str) -> TopomapError:
-        whole = cell.replace(",", "").replace(".", "")
-        return self.file.error(
-            f"{quoted(cell)} could be {whole} or a number with three decimals",
-            f"write it as {whole} or as {cell}0; for traffic, --decimal point or --decimal comma says which is meant",
-            line,
-        )
 
     def number(self, cell: str, line: int, mark: str) -> Number:
         try:
@@ -223,15 +219,12 @@ class TextTable:
         """The given columns of every row from a line on. Rows are `width` cells long, or at most that if `ragged`."""
         mark = self._mark_of_columns(first_line, columns)
         repeats = self._repeats(first_line)
-        parts = [
-            (
-                None
-                if any(text in block for text in repeats.like_data)
-                else self._clean_block(number, block, width, columns, mark)
-            )
-            or self._any_block(self._block_rows(number, block, repeats), width, columns, mark, ragged, blanks)
-            for number, block in self.file.blocks(first_line)
-        ]
+        parts = []
+        for number, block in self.file.blocks(first_line):
+            has_header = any(text in block for text in repeats.like_data)
+            clean = None if has_header else self._clean_block(number, block, width, columns, mark)
+            rows = self._block_rows(number, block, repeats)
+            parts.append(clean or self._any_block(rows, width, columns, mark, ragged, blanks))
         if not any(len(part.lines) for part in parts):
             raise self.file.error("there are no rows below the header", "check that the file is complete")
         return Numbers(

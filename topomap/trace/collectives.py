@@ -7,9 +7,9 @@ import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s, Int64s
-from topomap.trace import models
+from topomap.system.mpi.detection import family_of
 from topomap.trace.algorithms import Step
-from topomap.trace.models import MODELS
+from topomap.trace.models import MODELS, direct
 from topomap.trace.tables import Collective, Group, Kind, Pairs, merged
 from topomap.trace.traffic import Traffic
 
@@ -69,7 +69,6 @@ def pair_blocks(traffic: Traffic, model: str | None = None) -> Iterator[Pairs]:
         yield merged(_without_classes(Pairs.concat([own, *(exchange.pairs(first, end) for exchange in exchanges)])))
 
 
-@dataclass
 class _Exchange:
     """Collectives of one group and phase in which everybody sends to everybody, kept as sums for each member.
 
@@ -77,15 +76,9 @@ class _Exchange:
     is bytes, and the second is messages.
     """
 
-    group: Group
-    phase: int
-    by_sender: Floats
-    by_receiver: Floats
-    upwards: Floats
-
-    @classmethod
-    def empty(cls, group: Group, phase: int) -> "_Exchange":
-        return cls(group, phase, *np.zeros((3, len(group.members), 2)))
+    def __init__(self, group: Group, phase: int) -> None:
+        self.group, self.phase = group, phase
+        self.by_sender, self.by_receiver, self.upwards = np.zeros((3, len(group.members), 2))
 
     def add(self, collective: Collective, blocks: Floats) -> None:
         sums = {"reduce_scatter": self.by_receiver, "scan": self.upwards}.get(collective.operation, self.by_sender)
@@ -115,7 +108,7 @@ def _averaged(exchanges: list[_Exchange]) -> AllToAll:
 
 
 def _expanded(traffic: Traffic, model: str | None) -> tuple[Pairs, list[_Exchange]]:
-    name = model or models.model_for(traffic.mpi_library)
+    name = model or family_of(traffic.mpi_library)
     if name not in MODELS:
         raise TopomapError(f"there is no collective model {quoted(name)}", hint=f"choose from {', '.join(MODELS)}")
     parts, unmerged_rows = [Pairs.empty()], 0
@@ -125,13 +118,13 @@ def _expanded(traffic: Traffic, model: str | None) -> tuple[Pairs, list[_Exchang
         if (size := len(group.members)) == 1:
             continue
         blocks = np.broadcast_to(collective.bytes, size).astype(np.float64)
-        choose = models.direct if group.first_side else MODELS[name]
+        choose = direct if group.first_side else MODELS[name]
         if algorithm := choose(collective.operation, size, blocks.mean() / collective.calls):
             parts.append(_listed(collective, group, list(algorithm(np.roll(blocks, -max(collective.root, 0))))))
             unmerged_rows += len(parts[-1])
         else:
             key = (collective.group, collective.phase)
-            exchanges.setdefault(key, _Exchange.empty(group, collective.phase)).add(collective, blocks)
+            exchanges.setdefault(key, _Exchange(group, collective.phase)).add(collective, blocks)
         if unmerged_rows > max(_BATCH_ROWS, len(parts[0])):
             parts, unmerged_rows = [merged(Pairs.concat(parts))], 0
     return Pairs.concat(parts), list(exchanges.values())

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from math import inf
 
-from topomap.system.mpi.detection import family_of
 from topomap.trace import algorithms as alg
 from topomap.trace.algorithms import Algorithm
 
@@ -178,8 +177,3 @@ def openmpi(operation: str, members: int, block_bytes: float) -> Algorithm | Non
 
 
 MODELS: dict[str, Model] = {"direct": direct, "mpich": mpich, "openmpi": openmpi}
-
-
-def model_for(mpi_library: str) -> str:
-    """The name of the model nearest to a library, given as `Traffic.mpi_library`."""
-    return family_of(mpi_library)

@@ -180,12 +180,15 @@ def _within(traffic: Traffic, time_s: Range | None, message_bytes: Range | None)
             raise TopomapError(f"{name} cannot be {quoted(bounds)}", hint="give a start and an end, as in (0, 1024)")
     narrowed = traffic if time_s is None else _in_time(traffic, time_s)
     if message_bytes is not None:
-        sized = _of_size(traffic, message_bytes)
+        wanted, sizes = _in_range(SMALLEST_IN_BUCKET, message_bytes), complete_sizes(traffic)
+        sizes = sizes.take(wanted[sizes.bucket])
+        sized = _totals(traffic.pairs, sizes)
+        collectives = [each for each in narrowed.collectives if wanted[bucket_of(each.bytes.mean() / each.calls)]]
         narrowed = replace(
             narrowed,
-            pairs=sized.pairs if time_s is None else _in_both(traffic.pairs, narrowed.pairs, sized.pairs),
-            sizes=sized.sizes if time_s is None else None,
-            collectives=_collectives_of_size(narrowed.collectives, message_bytes),
+            pairs=sized if time_s is None else _in_both(traffic.pairs, narrowed.pairs, sized),
+            sizes=sizes if time_s is None else None,
+            collectives=tuple(replace(each, calls_by_interval=None) for each in collectives),
             timing=None,
         )
     return _with_rows(narrowed, (narrowed.pairs.messages > 0) | (narrowed.pairs.bytes > 0))
@@ -245,12 +248,6 @@ def _in_time(traffic: Traffic, time_s: Range) -> Traffic:
     )
 
 
-def _of_size(traffic: Traffic, message_bytes: Range) -> Traffic:
-    sizes = complete_sizes(traffic)
-    sizes = sizes.take(_in_range(SMALLEST_IN_BUCKET, message_bytes)[sizes.bucket])
-    return replace(traffic, pairs=_totals(traffic.pairs, sizes), sizes=sizes)
-
-
 def complete_sizes(traffic: Traffic) -> Sizes:
     """A histogram with bytes for every pair. A pair that has none counts as messages of its mean size.
 
@@ -272,12 +269,6 @@ def complete_sizes(traffic: Traffic) -> Sizes:
             Sizes(bare, mean_bucket.astype(np.uint8), pairs.messages[bare], pairs.bytes[bare]),
         ]
     )
-
-
-def _collectives_of_size(collectives: tuple[Collective, ...], message_bytes: Range) -> tuple[Collective, ...]:
-    buckets = bucket_of(np.array([collective.bytes.mean() / collective.calls for collective in collectives]))
-    wanted = _in_range(SMALLEST_IN_BUCKET[buckets], message_bytes)
-    return tuple(replace(c, calls_by_interval=None) for c, keep in zip(collectives, wanted, strict=True) if keep)
 
 
 def _in_both(whole: Pairs, one: Pairs, other: Pairs) -> Pairs:

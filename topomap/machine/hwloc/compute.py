@@ -37,7 +37,9 @@ def read_domains(document: Document, cores: tuple[Core, ...], memories: tuple[Me
     ]
     kept = dict.fromkeys(domain for domain in found if domain.cpus)
     masks = {to_mask(part.cpus) for part in kept} | {to_mask(core.cpus) for core in cores}
-    for cpus in _numa_cpu_sets(memories):
+    ordinary = [memory for memory in memories if memory.kind == "dram"]
+    # Each set of CPUs once, however many kinds of memory share it.
+    for cpus in dict.fromkeys(memory.near_cpus for memory in ordinary or memories if memory.near_cpus):
         mask = to_mask(cpus)
         if all(mask & other in (0, mask, other) for other in masks):
             kept[Domain("numa", cpus)] = None
@@ -52,12 +54,6 @@ def read_domains(document: Document, cores: tuple[Core, ...], memories: tuple[Me
 
 def _cpus_below(element: Element) -> Indexes:
     return tuple(sorted(os_index(child) for child in element.iter("object") if object_type(child) == "PU"))
-
-
-def _numa_cpu_sets(memories: tuple[Memory, ...]) -> list[Indexes]:
-    """Each set once, however many kinds of memory share it."""
-    ordinary = [memory for memory in memories if memory.kind == "dram"]
-    return list(dict.fromkeys(memory.near_cpus for memory in ordinary or memories if memory.near_cpus))
 
 
 def _kinds_by_cpu(document: Document) -> dict[int, int]:

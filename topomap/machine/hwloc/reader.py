@@ -10,7 +10,7 @@ from topomap.base.input_file import InputFile
 from topomap.machine.allowed import AllowedCpuset, within_affinity, within_job_gpus
 from topomap.machine.hwloc.compute import read_cores, read_distances, read_domains, read_memories
 from topomap.machine.hwloc.devices import read_gpus, read_nics
-from topomap.machine.hwloc.document import Document, bitmap, parse_document
+from topomap.machine.hwloc.document import bitmap, parse_document
 from topomap.machine.hwloc.library import discovered_xml, is_synthetic, synthetic_xml
 from topomap.machine.hwloc.sysfs import with_live_facts
 from topomap.machine.node import Node
@@ -52,17 +52,14 @@ def xml_of(source: StrPath) -> bytes:
     )
 
 
-def parse_node(xml: bytes, source: str) -> tuple[Node, AllowedCpuset]:
-    """As `read_node`, for XML in memory. `source` names it in messages."""
-    return _node_of(parse_document(xml, source))
-
-
 def local_xml() -> bytes:
     """This whole machine as XML, with what the cgroup forbids marked and with each NIC's live rate and state."""
     return with_live_facts(discovered_xml())
 
 
-def _node_of(document: Document) -> tuple[Node, AllowedCpuset]:
+def parse_node(xml: bytes, source: str) -> tuple[Node, AllowedCpuset]:
+    """As `read_node`, for XML in memory. `source` names it in messages."""
+    document = parse_document(xml, source)
     with document.interpreting():
         cores = read_cores(document)
         cpus = tuple(sorted(cpu for core in cores for cpu in core.cpus))

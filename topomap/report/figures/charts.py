@@ -68,8 +68,8 @@ def timeline(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
             name = "collective" if kind == Kind.COLLECTIVE else KIND_NAMES[kind]
             ax.stairs(below + rates[kind], edges_s, baseline=below, fill=True, color=colour, label=name)
             below = below + rates[kind]
-    for stretch in stretches_of(traffic)[1:]:
-        ax.axvline(stretch.start_s, color=style.INK, linestyle="--", linewidth=1)
+    for start_s, _ in stretches_of(traffic)[1:]:
+        ax.axvline(start_s, color=style.INK, linestyle="--", linewidth=1)
     ax.set_xlim(0, edges_s[-1])
     style.in_units(ax.xaxis, format_moment)
     style.in_units(ax.yaxis, format_rate)

@@ -65,7 +65,7 @@ def _as_asked_for(traffic: Traffic) -> Flows:
 def _phases(traffic: Traffic) -> tuple[Phase, ...]:
     spans: list[tuple[str | None, tuple[float, float] | None]] = [(name, None) for name in traffic.phases]
     if len(spans) == 1:
-        spans = [(None, (stretch.start_s, stretch.end_s)) for stretch in stretches_of(traffic)]
+        spans = [(None, time_s) for time_s in stretches_of(traffic)]
     if len(spans) < 2:
         return ()
     phases = []

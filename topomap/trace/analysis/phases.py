@@ -1,12 +1,10 @@
 """Traffic over time, and the stretches of a run in which the same ranks talk to each other."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from topomap.base.values import Floats
 from topomap.trace.tables import ROOTED_OPERATIONS, Collective, Kind, Timing
-from topomap.trace.traffic import Traffic
+from topomap.trace.traffic import Range, Traffic
 
 # An interval continues a stretch if its bytes are spread over the pairs this much alike (a cosine).
 _ALIKE = 0.5
@@ -15,14 +13,6 @@ _QUIET = 0.02
 # Pairs are hashed into so many cells, which keeps cosines to within a few percent at any size.
 _CELLS = 1 << 14
 EXCHANGES = frozenset({"allgather", "allgatherv", "alltoall", "alltoallv", "reduce_scatter"})
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """A phase that was found in the timeline, whether or not the program marked it."""
-
-    start_s: float
-    end_s: float
 
 
 def activity(traffic: Traffic, timing: Timing) -> Floats:
@@ -34,14 +24,14 @@ def activity(traffic: Traffic, timing: Timing) -> Floats:
     return by_kind
 
 
-def stretches_of(traffic: Traffic) -> tuple[Stretch, ...]:
-    """Empty without timing. A pause belongs to the stretch before it."""
-    if (timing := traffic.timing) is None or not timing.intervals:
-        return ()
+def stretches_of(traffic: Traffic) -> list[Range]:
+    """The seconds at which each starts and ends. Empty without timing. A pause belongs to the stretch before it."""
+    if (timing := traffic.timing) is None:
+        return []
     profiles = _profiles(traffic, timing)
     volume = profiles.sum(axis=1)
     if not volume.any():
-        return ()
+        return []
     starts, so_far = [0], np.zeros(profiles.shape[1])
     busy = np.flatnonzero(volume > _QUIET * np.median(volume[volume > 0])).tolist()
     for at, interval in enumerate(busy):
@@ -51,9 +41,7 @@ def stretches_of(traffic: Traffic) -> tuple[Stretch, ...]:
             so_far[:] = 0
         so_far += profiles[interval]
     ends = [*starts[1:], int(np.flatnonzero(volume)[-1]) + 1]
-    return tuple(
-        Stretch(start * timing.interval_s, end * timing.interval_s) for start, end in zip(starts, ends, strict=True)
-    )
+    return [(start * timing.interval_s, end * timing.interval_s) for start, end in zip(starts, ends, strict=True)]
 
 
 def _cosine(a: Floats, b: Floats) -> float:
