@@ -1,4 +1,7 @@
-"""The public names, which `topomap` itself hands out. docs/python.md describes them."""
+"""The public names, which `topomap` itself hands out. docs/python.md describes them.
+
+Functions import `launch` and the report's page themselves, so that those who only read traffic wait for neither.
+"""
 
 from collections.abc import Mapping
 
@@ -6,8 +9,6 @@ from topomap.base.arguments import checked, checked_options, from_fields
 from topomap.base.errors import Notice as Notice
 from topomap.base.errors import TopomapError as TopomapError
 from topomap.base.files import StrPath
-from topomap.launch import folder as plan_folder
-from topomap.launch.planning import find_cluster, plan_on
 from topomap.loading import load as load
 from topomap.machine.cluster import Cluster as Cluster
 from topomap.machine.fabric import Fabric as Fabric
@@ -51,6 +52,8 @@ def read_cluster(
     distances: StrPath | None = None,
 ) -> Cluster:
     """The keywords are the machine options of `topomap place`."""
+    from topomap.launch.planning import find_cluster
+
     return find_cluster(from_fields(MachineOptions, locals()))
 
 
@@ -87,6 +90,8 @@ def make_plan(
     With a number for `traffic`, that many ranks are bound in order. If the cluster and the number of ranks are those
     of the batch job that this runs in, the job gives the defaults for ranks per node, threads and GPUs.
     """
+    from topomap.launch.planning import plan_on
+
     options = from_fields(PlanOptions, locals())
     return plan_on(cluster, traffic if isinstance(traffic, Traffic) else int(traffic), options)
 
@@ -97,7 +102,9 @@ def write_plan(plan: Plan, folder: StrPath, *, launcher: str | None = None, forc
 
     The default launcher is the traced one, or else the one on PATH. A plan for an abstract machine has no line.
     """
-    return plan_folder.write_plan(plan, folder, launcher=launcher, force=force)
+    from topomap.launch.folder import write_plan
+
+    return write_plan(plan, folder, launcher=launcher, force=force)
 
 
 @checked
@@ -106,6 +113,6 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
 
     An earlier report is replaced. Any other file is refused, or with `force` kept under another name.
     """
-    from topomap.report import page  # it loads matplotlib, which takes longer than all the rest
+    from topomap.report import page
 
     return page.write_report(traffic, path, plan, force=force)
