@@ -143,33 +143,21 @@ def _with_fits(tree: SlotTree, fits: list[_Fit]) -> tuple[SlotTree, Int64s]:
         position.append(children[:, fit.first_child[inner]].ravel())
 
     parents = np.concatenate(parent)
-    number = _depth_first_numbers(parents, np.concatenate(position))
-    order = np.argsort(number)
+    order = _depth_first(parents, np.concatenate(position))
+    number = np.argsort(order)
     new_parent = np.where(parents < 0, -1, number[parents])[order].astype(np.int32)
     new_per_byte, new_per_message = np.concatenate(per_byte)[order], np.concatenate(per_message)[order]
     return SlotTree(new_parent, new_per_byte, new_per_message, np.concatenate(level)[order], tree.levels), number
 
 
-def _depth_first_numbers(parent: Int64s, position: Int64s) -> Int64s:
-    """Vertex 0 is the root. Siblings are ordered by `position`."""
-    order = np.lexsort((position, parent))[1:]
-    reached = parent < 0
-    generations = []
-    rest = order
-    while rest.size:
-        ready = reached[parent[rest]]
-        generations.append(rest[ready])
-        reached[rest[ready]] = True
-        rest = rest[~ready]
-    size = np.ones(len(parent), np.int64)
-    for generation in reversed(generations):
-        np.add.at(size, parent[generation], size[generation])
-    number = np.zeros(len(parent), np.int64)
-    for generation in generations:
-        before = size[generation].cumsum() - size[generation]
-        above = parent[generation]
-        number[generation] = number[above] + 1 + before - before[np.searchsorted(above, above)]
-    return number
+def _depth_first(parent: Int64s, position: Int64s) -> Int64s:
+    """The vertices, from the root 0. Siblings are ordered by `position`."""
+    from scipy.sparse import csgraph, csr_array
+
+    by_position = np.argsort(position, kind="stable")
+    label = np.argsort(by_position)
+    edges = csr_array((np.ones(len(parent) - 1), (label[parent[1:]], label[1:])), shape=(len(parent),) * 2)
+    return by_position[csgraph.depth_first_order(edges, 0, return_predecessors=False)]
 
 
 def halve(distances: Floats) -> Int32s:
