@@ -22,7 +22,7 @@ ASSUMED_WINDOW_BYTES = 1 << 20
 # Parts of a fabric with no link between them are taken to be this many times as far apart as any other hosts.
 ISLAND_FACTOR = 2
 
-LEVELS = ("switch", "host")
+_LEVELS = ("switch", "host")
 # Costs that differ from their mean by less than this fraction are as good as one cost.
 _SAME_COST = 0.05
 
@@ -104,7 +104,7 @@ def tree_of_fabric(costs: GroupCosts, group_of_host: Int32s) -> tuple[SlotTree, 
     for host, group in enumerate(group_of_host.tolist()):
         hosts[group].append(Subtree("host", item=host))
     root = _branch_of(np.arange(len(hosts), dtype=np.int32), costs, hosts)
-    return (root if root.children else _over((root,), costs.per_byte[0, 0], costs.per_message[0, 0])).flattened(LEVELS)
+    return (root if root.children else _over((root,), costs.per_byte[0, 0], costs.per_message[0, 0])).flattened(_LEVELS)
 
 
 def _branch_of(groups: Int32s, costs: GroupCosts, hosts: list[list[Subtree]]) -> Subtree:

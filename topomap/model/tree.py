@@ -10,7 +10,6 @@ import numpy.typing as npt
 from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.machine.cluster import AbstractTree
 from topomap.system.matcher import INT32, INT64, POINTER, Struct, fields_of, struct_array
-from topomap.trace.flows import require_length
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,14 @@ class SlotTree(ArrayValue):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_length(len(self.parent), self.per_byte, self.per_message, self.level)
+        if {column.shape for column in (self.per_byte, self.per_message, self.level)} != {self.parent.shape}:
+            raise ValueError("the columns of the tree differ in length")
+
+    def check(self) -> None:
+        """Raises ValueError for a stored one that has been edited into nonsense."""
+        above, vertices = self.parent[1:], np.arange(1, len(self.parent))
+        if not ((above >= 0) & (above < vertices)).all() or self.level.max() >= len(self.levels):
+            raise ValueError("a vertex of the tree has no parent before it, or no level")
 
     @functools.cached_property
     def leaves(self) -> Int32s:

@@ -175,12 +175,7 @@ class Plan(ArrayValue):
 
 def _check_stored(plan: Plan) -> None:
     plan.cluster.check()
-    tree = plan.tree
-    if {column.shape for column in (tree.per_byte, tree.per_message, tree.level)} != {tree.parent.shape}:
-        raise ValueError("the columns of the tree differ in length")
-    vertices = np.arange(1, len(tree.parent))
-    if not ((tree.parent[1:] >= 0) & (tree.parent[1:] < vertices)).all() or tree.level.max() >= len(tree.levels):
-        raise ValueError("a vertex of the tree has no parent before it, or no level")
+    plan.tree.check()
     type_of_rank = np.array([host.type for host in plan.cluster.hosts], np.int64)[plan.host]
     for key in np.unique(type_of_rank * len(plan.bindings) + plan.binding).tolist():
         node_type, binding = divmod(key, len(plan.bindings))

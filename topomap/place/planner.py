@@ -109,13 +109,12 @@ def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOpt
     keep_order = np.array_equal(order, target.default_order)
     if not keep_order and within is None:
         order = Symmetry(target.tree).bring(order, rank=0, vertex=int(target.host_vertices[0]))
-    kept = _order_to_keep(traffic, flows, target, within, own, order) if own else None
-    fixed_route_gain = 0.0
-    if kept is not None:
-        order, keep_order = kept, True
+    kept, fixed_route_gain = False, 0.0
+    if own and (given_order := _order_to_keep(traffic, flows, target, within, own, order)) is not None:
+        order, kept = given_order, True
     elif options.engine == "native" and within is None:
         order, fixed_route_gain = suit_fixed_routes(flows, target, order)
-    order, nic = settle_nics(flows, target, order, reluctant=keep_order)
+    order, nic = settle_nics(flows, target, order, reluctant=keep_order or kept)
 
     bindings, binding_of_slot = bindings_with_nics(flows, target, layouts, order, nic, one_nic=options.one_card)
     if outcome is not None:
@@ -124,7 +123,7 @@ def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOpt
             plan=target.score(flows, order),
             prediction=predict_order(traffic, flows, target, order, own),
             fixed_route_gain=fixed_route_gain,
-            baseline=own.as_baseline(flows, kept=kept is not None) if own else None,
+            baseline=own.as_baseline(flows, kept=kept) if own else None,
             lower_bound=target.lower_bound(flows),
         )
     return Plan(cluster, target.tree, order, target.cluster_hosts(order), binding_of_slot[order], bindings, outcome)

@@ -31,14 +31,14 @@ def summarise_cluster(cluster: Cluster) -> Summary:
         hosts = [host for host in cluster.hosts if host.type == index]
         if cluster.named or len(cluster.hosts) > 1:
             summary.append(f"{counted(len(hosts), 'host')}: {compress_hostlist([host.name for host in hosts])}")
-        summary += summarise_node(node, cluster.fabric)
+        summary += _summarise_node(node, cluster.fabric)
         limits = dict.fromkeys(host.allowed.cpus for host in hosts if host.allowed.cpus is not None)
         if limits:
             summary.append(f"The job may use only CPUs {' or '.join(map(format_list, limits))}.")
     return summary + ([] if cluster.fabric is None else summarise_fabric(cluster.fabric))
 
 
-def summarise_node(node: Node, fabric: Fabric | None = None) -> Summary:
+def _summarise_node(node: Node, fabric: Fabric | None) -> Summary:
     levels = collections.Counter(domain.level for domain in node.domains)
     parts = [counted(levels[level], noun) for level, noun in _COUNTED_LEVELS.items() if levels[level]]
     kinds = collections.Counter(core.kind for core in node.cores)

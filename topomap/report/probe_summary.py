@@ -206,8 +206,11 @@ def summarise_network(probe: NetworkProbe) -> Summary:
         )
         summary.append(Grid("Uplinks", ("out of", "streams", "together", "sum of each alone"), rows))
     if probe.routes and len(fabric.hosts) <= _WIDEST_HOST_MATRIX:
-        summary.append(_host_matrix("Latency through MPI", probe, "latency_ns"))
-        summary.append(_host_matrix("Bandwidth through MPI", probe, "bandwidth_bytes_per_s"))
+        for title, field in (("Latency", "latency_ns"), ("Bandwidth", "bandwidth_bytes_per_s")):
+            matrix = probe.routes[0].matrix(getattr(probe.routes[0], field), len(fabric.hosts)).tolist()
+            cells = [[_measurement(field, None if math.isnan(value) else value) for value in row] for row in matrix]
+            body = tuple((host, *row) for host, row in zip(fabric.hosts, cells, strict=True))
+            summary.append(Grid(f"{title} through MPI", ("from \\ to", *fabric.hosts), body))
     if probe.overlap_ratio is not None:
         summary.append(
             f"A transfer and an equally long computation together take {probe.overlap_ratio:.2f} times as long as "
@@ -248,13 +251,3 @@ def _routes_grid(probe: NetworkProbe) -> Grid:
         for route in probe.routes
     )
     return Grid("Rails", ("rail", "by", "pairs", "latency", "bandwidth", "first message"), rows, labels=2)
-
-
-def _host_matrix(title: str, probe: NetworkProbe, field: str) -> Grid:
-    hosts, route = probe.fabric.hosts, probe.routes[0]
-    matrix = route.matrix(getattr(route, field), len(hosts)).tolist()
-    rows = tuple(
-        (host, *("-" if math.isnan(value) else _measurement(field, value) for value in row))
-        for host, row in zip(hosts, matrix, strict=True)
-    )
-    return Grid(title, ("from \\ to", *hosts), rows)

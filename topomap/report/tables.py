@@ -248,14 +248,6 @@ def _fabric_of(value: Cluster | Fabric | Probes) -> Fabric:
     return fabric
 
 
-def _pairs_between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
-    """The pairs of ranks, or of a plan's groups, and the names of their ends."""
-    if plan is not None:
-        return _grouped_pairs(traffic, plan, by)
-    _check_listable(sum(len(exchange.members) ** 2 for exchange in expand_collectives(traffic)[1]))
-    return Pairs.concat(list(pair_blocks(traffic))), range(traffic.ranks)
-
-
 def _check_listable(pairs: int) -> None:
     if pairs > _MAX_LISTED_PAIRS:
         raise TopomapError(
@@ -264,8 +256,11 @@ def _check_listable(pairs: int) -> None:
         )
 
 
-def _grouped_pairs(traffic: Traffic, plan: Plan, by: str) -> tuple[Pairs, tuple[str, ...]]:
-    """One row for each two groups that talk, a group and itself included; and the groups' names."""
+def _pairs_between(traffic: Traffic, plan: Plan | None, by: str) -> tuple[Pairs, range | tuple[str, ...]]:
+    """The pairs of ranks, or of a plan's groups with a group and itself included; and the names of their ends."""
+    if plan is None:
+        _check_listable(sum(len(exchange.members) ** 2 for exchange in expand_collectives(traffic)[1]))
+        return Pairs.concat(list(pair_blocks(traffic))), range(traffic.ranks)
     check_same_job(traffic, plan)
     grouping = group_ranks(plan.target, plan.slot, by)
     group = grouping.of_rank
