@@ -13,10 +13,9 @@ from topomap.base.limits import MAX_CPU_INDEX
 from topomap.base.units import counted
 from topomap.base.values import Int64s
 from topomap.trace.recording import layout, timing
-from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.groups import Communicators
 from topomap.trace.recording.layout import CellType, Flag
-from topomap.trace.recording.node_files import missing_ranks
+from topomap.trace.recording.node_files import Cells, Records, missing_ranks
 from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import Pairs, Sizes, TcpConnections, TracedBinding
 from topomap.trace.traffic import Traffic

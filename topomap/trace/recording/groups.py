@@ -6,8 +6,8 @@ import numpy as np
 
 from topomap.base.values import Int32s, Int64s
 from topomap.trace.recording import layout
-from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType
+from topomap.trace.recording.node_files import Cells, Records
 from topomap.trace.recording.timing import TimeAxis
 from topomap.trace.row_groups import RowGroups, sum_by
 from topomap.trace.tables import OPERATIONS, CartesianTopology, Collective, Edges, GraphTopology, Group

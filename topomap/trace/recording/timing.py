@@ -6,8 +6,8 @@ import numpy as np
 
 from topomap.base.values import Int64s
 from topomap.trace.recording import layout
-from topomap.trace.recording.cells import Cells, Records
 from topomap.trace.recording.layout import CellType, Flag
+from topomap.trace.recording.node_files import Cells, Records
 from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import Bursts, CallTimes, Gaps, Spans, Timeline, Timing
 
