@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.files import StrPath
@@ -27,8 +27,7 @@ _MAX_SLOT_KEYS = ("max_slots", "max-slots", "slots_max", "slots-max")
 _HINT = "give one host per line, as in n01, n01:4 or n01 slots=4"
 
 
-@dataclass(frozen=True)
-class _Mention:
+class _Mention(NamedTuple):
     names: str
     slots: int | None = None
     line: int | None = None

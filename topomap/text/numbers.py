@@ -95,7 +95,7 @@ def _word(pattern: str) -> re.Pattern[str]:
 
 _SIZE = _word(_AMOUNT)
 _RATE = _word(_AMOUNT + r"(?P<per>ps|(?:/|[ _]per[ _]|_)s(?:ec(?:ond)?)?)")
-_TIMES = [(_word(pattern), nanoseconds) for pattern, nanoseconds in _NANOSECONDS.items()]
+_TIMES = {_word(pattern): nanoseconds for pattern, nanoseconds in _NANOSECONDS.items()}
 
 
 def _multiple(match: re.Match[str]) -> int:
@@ -120,7 +120,7 @@ def rate_in_bytes_per_s(text: str) -> float | None:
 
 def times_in_ns(text: str) -> set[float]:
     """Every unit of time that the text names."""
-    return {nanoseconds for pattern, nanoseconds in _TIMES if pattern.search(text)}
+    return {nanoseconds for pattern, nanoseconds in _TIMES.items() if pattern.search(text)}
 
 
 def time_in_ns(text: str) -> float | None:
@@ -132,10 +132,10 @@ def is_rate_unit(text: str) -> bool:
 
 
 def is_unit(text: str) -> bool:
-    return any(pattern.fullmatch(text) for pattern in (_SIZE, _RATE, *(pattern for pattern, _ in _TIMES)))
+    return any(pattern.fullmatch(text) for pattern in (_SIZE, _RATE, *_TIMES))
 
 
 def without_units(text: str) -> str:
-    for pattern in (_RATE, _SIZE, *(pattern for pattern, _ in _TIMES)):
+    for pattern in (_RATE, _SIZE, *_TIMES):
         text = pattern.sub(" ", text)
     return text

@@ -217,8 +217,8 @@ class TextTable:
         blanks: Sequence[str] = BLANKS,
     ) -> Numbers:
         """The given columns of every row from a line on. Rows are `width` cells long, or at most that if `ragged`."""
-        mark = self._mark_of_columns(first_line, columns)
         repeats = self._repeats(first_line)
+        mark = self._mark_of_columns(first_line, columns, repeats)
         parts = []
         for number, block in self.file.blocks(first_line):
             has_header = any(text in block for text in repeats.like_data)
@@ -233,8 +233,7 @@ class TextTable:
             np.concatenate([part.lines for part in parts]),
         )
 
-    def _mark_of_columns(self, first_line: int, columns: Sequence[int]) -> str:
-        repeats = self._repeats(first_line)
+    def _mark_of_columns(self, first_line: int, columns: Sequence[int], repeats: _Repeats) -> str:
         return self.decimal_mark(
             (row.line, row.cells[column])
             for number, block in self.file.blocks(first_line)

@@ -52,11 +52,6 @@ def of_all_blocks(algorithm: Algorithm) -> Algorithm:
     return lambda blocks: algorithm(np.full(len(blocks), blocks.sum()))
 
 
-def linear_scatter(blocks: Floats) -> Iterator[Step]:
-    others = np.arange(1, len(blocks))
-    yield Step(np.zeros_like(others), others, blocks[1:])
-
-
 def _tree_bcast(parent_of: Callable[[Int64s], Int64s]) -> Algorithm:
     def bcast(blocks: Floats) -> Iterator[Step]:
         child = np.arange(1, len(blocks))
@@ -85,6 +80,7 @@ def _binary_parent(child: Int64s) -> Int64s:
     return parent
 
 
+linear_scatter = _tree_bcast(np.zeros_like)
 binomial_bcast = _tree_bcast(lambda child: child & (child - 1))
 nearest_first_binomial_bcast = _tree_bcast(lambda child: child - _highest_bit(child))
 quadrinomial_bcast = _tree_bcast(_quadrinomial_parent)

@@ -74,24 +74,20 @@ def flows_of(traffic: Traffic, collective_model: str | None = None) -> Flows:
     The traffic keeps the result, since plans, advice and most figures need it and expanding collectives is slow.
     """
     if (key := (Flows, collective_model)) not in traffic.derived:
-        traffic.derived[key] = _expanded(traffic, collective_model)
+        pairs, all_to_alls = expand_collectives(traffic, collective_model, onto=traffic.pairs)
+        if (loops := pairs.src == pairs.dst).any():
+            pairs = pairs.take(~loops)
+        counted = pairs.messages != UNKNOWN
+        traffic.derived[key] = Flows(
+            ranks=traffic.ranks,
+            src=pairs.src,
+            dst=pairs.dst,
+            bytes=pairs.bytes.astype(float),
+            messages=np.where(counted, pairs.messages, 0.0) if counted.any() else None,
+            all_to_alls=all_to_alls,
+            collective=pairs.kind == Kind.COLLECTIVE,
+        )
     return cast(Flows, traffic.derived[key])
-
-
-def _expanded(traffic: Traffic, collective_model: str | None) -> Flows:
-    pairs, all_to_alls = expand_collectives(traffic, collective_model, onto=traffic.pairs)
-    if (loops := pairs.src == pairs.dst).any():
-        pairs = pairs.take(~loops)
-    counted = pairs.messages != UNKNOWN
-    return Flows(
-        ranks=traffic.ranks,
-        src=pairs.src,
-        dst=pairs.dst,
-        bytes=pairs.bytes.astype(float),
-        messages=np.where(counted, pairs.messages, 0.0) if counted.any() else None,
-        all_to_alls=all_to_alls,
-        collective=pairs.kind == Kind.COLLECTIVE,
-    )
 
 
 def require_length(length: int, *columns: Sized | None) -> None:

@@ -52,10 +52,10 @@ def read_fabric(path: StrPath) -> Fabric:
         file = InputFile(file.path / NETWORK_FILE)
     elif choice := _choice(file):
         return replace(slurm.read_topology_yaml(*choice), source=str(file))
-    format = _detect(file)
-    if format is None:
-        raise file.error("this does not describe a network", "give one of: " + "; ".join(FORMATS))
-    return replace(format.read(file), source=str(file))
+    for format in FORMATS.values():
+        if format.recognises(file):
+            return replace(format.read(file), source=str(file))
+    raise file.error("this does not describe a network", "give one of: " + "; ".join(FORMATS))
 
 
 def _choice(file: InputFile) -> tuple[InputFile, str] | None:
@@ -74,13 +74,10 @@ def is_plainly_fabric(file: InputFile) -> bool:
         return False
 
 
-def _detect(file: InputFile) -> FabricFormat | None:
-    return next((format for format in FORMATS.values() if format.recognises(file)), None)
-
-
 def is_fabric(path: StrPath) -> bool:
     """Whether a file that is not traffic describes a network, rather than listing hosts."""
+    file = InputFile.of(path)
     try:
-        return _detect(InputFile.of(path)) is not None
+        return any(format.recognises(file) for format in FORMATS.values())
     except TopomapError:
         return False

@@ -1,6 +1,5 @@
 """Cores and their kinds, NUMA nodes and their distances, and the domains that group them."""
 
-import dataclasses
 from xml.etree.ElementTree import Element
 
 from topomap.base.errors import notice
@@ -86,16 +85,14 @@ def read_memories(document: Document, cpus: Indexes) -> tuple[Memory, ...]:
         return (Memory(0, cpus),)
     if len(set(map(os_index, elements))) < len(elements):
         raise ValueError("it has the same NUMA node twice")
-    memories = [
-        Memory(os_index(element), _near_cpus(document, element, cpus), int(element.get("local_memory", 0)))
-        for element in elements
-    ]
     bandwidths = _bandwidths(document)
     speeds = {os_index(element): bandwidths.get(element.get("gp_index", ""), 0) for element in elements}
-    return tuple(
-        dataclasses.replace(memory, kind=_declared_kind(document, element) or _implied_kind(memory, memories, speeds))
-        for memory, element in zip(memories, elements, strict=True)
-    )
+    memories: list[Memory] = []
+    for element in elements:
+        index, near = os_index(element), _near_cpus(document, element, cpus)
+        kind = _declared_kind(document, element) or _implied_kind(index, near, memories, speeds)
+        memories.append(Memory(index, near, int(element.get("local_memory", 0)), kind))
+    return tuple(memories)
 
 
 def read_distances(document: Document, memories: tuple[Memory, ...]) -> tuple[tuple[int, ...], ...]:
@@ -126,11 +123,11 @@ def _declared_kind(document: Document, element: Element) -> MemoryKind | None:
     return None
 
 
-def _implied_kind(memory: Memory, memories: list[Memory], speeds: dict[int, int]) -> MemoryKind:
+def _implied_kind(index: int, near: Indexes, memories: list[Memory], speeds: dict[int, int]) -> MemoryKind:
     """Linux numbers the NUMA nodes that have CPUs first, so a later one on the same CPUs is another kind of memory."""
-    for earlier in memories[: memories.index(memory)]:
-        if earlier.near_cpus and set(earlier.near_cpus) <= set(memory.near_cpus):
-            return "hbm" if speeds[memory.os_index] > speeds[earlier.os_index] > 0 else "slow"
+    for earlier in memories:
+        if earlier.near_cpus and set(earlier.near_cpus) <= set(near):
+            return "hbm" if speeds[index] > speeds[earlier.os_index] > 0 else "slow"
     return "dram"
 
 

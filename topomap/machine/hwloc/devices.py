@@ -63,7 +63,11 @@ def read_nics(document: Document, node: Node) -> tuple[Nic, ...]:
         for port, facts in _ports(rdma).items():
             interface = _interface_of(document, rdma, port, facts, unpaired)
             unpaired = [entry for entry in unpaired if entry is not interface]
-            ports.append(_port(document, node, rdma, port, facts, interface))
+            known = ({} if interface is None else infos(interface)) | facts
+            nic = _nic(document, node, rdma, known, interface)
+            if (kind := nic.fabric) == "ethernet":
+                kind = _protocol(nic.name, document.parent[rdma], known, interface)
+            ports.append(dataclasses.replace(nic, fabric=kind, port=port))
         best, *others = sorted(ports, key=lambda nic: (not nic.active, nic.fabric != "infiniband", nic.port))
         nics += [best, *(dataclasses.replace(nic, name=f"{nic.name}:{nic.port}") for nic in others)]
     nics += [_nic(document, node, interface, infos(interface), interface) for interface in unpaired]
@@ -125,15 +129,6 @@ def _interface_of(
 
 def _is_ipoib(interface: Element | None) -> bool:
     return interface is not None and infos(interface).get("Address", "").count(":") + 1 == _INFINIBAND_ADDRESS_BYTES
-
-
-def _port(
-    document: Document, node: Node, rdma: Element, port: int, facts: dict[str, str], interface: Element | None
-) -> Nic:
-    known = ({} if interface is None else infos(interface)) | facts
-    nic = _nic(document, node, rdma, known, interface)
-    kind = nic.fabric if nic.fabric != "ethernet" else _protocol(nic.name, document.parent[rdma], known, interface)
-    return dataclasses.replace(nic, fabric=kind, port=port)
 
 
 def _nic(document: Document, node: Node, device: Element, facts: dict[str, str], interface: Element | None) -> Nic:

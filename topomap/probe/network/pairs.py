@@ -121,6 +121,14 @@ class _Result:
     def latency(self) -> Samples:
         return Samples.joined(self.phases[::2])
 
+    def served_by(self, far: "_Result") -> "_Result":
+        """A sample is undisturbed only as far as both ends were."""
+        phases = [
+            Samples(own.values, tuple(share * other.cpu_share[0] for share in own.cpu_share))
+            for own, other in zip(self.phases, far.phases, strict=True)
+        ]
+        return replace(self, phases=phases)
+
 
 def measure_route(
     world: World, rail: Rail, rounds: list[Round], effort: Effort, hosts: list[str], progress: Progress
@@ -133,7 +141,7 @@ def measure_route(
     def run(chosen: list[Round], task: str) -> dict[tuple[int, int], _Result]:
         own = _run_rounds(world, rail, chosen, effort, hosts, lambda done: progress(task, done))
         ends = {(end.rank, end.peer): end for end in itertools.chain(*world.gather(own, list[_Result]))}
-        return {(low, high): _at_both_ends(end, ends[high, low]) for (low, high), end in ends.items() if low < high}
+        return {(low, high): end.served_by(ends[high, low]) for (low, high), end in ends.items() if low < high}
 
     results = run(rounds, f"network, {rail.name}")
     for _ in range(_FURTHER_BATCHES if rail.name == MPI_ROUTE and world.size > MOST_ROUNDS else 0):
@@ -144,14 +152,6 @@ def measure_route(
     results |= run(retests, f"network, {rail.name}, pairs alone")
     shares = [share for result in results.values() for phase in result.phases for share in phase.cpu_share]
     return _route(rail, results), shares
-
-
-def _at_both_ends(result: _Result, served: _Result) -> _Result:
-    phases = [
-        Samples(phase.values, tuple(share * far.cpu_share[0] for share in phase.cpu_share))
-        for phase, far in zip(result.phases, served.phases, strict=True)
-    ]
-    return replace(result, phases=phases)
 
 
 def _run_rounds(

@@ -1,6 +1,7 @@
 """Turns the records of a job's processes into its `Traffic`."""
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +41,7 @@ def assemble(records: Records) -> Traffic:
     sizes_of_jobs = records.processes["ranks"]
     ranks = int(sizes_of_jobs.max())
     records = records.keeping(np.flatnonzero(sizes_of_jobs == ranks))
-    gaps, remarks = _gaps_in(records), _remarks(records, len(sizes_of_jobs))
+    gaps, remarks = list(_gaps_in(records)), list(_remarks(records, len(sizes_of_jobs)))
     library = _library_name(records.processes["library"][0])
     records = records.keeping(np.flatnonzero(records.damaged_in == ""))
     if not len(records.processes):
@@ -142,25 +143,23 @@ def _library_name(version: bytes) -> str:
     return " ".join(word for word in first_line.split() if word != "Version:")
 
 
-def _gaps_in(records: Records) -> list[str]:
+def _gaps_in(records: Records) -> Iterator[str]:
     """Why the trace is partial."""
-    notes = []
     if unfinished := np.count_nonzero(~records.flagged(Flag.FINISHED)):
-        notes.append(f"{counted(int(unfinished), 'rank')} had not reached MPI_Finalize when last saved.")
+        yield f"{counted(int(unfinished), 'rank')} had not reached MPI_Finalize when last saved."
     if len(missing := missing_ranks(records.processes)):
         early = "the job ended before they were saved" if unfinished else "their node file was lost"
-        notes.append(
+        yield (
             f"There is no record of {counted(len(missing), 'rank')}, from rank {missing[0]}: what {_named(missing)} "
             f"sent is missing. Their hosts may lack topomap's library or the trace folder, or {early}."
         )
     if len(damaged := np.flatnonzero(records.damaged_in != "")):
         files = sorted(set(records.damaged_in[damaged]))
         which = quoted(files[0]) + f" and {counted(len(files) - 1, 'other')}" * (len(files) > 1)
-        notes.append(
+        yield (
             f"What {_named(records.processes['rank'][damaged])} sent is missing, because of damage in the node file "
             f"{which}. Copy it again from where it was written, or record the job again."
         )
-    return notes
 
 
 def _named(ranks: npt.NDArray[np.integer[Any]]) -> str:
@@ -168,13 +167,11 @@ def _named(ranks: npt.NDArray[np.integer[Any]]) -> str:
     return f"rank{'s' * (not listed.isdecimal())} {textwrap.shorten(listed, _LISTED_CHARACTERS, placeholder=' ...')}"
 
 
-def _remarks(records: Records, all_processes: int) -> list[str]:
-    counts = {flag: int(np.count_nonzero(records.flagged(flag))) for flag in _NOTES}
-    notes = [_NOTES[flag].format(ranks=counted(count, "rank")) for flag, count in counts.items() if count]
+def _remarks(records: Records, all_processes: int) -> Iterator[str]:
+    for flag, note in _NOTES.items():
+        if count := int(np.count_nonzero(records.flagged(flag))):
+            yield note.format(ranks=counted(count, "rank"))
     if (runs := np.bincount(records.processes["rank"]).max()) > 1:
-        notes.append(f"The command started {runs} jobs of this size, and their traffic is added up.")
+        yield f"The command started {runs} jobs of this size, and their traffic is added up."
     if left_out := all_processes - len(records.processes):
-        notes.append(
-            f"The command also started smaller jobs, with {counted(left_out, 'rank')} in all. They are left out."
-        )
-    return notes
+        yield f"The command also started smaller jobs, with {counted(left_out, 'rank')} in all. They are left out."

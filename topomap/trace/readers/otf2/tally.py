@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -48,14 +47,6 @@ class _CallKey(NamedTuple):
     bucket: int
 
 
-@dataclass
-class _Calls:
-    """By position in the group."""
-
-    calls: Counter[int] = field(default_factory=Counter)
-    bytes: Counter[int] = field(default_factory=Counter)
-
-
 def read_archive(archive: Archive) -> Traffic:
     definitions = archive.definitions()
     processes = definitions.process_of_location
@@ -80,7 +71,9 @@ class _Tally:
         self._group_of_comm: dict[int, _Members] = {}
         self._messages: Counter[tuple[Kind, int, int, int]] = Counter()
         self._bytes: Counter[tuple[Kind, int, int, int]] = Counter()
-        self._calls: dict[_CallKey, _Calls] = defaultdict(_Calls)
+        # Both by position in the group.
+        self._calls: dict[_CallKey, Counter[int]] = defaultdict(Counter)
+        self._call_bytes: dict[_CallKey, Counter[int]] = defaultdict(Counter)
         self._regions_entered: set[int] = set()
         self._maybe_in_place: set[str] = set()
 
@@ -135,9 +128,9 @@ class _Tally:
         # Members must file a call under one bucket, and with Score-P the last member of an Exscan shows no size.
         is_alike = call.operation not in _VARYING and not seen.members.first_side
         bucket = block_bytes.bit_length() if is_alike and call.operation != "exscan" else -1
-        calls = self._calls[_CallKey(seen.members.number, call.operation, root, bucket)]
-        calls.calls[seen.position] += times
-        calls.bytes[seen.position] += times * block_bytes
+        key = _CallKey(seen.members.number, call.operation, root, bucket)
+        self._calls[key][seen.position] += times
+        self._call_bytes[key][seen.position] += times * block_bytes
 
     def _block_bytes(self, call: CollectiveCall, seen: _Communicator) -> int:
         """One member's bytes for one receiver. Score-P gives totals over all receivers, and EZTrace mostly does not."""
@@ -196,13 +189,10 @@ class _Tally:
         )
 
     def _collective(self, key: _CallKey, members: _Members, group: int) -> Collective:
-        calls = self._calls[key]
-        if key.bucket >= 0:
-            volume = [max(calls.bytes.values())]
-        else:
-            volume = [calls.bytes[position] for position in range(len(members.ranks))]
+        sent = self._call_bytes[key]
+        volume = [max(sent.values())] if key.bucket >= 0 else [sent[member] for member in range(len(members.ranks))]
         operation = _NAMES.get(key.operation, key.operation)
-        return Collective(operation, group, key.root, 0, max(calls.calls.values()), np.array(volume, np.int64))
+        return Collective(operation, group, key.root, 0, max(self._calls[key].values()), np.array(volume, np.int64))
 
     def _notes(self) -> Iterator[str]:
         if any(key.operation in ("alltoallv", "alltoallw") for key in self._calls):
