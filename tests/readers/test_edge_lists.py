@@ -83,7 +83,7 @@ def test_every_spelling_gives_the_clean_result(saved, content):
         ("src;dst;bytes\n0;1;1.234\n", "(?s)line 2: '1.234' could be 1234.*--decimal"),
         ("src;dst;bytes\n0;1;1,5\n1;0;1.5\n", "line 3: '1.5' is not a number in a file whose decimal mark is ','"),
         ("src,dst,bytes\n1,2,5\n", "(?s)lowest rank here is 1.*--one-based.*--zero-based"),
-        (gzip.compress(CLEAN.encode())[:-6], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-6], "cut short"),
         (b"BZh91AY&SY\0\0\0", "not text"),
     ],
 )
