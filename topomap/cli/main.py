@@ -1,6 +1,8 @@
 """The `topomap` command: finds the subcommand, and turns errors and notices into messages."""
 
+import atexit
 import difflib
+import gc
 import importlib
 import os
 import signal
@@ -100,6 +102,10 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Imports make some hundred thousand objects that never die. Searching them for cycles, again and again and once
+    # more at exit, takes a fifth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # BLAS threads would spin on a shared login node, and topomap does no dense algebra that needs them.
     # The variable is gone again before any job is launched.
     if "OPENBLAS_NUM_THREADS" not in os.environ and set(sys.argv[1:2]) & set(_COMMANDS):
