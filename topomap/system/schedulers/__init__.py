@@ -1,6 +1,6 @@
 """Batch schedulers. A new one is a subclass of `Scheduler` and one line in `SCHEDULERS`."""
 
-from topomap.system.schedulers import flux, grid_engine, lsf, pjm, simple, slurm
+from topomap.system.schedulers import flux, grid_engine, lsf, simple, slurm
 
 # The first that finds a job wins. Flux leads, because it is often started inside another scheduler's job.
 SCHEDULERS = (
@@ -12,7 +12,7 @@ SCHEDULERS = (
     simple.Oar(),
     simple.Cobalt(),
     simple.LoadLeveler(),
-    pjm.Pjm(),
+    simple.Pjm(),
     simple.HtCondor(),
     simple.AwsBatch(),
 )

@@ -1,6 +1,6 @@
-"""Schedulers that need only the names of their variables."""
+"""Schedulers that need little more than the names of their variables."""
 
-from topomap.system.schedulers.scheduler import Scheduler
+from topomap.system.schedulers.scheduler import Allocation, Scheduler, count_in
 
 
 class Pbs(Scheduler):
@@ -30,6 +30,20 @@ class LoadLeveler(Scheduler):
     job_id_variables = ("LOADL_STEP_ID",)
     host_file_variables = ("LOADL_HOSTFILE",)
     host_list_variable = "LOADL_PROCESSOR_LIST"
+
+
+class Pjm(Scheduler):
+    """Fujitsu's."""
+
+    name = "pjm"
+    job_id_variables = ("PJM_SUBJOBID", "PJM_JOBID")
+    host_file_variables = ("PJM_O_NODEINF",)
+    host_count_variables = ("PJM_NODE", "PJM_VNODES")
+
+    def allocation(self) -> Allocation | None:
+        """Its file names the hosts, and the number of ranks stands apart."""
+        hosts = tuple(self.capacity())
+        return Allocation(self.name, self.job_id(), hosts, ranks=count_in("PJM_MPI_PROC")) if hosts else None
 
 
 class HtCondor(Scheduler):
