@@ -133,6 +133,6 @@ def test_a_progress_thread_is_advised_only_where_the_program_computes_behind_a_t
     overlapping = advice_on(bed, open_mpi, tmp_path, 8 * MIB, 2, "overlap", 250, plan=plan)["progress-thread"]
     assert overlapping["settings"] == {"OMPI_MCA_btl_tcp_progress_thread": "1"}
     command = ["run", plan, "--settings", tmp_path / "settings"]
-    assert fast_share(bed, command, open_mpi, 4 * MIB, 2) == pytest.approx(0.75, abs=0.05)
+    assert fast_share(bed, command, open_mpi, 4 * MIB, 2, env=links.ANY_RAIL) == pytest.approx(0.75, abs=0.05)
     blocking = advice_on(bed, open_mpi, tmp_path, MIB, 2, plan=plan)["progress-thread"]
     assert "would not pay" in blocking["verdict"] and not blocking["settings"]
