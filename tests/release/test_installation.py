@@ -47,9 +47,11 @@ def test_the_portable_wheel_serves_the_oldest_and_the_newest_python(python, port
         oldest = [f"{name}=={version}" for name, version in re.findall(r'(?m)^    "(\w+)>=([\d.]+)",$', PROJECT)]
         run([tmp_path / "venv/bin/pip", "install", *oldest], env=_APART, timeout_s=600)
     install_and_use(portable_wheel, mpi, tmp_path)
-    programs = list(tmp_path.glob(f"venv/lib/python{python}/site-packages/topomap/_native/*topomap*"))
-    assert "NEEDED" in (linking := run(["readelf", "--dynamic", *programs]).stdout)
-    assert "PATH)" not in linking
+    native = tmp_path.glob(f"venv/lib/python{python}/site-packages/topomap/_native/*topomap*")
+    binaries = [file for file in native if not file.read_bytes().startswith(b"#!")]
+    assert "NEEDED" in (linking := run(["readelf", "--dynamic", *binaries]).stdout)
+    # The one search path is the interposer's, for the load hook beside it.
+    assert re.findall(r"PATH\).*\[(.*)\]", linking) == ["$ORIGIN"]
 
 
 def install_and_use(wanted, mpi, tmp_path):
