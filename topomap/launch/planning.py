@@ -65,9 +65,10 @@ def find_cluster(options: MachineOptions, launcher: str | None = None, launcher_
 def plan_on(cluster: Cluster, traffic: Traffic | int, options: PlanOptions) -> Plan:
     """For a cluster that is already read. If it and the ranks are this batch job's, so is the job's shape."""
     allocation = None if cluster.abstract else current_allocation()
-    hosts = tuple(Host(host.name, slots=host.slots) for host in cluster.hosts)
-    if allocation and allocation.ranks in (None, _ranks_of(traffic)) and hosts == allocated_hosts(allocation):
-        options = _with_job_shape(options, traffic, cluster, allocation)
+    if allocation and allocation.ranks in (None, _ranks_of(traffic)):
+        hosts = tuple(Host(host.name, slots=host.slots) for host in cluster.hosts)
+        if hosts == allocated_hosts(allocation):
+            options = _with_job_shape(options, traffic, cluster, allocation)
     return place(traffic, cluster, options)
 
 
