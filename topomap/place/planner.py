@@ -65,6 +65,7 @@ def _silent(flows: Flows) -> bool:
 
 def _choose_order(
     traffic: Traffic,
+    flows: Flows,
     target: Target,
     options: PlanOptions,
     progress: Progress,
@@ -73,7 +74,6 @@ def _choose_order(
     default_allowed: bool = True,
 ) -> tuple[Int32s, Outcome | None]:
     """The order that the search finds, unless the default order is as good. Without traffic there is no outcome."""
-    flows = flows_of(traffic, options.collectives)
     if default_allowed and _silent(flows):
         return target.default_order, None
     order = solve(flows, target, options, within, progress)
@@ -105,7 +105,7 @@ def _on_hosts(traffic: Traffic, flows: Flows, cluster: Cluster, options: PlanOpt
 
     default_host = target.cluster_hosts(target.default_order)
     allowed = all(default_host[rank] == host for rank, host in pins.items())
-    order, outcome = _choose_order(traffic, target, options, progress, within, default_allowed=allowed)
+    order, outcome = _choose_order(traffic, flows, target, options, progress, within, default_allowed=allowed)
     keep_order = np.array_equal(order, target.default_order)
     if not keep_order and within is None:
         order = Symmetry(target.tree).bring(order, rank=0, vertex=int(target.host_vertices[0]))
@@ -186,6 +186,6 @@ def _on_abstract_machine(
             hint="leave it out, or describe real nodes with --node",
         )
     target = abstract_target(cluster, flows.ranks, pack=options.pack)
-    order, outcome = _choose_order(traffic, target, options, progress)
+    order, outcome = _choose_order(traffic, flows, target, options, progress)
     nothing = np.empty(0, np.int32)
     return Plan(cluster, target.tree, order, nothing, nothing, (), outcome)
