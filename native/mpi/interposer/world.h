@@ -22,3 +22,12 @@ static inline mpi_handle translate_comm(mpi_handle comm) {
 static inline mpi_handle program_world(void) {
     return translate_comm(mpi_abi.comm_world);
 }
+
+/* Makes this process rank `new_rank` of the program's world, for good: the substitute lasts through MPI_Finalize, and
+ * nobody frees it. All processes call it in a part's start hook, and their ranks are a permutation.
+ * All get the same answer. After false, nothing has changed. */
+bool world_renumber(int new_rank) __attribute__((visibility("hidden")));
+
+/* Why this process must not be renumbered, as a short sentence without a full stop, or NULL. It is local, and may be
+ * asked from a part's start hook on. Ask again in the stop hook, for what the program has loaded and done since. */
+const char *world_objection(void) __attribute__((visibility("hidden")));
