@@ -49,6 +49,8 @@ class Traffic(ArrayValue):
 
     `launch_line` is what `topomap trace` was given to run, if anything. A trace gets shared, so the variables on that
     line have no values: `NAME=VALUE` is stored as `NAME=`, and the value in `-genv NAME VALUE` as an empty word.
+
+    Traffic that was not recorded but extrapolated has the rank counts of the traces behind it in `extrapolated_from`.
     """
 
     ranks: int
@@ -68,6 +70,7 @@ class Traffic(ArrayValue):
     notes: tuple[str, ...] = ()
     source: str = field(default="", compare=False)
     launch_line: tuple[str, ...] = ()
+    extrapolated_from: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         """Raises ValueError unless the tables fit each other, so that no reader of them need check an index."""
