@@ -192,3 +192,25 @@ def test_a_folder_of_the_user_s_is_never_replaced(topomap_cli, tmp_path):
     topomap_cli("trace", "--force", "-o", "results", "--", "true", status=2)
     topomap_cli("trace", "--merge", "results", status=2)
     assert files(tmp_path) == ["results/data"]
+
+
+@pytest.mark.parametrize("place", ["launch line", "environment", "file"])
+def test_open_mpi_s_own_list_of_variables_is_widened_since_it_forbids_x(openmpi, tmp_path, place):
+    options, env = [], {"HOME": tmp_path}
+    if place == "launch line":
+        options = ["--mca", "mca_base_env_list", "A=1;B=2"]
+    elif place == "environment":
+        env["OMPI_MCA_mca_base_env_list"] = "A=1;B=2"
+    else:
+        (tmp_path / ".openmpi").mkdir()
+        (tmp_path / ".openmpi/mca-params.conf").write_text("mca_base_env_list = A=1;B=2\n")
+    program = ("sh", "-c", 'echo $A$B; exec "$@"', "-", known_traffic(openmpi), "ring")
+    traffic, result = trace(openmpi, tmp_path, *options, *program, env=env)
+    assert result.stdout.split().count("12") == 4
+    assert matrix(traffic) == KNOWN_RING
+
+
+def test_the_programs_of_open_mpi_s_app_file_are_traced(openmpi, topomap_cli, tmp_path):
+    (tmp_path / "programs").write_text(f"-n 4 {known_traffic(openmpi)} ring\n")
+    topomap_cli("trace", "-o", "trace", "--", "mpiexec", "--app", "programs", env=openmpi.env)
+    assert matrix(read_traffic(tmp_path / "trace")) == KNOWN_RING

@@ -91,7 +91,9 @@ def command(
     with contextlib.ExitStack() as cleanup:
         run = Run(program, folder, choices, runtime, expand_job_id(settings) if settings else None, fallback, cleanup)
         job = run.with_stored_plan() if stored else run.with_new_plan(new)
-        return run_job(job) if trace is None else run_and_report(Recording(expand_job_id(trace), force=force), job)
+        if trace is None:
+            return run_job(job).status
+        return run_and_report(Recording(expand_job_id(trace), force=force), job)
 
 
 def _announce(folder: Path, plan: Plan) -> None:

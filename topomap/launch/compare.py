@@ -126,7 +126,7 @@ def _take_turns(
     for number, side in enumerate(turns, 1):
         with Path(input_file or "/dev/null").open("rb") as stdin:
             start = time.perf_counter()
-            status = run_job(commands[side], stop_too=True, stdin=stdin, stdout=sys.stderr)
+            status = run_job(commands[side], stop_too=True, stdin=stdin, stdout=sys.stderr).status
             times[side].append(time.perf_counter() - start)
         if status == 128 + signal.SIGINT:
             raise KeyboardInterrupt

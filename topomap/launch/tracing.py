@@ -10,13 +10,12 @@ from pathlib import Path
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.system.launchers.detect import recognise
-from topomap.system.launchers.line import is_script, without_values
+from topomap.system.launchers.line import has_container, is_script, without_values
 from topomap.system.preload import PRELOAD, interposer_path, preloaded
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder
 from topomap.trace.traffic import Traffic
 
-_CONTAINER = re.compile(r"(.*/)?(apptainer|singularity|shifter|podman(-hpc)?|docker|ch-run|enroot)|--container-image.*")
 _FULL_DISK_BYTES = 1 << 20
 
 # A job that ended well has waited for its collectors. One that was killed has not.
@@ -60,16 +59,17 @@ class Recording:
     def run(self, command: Command) -> tuple[int, Traffic | TopomapError]:
         """Runs a launch line to its end. Returns its exit status, and its trace or the reason why there is none."""
         try:
-            status = run_job(preloaded(command, self.variables))
+            status = run_job(preloaded(command, self.variables)).status
         except TopomapError:
             trace_folder.abandon(self.claim)
             raise
         try:
-            return status, self._merged(command.argv, status)
+            return status, self.finish(command.argv, status)
         except TopomapError as error:
             return status, error
 
-    def _merged(self, argv: Sequence[str], status: int) -> Traffic:
+    def finish(self, argv: Sequence[str], status: int) -> Traffic:
+        """The trace of a job that has ended. Raises TopomapError, with the likely cause, if there is none."""
         try:
             trace_folder.wait_until_settled(self.folder, _SETTLING_AFTER_FAILURE_S if status else _SETTLING_S)
             self.claim.check()
@@ -87,7 +87,7 @@ class Recording:
             yield f"the disk of {self.folder} is full", "choose another place with -o"
         if status:
             yield f"it ended with status {status} before MPI_Init returned", "check that it runs without topomap"
-        if any(_CONTAINER.fullmatch(word) for word in argv):
+        if has_container(argv):
             yield (
                 "its container hides the tracer or drops LD_PRELOAD",
                 "`topomap trace --print-env -o DIR` shows the variables and binds to give the container",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from topomap.base.errors import TopomapError
@@ -12,7 +12,7 @@ from topomap.system.native import native_path
 from topomap.system.process import Command
 
 PRELOAD = "LD_PRELOAD"
-_ASSIGNMENT = re.compile(rf"(?:^|(?<=[,=])){PRELOAD}=([^,]*)")
+_ASSIGNMENT = re.compile(rf"(?:^|(?<=[,;=])){PRELOAD}=([^,;]*)")
 
 
 def interposer_path() -> Path:
@@ -46,6 +46,11 @@ def preloaded(command: Command, variables: Mapping[str, str]) -> Command:
             argv[position] = _ASSIGNMENT.sub(lambda match: f"{PRELOAD}={widened(match[1])}", word)
     first = lists[0] if lists else widened()
     return pass_variables(Command(tuple(argv), command.variables), {PRELOAD: first, **variables})
+
+
+def preloaded_by_environment(argv: Sequence[str], variables: Mapping[str, str]) -> Command:
+    """For a line that must not change. Most launchers hand their environment on, but Open MPI's over ssh does not."""
+    return Command(tuple(argv), {PRELOAD: ":".join(_libraries()), **variables})
 
 
 def preload_variable() -> Variable:

@@ -12,12 +12,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from topomap.base.errors import TopomapError, quoted
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+# A scheduler can be asked for any signal before the time limit, and programs take these as a call for a checkpoint.
+_FORWARDED_TO_JOBS = (
+    *_FORWARDED,
+    *(signal.SIGALRM, signal.SIGVTALRM, signal.SIGURG, signal.SIGPWR),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
 _GRACE_S = 5
 _LINGER_S = 1
 _EXCERPT_END_LINES = 5
@@ -67,17 +73,26 @@ def linked_libraries(program: str) -> dict[str, str]:
     return dict(_LINKED.findall(capture(Command((ldd, path)), timeout_s=60).stdout)) if path and ldd else {}
 
 
-def run_job(command: Command, *, stop_too: bool = False, **streams: IO[Any]) -> int:
+class JobEnd(NamedTuple):
+    """`status` is as a shell gives it: 128 + N after signal N. `signals` are those that were sent to the job."""
+
+    status: int
+    signals: tuple[int, ...]
+
+
+def run_job(command: Command, *, stop_too: bool = False, **streams: IO[Any]) -> JobEnd:
     """Runs with this process's signals, and its streams unless `stdin` or `stdout` is given.
 
-    Returns the status as a shell would: 128 + N after signal N. With `stop_too`, a signal that was passed on also
-    takes effect in this process, once the job has ended.
+    With `stop_too`, a signal that was passed on also takes effect in this process, once the job has ended.
     """
-    with _start(command, close_fds=False, **streams) as process, _forwarding_signals(process) as received:
+    with (
+        _start(command, close_fds=False, **streams) as process,
+        _forwarding_signals(process, _FORWARDED_TO_JOBS) as received,
+    ):
         status = process.wait()
     for number in received if stop_too else ():
         signal.raise_signal(number)
-    return status if status >= 0 else 128 - status
+    return JobEnd(status if status >= 0 else 128 - status, tuple(received))
 
 
 def capture(
@@ -90,7 +105,7 @@ def capture(
     pipe = subprocess.PIPE
     with _start(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, errors="replace") as process:
         try:
-            with _forwarding_signals(process) as received:
+            with _forwarding_signals(process, _FORWARDED) as received:
                 status, out, err = _outcome(process, timeout_s, complete)
         except subprocess.TimeoutExpired:
             raise TopomapError(
@@ -133,6 +148,14 @@ def unwinding_on_signals() -> Iterator[None]:
         yield
 
 
+def restore_locale_variable() -> None:
+    """In the C locale Python exports LC_CTYPE as it starts, which would change how a job's programs treat text."""
+    with contextlib.suppress(OSError):
+        given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        os.environ.pop("LC_CTYPE", None)
+        os.environ.update(entry.split("=", 1) for entry in given if entry.startswith("LC_CTYPE="))
+
+
 def excerpt(output: str) -> str:
     """A failed program's output, indented to stand in a message, without Open MPI's rules of dashes.
 
@@ -163,7 +186,7 @@ def _stop(process: subprocess.Popen[str]) -> None:
 
 
 @contextlib.contextmanager
-def _forwarding_signals(process: subprocess.Popen[str]) -> Iterator[list[int]]:
+def _forwarding_signals(process: subprocess.Popen[str], numbers: Sequence[int]) -> Iterator[list[int]]:
     """Yields the list of signals that arrive. One that is ignored, as under nohup, stays ignored."""
     received: list[int] = []
 
@@ -173,7 +196,7 @@ def _forwarding_signals(process: subprocess.Popen[str]) -> Iterator[list[int]]:
         if number not in _FROM_KEYBOARD or not _in_foreground():
             process.send_signal(number)
 
-    with _handling([n for n in _FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)], forward):
+    with _handling([n for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)], forward):
         yield received
 
 

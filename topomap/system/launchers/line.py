@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from topomap.system.launchers.launcher import Launcher, Option, has_option, is_a
 from topomap.system.process import Command
 
 _RANK_COUNT = re.compile(r"(?:-np?|--np|--ntasks)=?(\d+)\b")
+# These run the rest of their arguments as a command.
+_PREFIXES = frozenset(("env", "time", "timeout", "nice", "ionice", "nohup", "setsid", "stdbuf", "taskset", "numactl"))
+_CONTAINER = re.compile(r"(.*/)?(apptainer|singularity|shifter|podman(-hpc)?|docker|ch-run|enroot)|--container-image.*")
 
 _NAME = r"[A-Za-z_]\w*"
 _ONE_VARIABLE = re.compile(rf"((?:-[xe]|--[\w-]*env[\w-]*=)?{_NAME}=).*", re.DOTALL)
@@ -51,6 +55,12 @@ class LaunchLine:
         return None if ":" in self.argv else next(counts, None)
 
     @property
+    def surely_runs_launcher(self) -> bool:
+        """False if the launcher's name may be only an argument of another program, as in `run.py --with mpirun`."""
+        programs = {Path(word).name for word in self.before if shutil.which(word)}
+        return self.launcher is not None and programs <= _PREFIXES
+
+    @property
     def divides_gpus(self) -> bool:
         """Whether the line gives a rank only a part of its host's GPUs."""
         flags = self.launcher.gpu_options if self.launcher else ()
@@ -89,6 +99,10 @@ def pass_variables(command: Command, variables: Mapping[str, str]) -> Command:
     end = found[0] + 1
     passed = found[1].pass_variables(command.argv[end:], variables)
     return Command((*command.argv[:end], *passed.argv), command.variables).with_variables(passed.variables)
+
+
+def has_container(argv: Sequence[str]) -> bool:
+    return any(_CONTAINER.fullmatch(word) for word in argv)
 
 
 def is_script(argv: Sequence[str], position: int) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from topomap.base.errors import notice, quoted
@@ -10,11 +10,14 @@ from topomap.base.indexes import Indexes, format_list
 from topomap.system.hostlist import is_address
 from topomap.system.launchers.launcher import Inexpressible, LaunchCommand, Launcher, Option, has_option
 from topomap.system.launchers.layout import HostCpus, TaskLayout
+from topomap.system.mpi.openmpi import MCA_PREFIX
+from topomap.system.mpi.settings import inherited_settings
 from topomap.system.process import Command
 
 _RANKFILE = "rankfile"
 _HOSTFILE = "hostfile"
 _SEQUENCE = "hosts"
+_VARIABLE_LIST = "mca_base_env_list"
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*")
 # Version 4 prints the host and the slots into one small buffer, and aborts beyond this.
 _HOST_AND_SLOTS_CHARACTERS = 57
@@ -70,6 +73,19 @@ class Orterun(Mpirun):
     host_file_variable = "OMPI_MCA_orte_default_hostfile"
     # Spectrum MPI's own number is not Open MPI's.
     banners = (r"\((?:Open MPI|OpenRTE)\) ([1-4]\.[0-9.]+)", r"\((?:IBM Spectrum MPI\)|Open MPI\)(?= 10\.)) ()")
+
+    def pass_variables(self, args: Sequence[str], variables: Mapping[str, str]) -> Command:
+        """It refuses -x beside a list of variables, which a site's file may hold too, and ignores -x beside --app."""
+        flags = [option[0] for option in self.parse(args)[0]]
+        listed, position = _parameter(args, _VARIABLE_LIST)
+        if not listed:
+            is_ignored = "--app" in flags or "-app" in flags
+            return Command(tuple(args), variables) if is_ignored else super().pass_variables(args, variables)
+        # By name, since a value may hold the delimiter. The user's entries come last, and so win.
+        widened = (_parameter(args, f"{_VARIABLE_LIST}_delimiter")[0] or ";").join([*variables, listed])
+        if position is None:
+            return Command(tuple(args), {**variables, MCA_PREFIX + _VARIABLE_LIST: widened})
+        return Command((*args[:position], widened, *args[position + 1 :]), variables)
 
     def planned_command(self, layout: TaskLayout, folder: Path) -> LaunchCommand:
         # mpirun splits a path at commas, and gives it to the shell of each other host in nothing but double quotes.
@@ -128,6 +144,14 @@ def _without_dashes(path: Path) -> tuple[Command, str]:
     if "-" not in str(path):
         return Command(()), str(path)
     return Command(("sh", "-c", 'exec "$@" 9<"$0"', str(path))), "/proc/self/fd/9"
+
+
+def _parameter(args: Sequence[str], name: str) -> tuple[str, int | None]:
+    """The value that mpirun will find, and its position if it stands among the arguments."""
+    for position in range(2, len(args)):
+        if args[position - 1] == name and args[position - 2].lstrip("-") in ("mca", "gmca"):
+            return args[position], position
+    return inherited_settings([MCA_PREFIX + name]).get(MCA_PREFIX + name, ""), None
 
 
 class _LogicalIndexes:
