@@ -19,7 +19,7 @@ add_library(topomap_load_hook SHARED load_hook/load_hook.c)
 file(GLOB guest_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*.c)
 list(FILTER guest_sources EXCLUDE REGEX "^(abi|collector|load_hook)/")
 add_library(topomap_mpi MODULE ${guest_sources} ${generated}/mpi/wrappers.c)
-target_link_libraries(topomap_mpi PRIVATE topomap_guest topomap_mpi_abi topomap_plan_file Threads::Threads)
+target_link_libraries(topomap_mpi PRIVATE topomap_guest topomap_launchers topomap_mpi_abi topomap_plan_file Threads::Threads)
 target_link_libraries(topomap_mpi PRIVATE -Wl,--push-state,--no-as-needed topomap_load_hook -Wl,--pop-state)
 set_target_properties(topomap_mpi PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 # A preloaded library has static thread-local storage, which is reached without a function call.
