@@ -82,6 +82,14 @@ def _functions_header() -> Iterator[str]:
     yield from (f"    int (*{form.name})({_joined([_NEXT, *form.parameters])});" for form in overridable)
     yield "};\n\n#define FOR_EACH_MPI_FUNCTION(X) \\"
     yield " \\\n".join(f"    X({form.name})" for form in _forms())
+    yield "\n#define FOR_EACH_TIMED_FUNCTION(X) \\"
+    timed = {_timed_name(function): function.call for function in FUNCTIONS if function.call not in ("", "UNTIMED")}
+    yield " \\\n".join(f"    X({name}, CALL_{call})" for name, call in timed.items())
+
+
+def _timed_name(function: Function) -> str:
+    """A large-count form's time is booked to the ordinary function."""
+    return function.name.removesuffix("_c")
 
 
 def _recorded(function: Function, call: str) -> Iterator[str]:
@@ -96,8 +104,9 @@ def _recorded(function: Function, call: str) -> Iterator[str]:
         yield "    bool is_noted = noting_begins();"
         yield f"    if (is_noted) {{ {hook}(NOTED, {arguments}; recording_ends(); }}"
         after = f"if (is_noted) submit_noted({function.issue}); else {hook}({function.issue}, {arguments}"
-    yield f"    struct moment start = call_starts(CALL_{function.call});"
-    yield f"    int result = {call};"
+    sends = function.call in ("SEND", "POST") and bool(function.traffic or "record_starts" in after)
+    yield f"    struct moment start = call_starts(FUNCTION_{_timed_name(function)}, {str(sends).lower()});"
+    yield f"    int result = TIMED(start, {call});"
     if after:
         yield f"    if (recording_begins(start, result)) {{ {after}; recording_ends(); }}"
     else:

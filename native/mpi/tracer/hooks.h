@@ -64,9 +64,16 @@ struct moment {
     uint64_t ticks;
 };
 
-HOT struct moment call_starts(enum call call) {
-    return (struct moment){call, recorder.timing ? clock_ticks() : 0};
+#define FUNCTION_AS_KIND(name, kind) FUNCTION_##name = (kind),
+enum function { FOR_EACH_TIMED_FUNCTION(FUNCTION_AS_KIND) };
+
+/* `sends` says that the function may send a point-to-point message. */
+HOT struct moment call_starts(enum function function, bool sends) {
+    (void)sends;
+    return (struct moment){(enum call)function, recorder.timing ? clock_ticks() : 0};
 }
+
+#define TIMED(start, call) (call)
 
 HOT void book_call(struct moment start, uint64_t end_ticks) {
     struct cell *calls = recorder.phase->calls[start.call];
