@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import check_replaceable
 from topomap.base.limits import MAX_RANKS
 from topomap.cli.options import launch_options
@@ -73,12 +72,9 @@ def command(
 
 
 def _grid_traffic(text: str) -> Traffic:
-    from topomap.trace.grids import grid_traffic
+    from topomap.trace.grids import grid_traffic, parse_shape
 
-    sides = text.lower().split("x")
-    if not all(side.isdecimal() and len(side) < 10 for side in sides):
-        raise TopomapError(f"--grid {quoted(text)} is not a list of sides", hint="write it like 32x32x16")
-    return grid_traffic(tuple(map(int, sides)))
+    return grid_traffic(parse_shape(text, "--grid"))
 
 
 def _allocated_ranks() -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topomap.base.errors import TopomapError
+from topomap.base.errors import TopomapError, quoted
 from topomap.base.limits import MAX_RANKS
 from topomap.base.values import ArrayValue, Int32s
 from topomap.system import matcher
@@ -56,18 +56,38 @@ def detect_grid(flows: Flows) -> ProcessGrid | None:
     return ProcessGrid(shape, periodic, np.stack(np.unravel_index(cell, shape), axis=1), found.share)
 
 
+def parse_shape(text: str, option: str) -> tuple[int, ...]:
+    """The sides in text such as 32x32x16, which the user gave to `option`."""
+    sides = text.lower().replace("×", "x").split("x")
+    if not all(side.isdecimal() and len(side) < 10 for side in sides):
+        raise TopomapError(f"{option} {quoted(text)} is not a list of sides", hint="write it like 32x32x16")
+    return tuple(map(int, sides))
+
+
+def shape_name(shape: Sequence[int]) -> str:
+    """As `parse_shape` reads it."""
+    return "x".join(map(str, shape))
+
+
+def shifted_pairs(shape: Sequence[int], offset: Sequence[int], periodic: Sequence[bool]) -> tuple[Int32s, Int32s]:
+    """Each rank of a row-major grid that has another rank at `offset` from it, and that other rank."""
+    src = dst = np.zeros(1, np.int32)
+    for side, step, wraps in zip(shape, offset, periodic, strict=True):
+        here = (
+            np.arange(side, dtype=np.int32) if wraps else np.arange(max(-step, 0), side - max(step, 0), dtype=np.int32)
+        )
+        src, dst = np.add.outer(src * side, here).ravel(), np.add.outer(dst * side, (here + step) % side).ravel()
+    return (src[:0], dst[:0]) if np.array_equal(src[:1], dst[:1]) else (src, dst)
+
+
 def grid_traffic(shape: Sequence[int], *, periodic: bool = False) -> Traffic:
     """Equal halos between neighbours along each axis. Ranks are in row-major order, as from MPI_Cart_create."""
-    name = "x".join(map(str, shape))
+    name = shape_name(shape)
     if not 1 <= len(shape) <= MAX_DIMENSIONS or min(shape) < 1:
         raise TopomapError(f"{name} is not a grid", hint=f"give 1 to {MAX_DIMENSIONS} positive sides, such as 32x32x16")
     if (ranks := math.prod(shape)) > MAX_RANKS:
         raise TopomapError(f"the grid {name} has {ranks} ranks", hint=f"topomap places at most {MAX_RANKS}")
-    rank = np.arange(ranks, dtype=np.int32).reshape(shape)
-    low, high = [], []
-    for axis, side in enumerate(shape):
-        steps = np.arange(side if periodic and side > 1 else side - 1)
-        low.append(rank.take(steps, axis).ravel())
-        high.append(rank.take((steps + 1) % side, axis).ravel())
+    steps = np.eye(len(shape), dtype=int).tolist()
+    low, high = zip(*(shifted_pairs(shape, step, [periodic] * len(shape)) for step in steps), strict=True)
     src, dst = np.concatenate(low + high), np.concatenate(high + low)
     return Traffic.from_pairs(src, dst, np.full(len(src), _HALO_BYTES), ranks=ranks)
