@@ -1,6 +1,7 @@
 """Quantities as people read them. Bytes and rates use powers of 1,000."""
 
 import math
+from collections.abc import Iterable
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
@@ -34,3 +35,9 @@ def format_seconds(seconds: float) -> str:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """As in "1 rank" and "1,024 ranks"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[int | str], last: str = "and") -> str:
+    """As in "16, 64 and 1,024"."""
+    *others, final = (f"{item:,}" if isinstance(item, int) else item for item in items)
+    return f"{', '.join(others)} {last} {final}" if others else final

@@ -155,6 +155,11 @@ class Plan(ArrayValue):
         """Whether the order is the user's own, from `reorder`. Such a plan has no outcome."""
         return "order" in self.origin
 
+    @property
+    def extrapolated(self) -> bool:
+        """Whether the plan was made for traffic that was extrapolated, and not recorded."""
+        return "extrapolated" in self.origin
+
     @functools.cached_property
     def target(self) -> Target:
         """The machine as the planner saw it, on which any other order of the ranks can be judged."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
+from topomap.base.units import listed
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster
 from topomap.model.duration import duration_of, rounds_of
@@ -51,6 +52,7 @@ def place(traffic: Traffic | int, cluster: Cluster, options: PlanOptions, progre
     stored = dataclasses.replace(options, jobs=None)  # the same plan comes of any number of threads
     origin = {
         "traffic": traffic.source or ("none" if _silent(flows) else "given in memory"),
+        "extrapolated": f"from {listed(traffic.extrapolated_from)} ranks" if traffic.extrapolated_from else "",
         "machine": cluster.source,
         "costs": "given" if cluster.abstract else describe_sources(cluster.types, cluster.fabric),
         "options": stored.as_flags(),

@@ -71,6 +71,8 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
     else:
         outcome, made_for_this = outcome_under(traffic, plan)
         colour, headline, reasons = _plan_verdict(plan, outcome, made_for_this=made_for_this)
+    if traffic.extrapolated_from:
+        headline += ", going by extrapolated traffic"
     parts = [
         f'<section class="verdict {colour}"><h2>{text(headline)}</h2>{summary_html(reasons)}</section>',
         f'<div class="key-figures">{"".join(_tiles(analysis, outcome))}</div>',

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 
 from topomap.base.summary import Grid, Summary
-from topomap.base.units import counted, format_bytes, format_seconds, format_size
+from topomap.base.units import counted, format_bytes, format_seconds, format_size, listed
 from topomap.trace.analysis.balance import Balance
 from topomap.trace.analysis.character import Character
 from topomap.trace.analysis.overview import Analysis, Phase, analyse
@@ -28,6 +28,8 @@ def introduce_traffic(traffic: Traffic) -> Summary:
     if traffic.mpi_library:
         facts.append(f"under {traffic.mpi_library}")
     summary: Summary = [" ".join(facts) + ("." if traffic.directed else ", as undirected edges.")]
+    if traffic.extrapolated_from:
+        summary.append(f"It was extrapolated from {listed(traffic.extrapolated_from)} ranks, and not recorded.")
     if traffic.partial:
         summary.append("The trace is partial: it lacks the end of the job, or some ranks.")
     return summary

@@ -51,7 +51,7 @@ def sizes(traffic: Traffic, *, ax: Axes | None = None) -> Axes:
     ax.set_xticks(ticks, [format_size(size) for size in SMALLEST_IN_BUCKET[ticks]])
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     style.as_chart(ax, ax.yaxis)
-    style.label(ax, "Message sizes", "size of a message", "share")
+    style.label(ax, "Message sizes", "size of a message", "share", extrapolated=bool(traffic.extrapolated_from))
     style.legend_below(ax)
     return ax
 
@@ -117,7 +117,7 @@ def levels(plan: Plan, *, ax: Axes | None = None) -> Axes:
     ]
     ax = style.axes(ax)
     _paired_bars(ax, rows)
-    style.label(ax, "Where the bytes go", "bytes", "between")
+    style.label(ax, "Where the bytes go", "bytes", "between", extrapolated=plan.extrapolated)
     return ax
 
 
@@ -135,7 +135,7 @@ def links(traffic: Traffic, plan: Plan, *, ax: Axes | None = None) -> Axes:
     _paired_bars(
         ax, [(style.plain(loads[0].names[row]) + rate, before[row], after[row]) for row, rate in rates.items()]
     )
-    style.label(ax, "The busiest links", "bytes in the busier direction")
+    style.label(ax, "The busiest links", "bytes in the busier direction", extrapolated=bool(traffic.extrapolated_from))
     return ax
 
 

@@ -170,6 +170,8 @@ def groups(traffic: Traffic, plan: Plan, by: str | None = None) -> graphviz.Grap
         node_attr={"shape": "box", "style": "filled,rounded", "color": style.GREY, **_FONT},
         edge_attr={"color": style.RED + "90", "labelangle": "0", "labeldistance": "4", **_FONT},
     )
+    if traffic.extrapolated_from:
+        graph.attr(label=style.EXTRAPOLATED)
     ranks = np.bincount(grouping.of_rank).tolist()
     for group, (title, (x, y)) in enumerate(zip(titles, _places_inches(titles), strict=True)):
         name = "<br/>to ".join(map(_text, title))

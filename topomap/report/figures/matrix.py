@@ -49,14 +49,17 @@ def matrix(
         raise TopomapError(f"first cannot be {first}", hint="give a positive number of ranks")
     flows = flows_of(traffic) if plan is None else flows_under(traffic, plan)
     cells = _Cells(flows, min(first or traffic.ranks, traffic.ranks), traffic.directed)
+    extrapolated = bool(traffic.extrapolated_from)
     if plan is None:
         everyone = np.arange(traffic.ranks, dtype=np.int32)
         layers, _ = cells.fill(everyone, np.zeros_like(everyone))
         ax = style.axes(ax, style.SQUARE)
         _draw(ax, cells, layers, layers.sum(axis=0), ["bytes"])
-        style.label(ax, "Traffic in rank order", "receiving rank" + cells.note, "sending rank")
+        style.label(
+            ax, "Traffic in rank order", "receiving rank" + cells.note, "sending rank", extrapolated=extrapolated
+        )
         return ax
-    return _on_plan(cells, plan, order, by or main_level(plan), ax)
+    return _on_plan(cells, plan, order, by or main_level(plan), ax, extrapolated=extrapolated)
 
 
 def main_level(plan: Plan) -> str:
@@ -100,7 +103,7 @@ def both_ways(layers: Floats) -> Floats:
     return np.asarray(layers + layers.transpose(0, 2, 1) * (1 - np.eye(layers.shape[1])))
 
 
-def _on_plan(cells: _Cells, plan: Plan, order: str, level: str, ax: Axes | None) -> Axes:
+def _on_plan(cells: _Cells, plan: Plan, order: str, level: str, ax: Axes | None, *, extrapolated: bool) -> Axes:
     orders = {"plan": plan.slot, "default": plan.target.default_order}
     groupings = {name: group_ranks(plan.target, slot, level) for name, slot in orders.items()}
     filled = {
@@ -114,7 +117,7 @@ def _on_plan(cells: _Cells, plan: Plan, order: str, level: str, ax: Axes | None)
     _draw(ax, cells, layers, both, [f"inside {groups}", f"between {groups}"])
     _outline(ax, groupings[order], cells.shown)
     title = f"{'Planned' if order == 'plan' else 'Default'} order: {format_bytes(crossing_bytes)} between {groups}"
-    style.label(ax, title, "receiving ranks by slot" + cells.note, "sending ranks by slot")
+    style.label(ax, title, "receiving ranks by slot" + cells.note, "sending ranks by slot", extrapolated=extrapolated)
     return ax
 
 

@@ -29,6 +29,9 @@ RULE = "#e4e7eb"
 WIDE = (6.4, 3.6)
 SQUARE = (6.0, 5.0)
 
+EXTRAPOLATED = "(extrapolated traffic)"
+"""A figure is passed around without its page, so each one says this itself."""
+
 _MAX_LABEL_LENGTH = 28
 
 
@@ -48,8 +51,8 @@ def detached_axes(size: tuple[float, float] = WIDE) -> Axes:
     return Figure(figsize=size, layout="constrained").add_subplot()
 
 
-def label(ax: Axes, title: str, x: str = "", y: str = "") -> None:
-    ax.set_title(title, loc="left", fontsize=11, fontweight="bold", color=INK)
+def label(ax: Axes, title: str, x: str = "", y: str = "", *, extrapolated: bool = False) -> None:
+    ax.set_title(title + f"\n{EXTRAPOLATED}" * extrapolated, loc="left", fontsize=11, fontweight="bold", color=INK)
     ax.set_xlabel(x, color=INK)
     ax.set_ylabel(y, color=INK)
 
