@@ -8,6 +8,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 import warnings
 import zipfile
 import zlib
@@ -146,6 +147,16 @@ def stored_format(path: StrPath) -> str | None:
         return _manifest(ZipMembers(file)).format
     except (*DAMAGE, msgspec.MsgspecError):
         return None
+
+
+def stored_version(file: Path) -> int | None:
+    """That of the `Format` which wrote this file, if one did. Reads little of it."""
+    try:
+        with zipfile.ZipFile(file) as archive, archive.open(_MANIFEST) as manifest:
+            match = re.search(rb'"version": ?([0-9]+)', manifest.read(100))
+    except (*DAMAGE, OSError):
+        return None
+    return int(match[1]) if match else None
 
 
 def _begins_as(file: Path, name: str) -> bool:

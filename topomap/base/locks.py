@@ -87,6 +87,16 @@ def is_locked(folder: Path, topic: str, held: Lock | None = None) -> bool:
     return bool(rivals) and _remove_dead(rivals, now_in(folder))
 
 
+def seems_locked(folder: Path, topic: str, now_s: float) -> bool:
+    """Neither waits nor removes a lock, so one whose process died on another host counts for 30 s more."""
+    for file in _files_of(folder, topic):
+        name = LOCK_NAME.fullmatch(file.name)
+        is_local = name is not None and name["system"] == _system()
+        if _lives(file, now_s) if is_local else now_s - (_modified_s(file) or 0) < _SILENCE_S:
+            return True
+    return False
+
+
 def now_in(folder: Path) -> float:
     """The time by the clock that stamps this folder's files, which may be a file server's."""
     lock = Lock(folder, "clock")

@@ -28,7 +28,7 @@ def check_only_this_host(host_file_variables: Iterable[str] = ()) -> None:
             )
     if given := next(filter(variable, host_file_variables), None):
         notice(f"the plan is for this machine alone; for the hosts in {given}, pass --hosts {quoted(variable(given))}")
-    elif job_id := _job_id():
+    elif job_id := current_job_id():
         notice(f"job {quoted(job_id)} lists no hosts, so the plan is for this machine alone; --hosts names others")
 
 
@@ -37,9 +37,10 @@ def expand_job_id(path: StrPath) -> Path:
     text = os.fspath(path)
     if "%j" not in text:
         return Path(text)
-    job_id = re.sub(r"[^\w.-]", "_", _job_id() or str(os.getpid()))
+    job_id = re.sub(r"[^\w.-]", "_", current_job_id() or str(os.getpid()))
     return Path(re.sub("%[j%]", lambda code: job_id if code[0] == "%j" else "%", text))
 
 
-def _job_id() -> str:
+def current_job_id() -> str:
+    """Empty outside a batch job."""
     return next(filter(None, (scheduler.job_id() for scheduler in SCHEDULERS)), "")

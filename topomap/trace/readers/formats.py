@@ -10,6 +10,7 @@ from topomap.base.files import StrPath, folder_kind
 from topomap.base.input_file import InputFile
 from topomap.text.numbers import DECIMAL_MARKS
 from topomap.text.table import TextTable
+from topomap.trace.history import choice as history
 from topomap.trace.readers import arrays, dense, edges, graphs, matrix_market, openmpi
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.readers.otf2 import reader as otf2
@@ -31,6 +32,11 @@ FORMATS = {
     "topomap": TrafficFormat(lambda file: stored_format(file) is not None, lambda file, _: TRAFFIC_FORMAT.read(file)),
     "trace": TrafficFormat(
         lambda file: file.is_folder and is_trace_folder(file.path), lambda file, _: read_folder(file.path), folders=True
+    ),
+    "history": TrafficFormat(
+        lambda file: file.is_folder and history.holds_jobs(file.path),
+        lambda file, options: history.only_job(file.path, options.ranks).traffic(),
+        folders=True,
     ),
     "openmpi": TrafficFormat(openmpi.recognises, openmpi.read, folders=True),
     "otf2": TrafficFormat(otf2.recognises, otf2.read, folders=True),
