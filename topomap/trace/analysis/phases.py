@@ -63,12 +63,12 @@ def _collective_bytes(traffic: Traffic, timing: Timing) -> Floats:
     by_group = np.zeros((len(traffic.groups), timing.intervals))
     for collective in traffic.collectives:
         if collective.calls_by_interval is not None:
-            delivered = _delivered_bytes(collective, len(traffic.groups[collective.group].members))
+            delivered = delivered_bytes(collective, len(traffic.groups[collective.group].members))
             by_group[collective.group] += delivered * collective.calls_by_interval / collective.calls
     return by_group
 
 
-def _delivered_bytes(collective: Collective, members: int) -> float:
+def delivered_bytes(collective: Collective, members: int) -> float:
     """The least that any algorithm must move."""
     operation = collective.operation
     blocks = members if operation in EXCHANGES else 1 if operation in ROOTED_OPERATIONS | {"scan"} else 2
