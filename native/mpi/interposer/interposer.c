@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "guest/guest.h"
@@ -50,6 +51,9 @@ EXPORTED const char *__asan_default_options(void) {
 }
 
 void warn_once(const char *topic, const char *format, ...) {
+    const char *silence = getenv("TOPOMAP_SILENT_RANKS");
+    if (silence && strcmp(silence, "1") == 0)
+        return;
     /* The socket stays open, so that its name is taken for as long as this rank lives. */
     if (node_socket_claim(topic) < 0 && errno == EADDRINUSE)
         return;

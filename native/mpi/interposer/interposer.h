@@ -34,7 +34,8 @@ void interposer_lacks(const char *function) __attribute__((noreturn, cold));
 /* Marks the calling thread as one of topomap's own, whose calls are neither traced nor taken over. */
 void interposer_ignore_thread(void);
 
-/* Prints "topomap: MESSAGE" on standard error, unless a rank on this host already has for the same `topic`. */
+/* Prints "topomap: MESSAGE" on standard error, unless a rank on this host already has for the same `topic`.
+ * With TOPOMAP_SILENT_RANKS=1 it prints nothing: whoever sets that sums the job up afterwards. */
 void warn_once(const char *topic, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #pragma GCC visibility pop

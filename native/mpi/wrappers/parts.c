@@ -7,6 +7,7 @@
 /* They start in this order, and stop in the reverse. One that substitutes the world goes first, so that the others see
  * the program's ranks. The tracer goes last, so that the others' work is not taken for the program's time. */
 #define FOR_EACH_PART(X)                                                                                               \
+    X(renumber)                                                                                                        \
     X(runtime)                                                                                                         \
     X(tracer)
 
