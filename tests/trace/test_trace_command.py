@@ -207,10 +207,10 @@ def test_open_mpi_s_own_list_of_variables_is_widened_since_it_forbids_x(openmpi,
     program = ("sh", "-c", 'echo $A$B; exec "$@"', "-", known_traffic(openmpi), "ring")
     traffic, result = trace(openmpi, tmp_path, *options, *program, env=env)
     assert result.stdout.split().count("12") == 4
-    assert matrix(traffic) == KNOWN_RING
+    assert matrix(traffic.pairs) == KNOWN_RING
 
 
 def test_the_programs_of_open_mpi_s_app_file_are_traced(openmpi, topomap_cli, tmp_path):
     (tmp_path / "programs").write_text(f"-n 4 {known_traffic(openmpi)} ring\n")
     topomap_cli("trace", "-o", "trace", "--", "mpiexec", "--app", "programs", env=openmpi.env)
-    assert matrix(read_traffic(tmp_path / "trace")) == KNOWN_RING
+    assert matrix(read_traffic(tmp_path / "trace").pairs) == KNOWN_RING
