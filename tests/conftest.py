@@ -19,6 +19,9 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C and hands that on, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The developer's own Slurm must not be asked for its switches. The beds name their own configuration.
+os.environ["SLURM_CONF"] = os.devnull
+
 
 @pytest.fixture(scope="session", autouse=True)
 def away_from_the_checkout(tmp_path_factory):

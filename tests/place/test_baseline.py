@@ -118,7 +118,7 @@ def test_a_rankfile_that_packs_closer_than_the_plan_is_called_better(rankfile):
 def test_a_rankfile_on_fewer_hosts_is_scored_on_those(rankfile):
     plan = plan_of(CROSSED, cluster_of("core:4 pu:1", 2), baseline=rankfile(*(f"n1 slot={core}" for core in range(4))))
     assert not plan.outcome.baseline.score.crossing_bytes.get("host")
-    assert describe_verdict(plan).endswith("so keep it. The rankfile uses 1 host and the plan 2.")
+    assert "so keep it. The rankfile uses 1 host and the plan 2." in describe_verdict(plan)
 
 
 def test_a_pin_outranks_the_rankfile(rankfile, pair):

@@ -2,6 +2,8 @@
 
 MAX_RANKS = 1 << 24
 MAX_HOSTS = 1 << 20
+# Costs between host groups take memory in the square of their number: 1 GB or so at this limit.
+MAX_HOST_GROUPS = 4096
 MAX_CPU_INDEX = (1 << 16) - 1
 MAX_TREE_DEPTH = 64
 MAX_NAME_LENGTH = 255

@@ -40,7 +40,12 @@ _OPTIONS = [
     ),
     click.option("--hosts", metavar="X", help="A list like 'n[01-16]', or a host file. Default: the allocation's."),
     click.option("--node-count", type=int, metavar="N", help="Plan for N hosts that have no names yet."),
-    click.option("--fabric", metavar="FILE", help="Slurm topology, ibnetdiscover output or a network probe."),
+    click.option(
+        "--fabric",
+        metavar="FILE",
+        help="Slurm topology, ibnetdiscover output, a network probe or 'none'. "
+        "Default: the network probe in the --node folder, else Slurm's topology.",
+    ),
     click.option("--tree", metavar="2:8:16", help="An abstract tree, top level first."),
     click.option("--costs", metavar="100:10:1", help="The cost of a byte at each level of --tree."),
     click.option("--distances", metavar="FILE", help="An abstract machine: a matrix of costs between slots."),

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from topomap.base.errors import Progress, TopomapError, no_progress, notice, quoted
 from topomap.base.units import counted
 from topomap.launch.context import LaunchContext, context_for_files
@@ -18,8 +20,9 @@ from topomap.launch.folder import write_plan
 from topomap.launch.gpu_access import notice_shared_gpus
 from topomap.launch.job import Job
 from topomap.launch.options import Choices, LaunchOptions, exported_threads
+from topomap.launch.run import hosts_as_seen
 from topomap.machine.cluster import Cluster, Host
-from topomap.machine.load import MachineOptions, allocated_hosts, load_cluster
+from topomap.machine.load import MachineOptions, allocated_hosts, load_cluster, without_network
 from topomap.place.options import PlanOptions
 from topomap.place.plan import Plan
 from topomap.place.planner import place
@@ -39,13 +42,23 @@ class Planning:
     options: PlanOptions
     watching: Callable[[], contextlib.AbstractContextManager[Progress]] = lambda: contextlib.nullcontext(no_progress)
 
-    def plan(self, traffic: Traffic | int, launcher: str | None, launcher_args: Sequence[str]) -> Plan:
-        """`launcher` starts the tasks that ask the allocated hosts what they are."""
+    def plan(
+        self, traffic: Traffic | int, launcher: str | None, launcher_args: Sequence[str], *, in_order: bool = False
+    ) -> Plan:
+        """`launcher` starts the tasks that ask the allocated hosts what they are.
+
+        With `in_order`, the job's launcher takes the hosts in the allocation's order, whatever it is told.
+        """
         cluster = find_cluster(self.machine, launcher, launcher_args)
         allocation = current_allocation() if self.machine.uses_allocation else None
         options = _with_job_shape(self.options, traffic, cluster, allocation)
         with self.watching() as progress:
-            return place(traffic, cluster, options, progress)
+            plan = place(traffic, cluster, options, progress)
+            fabric = cluster.fabric
+            if in_order and fabric and fabric.unasked and (np.diff(hosts_as_seen(plan)) < 0).any():
+                notice(f"{fabric.source} is not used: this launcher cannot reorder hosts, as --launcher slurm can")
+                plan = place(traffic, without_network(cluster), options, progress)
+        return plan
 
     def within_hosts(self, context: LaunchContext) -> "Planning":
         """For a launcher that cannot put any rank on any host."""
@@ -77,10 +90,12 @@ def plan_into_folder(
 ) -> tuple[Plan, str | None]:
     """The plan, and the line that `write_plan` returns. The folder may be used elsewhere, and later."""
     options = choices.for_files(LaunchOptions(threads=planning.options.threads_per_rank or exported_threads() or 0))
+    in_order = False
     if isinstance(traffic, Traffic) and not (planning.machine.tree or planning.machine.distances):
         context = context_for_files(choices.launcher, options, choices.launcher_args, traffic.launch_line)
         planning = planning.within_hosts(context) if context.needs_blocks else planning
-    plan = planning.plan(traffic, choices.launcher, choices.launcher_args)
+        in_order = context.launcher.keeps_allocation_order
+    plan = planning.plan(traffic, choices.launcher, choices.launcher_args, in_order=in_order)
     line = write_plan(
         plan, folder, launcher=choices.launcher, force=force, options=options, launcher_args=choices.launcher_args
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from topomap.base.errors import FailedCheck, TopomapError, notice
 from topomap.base.files import writing
+from topomap.base.values import Int32s
 from topomap.launch.context import LaunchContext
 from topomap.launch.discover import discover
 from topomap.launch.environment import check_exported_threads
@@ -161,20 +162,27 @@ def fit_to_launcher(plan: Plan, launcher: Launcher) -> Plan:
     """Exchanges identical hosts so that they come in the allocation's order, if the launcher knows no other."""
     if not launcher.keeps_allocation_order:
         return plan
-    used, first_rank = np.unique(plan.host, return_index=True)
-    as_seen = used[np.argsort(first_rank)]
-    if np.array_equal(as_seen, used):
+    as_seen, fabric = hosts_as_seen(plan), plan.cluster.fabric
+    if np.array_equal(as_seen, used := np.sort(as_seen)):
         return plan
     kinds = [(host.type, host.allowed) for host in plan.cluster.hosts]
-    if plan.cluster.fabric is not None or [kinds[host] for host in as_seen] != [kinds[host] for host in used]:
+    if (fabric and not fabric.unasked) or [kinds[host] for host in as_seen] != [kinds[host] for host in used]:
         raise Inexpressible(
             f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, and this plan needs another",
             hint="launch with --launcher slurm, or place with --within-nodes",
         )
     notice(f"inside a Slurm job, {launcher.title} takes the hosts in Slurm's order, so identical hosts change places")
+    if fabric:
+        notice("the plan's gain between switches may be lost by that; --launcher slurm keeps it")
     renamed = np.zeros(len(kinds), np.int32)
     renamed[as_seen] = used
     return dataclasses.replace(plan, host=renamed[plan.host])
+
+
+def hosts_as_seen(plan: Plan) -> Int32s:
+    """The hosts that hold ranks, in the order of their lowest."""
+    used, first_rank = np.unique(plan.host, return_index=True)
+    return used[np.argsort(first_rank)]
 
 
 def _hosts_at_hand(job: Job) -> list[str]:

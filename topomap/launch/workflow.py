@@ -74,7 +74,10 @@ class Run:
             planning = new.planning()
             if traffic and (context.needs_blocks or not launcher.moves_ranks_freely):
                 planning = planning.within_hosts(context)
-            plan = fit_to_launcher(planning.plan(traffic or ranks or 0, launcher.name, context.launcher_args), launcher)
+            in_order = launcher.keeps_allocation_order
+            plan = fit_to_launcher(
+                planning.plan(traffic or ranks or 0, launcher.name, context.launcher_args, in_order=in_order), launcher
+            )
             options, args = context.options, context.own_args
             write_plan(plan, self.folder, launcher=launcher.name, force=new.force, options=options, launcher_args=args)
             new.announce(plan)

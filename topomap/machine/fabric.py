@@ -36,7 +36,8 @@ class Fabric(ArrayValue):
     `matrix` holds measurements between hosts that a graph explains badly, as in a wide-area network. `rails` is the
     measured speed of each NIC, by name, and `overlap_ratio` is `NetworkProbe`'s. A host in a torus or
     ring passes traffic on as a switch does. `assumed_bytes_per_s` has the rate to plan with for each rail that the
-    probe set out to measure, and neither measured nor showed to be unreachable.
+    probe set out to measure, and neither measured nor showed to be unreachable. An `unasked` network was found by
+    topomap, so it must not stand in the way of a launch.
     """
 
     hosts: tuple[str, ...]
@@ -48,6 +49,7 @@ class Fabric(ArrayValue):
     overlap_ratio: float | None = None
     source: str = field(default="", compare=False)
     assumed_bytes_per_s: dict[str, float] = field(default_factory=dict)
+    unasked: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         ends = (self.links.a, self.links.b)

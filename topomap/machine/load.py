@@ -14,7 +14,7 @@ from topomap.base.limits import MAX_HOSTS, MAX_RANKS, MAX_TREE_DEPTH
 from topomap.machine.allowed import AllowedCpuset
 from topomap.machine.cluster import CLUSTER_FORMAT, AbstractTree, Cluster, Host
 from topomap.machine.distances import read_distances
-from topomap.machine.fabrics.formats import read_fabric
+from topomap.machine.fabrics.finding import FoundFabric, find_fabric, is_asked_for
 from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc.reader import LOCAL, read_node
 from topomap.machine.node import Node
@@ -22,6 +22,8 @@ from topomap.machine.probe_folder import probed_nodes
 from topomap.machine.probed import NODE_PROBE_FORMAT, NODE_SUFFIX
 from topomap.system.hostlist import match_hosts
 from topomap.system.schedulers.scheduler import Allocation
+
+_NETWORK_SOURCE = "; network: "
 
 Described = list[tuple[Node, AllowedCpuset]]
 Discover = Callable[[Sequence[str]], Described]
@@ -42,6 +44,7 @@ class MachineOptions:
 
     def __post_init__(self) -> None:
         given = [name for name, value in vars(self).items() if value is not None]
+        given = [name for name in given if name != "fabric" or is_asked_for(self.fabric)]
         families = ({"node", "hosts", "fabric"}, {"node", "node_count"}, {"tree", "costs"}, {"distances"})
         if not any(family.issuperset(given) for family in families):
             raise TopomapError(
@@ -74,7 +77,7 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
     # One `InputFile` serves every look at it, because a pipe can be read only once.
     node_file = None if options.node is None or options.node == LOCAL else InputFile.of(options.node)
     if node_file is not None and stored_format(node_file) == CLUSTER_FORMAT.name:
-        if (options.hosts, options.node_count, options.fabric) != (None, None, None):
+        if (options.hosts, options.node_count) != (None, None) or is_asked_for(options.fabric):
             raise node_file.error(
                 "this is a saved cluster, which has its own hosts and network",
                 "leave out --hosts, --node-count and --fabric, or give --node one node's XML",
@@ -84,6 +87,10 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
     names = [host.name for host in hosts]
     allocated = allocation is not None and None not in match_hosts(names, allocation.hosts)
     described, source = _describe(node_file or options.node, names, discover if allocated else None)
+    # Hosts without names have no place in any network.
+    found = find_fabric(names, options.fabric, node_file) if options.node_count is None else FoundFabric(None)
+    for sentence in found.notes:
+        notice(sentence)
     # By `id` first, because hashing the hardware of every host would be slow.
     nodes = {id(node): node for node, _ in described}
     types: dict[Hashable, tuple[int, Node]] = {}
@@ -94,10 +101,14 @@ def load_cluster(options: MachineOptions, allocation: Allocation | None, discove
             dataclasses.replace(host, type=type_of[id(node)], allowed=allowed)
             for host, (node, allowed) in zip(hosts, described, strict=True)
         ),
-        fabric=None if options.fabric is None else read_fabric(options.fabric),
+        fabric=found.fabric,
         named=options.node_count is None,
-        source=source if options.fabric is None else f"{source}; network: {os.fspath(options.fabric)}",
+        source=source if found.fabric is None else source + _NETWORK_SOURCE + found.fabric.source,
     )
+
+
+def without_network(cluster: Cluster) -> Cluster:
+    return dataclasses.replace(cluster, fabric=None, source=cluster.source.partition(_NETWORK_SOURCE)[0])
 
 
 def parse_tree(arities: str, costs: str | None) -> AbstractTree:

@@ -69,7 +69,10 @@ def read_probes(path: StrPath) -> Probes:
 
 def probed_nodes(folder: StrPath) -> dict[str, Node]:
     """Each probed host's node type. Identical hosts share one, whose profile is the median of theirs."""
-    probes = read_probes(folder).nodes
+    given = InputFile.of(folder)
+    # The network's file is left alone, so that damage to it does not make the nodes unusable.
+    files: Sequence[StrPath] = sorted(given.path.glob(f"*{NODE_SUFFIX}")) if given.is_folder else []
+    probes = [probe for part in files or [given] for probe in read_probes(part).nodes]
     if not probes:
         raise TopomapError(
             "only the network was probed here", hint="run `topomap probe -o DIR` on a compute node too", path=folder

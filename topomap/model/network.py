@@ -8,6 +8,7 @@ import numpy as np
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.indexes import Indexes
+from topomap.base.limits import MAX_HOST_GROUPS
 from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric, Links
@@ -18,8 +19,6 @@ from topomap.model.routes import Routes, reduce_fabric
 from topomap.model.tree import SlotTree, Subtree
 from topomap.system.hostlist import compress_hostlist, match_hosts
 
-# Costs between host groups take memory in the square of their number: 1 GB or so at this limit.
-MAX_HOST_GROUPS = 4096
 # Weighs latency against bandwidth where the traffic is not known.
 TYPICAL_MESSAGE_BYTES = 1 << 16
 

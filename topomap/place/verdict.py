@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from topomap.model.target import Score
-from topomap.place.plan import WORTHWHILE_GAIN, Outcome
+from topomap.place.plan import WORTHWHILE_GAIN, Outcome, Plan
 from topomap.trace.analysis.overview import Analysis
 
 Finding = Literal[
@@ -113,6 +113,11 @@ class Verdict:
 def reference(outcome: Outcome) -> Score:
     """What the plan is judged against: the user's rankfile, else the default order."""
     return outcome.baseline.score if outcome.baseline else outcome.default
+
+
+def switches_unknown(plan: Plan) -> bool:
+    """Whether the plan's hosts were taken to share one switch for want of a network, so that it may miss a gain."""
+    return plan.cluster.fabric is None and bool((plan.host != plan.host[:1]).any())
 
 
 def judge_traffic(analysis: Analysis, ranks: int) -> Prospect:

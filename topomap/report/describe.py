@@ -12,7 +12,7 @@ from topomap.machine.fabric import Fabric
 from topomap.machine.probe_folder import Probes
 from topomap.place.plan import Plan
 from topomap.place.rankfile import Rankfile, evident_overlaps
-from topomap.place.verdict import Verdict
+from topomap.place.verdict import Verdict, switches_unknown
 from topomap.report.machine_summary import summarise_cluster, summarise_fabric, summarise_fit
 from topomap.report.plan_summary import describe_verdict, summarise_plan, summarise_rankfile
 from topomap.report.probe_summary import summarise_probes
@@ -72,6 +72,8 @@ def outcome_data(plan: Plan) -> dict[str, object]:
         "verdict": describe_verdict(plan),
         "gain": plan.outcome and Verdict(plan.outcome).gain,
         "against": plan.outcome and ("rankfile" if plan.outcome.baseline else "default"),
+        "network": plan.cluster.fabric and plan.cluster.fabric.source,
+        "switches_unknown": switches_unknown(plan),
         "outcome": plan.outcome,
         "origin": plan.origin,
     }

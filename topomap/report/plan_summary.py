@@ -7,7 +7,7 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes
 from topomap.place.plan import Estimate, Outcome, Plan, weighted_nics
 from topomap.place.rankfile import Rankfile, evident_overlaps
-from topomap.place.verdict import Caveat, Finding, Verdict, reference
+from topomap.place.verdict import Caveat, Finding, Verdict, reference, switches_unknown
 
 _SAMPLE = 8
 _BASELINES = {"traced": "the traced placement", "default": "the default order", "rankfile": "your rankfile"}
@@ -71,7 +71,18 @@ def describe_verdict(plan: Plan) -> str:
         return "The order of the ranks is your own. `topomap report --plan` compares it with the default order."
     if plan.outcome is None:
         return "There is no traffic to plan for, so the ranks stay in order."
-    said, finding, baseline = describe_finding(plan.outcome), Verdict(plan.outcome).finding, plan.outcome.baseline
+    said = _describe_outcome(plan, plan.outcome)
+    if not switches_unknown(plan):
+        return said
+    remedy = "--fabric" if plan.cluster.named else "--hosts and --fabric"
+    return (
+        f"{said} The switches are unknown, so all hosts were taken to share one. If they do not, there may be more to "
+        f"gain: give {remedy}, with the site's topology or the result of `topomap probe network`."
+    )
+
+
+def _describe_outcome(plan: Plan, outcome: Outcome) -> str:
+    said, finding, baseline = describe_finding(outcome), Verdict(outcome).finding, outcome.baseline
     if finding in ("equal", "nearly-equal") and not plan.cluster.abstract:
         return f"{said} The plan still binds each rank to its cores, memory and NIC."
     if baseline is None:
@@ -86,6 +97,8 @@ def describe_verdict(plan: Plan) -> str:
 def summarise_outcome(plan: Plan) -> Summary:
     """What `place` prints."""
     summary: Summary = [describe_verdict(plan), describe_shape(plan)]
+    if (fabric := plan.cluster.fabric) and fabric.unasked:
+        summary.append(f"The network is from {fabric.source}; `--fabric none` plans without it.")
     if outcome := plan.outcome:
         summary.append(_crossings(outcome))
         if margin := Verdict(outcome).margin:

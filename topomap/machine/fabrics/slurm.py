@@ -17,9 +17,10 @@ from topomap.text.rows import is_prompt
 
 _CONF_OPENING = re.compile(r"(?:switchname|blockname|ringname|blocksizes)\s*=|include\s+\S+$", re.IGNORECASE)
 _SETTING = re.compile(r'\s*(\w+)\s*=\s*(?!\w+\s*=)("[^"]*"|(?:,\s+(?!\w+\s*=)|[^\s"])*)|\s*(\w+)\s*=')
+_SIZE = re.compile(r"[1-9][0-9]{0,8}")
 _SIZES = re.compile(r"[0-9]{1,9}(?:,\s*[0-9]{1,9})*")
 _SHAPES = ("switchname", "blockname", "ringname")
-_IGNORED = ("linkspeed", "level", "blockindex", "blocksize", "aggregatedblock", "ringindex", "size")
+_IGNORED = ("linkspeed", "level", "blockindex", "blocksize", "aggregatedblock", "ringindex", "ringsize", "size")
 _KEYS = frozenset([*_SHAPES, "nodes", "switches", "blocksizes", *_IGNORED])
 _CONF_HINT = "write lines such as SwitchName=leaf0 Nodes=n[01-16] and SwitchName=top Switches=leaf[0-3]"
 
@@ -39,8 +40,12 @@ def read_topology_conf(file: InputFile) -> Fabric:
     """Also what `scontrol show topology` prints. LinkSpeed has no unit, and is ignored."""
     units: dict[str, list[Unit]] = {shape: [] for shape in _SHAPES}
     sizes: list[int] = []
+    shown_sizes: set[int] = set()
     for line, text in _joined_lines(file):
         settings = _settings(file, line, text)
+        # Since Slurm 24.11, scontrol gives the size of each block and of each aggregate of blocks.
+        if _SIZE.fullmatch(settings.get("blocksize", "")):
+            shown_sizes.add(int(settings["blocksize"]))
         shapes = [shape for shape in _SHAPES if settings.get(shape)]
         if "blocksizes" in settings:
             if not _SIZES.fullmatch(settings["blocksizes"]):
@@ -56,9 +61,13 @@ def read_topology_conf(file: InputFile) -> Fabric:
         raise file.error("this mixes switches, blocks and rings", "keep the lines of the cluster's TopologyPlugin")
     builder = FabricBuilder(file)
     add_tree(builder, units["switchname"])
-    add_blocks(builder, units["blockname"], sizes)
+    add_blocks(builder, units["blockname"], sizes or _nested(sorted(shown_sizes)))
     add_rings(builder, units["ringname"])
     return builder.fabric()
+
+
+def _nested(sizes: list[int]) -> list[int]:
+    return [] if any(larger % smaller for smaller, larger in itertools.pairwise(sizes)) else sizes
 
 
 def _joined_lines(file: InputFile) -> Iterator[tuple[int, str]]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,7 @@ class Scheduler:
     host_file_variables: tuple[str, ...] = ()
     host_list_variable = ""
     host_count_variables: tuple[str, ...] = ()
+    network_title = "the scheduler's topology"
 
     def is_inside(self) -> bool:
         """Whether this process runs under the scheduler. It starts no program and reads no file."""
@@ -74,6 +76,17 @@ class Scheduler:
         if capacity.total() == len(capacity):
             return Allocation(self.name, self.job_id(), tuple(capacity))
         return Allocation(self.name, self.job_id(), tuple(capacity), tuple(capacity.values()), capacity.total())
+
+    def networks(self) -> Iterator[str]:
+        """What the scheduler knows of the switches, in a format that `--fabric` takes, the likeliest first.
+
+        Raises TopomapError, after a few seconds at most, if it should know and does not answer.
+        """
+        return iter(())
+
+    def host_names(self) -> dict[str, str]:
+        """What each of the job's hosts calls itself, by the scheduler's name for it, as far as that is known."""
+        return {}
 
     def capacity(self) -> Counter[str]:
         """The ranks or cores of each host, in the scheduler's order."""

@@ -1,21 +1,37 @@
-"""Slurm, whose variables give the job's whole shape: hosts, ranks, CPUs and GPUs."""
+"""Slurm, whose variables give the job's whole shape: hosts, ranks, CPUs and GPUs. It also knows the switches."""
 
 import dataclasses
+import os
 import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.limits import MAX_HOSTS
 from topomap.system.hostlist import expand_hostlist
+from topomap.system.process import Command, capture
 from topomap.system.schedulers.scheduler import REPEATED_COUNT, UNSET_HINT, Allocation, Scheduler, count_in, variable
 
 _GPU_REQUEST = re.compile(r"(?:gres[/:])?gpu(?::[^:=]+?)??(?:[:=]([0-9]{1,9}))?")
 _GPU_BINDING = re.compile(r"(?:verbose,)?(none|closest|single|per_task|map|mask)(?::([0-9]{1,9}))?")
+
+# A healthy controller answers in milliseconds. Slurm's own clients would wait for a dead one for many seconds.
+_ANSWER_S = 3
+# These would cut scontrol's lines short, send the question to another cluster, or hide hosts from sinfo.
+_MISLEADING_VARIABLES = ("SLURM_TOPO_LEN", "SLURM_CLUSTERS", "SINFO_PARTITION")
+# Where packages keep the configuration, and where a host without one of its own keeps the controller's.
+_CONFIGURATION_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
+# Rings and tori are left out: they may describe the links between accelerators, which MPI's messages need not take.
+_SWITCHES_OR_BLOCKS = re.compile(r"^(?:SwitchName|BlockName|AggregatedBlock)=.*\n?", re.MULTILINE)
+_PARTITION_TOPOLOGY = re.compile(r"\bTopology=(\w\S*)")
 
 
 class Slurm(Scheduler):
     name = "slurm"
     job_id_variables = ("SLURM_JOB_ID", "SLURM_JOBID")
     host_count_variables = ("SLURM_JOB_NUM_NODES",)
+    network_title = "Slurm's topology"
 
     def allocation(self) -> Allocation | None:
         hosts = tuple(expand_hostlist(variable("SLURM_JOB_NODELIST", "SLURM_NODELIST")))
@@ -37,6 +53,46 @@ class Slurm(Scheduler):
             orders_hosts=True,
         )
         return _with_gpus(allocation)
+
+    def networks(self) -> Iterator[str]:
+        """The cluster's default topology, and then that of the job's partition, which Slurm has since 25.05."""
+        if not self._is_configured():
+            return
+        yield from _topology()
+        partition = variable("SLURM_JOB_PARTITION")
+        if partition and (own := _PARTITION_TOPOLOGY.search(_ask("scontrol", "show", "partition", partition))):
+            yield from _topology(own[1])
+
+    def host_names(self) -> dict[str, str]:
+        nodes = variable("SLURM_JOB_NODELIST", "SLURM_NODELIST")
+        if not nodes or not shutil.which("sinfo"):
+            return {}
+        rows = _ask("sinfo", "--noheader", "--all", "--Node", f"--nodes={nodes}", "--format=%N %n").splitlines()
+        return {words[0]: words[1] for words in map(str.split, rows) if len(words) == 2}
+
+    def _is_configured(self) -> bool:
+        """Without a configuration, scontrol searches the DNS for a controller, or waits a minute for the file."""
+        if not (program := shutil.which("scontrol")):
+            return False
+        if named := variable("SLURM_CONF"):
+            return os.path.isfile(named)  # noqa: PTH113 - Path.is_file raises where a folder is shut
+        folders = (*_CONFIGURATION_FOLDERS, Path(program).resolve().parents[1] / "etc")
+        return self.is_inside() or any(os.access(Path(folder, "slurm.conf"), os.R_OK) for folder in folders)
+
+
+def _topology(*name: str) -> Iterator[str]:
+    """The whole site's, in one request: given hosts, scontrol shows only the switches that are above all of them."""
+    if text := "".join(_SWITCHES_OR_BLOCKS.findall(_ask("scontrol", "show", "topology", *name))):
+        yield text
+
+
+def _ask(*argv: str) -> str:
+    """The exit status of `scontrol show topology` does not tell a failure, so its words must."""
+    result = capture(Command(argv, dict.fromkeys(_MISLEADING_VARIABLES)), timeout_s=_ANSWER_S)
+    complaint = result.stderr.strip().rpartition("\n")[2]
+    if not result.stdout.strip() and complaint and "No topology information" not in complaint:
+        raise TopomapError(f"{argv[0]} says {quoted(complaint, 120)}", hint="check the controller with `scontrol ping`")
+    return result.stdout
 
 
 def _with_gpus(allocation: Allocation) -> Allocation:
