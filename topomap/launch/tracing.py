@@ -4,13 +4,14 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.system.launchers.detect import recognise
 from topomap.system.launchers.line import has_container, is_script, without_values
+from topomap.system.mpi.settings import tuning_settings
 from topomap.system.preload import PRELOAD, interposer_path, preloaded
 from topomap.system.process import Command, run_job
 from topomap.trace.recording import folder as trace_folder
@@ -34,10 +35,12 @@ class Recording:
         counts_only: bool = False,
         tcp: bool = False,
         force: bool = False,
+        settings: Mapping[str, str] = {},
     ) -> None:
-        """`line` is the user's own launch line, for the trace to keep."""
+        """`line` is the user's own launch line, for the trace to keep, as it does the `settings` that topomap adds."""
         self.library = interposer_path()
-        self.claim = trace_folder.prepare(path, force=force, line=without_values(line))
+        had = {**tuning_settings(line), **settings}
+        self.claim = trace_folder.prepare(path, force=force, line=without_values(line), settings=had)
         self.folder = self.claim.folder
         # native/mpi/tracer/lifetime.c reads these. An earlier `--print-env` may have left a switch on in this shell.
         switches = {"TOPOMAP_TRACE_COUNTS_ONLY": counts_only, "TOPOMAP_TRACE_TCP": tcp}

@@ -49,6 +49,7 @@ class Traffic(ArrayValue):
 
     `launch_line` is what `topomap trace` was given to run, if anything. A trace gets shared, so the variables on that
     line have no values: `NAME=VALUE` is stored as `NAME=`, and the value in `-genv NAME VALUE` as an empty word.
+    `settings` has, with their values, only those variables of the MPI library that advice depends on.
 
     Traffic that was not recorded but extrapolated has the rank counts of the traces behind it in `extrapolated_from`.
     """
@@ -71,6 +72,7 @@ class Traffic(ArrayValue):
     source: str = field(default="", compare=False)
     launch_line: tuple[str, ...] = ()
     extrapolated_from: tuple[int, ...] = ()
+    settings: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Raises ValueError unless the tables fit each other, so that no reader of them need check an index."""

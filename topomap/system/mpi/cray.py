@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from topomap.system.environment import Variable
-from topomap.system.mpi.layer import JobNics, Protocol
+from topomap.system.mpi.layer import JobNics, Protocol, Settings
 from topomap.system.mpi.library import MpiLibrary, SingleCopy
 from topomap.system.mpi.mpich import Mpich, numbered_nics, provider_nics
 
@@ -16,7 +16,7 @@ class CrayMpich(MpiLibrary):
     pmi = ()
     reserved = {"placement": r"MPICH_RANK_REORDER_(METHOD|FILE)"}
 
-    def single_copy(self, protocol: Protocol) -> SingleCopy:
+    def single_copy(self, protocol: Protocol, settings: Settings) -> SingleCopy:
         return SingleCopy(obstacle="Cray MPICH copies through XPMEM, which the probe does not measure")
 
     def job_variables(self, job: JobNics) -> Iterator[list[list[Variable]]]:

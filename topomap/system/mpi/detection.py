@@ -85,6 +85,10 @@ def library_named(name: str | None) -> MpiLibrary:
     return LIBRARIES.get(name or "", UnknownMpi())
 
 
+def is_mpi_soname(name: str) -> bool:
+    return _SONAME.match(name) is not None
+
+
 def _comes_with_library(launcher: Launcher | None) -> bool:
     return launcher is not None and any(library.launcher == launcher.name for library in LIBRARIES.values())
 

@@ -1,5 +1,7 @@
 """`Layer`: an MPI library or a transport, as a reader of variables. It is told of a job through plain values."""
 
+import math
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +16,6 @@ Protocol = Literal["tcp", "verbs", "other"]
 
 Intent = Literal[
     "eager-limit",  # send messages of up to this many bytes without asking the receiver first
-    "eager-buffers",  # keep this many buffers for such messages
     "socket-buffers",  # ask for TCP buffers of this many bytes
     "open-files",  # raise the limit on open files to this
     "single-copy",  # copy messages of this many bytes or more once, inside a host
@@ -28,8 +29,20 @@ Role = Literal["placement", "gpus", "identity", "launcher"]
 """Why a user must not give a variable to every rank: it places ranks, picks their GPUs, tells them apart, or is
 read by the launcher."""
 
-# Open MPI adds this many buffers at a time, so a smaller shortfall costs one allocation.
-_NEGLIGIBLE_BUFFERS = 32
+Settings = Mapping[str, str]
+"""What a job has set, by the names of the variables. Anything else has its default."""
+
+NEVER = math.inf
+_AMOUNT = re.compile(r"([0-9]{1,15})(?:([kmg])b?|b)?")
+
+
+class EagerPool(NamedTuple):
+    """Posted buffers for eager messages, which `variables` count. It is a rank's, or there is one `for_each_peer`."""
+
+    variables: tuple[str, ...]
+    buffers: int
+    buffer_bytes: int
+    for_each_peer: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,8 +172,16 @@ class Layer:
     """Patterns of the names that a file of settings must not have."""
     spellings: Mapping[Intent, Mapping[str, str]] = {}
     """The variables for each intent. `{}` in a value stands for the amount."""
-    eager_pools: Mapping[Protocol, Mapping[str, int]] = {}
-    """The variables that count eager buffers, each with its default."""
+    tunables: tuple[str, ...] = ()
+    """The settings besides those in `spellings` that advice depends on."""
+    names_files: str = ""
+    """A pattern for the options and settings that make the layer read further files, in places of its own choice."""
+    locked_file = ""
+    """This may lie beside any of `files`, and holds what the site lets nobody change."""
+    soname = ""
+    """How the name of a transport's own shared library begins."""
+    limit_between_hosts = ""
+    """Where the spelling of "eager-limit" holds inside hosts too: in words, how to set it only between them."""
 
     def rank_variables(self, rank: RankNics) -> list[Variable]:
         """Tells one rank which NICs to use."""
@@ -170,12 +191,21 @@ class Layer:
         """Yields sets of variables, each with a list for every entry of `job.ranks`. A set with a gap is dropped."""
         yield [self.rank_variables(rank) for rank in job.ranks]
 
-    def spell(self, intent: Intent, protocol: Protocol, amount: int) -> dict[str, str]:
-        """Empty if the layer has no such setting, or if its default is enough."""
-        if intent == "eager-buffers":
-            pools = self.eager_pools.get(protocol, {})
-            return {name: str(amount) for name, size in pools.items() if amount > size + _NEGLIGIBLE_BUFFERS}
+    def spell(self, intent: Intent, amount: int = 0) -> dict[str, str]:
+        """Empty if the layer has no such setting."""
         return {name: value.format(amount) for name, value in self.spellings.get(intent, {}).items()}
+
+    def eager_limit_bytes(self, protocol: Protocol, settings: Settings) -> float | None:
+        """Above this a transport first asks the receiver. NEVER if it does not, and None if the limit is not known."""
+        return None
+
+    def eager_pool(self, protocol: Protocol, settings: Settings) -> EagerPool | None:
+        """None unless a sender has to wait when the pool runs out."""
+        return None
+
+    def keeps_connections_few(self, ranks: int, settings: Settings) -> bool:
+        """Whether it does without a reliable connection for each pair of ranks."""
+        return False
 
     def all_files(self) -> list[str]:
         if self.installed_file is None:
@@ -194,6 +224,22 @@ def best_even_split(rates: Sequence[float]) -> int:
 def list_entries(value: str) -> tuple[list[str], bool]:
     """The entries of a list, and whether a leading ^ negates it."""
     return [entry.strip() for entry in value.removeprefix("^").split(",") if entry.strip()], value.startswith("^")
+
+
+def admits(value: str | None, entry: str) -> bool:
+    """Whether a list, which may be unset or negated, leaves this entry in."""
+    entries, negated = list_entries(value or "")
+    return not entries or (entry in entries) != negated
+
+
+def amount_in(value: str | None, default: int = 0) -> int:
+    """A number as libraries take it, such as 64k. `default` stands for anything else."""
+    match = _AMOUNT.fullmatch((value or "").strip().lower())
+    return int(match[1]) << 10 * " kmg".index(match[2] or " ") if match else default
+
+
+def is_on(value: str | None) -> bool:
+    return (value or "").lower() in ("1", "y", "yes", "on", "true")
 
 
 def is_listed(value: str, nic: Nic) -> bool:

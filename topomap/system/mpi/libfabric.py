@@ -4,7 +4,19 @@ import re
 
 from topomap.system.environment import Variable
 from topomap.system.mpi import ucx
-from topomap.system.mpi.layer import Layer, Limit, RankNics, is_listed, list_entries
+from topomap.system.mpi.layer import (
+    NEVER,
+    EagerPool,
+    Layer,
+    Limit,
+    Protocol,
+    RankNics,
+    Settings,
+    amount_in,
+    is_listed,
+    is_on,
+    list_entries,
+)
 from topomap.system.nic import TCP_KINDS, VERBS_KINDS, FabricKind, Nic
 
 _PROVIDER_KINDS: dict[str, tuple[FabricKind, ...]] = {
@@ -27,6 +39,8 @@ _ABOVE = (
 )
 VERBS_CHOICES = ("FI_VERBS_DEVICE_NAME", "FI_VERBS_IFACE", "FI_VERBS_GID_IDX", *_ABOVE)
 _TCP_CHOICES = ("FI_TCP_IFACE", *_ABOVE)
+_PROVIDER_CHOICES = ("FI_PROVIDER", "I_MPI_OFI_PROVIDER")
+_RXM_BUFFER_BYTES = 16 << 10
 
 
 def _admits_provider(value: str, nic: Nic) -> bool:
@@ -64,7 +78,24 @@ class Libfabric(Layer):
         "eager-limit": {"FI_OFI_RXM_SAR_LIMIT": "{}"},  # up to this it sends in pieces, without asking first
         "no-reliable-connections": {"FI_VERBS_PREFER_XRC": "1", "FI_OFI_RXM_USE_SRX": "1"},  # it takes extended ones
     }
-    eager_pools = {"verbs": {"FI_OFI_RXM_MSG_RX_SIZE": 128}}
+    tunables = (*_PROVIDER_CHOICES, "FI_OFI_RXM_MSG_RX_SIZE")
+    soname = "libfabric"
+
+    def eager_limit_bytes(self, protocol: Protocol, settings: Settings) -> float | None:
+        """The limit is that of rxm, which the verbs provider needs. Since 1.18 the tcp provider does without."""
+        if protocol == "tcp" and not any("rxm" in settings.get(name, "") for name in _PROVIDER_CHOICES):
+            return NEVER
+        return max(amount_in(settings.get("FI_OFI_RXM_SAR_LIMIT"), 8 * _RXM_BUFFER_BYTES), _RXM_BUFFER_BYTES)
+
+    def eager_pool(self, protocol: Protocol, settings: Settings) -> EagerPool | None:
+        """One variable sizes either the shared queue or that of each connection."""
+        shared = is_on(settings.get("FI_OFI_RXM_USE_SRX"))
+        buffers = amount_in(settings.get("FI_OFI_RXM_MSG_RX_SIZE"), 4096 if shared else 128)
+        pool = EagerPool(("FI_OFI_RXM_MSG_RX_SIZE",), buffers, _RXM_BUFFER_BYTES, for_each_peer=not shared)
+        return pool if protocol == "verbs" else None
+
+    def keeps_connections_few(self, ranks: int, settings: Settings) -> bool:
+        return is_on(settings.get("FI_VERBS_PREFER_XRC"))
 
     def rank_variables(self, rank: RankNics) -> list[Variable]:
         if device := verbs_device(rank):

@@ -1,18 +1,15 @@
 """`MpiLibrary`: the base of each MPI library's class. Its defaults are those of a library that derives from MPICH."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from topomap.system.environment import Variable
-from topomap.system.mpi.layer import Intent, Layer, Protocol
+from topomap.system.mpi.layer import Layer, Protocol, Settings
 from topomap.system.mpi.libfabric import LIBFABRIC
 from topomap.system.mpi.ucx import UCX
 from topomap.system.process import Versioned
-
-NEVER = math.inf
 
 
 class SingleCopy(NamedTuple):
@@ -53,16 +50,13 @@ class MpiLibrary(Layer, Versioned):
     required: ClassVar[tuple[Variable, ...]] = ()
     """What every rank needs if the plan is to hold."""
     transports: ClassVar[Mapping[Protocol, tuple[Layer, ...]]] = {"tcp": (UCX, LIBFABRIC), "verbs": (UCX, LIBFABRIC)}
-    """The layers that it may run on. Each of them gets its settings."""
-    has_own_tcp: ClassVar[bool] = False
-    # libfabric's defaults. UCX works its own out, and is taken to be alike.
-    eager_limit_bytes: ClassVar[Mapping[Protocol, int]] = {"tcp": 128 << 10, "verbs": 16 << 10, "other": 16 << 10}
+    """The layers that it may run on."""
 
-    def settings_for(self, intent: Intent, protocol: Protocol, amount: int = 0) -> dict[str, str]:
-        layers = (self, *self.transports.get(protocol, ()))
-        return {name: value for layer in layers for name, value in layer.spell(intent, protocol, amount).items()}
+    def transports_for(self, protocol: Protocol, settings: Settings) -> tuple[Layer, ...]:
+        """Those of `transports` that the job's settings leave."""
+        return self.transports.get(protocol, ())
 
-    def single_copy(self, protocol: Protocol) -> SingleCopy:
+    def single_copy(self, protocol: Protocol, settings: Settings) -> SingleCopy:
         return SingleCopy()
 
     def title_in(self, banner: str) -> str:

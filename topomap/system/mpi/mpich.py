@@ -4,11 +4,23 @@ from collections.abc import Iterator
 
 from topomap.system.environment import Variable
 from topomap.system.mpi import libfabric, ucx
-from topomap.system.mpi.layer import JobNics, Protocol, RankNics, best_even_split
-from topomap.system.mpi.library import NEVER, MpiLibrary, SingleCopy
+from topomap.system.mpi.layer import (
+    NEVER,
+    JobNics,
+    Layer,
+    Protocol,
+    RankNics,
+    Settings,
+    amount_in,
+    best_even_split,
+    is_on,
+)
+from topomap.system.mpi.library import MpiLibrary, SingleCopy
 from topomap.system.nic import VERBS_KINDS, Nic
 
 _PROVIDER_CHOICES = ("FI_PROVIDER", "MPIR_CVAR_OFI_USE_PROVIDER", "MPICH_OFI_USE_PROVIDER")
+_NETMOD_CHOICES = ("MPIR_CVAR_CH4_NETMOD", "MPICH_CH4_NETMOD")
+_NETMODS = {"ucx": ucx.UCX, "ofi": libfabric.LIBFABRIC}
 # Released versions stop counting here, before they sort.
 _MOST_NICS = 8
 
@@ -20,16 +32,23 @@ class Mpich(MpiLibrary):
     pmi2_needs_blocks = True
     choices = (*_PROVIDER_CHOICES, "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", *libfabric.VERBS_CHOICES)
     spellings = {
-        "socket-buffers": ucx.SOCKET_BUFFERS,  # libfabric has no such setting
         "single-copy": {"MPIR_CVAR_CH4_CMA_ENABLE": "1", "MPIR_CVAR_CH4_IPC_CMA_P2P_THRESHOLD": "{}"},
         "no-single-copy": {"MPIR_CVAR_CH4_CMA_ENABLE": "0"},
     }
+    tunables = _NETMOD_CHOICES
 
-    def single_copy(self, protocol: Protocol) -> SingleCopy:
+    def transports_for(self, protocol: Protocol, settings: Settings) -> tuple[Layer, ...]:
+        possible = super().transports_for(protocol, settings)
+        chosen = next((settings[name].lower() for name in _NETMOD_CHOICES if name in settings), "")
+        return tuple(layer for layer in possible if layer is _NETMODS.get(chosen, layer))
+
+    def single_copy(self, protocol: Protocol, settings: Settings) -> SingleCopy:
         if self.older_than(4, 3):
             return SingleCopy(obstacle=f"{self} has no single copy by process_vm_readv to set")
         caveat = "This MPICH can fail with it unless kernel.yama.ptrace_scope is 0 or absent on every host."
-        return SingleCopy(NEVER, caveat=caveat) if self.older_than(5) else SingleCopy(8 << 10)
+        switch = settings.get("MPIR_CVAR_CH4_CMA_ENABLE", "0" if self.older_than(5) else "1")
+        threshold = amount_in(settings.get("MPIR_CVAR_CH4_IPC_CMA_P2P_THRESHOLD"), 8 << 10)
+        return SingleCopy(threshold if is_on(switch) else NEVER, caveat=caveat * self.older_than(5))
 
     def job_variables(self, job: JobNics) -> Iterator[list[list[Variable]]]:
         listed = [provider_nics(rank) for rank in job.ranks]

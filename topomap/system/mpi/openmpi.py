@@ -4,7 +4,18 @@ import re
 from collections.abc import Iterator
 
 from topomap.system.environment import Variable
-from topomap.system.mpi.layer import JobNics, Layer, Limit, Protocol, RankNics, is_listed
+from topomap.system.mpi.layer import (
+    NEVER,
+    JobNics,
+    Layer,
+    Limit,
+    Protocol,
+    RankNics,
+    Settings,
+    admits,
+    amount_in,
+    is_listed,
+)
 from topomap.system.mpi.library import MpiLibrary, SingleCopy
 from topomap.system.mpi.ucx import UCX
 from topomap.system.nic import TCP_KINDS, VERBS_KINDS
@@ -25,10 +36,11 @@ MCA_PARAMETER = re.compile(
 _WEIGHT_SCALE = 100_000_000
 # Small messages take the interfaces of least latency. One that is given none counts as 100.
 _FIRST_LATENCY, _OTHER_LATENCY = 10, 50
+_HEADER_BYTES = 56
 
 
 class OpenMpiTcp(Layer):
-    """The only transport that takes weights. Its eager buffers are the sender's, and its progress thread sleeps."""
+    """The only transport that takes weights. Its buffers grow as needed, and its progress thread sleeps."""
 
     limits = {
         # A node's description has no addresses, so any NIC may be on a subnet.
@@ -43,7 +55,9 @@ class OpenMpiTcp(Layer):
         "open-files": {"OMPI_MCA_opal_set_max_sys_limits": "openfiles:{}"},
         "progress-thread": {"OMPI_MCA_btl_tcp_progress_thread": "1"},
     }
-    eager_pools = {"tcp": {"OMPI_MCA_btl_tcp_free_list_num": 8}}
+
+    def eager_limit_bytes(self, protocol: Protocol, settings: Settings) -> float | None:
+        return max(amount_in(settings.get("OMPI_MCA_btl_tcp_eager_limit"), 64 << 10) - _HEADER_BYTES, 0)
 
     def job_variables(self, job: JobNics) -> Iterator[list[list[Variable]]]:
         if len(job.hosts) > 1:
@@ -85,8 +99,9 @@ class _OpenMpi(MpiLibrary):
     family = "openmpi"
     pmi = ("pmix", "pmi2")
     transports = {"tcp": (OpenMpiTcp(),), "verbs": (UCX,)}
-    has_own_tcp = True
-    eager_limit_bytes = {**MpiLibrary.eager_limit_bytes, "tcp": (64 << 10) - 56}
+    tunables = ("OMPI_MCA_pml", "OMPI_MCA_btl")
+    names_files = r"(?<![\w-])--?(tune|am)\b|mca_(base_)?(param_file|envar_file|override_param)|mca_base_env_list"
+    locked_file = "openmpi-mca-params-override.conf"
     prefix = MCA_PREFIX
     files = (
         "$OMPI_MCA_mca_base_param_files",
@@ -108,10 +123,20 @@ class _OpenMpi(MpiLibrary):
         r"|orte_(default_hostfile|keep_fqdn_hostnames|launch_agent))|PRTE_MCA_.*",
     }
 
-    def single_copy(self, protocol: Protocol) -> SingleCopy:
+    def transports_for(self, protocol: Protocol, settings: Settings) -> tuple[Layer, ...]:
+        """Without an RDMA NIC it prefers its own transport to UCX."""
+        pml = settings.get("OMPI_MCA_pml")
+        if protocol == "tcp" and admits(pml, "ob1") and admits(settings.get("OMPI_MCA_btl"), "tcp"):
+            return self.transports[protocol]
+        return (UCX,) if protocol != "other" and admits(pml, "ucx") else ()
+
+    def single_copy(self, protocol: Protocol, settings: Settings) -> SingleCopy:
         """Its threshold is its eager limit, which cannot pass the size of a fragment."""
         caveat = "The settings are for Open MPI's own shared memory. Under its UCX layer they do nothing."
-        return SingleCopy(4 << 10, 32 << 10, "" if protocol == "tcp" else caveat)
+        is_own = self.transports_for(protocol, settings) == self.transports["tcp"]
+        is_off = self.spell("no-single-copy").items() <= settings.items()
+        (name,) = self.spell("single-copy")
+        return SingleCopy(NEVER if is_off else amount_in(settings.get(name), 4 << 10), 32 << 10, caveat * (not is_own))
 
 
 class OpenMpi4(_OpenMpi):

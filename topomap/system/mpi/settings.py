@@ -6,7 +6,8 @@ native/exec/inherited.c reads the same files in the same way on each rank's host
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator
+import shutil
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from topomap.system.mpi import LIBRARIES
@@ -20,6 +21,8 @@ TRANSPORTS = (UCX, NCCL, LIBFABRIC)
 """Those that a job may use whatever its MPI library is."""
 
 _VARIABLE = re.compile(r"\$(\w+)(.*)")
+# A job script, or a launcher's list of programs. Anything larger is the program or its data.
+_SCRIPT_BYTES = 256 << 10
 
 
 def layers_of(mpi: str | None = None) -> list[Layer]:
@@ -53,6 +56,56 @@ def inherited_settings(names: Collection[str]) -> dict[str, str]:
     for path in (path for pattern in settings_files(names) for path in _expanded(pattern)):
         found = dict(_assignments(path)) | found
     return {name: value for name in names if (value := os.environ.get(name) or found.get(name))}
+
+
+def tuning_settings(line: Sequence[str] = (), installations: Collection[Path] = ()) -> dict[str, str]:
+    """What advice depends on or may change, as a job would have it that this line started from here.
+
+    `installations` are prefixes whose files count besides the usual ones.
+    """
+    tables = (table for layer in layers_of() for table in (*layer.spellings.values(), layer.tunables))
+    names = list(dict.fromkeys(name for table in tables for name in table))
+    found: dict[str, str] = {}
+    for path in _all_files(installations):
+        found = dict(_assignments(path)) | found
+    found |= {name: value for name, value in os.environ.items() if value}
+    for name in names:
+        option = rf"-(?:g?mca|g?env)\s+{_either_form(name)}\s+"
+        if values := re.findall(rf"(?:{option}|(?<!\w){name}=)['\"]?((?:(?!,\w+=)[^\s'\"])+)", " ".join(line)):
+            found[name] = values[-1]
+    return {name: found[name] for name in names if name in found}
+
+
+def is_spoken_for(names: Collection[str], line: Sequence[str], installations: Collection[Path] = ()) -> bool:
+    """Whether the user or the site has set any of these variables, or may have.
+
+    A mention is enough, on the line or in a file that it names, since only a shell knows what a script does.
+    """
+    owners = [layer for layer in layers_of() if layer.prefix and any(name.startswith(layer.prefix) for name in names)]
+    pattern = re.compile("|".join([*map(_either_form, names), *(own.names_files for own in owners if own.names_files)]))
+    named = (Path(shutil.which(word) or word.rpartition("=")[2]) for word in line)
+    return any(map(pattern.search, [*os.environ, *line, *map(_statements, [*_all_files(installations), *named])]))
+
+
+def _either_form(name: str) -> str:
+    return f"(?:{MCA_PREFIX})?{name.removeprefix(MCA_PREFIX)}" if name.startswith(MCA_PREFIX) else name
+
+
+def _all_files(installations: Collection[Path]) -> Iterator[Path]:
+    """Strongest first."""
+    for layer in {layer.prefix: layer for layer in layers_of() if layer.prefix}.values():
+        own = [prefix / layer.installed_file[1] for prefix in installations] if layer.installed_file else []
+        paths = [*(path for pattern in layer.all_files() for path in _expanded(pattern)), *own]
+        yield from (path.parent / layer.locked_file for path in paths if layer.locked_file)
+        yield from paths
+
+
+def _statements(path: Path) -> str:
+    """A small text file without its comments. Empty for anything else."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file() and 0 < path.stat().st_size <= _SCRIPT_BYTES and b"\0" not in (content := path.read_bytes()):
+            return re.sub(r"(?m)^\s*#.*", "", os.fsdecode(content))
+    return ""
 
 
 def _expanded(pattern: str) -> list[Path]:

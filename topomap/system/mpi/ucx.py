@@ -6,7 +6,18 @@ from pathlib import Path
 
 from topomap.base.files import text_or_empty
 from topomap.system.environment import Variable
-from topomap.system.mpi.layer import Layer, Limit, RankNics, best_even_split, list_entries
+from topomap.system.mpi.layer import (
+    NEVER,
+    EagerPool,
+    Layer,
+    Limit,
+    Protocol,
+    RankNics,
+    Settings,
+    amount_in,
+    best_even_split,
+    list_entries,
+)
 from topomap.system.nic import NICS_OPTION, TCP_KINDS, VERBS_KINDS, Nic
 
 CONFIG_DIR, VERBS_PREFIX = "UCX_CONFIG_DIR", "UCX_IB_"
@@ -22,6 +33,9 @@ _DEVICE_CHOICES = (
 )
 # UCX counts lanes, of which one fast port has several, so fewer than its default would not fill even one NIC.
 _DEFAULT_LANES = 2
+_RECEIVE_QUEUES = ("UCX_RC_MLX5_RX_QUEUE_LEN", "UCX_RC_VERBS_RX_QUEUE_LEN")
+# The default of UCX_RC_MAX_NUM_EPS. In a larger job it takes dynamic connections or datagrams by itself.
+_MOST_RELIABLE_RANKS = 256
 
 
 def _admits_device(value: str, nic: Nic) -> bool:
@@ -46,7 +60,6 @@ def _admits_transport(value: str, nic: Nic) -> bool:
 
 
 DEVICE_LIST = Limit((*VERBS_KINDS, *TCP_KINDS), _admits_device)
-SOCKET_BUFFERS = {"UCX_TCP_SNDBUF": "{}", "UCX_TCP_RCVBUF": "{}"}
 
 
 class Ucx(Layer):
@@ -57,9 +70,30 @@ class Ucx(Layer):
     choices = (*_DEVICE_CHOICES, "UCX_MAX_RNDV_RAILS", "UCX_MAX_RNDV_LANES")
     spellings = {
         "eager-limit": {"UCX_RNDV_THRESH": "{}"},
+        "socket-buffers": {"UCX_TCP_SNDBUF": "{}", "UCX_TCP_RCVBUF": "{}"},
         "no-reliable-connections": {"UCX_TLS": "^rc_verbs,rc_mlx5"},  # it then takes dynamic ones, or datagrams
     }
-    eager_pools = {"verbs": {"UCX_RC_MLX5_RX_QUEUE_LEN": 4095, "UCX_RC_VERBS_RX_QUEUE_LEN": 4095}}
+    tunables = _RECEIVE_QUEUES
+    soname = "libucp"
+    # Earlier versions refuse this form, and later ones refuse it without `intra`. Either ends the job.
+    limit_between_hosts = "with UCX 1.17 or later, set UCX_RNDV_THRESH=intra:auto,inter:{}"
+
+    def eager_limit_bytes(self, protocol: Protocol, settings: Settings) -> float | None:
+        """By default it works a limit out for each pair."""
+        entries, _ = list_entries(settings.get("UCX_RNDV_THRESH", ""))
+        by_reach = {reach: amount for reach, _, amount in (entry.rpartition(":") for entry in entries)}
+        value = by_reach.get("inter", by_reach.get(""))
+        return NEVER if value == "inf" else amount_in(value) or None
+
+    def eager_pool(self, protocol: Protocol, settings: Settings) -> EagerPool | None:
+        buffers = min(amount_in(settings.get(name), 4095) for name in _RECEIVE_QUEUES)
+        return EagerPool(_RECEIVE_QUEUES, buffers, 8256) if protocol == "verbs" else None
+
+    def keeps_connections_few(self, ranks: int, settings: Settings) -> bool:
+        entries, negated = list_entries(settings.get("UCX_TLS", "all"))
+        named = {entry.lstrip("\\").partition("_")[0] for entry in entries}
+        reliable, scalable = (named.isdisjoint({*kinds, "ib", "all"}) == negated for kinds in (["rc"], ["dc", "ud"]))
+        return not reliable or (scalable and ranks > _MOST_RELIABLE_RANKS)
 
     def rank_variables(self, rank: RankNics) -> list[Variable]:
         """UCX takes the nearest of its devices first."""

@@ -69,6 +69,12 @@ def assemble(records: Records) -> Traffic:
     )
 
 
+def has_foreign_peers(traffic: Traffic) -> bool:
+    """Whether any rank talked to a process outside the job."""
+    before, _, after = _NOTES[Flag.HAS_FOREIGN_PEERS].partition("{ranks}")
+    return any(note.startswith(before) and note.endswith(after) for note in traffic.notes)
+
+
 def _without_pauses(records: Records) -> tuple[Records, tuple[str, ...]]:
     """Numbers the other phases from 0, and names them."""
     numbers = np.setdiff1d(np.append(records.cells[CellType.SPAN].phase, layout.FIRST_PHASE), layout.PAUSED_PHASE)

@@ -10,7 +10,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,6 +39,7 @@ _NODES = "nodes"
 _RUN = ".run"
 _SPENT = ".merged"
 _LAUNCH_LINE = ".launch-line"
+_SETTINGS = ".settings"
 
 # One lock is held for as long as the job runs, and the other while files are merged or removed.
 _JOB, _CHANGE = "job", "merge"
@@ -71,7 +72,7 @@ class Claim:
         )
 
 
-def prepare(path: StrPath, *, force: bool = False, line: Sequence[str] = ()) -> Claim:
+def prepare(path: StrPath, *, force: bool = False, line: Sequence[str] = (), settings: Mapping[str, str] = {}) -> Claim:
     """An older trace stays until the next merge. Refuses a folder that a living job records into."""
     check_replaceable(path, KIND, force=force)
     folder = Path(path).resolve()
@@ -92,6 +93,9 @@ def prepare(path: StrPath, *, force: bool = False, line: Sequence[str] = ()) -> 
             if line:
                 text = json.dumps([word.encode(errors="replace").decode() for word in line])
                 (folder / _NODES / _LAUNCH_LINE).write_text(text + "\n")
+            if settings:
+                text = json.dumps({name: value.encode(errors="replace").decode() for name, value in settings.items()})
+                (folder / _NODES / _SETTINGS).write_text(text + "\n")
             (folder / _NODES / _RUN).write_text(claim.run)
             (folder / _NODES / _SPENT).unlink(missing_ok=True)
         unless_ready.pop_all()
@@ -175,11 +179,19 @@ def _launch_line(folder: Path) -> tuple[str, ...]:
         return ()
 
 
+def _settings(folder: Path) -> dict[str, str]:
+    """Likewise."""
+    try:
+        return msgspec.json.decode((folder / _NODES / _SETTINGS).read_bytes(), type=dict[str, str])
+    except (OSError, UnicodeError, msgspec.MsgspecError):
+        return {}
+
+
 def _assembled(paths: Sequence[Path], folder: Path) -> tuple[Traffic, bool]:
     """The trace, and whether no file was damaged."""
     line, records = _launch_line(folder), read_records(paths)
     try:
-        return replace(assemble(records), launch_line=line), not any(records.damaged_in)
+        return replace(assemble(records), launch_line=line, settings=_settings(folder)), not any(records.damaged_in)
     except (ValueError, IndexError, OverflowError) as error:
         raise TopomapError(
             f"the node files of this trace are damaged ({error})",
@@ -273,7 +285,9 @@ def _remove_nodes(folder: Path) -> None:
         return
     (nodes / _SPENT).touch()
     for path in list(nodes.iterdir()):
-        is_own = path.name in (_RUN, _LAUNCH_LINE) or COLLECTORS_NAME.fullmatch(path.name) or is_node_file(path)
+        is_own = (
+            path.name in (_RUN, _LAUNCH_LINE, _SETTINGS) or COLLECTORS_NAME.fullmatch(path.name) or is_node_file(path)
+        )
         if is_own and path.is_file() and not path.is_symlink():
             path.unlink(missing_ok=True)
     if [path.name for path in nodes.iterdir()] == [_SPENT]:
