@@ -5,81 +5,46 @@ import json
 
 import numpy as np
 import pytest
+from support.advising import (
+    KIB,
+    TCP_NODE,
+    copying,
+    gathering,
+    limited,
+    repeated,
+    stream,
+    table,
+    two_hosts,
+    two_locations,
+    with_collective,
+)
 from support.planning import cluster_of, flows, node_of, plan_of
 
 from topomap.advise import KINDS
 from topomap.advise.advisory import advice_for
+from topomap.advise.inputs import ran_over_tcp
 from topomap.base.errors import TopomapError
 from topomap.launch.context import LaunchContext
 from topomap.launch.folder import write_plan
 from topomap.launch.options import LaunchOptions
 from topomap.launch.settings_file import format_settings, with_settings
-from topomap.machine.fabric import Fabric, Links
-from topomap.machine.profile import CopyCurve, Profile
 from topomap.system.launchers.detect import assumed_launcher
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.detection import identify
-from topomap.system.nic import Nic
+from topomap.trace.readers.formats import read_traffic
+from topomap.trace.readers.options import ReadOptions
 from topomap.trace.tables import (
-    NO_ROOT,
-    Bursts,
     Call,
-    CallTimes,
-    Collective,
-    Gaps,
-    Group,
-    Spans,
     TcpConnections,
-    Timeline,
-    Timing,
     TracedBinding,
 )
 from topomap.trace.traffic import Traffic
 
 OPEN_MPI = LIBRARIES["openmpi4"]
-KIB = 1024
-TCP_NODE = dataclasses.replace(node_of("core:1 pu:1"), nics=(Nic("eth0", (0,), interface="eth0"),))
-
-
-def table(kind, *rows):
-    return kind(*map(np.array, zip(*rows, strict=True)))
-
-
-def stream(size_bytes, messages, *, wall_s=10.0, calls=(), peak_bytes=0, idle_gaps=0):
-    """Rank 0 sends to rank 1. `calls` has each rank's (kind, seconds)."""
-    rows = [(rank, 0, kind, 1, seconds) for rank in (0, 1) for kind, seconds in calls or [(Call.SEND, 1.0)]]
-    timing = Timing(
-        wall_s,
-        1,
-        table(Spans, (0, 0, wall_s), (1, 0, wall_s)),
-        table(CallTimes, *rows),
-        table(Timeline, (0, 0, size_bytes * messages, messages)),
-        Gaps.empty(),
-        table(Bursts, (0, peak_bytes or size_bytes, 1.0 if idle_gaps else 0.01, idle_gaps)),
-    )
-    return dataclasses.replace(Traffic.from_pairs([0], [1], [size_bytes * messages], [messages]), timing=timing)
-
-
-def limited(buffer_bytes, acked_bytes, limited_s):
-    """A stream that was busy for 10 s on a round trip of 20 ms, and waited for the receiver's window."""
-    sender = (0, 1, 9, 0.02, 0.02, 10**5, buffer_bytes, 64 * KIB, int(acked_bytes), 10**4, 0, 10.0, limited_s, 0.0)
-    receiver = (1, 0, 9, 0.02, 0.02, 10**4, 16 * KIB, buffer_bytes, 100, 2, 0, 0.04, 0.0, 0.0)
-    return dataclasses.replace(stream(1 << 20, 14), tcp=table(TcpConnections, sender, receiver))
-
-
-def two_hosts(node=TCP_NODE, *, round_trip_s=0.02, rate=12.5e6, overlap_ratio=None):
-    links = table(Links, *((host, 2, rate, round_trip_s / 4 * 1e9) for host in (0, 1)))
-    fabric = Fabric(("n0", "n1"), ("switch",), links, measured=True, overlap_ratio=overlap_ratio)
-    return cluster_of(node, 2, fabric=fabric)
 
 
 def advisory_on(traffic, cluster, library=OPEN_MPI, **options):
     return advice_for(traffic, plan_of(traffic.ranks, cluster, **options), library)
-
-
-def with_collective(traffic, operation, size_bytes):
-    collective = Collective(operation, 0, NO_ROOT, 0, 1, np.array([size_bytes]))
-    return dataclasses.replace(traffic, groups=(Group(np.arange(traffic.ranks)),), collectives=(collective,))
 
 
 def all_to_all(ranks):
@@ -93,7 +58,7 @@ def test_connection_counts_reproduce_the_published_table():
     published = {"reliable": 196_608, "extended": 1_536, "shared": 12, "datagram": 512}
     assert {name: advice.figures[name] for name in published} == published
     assert {name: advice.figures[f"{name}_if_all_talk"] for name in published} == published
-    assert advice.figures["reliable_bytes"] == 12 << 30 and "UCX_TLS" in advice.settings
+    assert advice.figures["reliable_bytes"] == 12 << 30 and not advice.changes_something
 
     ring = flows(512, *((rank, (rank + 1) % 512, 1000) for rank in range(512)))
     sparse = advisory_on(ring, cluster).advice["connections"]
@@ -160,20 +125,123 @@ def test_the_eager_limit_rises_where_round_trips_add_up(size_bytes, messages, ro
     assert advice.settings.get("OMPI_MCA_btl_tcp_eager_limit") == limit
 
 
+def having(traffic, **settings):
+    return dataclasses.replace(traffic, settings=settings)
+
+
+VERBS_HOSTS = two_hosts(node_of("core:1 pu:1", [0]))
+MPICH = LIBRARIES["mpich"]
+
+
 def test_eager_buffers_are_the_peak_over_the_mean_size_and_a_tenth():
-    traffic = stream(2000, 10**4, peak_bytes=2000 * 500)
-    over_tcp = advisory_on(traffic, two_hosts()).advice["eager-buffers"]
-    assert (over_tcp.figures["slot_bytes"], over_tcp.settings) == (2000, {"OMPI_MCA_btl_tcp_free_list_num": "550"})
-    over_verbs = advisory_on(traffic, two_hosts(node_of("core:1 pu:1", [0])), LIBRARIES["mpich"])
-    assert over_verbs.advice["eager-buffers"].settings == {"FI_OFI_RXM_MSG_RX_SIZE": "550"}
+    traffic = stream(2000, 10**5, peak_bytes=2000 * 500)
+    advice = advisory_on(traffic, VERBS_HOSTS, MPICH).advice["eager-buffers"]
+    assert (advice.figures["slot_bytes"], advice.settings) == (2000, {"FI_OFI_RXM_MSG_RX_SIZE": "550"})
+    assert advice.figures["saved_s"] == pytest.approx(10**5 // 128 * 1e-3)
 
 
-def copying(wins_from_bytes, **profile):
-    """Two copies run at 4 GB/s. One runs at half of that below `wins_from_bytes`, and at twice that from there."""
-    sizes = tuple(KIB << shift for shift in range(2, 13))
-    rates = {"shared": (4e9,) * len(sizes), "cma": tuple(8e9 if size >= wins_from_bytes else 2e9 for size in sizes)}
-    curves = tuple(CopyCurve(method, "core", True, sizes, rates[method]) for method in rates)
-    return cluster_of(node_of("core:4 pu:1", profile=Profile(copies=curves, **profile)))
+@pytest.mark.parametrize(
+    ("messages", "cluster", "library", "settings"),
+    [
+        (10**5, two_hosts(), OPEN_MPI, {}),
+        (10**4, VERBS_HOSTS, MPICH, {}),
+        (10**5, VERBS_HOSTS, MPICH, {"FI_OFI_RXM_USE_SRX": "1"}),
+        (10**5, VERBS_HOSTS, MPICH, {"FI_OFI_RXM_MSG_RX_SIZE": "1024"}),
+        (10**5, VERBS_HOSTS, MPICH, {"MPIR_CVAR_CH4_NETMOD": "ucx"}),
+    ],
+    ids=["TCP", "too few to matter", "a shared queue", "already larger", "another transport"],
+)
+def test_eager_buffers_are_left_alone_where_they_cannot_pay(messages, cluster, library, settings):
+    traffic = having(stream(2000, messages, peak_bytes=2000 * 500), **settings)
+    assert not advisory_on(traffic, cluster, library).advice["eager-buffers"].changes_something
+
+
+@pytest.mark.parametrize(("senders", "buffers"), [(8, "550"), (64, "256"), (200, None)])
+def test_a_queue_for_each_connection_is_sized_by_the_busiest_pair_and_bounded_by_memory(senders, buffers):
+    traffic = gathering(senders, 2000, 10**5, peak_bytes=2000 * 500)
+    advice = advisory_on(traffic, cluster_of(node_of("core:1 pu:1", [0]), senders + 1), MPICH).advice["eager-buffers"]
+    assert advice.settings.get("FI_OFI_RXM_MSG_RX_SIZE") == buffers
+    assert int(buffers or 0) * senders * 16 * KIB <= 256 << 20
+
+
+@pytest.mark.parametrize(
+    ("cluster", "size_bytes", "had", "settings"),
+    [
+        (VERBS_HOSTS, 100_000, {"MPIR_CVAR_CH4_NETMOD": "ofi"}, {}),
+        (VERBS_HOSTS, 150_000, {"MPIR_CVAR_CH4_NETMOD": "ofi"}, {"FI_OFI_RXM_SAR_LIMIT": "262272"}),
+        (VERBS_HOSTS, 20_000, {}, {"UCX_RNDV_THRESH": "32896"}),
+        (VERBS_HOSTS, 150_000, {"UCX_RNDV_THRESH": "intra:8k,inter:1mb", "FI_OFI_RXM_SAR_LIMIT": "1048576"}, {}),
+        (two_hosts(), 150_000, {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}, {}),
+        (
+            two_hosts(),
+            150_000,
+            {"FI_PROVIDER": "tcp;ofi_rxm", "UCX_RNDV_THRESH": "inf"},
+            {"FI_OFI_RXM_SAR_LIMIT": "262272"},
+        ),
+    ],
+    ids=["below rxm's", "above rxm's", "rxm's is not lowered", "already raised", "plain tcp", "rxm over tcp"],
+)
+def test_each_transport_is_judged_by_the_eager_limit_that_it_had(cluster, size_bytes, had, settings):
+    traffic = having(stream(size_bytes, 100), **had)
+    assert advisory_on(traffic, cluster, MPICH).advice["eager-limit"].settings == settings
+
+
+def test_open_mpi_is_not_told_to_raise_a_limit_that_was_raised_or_that_its_transport_lacks():
+    traffic = stream(150_000, 100)
+    assert advisory_on(having(traffic, OMPI_MCA_btl_tcp_eager_limit="1m"), two_hosts()).settings == {}
+    assert advisory_on(having(traffic, OMPI_MCA_pml="ucx"), two_hosts()).settings == {"UCX_RNDV_THRESH": "262272"}
+
+
+def test_ucx_keeps_its_limit_inside_hosts():
+    traffic = Traffic.from_pairs([0, 0], [1, 2], [15 * 10**6] * 2, [100] * 2, ranks=4)
+    advice = advisory_on(traffic, two_hosts(node_of("core:2 pu:1", [0]))).advice["eager-limit"]
+    assert not advice.settings and advice.commands[0].endswith("UCX_RNDV_THRESH=intra:auto,inter:262272")
+
+
+def test_ucx_is_told_to_avoid_reliable_connections_only_where_it_would_not_by_itself():
+    cluster = cluster_of(node_of("pack:4 numa:1 core:32 pu:1", [0, 1, 2, 3]), 2)
+    assert advisory_on(all_to_all(256), cluster).advice["connections"].settings == {"UCX_TLS": "^rc_verbs,rc_mlx5"}
+    sites = advisory_on(having(all_to_all(256), UCX_TLS="rc,sm"), cluster).advice["connections"]
+    assert "avoid them" in sites.verdict and not sites.settings
+    assert "no change" in advisory_on(having(all_to_all(256), UCX_TLS="dc,sm"), cluster).advice["connections"].verdict
+
+
+def test_a_real_job_over_tcp_gets_no_setting_without_a_gain_and_no_rdma_counts(shared_data):
+    traffic = read_traffic(shared_data / "traffic/applications/cp2k-16.npz", ReadOptions())
+    advisory = advisory_on(traffic, cluster_of(node_of("core:4 pu:1", [0]), 4))
+    assert advisory.settings == {}
+    assert [line.split(":")[0] for line in advisory.advice["connections"].evidence[1:]] == ["TCP sockets"]
+
+
+def test_a_few_sockets_beside_rdma_do_not_make_a_job_one_over_tcp():
+    on_two = TracedBinding(("n0", "n1"), np.arange(2), ("0",), np.zeros(2, int))
+    for acked_bytes, over_tcp in ((14e6, True), (1e4, False)):
+        assert ran_over_tcp(dataclasses.replace(limited(64 * KIB, acked_bytes, 3.5), binding=on_two)) == over_tcp
+
+
+@pytest.mark.parametrize(
+    ("operation", "size_bytes", "collective_s", "pays"),
+    [
+        ("bcast", 10**6, 5, True),
+        ("allgather", 10**5, 5, True),
+        ("allreduce", 10**6, 5, False),
+        ("bcast", 8, 5, False),
+        ("bcast", 10**6, 0.1, False),
+    ],
+    ids=["broadcasts", "allgathers", "reductions may round", "too few bytes", "too little time"],
+)
+def test_leaders_are_advised_where_they_spare_a_link_that_matters(operation, size_bytes, collective_s, pays):
+    traffic = repeated(operation, 8, size_bytes, 20, collective_s)
+    advisory = advisory_on(traffic, two_locations())
+    assert ("leaders" in advisory.advice and advisory.advice["leaders"].changes_something) == pays
+
+
+def test_leaders_are_advised_for_quantum_espresso_at_two_locations(shared_data):
+    """On the namespace cluster they took its trunk from 10.5 to 3.5 MB."""
+    traffic = read_traffic(shared_data / "traffic/applications/espresso-8.npz", ReadOptions())
+    advice = advisory_on(traffic, two_locations()).advice["leaders"]
+    assert advice.commands == ("topomap run ... --hierarchical",)
+    assert advice.figures["gain_share"] == pytest.approx(1 - 3.5 / 10.5, abs=0.15)
 
 
 COPIED = Traffic.from_pairs([0, 2], [1, 3], [16 * KIB * 4000, 32 * KIB * 1000], [4000, 1000])

@@ -18,8 +18,9 @@ def names_in_functions():
                 yield from re.findall(r"'([A-Z]+_\w+)", ast.unparse(node))
 
 
-ADVISED = [table for layer in layers_of() for table in (*layer.spellings.values(), *layer.eager_pools.values())]
-NAMES = set(names_in_functions()).union(*ADVISED)
+ADVISED = [table for layer in layers_of() for table in (*layer.spellings.values(), layer.tunables)]
+# MPICH lists a variable under one of its prefixes.
+NAMES = set(names_in_functions()).union(*ADVISED) - {"MPICH_CH4_NETMOD"}
 
 NOT_INSTALLED = ("NCCL_", "MPICH_OFI_")
 # Open MPI makes these for each interface when a job starts. test_real_jobs.py shows their effect on both versions.

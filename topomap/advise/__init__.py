@@ -1,6 +1,6 @@
 """Library and system settings, each with its evidence. A kind of advice is one function and one line in `KINDS`."""
 
-from topomap.advise import connections, copies, eager, progress, split, tcp
+from topomap.advise import connections, copies, eager, leaders, progress, split, tcp
 
 KINDS = {
     "tcp-buffers": tcp.advise_buffers,
@@ -9,6 +9,7 @@ KINDS = {
     "eager-buffers": eager.advise_buffers,
     "single-copy": copies.advise,
     "connections": connections.advise,
+    "leaders": leaders.advise,
     "progress-thread": progress.advise,
     "ranks-and-threads": split.advise,
 }

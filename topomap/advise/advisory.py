@@ -62,6 +62,7 @@ def settings_text(advisory: Advisory) -> str:
 def _paragraph(kind: str, advice: Advice) -> str:
     lines = [
         *(f"- {sentence}" for sentence in advice.evidence),
+        *([f"- `topomap auto --tune` leaves this to you: {advice.risk}."] if advice.risk and advice.settings else []),
         *(f"set: {name}={shlex.quote(value)}" for name, value in advice.settings.items()),
         *(f"do: {command}" for command in advice.commands),
         *(f"as root, on every host: {command}" for command in advice.system),

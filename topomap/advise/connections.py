@@ -16,6 +16,7 @@ _TRANSPORTS = {
     "datagram": "Datagrams",
     "tcp": "TCP sockets",
 }
+_NO_CHANGE = "The job's connections need no change."
 _CONNECTION_BYTES = 64 << 10
 _TOO_MUCH_BYTES = 1 << 30
 # The usual soft limit is 1,024, and the library and the program need some too.
@@ -39,6 +40,8 @@ def advise(inputs: AdviceInputs) -> Advice:
     for name, title in _TRANSPORTS.items():
         limit = int(full[name].max())
         figures |= {name: most[name], f"{name}_bytes": most[name] * _CONNECTION_BYTES, f"{name}_if_all_talk": limit}
+        if (name == "tcp") != (inputs.protocol == "tcp"):
+            continue
         evidence.append(
             f"{title}: {most[name]:,} ({format_bytes(most[name] * _CONNECTION_BYTES)}) for this traffic, and "
             f"{limit:,} ({format_bytes(limit * _CONNECTION_BYTES)}) if all ranks talk."
@@ -50,9 +53,23 @@ def advise(inputs: AdviceInputs) -> Advice:
             verdict, tuple(evidence), figures, inputs.spell("open-files", files), commands=(f"ulimit -n {files}",)
         )
     if inputs.protocol == "verbs" and figures["reliable_bytes"] > _TOO_MUCH_BYTES:
-        verdict = f"Reliable connections would take {format_bytes(figures['reliable_bytes'])} per host: avoid them."
-        return Advice(verdict, tuple(evidence), figures, inputs.spell("no-reliable-connections"))
-    return Advice("The job's connections need no change.", tuple(evidence), figures)
+        return _avoid_reliable(inputs, evidence, figures)
+    return Advice(_NO_CHANGE, tuple(evidence), figures)
+
+
+def _avoid_reliable(inputs: AdviceInputs, evidence: list[str], figures: dict[str, float]) -> Advice:
+    had = inputs.traffic.settings
+    wasteful = [layer for layer in inputs.transports if not layer.keeps_connections_few(inputs.job.ranks, had)]
+    if inputs.transports and not wasteful:
+        return Advice(_NO_CHANGE, (*evidence, "The library does without reliable connections in this job."), figures)
+    settings: dict[str, str] = {}
+    for spelt in (layer.spell("no-reliable-connections") for layer in wasteful):
+        if chosen := [name for name, value in spelt.items() if had.get(name, value) != value]:
+            evidence.append(f"The job has its own {chosen[0]}, which is left for whoever set it to change.")
+        else:
+            settings |= spelt
+    verdict = f"Reliable connections would take {format_bytes(figures['reliable_bytes'])} per host: avoid them."
+    return Advice(verdict, tuple(evidence), figures, settings)
 
 
 def _by_host(job: Job, by_rank: Int64s) -> Int64s:
@@ -121,7 +138,7 @@ def _sockets(inputs: AdviceInputs) -> Int64s:
     if (inputs.traffic.pairs.messages != UNKNOWN).all():
         src, dst, size_bytes = inputs.messages.src, inputs.messages.dst, inputs.messages.size_bytes
     crossing = inputs.crosses(src, dst)
-    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > inputs.eager_limit_bytes
+    src, dst, large = src[crossing], dst[crossing], size_bytes[crossing] > inputs.large_bytes
 
     first, weighted = _rails_by_resources(job)
     taken = first[job.resource_index[src]] | (weighted[job.resource_index[dst]] & large[:, None])

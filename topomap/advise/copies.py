@@ -6,10 +6,11 @@ Each threshold that the library offers is priced with the job's own messages on 
 import numpy as np
 
 from topomap.advise.inputs import WORTHWHILE, Advice, AdviceInputs, Messages, NoEvidence
+from topomap.advise.memory import backlog_bytes, memory_risk
 from topomap.base.units import format_bytes, format_seconds, format_size
 from topomap.base.values import Floats
 from topomap.machine.profile import DOUBLE_COPY, Profile
-from topomap.system.mpi.library import NEVER
+from topomap.system.mpi.layer import NEVER
 
 _SINGLE_COPY = "cma"
 _SMALLEST_BYTES = 4 << 10
@@ -19,7 +20,7 @@ _PROBE = "run `topomap probe copy` on a compute node, and place with --node on i
 
 
 def advise(inputs: AdviceInputs) -> Advice:
-    default, largest_bytes, caveat, obstacle = inputs.library.single_copy(inputs.protocol)
+    default, largest_bytes, caveat, obstacle = inputs.library.single_copy(inputs.protocol, inputs.traffic.settings)
     if obstacle:
         raise NoEvidence(obstacle)
     profiles = [resources.node.profile for resources in inputs.job.resources]
@@ -46,6 +47,7 @@ def advise(inputs: AdviceInputs) -> Advice:
         gain_s = seconds(default) - seconds(best)
         habit = "always copies twice" if default == NEVER else f"copies once from {format_size(default)}"
         evidence.append(f"The library {habit}; the best choice saves {format_seconds(gain_s)}.")
+        figures["saved_s"] = gain_s / inputs.plan.ranks
         rank_s = (inputs.wall_s or 0) * inputs.plan.ranks
         if gain_s <= max(_CLEAR_GAIN * seconds(default), WORTHWHILE * rank_s):
             return Advice("Keep the library's way of copying.", tuple(evidence), figures)
@@ -53,12 +55,20 @@ def advise(inputs: AdviceInputs) -> Advice:
         return Advice("Keep the library's way of copying.", tuple(evidence), figures)
     if caveat:
         evidence.append(caveat)
+    risk = "it depends on the library's set-up" if caveat or default is None else _risk(inputs, default, best)
     if best == NEVER:
-        return Advice("Turn the single copy off.", tuple(evidence), figures, inputs.spell("no-single-copy"))
+        return Advice("Turn the single copy off.", tuple(evidence), figures, inputs.spell("no-single-copy"), risk=risk)
     figures["threshold_bytes"] = best
-    return Advice(
-        f"Copy once from {format_size(best)}.", tuple(evidence), figures, inputs.spell("single-copy", int(best))
-    )
+    settings = inputs.spell("single-copy", int(best))
+    return Advice(f"Copy once from {format_size(best)}.", tuple(evidence), figures, settings, risk=risk)
+
+
+def _risk(inputs: AdviceInputs, present_bytes: float, new_bytes: float) -> str:
+    """A sender waits for the receiver to make a single copy, and may not wait for a double one."""
+    if new_bytes < present_bytes:
+        return "more sends would wait for their receiver, which deadlocks a program that counts on buffering"
+    # With the single copy off, Open MPI keeps its eager limit and MPICH has none.
+    return memory_risk(inputs, backlog_bytes(inputs, present_bytes, new_bytes))
 
 
 def _priced(inputs: AdviceInputs) -> tuple[Messages, Floats, Floats]:

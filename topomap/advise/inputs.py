@@ -2,6 +2,7 @@
 
 import functools
 import socket
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +11,11 @@ import numpy as np
 from topomap.base.errors import TopomapError
 from topomap.base.values import Bools, Floats, Int32s, Int64s, Table
 from topomap.launch.job import Job
+from topomap.model.links import off_host_bytes
 from topomap.model.tree import path_costs
-from topomap.place.plan import Plan, check_same_job
+from topomap.place.plan import Plan, check_same_job, flows_under
 from topomap.system.hostlist import match_hosts
-from topomap.system.mpi.layer import Intent, Protocol
+from topomap.system.mpi.layer import NEVER, Intent, Layer, Protocol
 from topomap.system.mpi.library import MpiLibrary
 from topomap.system.nic import VERBS_KINDS
 from topomap.trace.collectives import expand_collectives
@@ -25,6 +27,12 @@ WORTHWHILE = 0.02
 """The least share of the run that a change must be able to save."""
 LONG_ROUND_TRIP_S = 1e-3
 """No network inside one building takes this long."""
+
+# UCX works its limit out for each pair, and is taken to be like the buffers of other RDMA libraries.
+_ASSUMED_EAGER_BYTES = 16 << 10
+_LARGE_BYTES = 128 << 10
+# Ranks also open sockets to set RDMA up, and for a program's own purposes. The last samples may be missing.
+_LEAST_SHARE_BY_TCP = 0.25
 
 _RECORD_TCP = "record a job that runs over TCP with `topomap trace --tcp`"
 PROBE_NETWORK = "run `topomap probe network`, and place with --fabric"
@@ -41,7 +49,8 @@ class Advice:
     """The verdict may be to change nothing. `figures` has the numbers behind the evidence, with units in their names.
 
     `settings` are environment variables for the ranks, `commands` are other steps that the user can take, and `system`
-    has commands that need root on every host.
+    has commands that need root on every host. Advice that has priced its change has `saved_s` among its figures.
+    `risk` says why the settings must not be applied without somebody watching, if so.
     """
 
     verdict: str
@@ -50,6 +59,7 @@ class Advice:
     settings: dict[str, str] = field(default_factory=dict)
     commands: tuple[str, ...] = ()
     system: tuple[str, ...] = ()
+    risk: str = ""
 
     @property
     def changes_something(self) -> bool:
@@ -66,10 +76,24 @@ class Messages(Table):
     size_bytes: Floats
 
 
-class AdviceInputs:
-    """A property raises NoEvidence where the trace or the plan lacks what it needs."""
+def ran_over_tcp(traffic: Traffic) -> bool:
+    """Whether the sampled connections carried the messages between the traced hosts."""
+    tcp, binding = traffic.tcp, traffic.binding
+    if tcp is None or not len(tcp):
+        return False
+    if binding is None:
+        return True
+    acked_bytes = tcp.acked_bytes[binding.host[tcp.src] != binding.host[tcp.dst]].sum()
+    return bool(acked_bytes >= _LEAST_SHARE_BY_TCP * off_host_bytes(flows_of(traffic), binding.host)[0].sum())
 
-    def __init__(self, traffic: Traffic, plan: Plan, library: MpiLibrary) -> None:
+
+class AdviceInputs:
+    """A property raises NoEvidence where the trace or the plan lacks what it needs.
+
+    `linked` has the names of the program's shared libraries, where those are known.
+    """
+
+    def __init__(self, traffic: Traffic, plan: Plan, library: MpiLibrary, linked: Collection[str] = ()) -> None:
         if plan.cluster.abstract:
             raise TopomapError(
                 "an abstract machine has no NICs or libraries to advise on", hint="place with --node and --hosts"
@@ -78,32 +102,51 @@ class AdviceInputs:
         self.traffic = traffic
         self.plan = plan
         self.library = library
+        self.linked = linked
         self.job = Job(plan)
 
     @property
     def flows(self) -> Flows:
-        return flows_of(self.traffic)
+        return flows_under(self.traffic, self.plan)
 
     @functools.cached_property
     def protocol(self) -> Protocol:
         """What carries messages between hosts: as traced, or else what a library takes on the plan's NICs."""
         fabrics = {resources.nics[0].fabric for resources in self.job.resources if resources.nics}
-        if (self.traffic.tcp is not None and len(self.traffic.tcp)) or fabrics == {"ethernet"}:
+        if ran_over_tcp(self.traffic) or fabrics == {"ethernet"}:
             return "tcp"
         return "verbs" if fabrics and fabrics <= set(VERBS_KINDS) else "other"
+
+    @functools.cached_property
+    def transports(self) -> tuple[Layer, ...]:
+        """The one that carries messages between hosts, or else all that may."""
+        possible = self.library.transports_for(self.protocol, self.traffic.settings)
+        linked = [each for each in possible if each.soname and any(n.startswith(each.soname) for n in self.linked)]
+        return tuple(linked) or possible
 
     @property
     def over_own_tcp(self) -> bool:
         """Whether messages take a TCP transport that is the library's own, as Open MPI has one."""
-        return self.library.has_own_tcp and self.protocol == "tcp"
+        return self.protocol == "tcp" and any(not layer.soname for layer in self.transports)
+
+    def eager_limit_of(self, transport: Layer) -> float:
+        limit = transport.eager_limit_bytes(self.protocol, self.traffic.settings)
+        return _ASSUMED_EAGER_BYTES if limit is None else limit
 
     @property
-    def eager_limit_bytes(self) -> int:
-        return self.library.eager_limit_bytes[self.protocol]
+    def eager_limit_bytes(self) -> float:
+        """NEVER if no message waits for its receiver."""
+        return min(map(self.eager_limit_of, self.transports), default=_ASSUMED_EAGER_BYTES)
+
+    @property
+    def large_bytes(self) -> float:
+        """A larger message moves only while its ranks are inside MPI."""
+        return _LARGE_BYTES if self.eager_limit_bytes == NEVER else self.eager_limit_bytes
 
     def spell(self, intent: Intent, amount: int = 0) -> dict[str, str]:
         """The variables that make the job's library do this. Empty if it has none."""
-        return self.library.settings_for(intent, self.protocol, amount)
+        layers = (self.library, *self.transports)
+        return {name: value for layer in layers for name, value in layer.spell(intent, amount).items()}
 
     def crosses(self, src: Int32s, dst: Int32s) -> Bools:
         """Which pairs of ranks the plan puts on different hosts."""
@@ -133,7 +176,7 @@ class AdviceInputs:
         if (traffic.pairs.messages == UNKNOWN).any():
             raise NoEvidence("the traffic has no message counts; record it with `topomap trace`")
         sizes = complete_sizes(traffic)
-        modelled, _ = expand_collectives(traffic)
+        modelled, _ = expand_collectives(traffic, self.plan.options.collectives)
         count = np.r_[sizes.messages, modelled.messages].astype(float)
         found = Messages(
             src=np.r_[traffic.pairs.src[sizes.pair], modelled.src],

@@ -12,12 +12,14 @@ _GOOD_OVERLAP = 1.2
 
 def advise(inputs: AdviceInputs) -> Advice:
     ranks, timing, messages = inputs.plan.ranks, inputs.timing, inputs.between_hosts
-    limit_bytes = inputs.eager_limit_bytes
+    limit_bytes = inputs.large_bytes
     large = messages.take(messages.size_bytes > limit_bytes)
     if not len(large):
         return Advice(_NO, (f"No message between hosts is above {format_size(limit_bytes)}, so none waits.",), {})
     if not timing.calls.calls[timing.calls.call == Call.POST].any():
         return Advice(_NO, ("The program starts no transfer that it could compute behind: all its calls block.",), {})
+    if (own := inputs.spell("progress-thread")) and own.items() <= inputs.traffic.settings.items():
+        return Advice("Keep the progress thread.", ("The traced job had the library's own.",), {})
     fabric = inputs.plan.cluster.fabric
     if fabric is None or fabric.overlap_ratio is None:
         raise NoEvidence(f"it is unknown whether the library overlaps transfers by itself; {PROBE_NETWORK}")

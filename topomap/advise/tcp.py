@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from topomap.advise.inputs import LONG_ROUND_TRIP_S, NO_ROUND_TRIPS, WORTHWHILE, Advice, AdviceInputs, NoEvidence
+from topomap.advise.memory import memory_risk
 from topomap.base.units import counted, format_bytes, format_rate, format_seconds, format_size
 from topomap.base.values import Floats
 from topomap.model.devices import nic_rate
@@ -65,22 +66,34 @@ def advise_buffers(inputs: AdviceInputs) -> Advice:
     )
     worth_fixing = _OVERHEAD * explicit_bytes >= _WORTH_FIXING * present_bytes
     settings = inputs.spell("socket-buffers", explicit_bytes) if worth_fixing else {}
+    saved_s = float(limited_s[worst])
     if settings:
         evidence += (
             f"Without root, a socket can ask for {format_size(explicit_bytes)}, which turns the kernel's tuning off. "
-            + ("" if inputs.over_own_tcp else "MPICH can do so only on UCX. ")
+            + ("" if len(inputs.transports) == 1 else "The library can do so only on UCX. ")
             + "Drop the settings once the system's limits are raised.",
         )
     return Advice(
         "TCP's buffers are too small for the round trip, and limit the throughput.",
         evidence,
-        figures | {"buffer_bytes": present_bytes, "wanted_buffer_bytes": wanted_bytes},
+        figures | {"buffer_bytes": present_bytes, "wanted_buffer_bytes": wanted_bytes, "saved_s": saved_s},
         settings,
         system=(
             f"sysctl -w net.ipv4.tcp_rmem='4096 131072 {max(wanted_bytes, _LINUX_RECEIVE_MAX_BYTES)}'",
             f"sysctl -w net.ipv4.tcp_wmem='4096 16384 {max(wanted_bytes, _LINUX_SEND_MAX_BYTES)}'",
         ),
+        risk=_risk_of_fixed_buffers(inputs, _OVERHEAD * explicit_bytes) if settings else "",
     )
+
+
+def _risk_of_fixed_buffers(inputs: AdviceInputs, size_bytes: int) -> str:
+    """Every connection of the job gets them, and not only those that were starved."""
+    tcp = inputs.connections
+    if len(inputs.transports) > 1:
+        return "it is not known which transport the library uses"
+    if (largest_bytes := max(tcp.max_send_buffer_bytes.max(), tcp.max_receive_buffer_bytes.max())) > size_bytes:
+        return f"the kernel has given some connections {format_size(largest_bytes)}, which they would lose"
+    return memory_risk(inputs, np.bincount(tcp.src, minlength=inputs.job.ranks) * 2.0 * size_bytes)
 
 
 def _limiting_buffer_bytes(tcp: TcpConnections) -> Floats:
