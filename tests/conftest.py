@@ -11,6 +11,9 @@ pytest.register_assert_rewrite("support")
 
 from support import beds, commands, mpis  # noqa: E402
 
+from topomap.cli.default_keys import KEYS  # noqa: E402
+from topomap.system import config  # noqa: E402
+
 settings.register_profile(
     "seeded", derandomize=True, max_examples=50, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -21,6 +24,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The developer's own Slurm must not be asked for its switches. The beds name their own configuration.
 os.environ["SLURM_CONF"] = os.devnull
+# Nor must the developer's own defaults, or the site's, reach a test.
+os.environ[config.CONFIG_VARIABLE] = config.NO_CONFIG
+for key in KEYS:
+    os.environ.pop(config.variable_of(key), None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -56,12 +56,23 @@ class _LazyGroup(click.Group):
             close = difflib.get_close_matches(args[0], _COMMANDS, n=1)
             hint = f"`topomap {close[0]}` is the nearest" if close else "`topomap --help` lists the commands"
             raise TopomapError(f"there is no command {quoted(args[0])}", hint=hint)
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            from topomap.cli.defaults import set_defaults
+
+            set_defaults(ctx, name, command, rest)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> object:
         try:
             status = super().invoke(ctx)
             click.echo(nl=False)  # flushes, while a failure can still be reported
+        except TopomapError as error:
+            from topomap.cli.defaults import defaults_in_force
+
+            if defaults := defaults_in_force(ctx):
+                error.args = (f"{error}\ndefaults in force: {defaults}",)
+            raise
         except BrokenPipeError:
             # Click would exit with 1, which here means a failed check.
             _discard_output()
