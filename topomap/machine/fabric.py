@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from topomap.base.values import ArrayValue, Floats, Int32s, Table
 from topomap.machine.profile import Speed
@@ -19,6 +19,13 @@ class Links(Table):
     b: Int32s
     bandwidth_bytes_per_s: Floats
     latency_ns: Floats
+
+
+class LinkSpeed(NamedTuple):
+    """An unknown value is NaN."""
+
+    bandwidth_bytes_per_s: float
+    latency_ns: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,21 +68,28 @@ class Fabric(ArrayValue):
         if any(matrix.shape != (len(self.hosts),) * 2 for matrix in matrices):
             raise ValueError("a matrix does not have a row and a column for each host")
 
-    def to_networkx(self, *, unknown_as_nan: bool = False) -> "nx.Graph[int]":
+    def cables(self) -> dict[tuple[int, int], LinkSpeed]:
+        """By their two ends, the lower first. Parallel links are joined, and loops left out."""
+        found: dict[tuple[int, int], LinkSpeed] = {}
+        columns = (column.tolist() for column in self.links.columns().values())
+        for a, b, bandwidth, latency in zip(*columns, strict=True):
+            if a != b:
+                ends = min(a, b), max(a, b)
+                parallel = found[ends].bandwidth_bytes_per_s if ends in found else 0
+                found[ends] = LinkSpeed(bandwidth + parallel if bandwidth > 0 else math.nan, latency)
+        return found
+
+    def to_networkx(self) -> "nx.Graph[int]":
         """Vertices keep their numbers and have a `name` and a `kind`, "host" or "switch".
 
-        Edges have `bandwidth_bytes_per_s` and `latency_ns` where these are known, or with `unknown_as_nan` always.
+        Edges have `bandwidth_bytes_per_s` and `latency_ns` where these are known.
         """
         import networkx as nx
 
         graph: nx.Graph[int] = nx.Graph()
         for vertex, name in enumerate(self.hosts + self.switches):
             graph.add_node(vertex, name=name, kind="host" if vertex < len(self.hosts) else "switch")
-        columns = (column.tolist() for column in self.links.columns().values())
-        for a, b, bandwidth, latency in zip(*columns, strict=True):
-            if a != b:
-                parallel = graph.get_edge_data(a, b, {}).get("bandwidth_bytes_per_s", 0)
-                total = bandwidth + parallel if bandwidth > 0 else math.nan
-                link = {"bandwidth_bytes_per_s": total, "latency_ns": latency}
-                graph.add_edge(a, b, **{name: x for name, x in link.items() if unknown_as_nan or not math.isnan(x)})
+        for (a, b), cable in self.cables().items():
+            link = cable._asdict()
+            graph.add_edge(a, b, **{name: x for name, x in link.items() if not math.isnan(x)})
         return graph

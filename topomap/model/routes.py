@@ -7,19 +7,18 @@ import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
-from topomap.machine.fabric import Fabric, Links
+from topomap.machine.fabric import Fabric, Links, LinkSpeed
 from topomap.machine.profile import Speed
 from topomap.system import matcher
 from topomap.system.hostlist import compress_hostlist
 from topomap.system.matcher import INT64, POINTER, Struct, fields_of
 
-if TYPE_CHECKING:
-    import networkx as nx
+_Graph = list[dict[int, LinkSpeed]]
+"""The cables of each vertex, by their other ends. Importing NetworkX would take longer than a small job's plan."""
 
 # Measurements of identical cables differ by a few percent. Those within this factor mostly count as the same.
 _SAME_CABLE = 1.25
@@ -89,10 +88,12 @@ class Wiring:
 
 def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int) -> Wiring:
     """`vertices` are the job's hosts in the fabric. Hosts that are cabled alike become one host group."""
-    graph = fabric.to_networkx(unknown_as_nan=True)
+    graph: _Graph = [{} for _ in fabric.hosts + fabric.switches]
+    for (a, b), cable in fabric.cables().items():
+        graph[a][b] = graph[b][a] = cable
     hosts = len(fabric.hosts)
     # Only a host that is cabled straight to another host, as in a switchless torus, passes traffic on.
-    relays = {vertex for vertex in graph if vertex >= hosts or any(other < hosts for other in graph[vertex])}
+    relays = {vertex for vertex, ends in enumerate(graph) if vertex >= hosts or any(other < hosts for other in ends)}
     alike: dict[Hashable, list[int]] = {}
     for vertex in vertices:
         apart = vertex in relays or fabric.matrix is not None
@@ -115,20 +116,21 @@ def reduce_fabric(fabric: Fabric, vertices: Sequence[int], nic: Speed, nics: int
     return Wiring(routes, *speeds.T)
 
 
-def _links_between(graph: "nx.Graph[int]", vertices: list[int]) -> Links:
+def _links_between(graph: _Graph, vertices: list[int]) -> Links:
     """The ends are positions in `vertices`."""
     position = {vertex: index for index, vertex in enumerate(vertices)}
     rows = sorted(
-        (*sorted((position[a], position[b])), link["bandwidth_bytes_per_s"], link["latency_ns"])
-        for a, b, link in graph.subgraph(vertices).edges(data=True)
+        (start, position[other], *link)
+        for start, vertex in enumerate(vertices)
+        for other, link in graph[vertex].items()
+        if position.get(other, -1) > start
     )
     return Links(*np.array(rows).reshape(-1, 4).T)
 
 
-def _cabling(graph: "nx.Graph[int]", host: int) -> Hashable:
+def _cabling(graph: _Graph, host: int) -> Hashable:
     return frozenset(
-        (switch, _grade(link["bandwidth_bytes_per_s"]), _grade(link["latency_ns"]))
-        for switch, link in graph[host].items()
+        (switch, _grade(link.bandwidth_bytes_per_s), _grade(link.latency_ns)) for switch, link in graph[host].items()
     )
 
 
@@ -136,12 +138,12 @@ def _grade(value: float) -> int | None:
     return round(math.log(value, _SAME_CABLE)) if 0 < value < math.inf else None
 
 
-def _cable_speeds(graph: "nx.Graph[int]", host: int, relay: bool, nic: Speed, nics: int) -> tuple[float, float, float]:
+def _cable_speeds(graph: _Graph, host: int, relay: bool, nic: Speed, nics: int) -> tuple[float, float, float]:
     """The fastest and total bandwidth of a host's cables, and its share of a message's latency."""
     links = graph[host].values()
-    bandwidths = [link["bandwidth_bytes_per_s"] for link in links if not math.isnan(link["bandwidth_bytes_per_s"])]
+    bandwidths = [link.bandwidth_bytes_per_s for link in links if not math.isnan(link.bandwidth_bytes_per_s)]
     bandwidths = bandwidths or [nic.bandwidth_bytes_per_s] * nics
-    latencies = [link["latency_ns"] for link in links if not math.isnan(link["latency_ns"])]
+    latencies = [link.latency_ns for link in links if not math.isnan(link.latency_ns)]
     if not latencies:
         return max(bandwidths), sum(bandwidths), nic.latency_ns / 2
     # A relay's cables are shared links, whose latencies count along each route.
