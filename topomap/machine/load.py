@@ -161,28 +161,37 @@ def _describe(node: StrPath | None, names: list[str], discover: Discover | None)
     if node is None or node == LOCAL:
         return [read_node(LOCAL)] * len(names), "this machine"
     file = InputFile.of(node)
-    if not file.is_folder and stored_format(file) != NODE_PROBE_FORMAT.name:
-        return [read_node(file)] * len(names), os.fspath(node)
-    described = _from_folder(file, names)
-    if discover is not None:  # the folder was filled in another job, with another share of the hosts
+    found = nodes_by_host(file, names)
+    if None in found:
+        raise TopomapError(
+            f"the host {quoted(names[found.index(None)])} is not here, and the nodes that are differ from each other",
+            hint="probe that host too, or give a folder with one type of node",
+            path=file,
+        )
+    described = [each for each in found if each is not None]
+    if discover is not None and _is_by_host(file):  # it was filled in another job, with another share of the hosts
         described = [(kind, allowed) for (kind, _), (_, allowed) in zip(described, discover(names), strict=True)]
     return described, os.fspath(node)
 
 
-def _from_folder(folder: InputFile, names: list[str]) -> Described:
-    """Probe results, or a folder of HOST.xml files. If all are identical they also stand for other hosts."""
-    folder.check_access()
-    files = sorted(folder.path.glob("*.xml"))
-    if files and not any(folder.path.glob(f"*{NODE_SUFFIX}")):
+def _is_by_host(file: InputFile) -> bool:
+    return file.is_folder or stored_format(file) == NODE_PROBE_FORMAT.name
+
+
+def nodes_by_host(file: InputFile, names: Sequence[str]) -> list[tuple[Node, AllowedCpuset] | None]:
+    """From one node, probe results, or a folder of HOST.xml files.
+
+    If all are identical they also stand for other hosts. Otherwise such a host gets None.
+    """
+    if not _is_by_host(file):
+        return [read_node(file)] * len(names)
+    file.check_access()
+    files = sorted(file.path.glob("*.xml"))
+    if files and not any(file.path.glob(f"*{NODE_SUFFIX}")):
         known = {path.stem: read_node(path) for path in files}
     else:
-        known = {host: (node, AllowedCpuset()) for host, node in probed_nodes(folder).items()}
+        known = {host: (node, AllowedCpuset()) for host, node in probed_nodes(file).items()}
     found = list(known.values())
     matches = match_hosts(names, list(known))
-    if None in matches and len({node.hardware for node, _ in found}) > 1:
-        raise TopomapError(
-            f"the host {quoted(names[matches.index(None)])} is not here, and the nodes that are differ from each other",
-            hint="probe that host too, or give a folder with one type of node",
-            path=folder,
-        )
-    return [found[match or 0] for match in matches]
+    stands_in = None in matches and len({node.hardware for node, _ in found}) == 1
+    return [found[match or 0] if stands_in or match is not None else None for match in matches]

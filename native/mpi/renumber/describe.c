@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <link.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,6 +105,21 @@ static void describe_affinity(struct text *text) {
     text_add(text, "\n");
 }
 
+static int is_openmp_runtime(struct dl_phdr_info *object, size_t size, void *data) {
+    (void)size;
+    (void)data;
+    static const char *const names[] = {"/libgomp", "/libomp", "/libiomp", "/libnvomp", "/libcraymp"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (strstr(object->dlpi_name, names[i]))
+            return 1;
+    return 0;
+}
+
+/* Whether it may start a thread for each of its CPUs. */
+static bool fills_its_cpus(void) {
+    return !getenv("OMP_NUM_THREADS") && dl_iterate_phdr(is_openmp_runtime, NULL);
+}
+
 static void add_digest(struct text *text, const char *key, uint64_t digest) {
     text_add(text, "%s %" PRIx64 "\n", key, digest);
 }
@@ -114,6 +130,7 @@ struct description description_of_process(int appnum) {
     struct ancestry ancestry = ancestry_read();
     text_add(&text, "process %d\n", VERSION);
     describe_affinity(&text);
+    text_add(&text, "threaded %d\n", fills_its_cpus());
     text_add(&text, "gpus %d\n", visible_gpus(&ancestry));
     add_digest(&text, "program", digest_word(link_digest("/proc/self/exe"), appnum < 0 ? 0 : appnum));
     add_digest(&text, "arguments", arguments_digest());

@@ -19,7 +19,7 @@ ADDRESSED = "TopomapAddressed"
 NODE_TYPE = "TopomapNodeType"
 OF_A_PORT = (RATE, LINK_LAYER)
 
-_NETWORK_DEVICE, _RDMA_DEVICE = "2", "3"
+NETWORK_DEVICE, RDMA_DEVICE = "2", "3"
 # An unknown speed reads as -1, or as its unsigned form of ten digits.
 _SPEED = re.compile(r"[0-9]{1,9}(?:\.[0-9]+)?")
 
@@ -39,12 +39,12 @@ def with_live_facts(xml: bytes, classes: Path = Path("/sys/class"), routes: Path
         facts = _interface_facts(folder) | ({ADDRESSED: "1"} if folder.name in routed else {})
         if folder.name not in listed and facts[STATE] == "up" and not (folder / "bridge").exists():
             lower = next((link.name.removeprefix("lower_") for link in sorted(folder.glob("lower_*"))), None)
-            listed[folder.name] = _add_device(document, folder.name, _NETWORK_DEVICE, listed.get(lower))
+            listed[folder.name] = _add_device(document, folder.name, NETWORK_DEVICE, listed.get(lower))
         _add_facts(listed.get(folder.name), facts)
     for folder in sorted(classes.glob("infiniband/*/")):
         facts = _rdma_facts(folder)
         if folder.name not in listed and INTERFACE in facts:
-            listed[folder.name] = _add_device(document, folder.name, _RDMA_DEVICE, listed.get(facts[INTERFACE]))
+            listed[folder.name] = _add_device(document, folder.name, RDMA_DEVICE, listed.get(facts[INTERFACE]))
         _add_facts(listed.get(folder.name), facts)
     return document.to_xml()
 
