@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topomap.base.values import Floats, Int32s
-from topomap.model.target import Target
+from topomap.model.target import Rating, Target
 from topomap.model.tree import path_costs
 from topomap.trace.flows import Flows
 from topomap.trace.tables import Call
@@ -38,12 +38,15 @@ def rounds_of(traffic: Traffic) -> Floats | None:
     return np.asarray(np.max(calls, axis=0, initial=1))
 
 
-def duration_of(target: Target, flows: Flows, order: Int32s, rounds: Floats | None) -> Duration:
+def duration_of(
+    target: Target, flows: Flows, order: Int32s, rounds: Floats | None, rating: Rating | None = None
+) -> Duration:
+    """`rating` is that of the order, if the caller has it already."""
     tree, host = target.tree, target.host_of_slot[order]
     per_byte, per_message = path_costs(tree, order[flows.src], order[flows.dst])
     inside_ns = flows.bytes * per_byte * (host[flows.src] == host[flows.dst])
     copy_s = float(max(np.bincount(end, inside_ns, 1).max() for end in (flows.src, flows.dst)) * _NS)
-    link_s = target.rate(flows, order).link_s
+    link_s = (rating or target.rate(flows, order)).link_s
     together_s, as_traced_s, in_turn_s = _latencies_s(flows, per_message * _NS, rounds)
     for exchange in flows.all_to_alls:
         first, *others = order[exchange.members]

@@ -126,7 +126,8 @@ class Branch:
 
 def hierarchy(node: Node, cpu_sets: Sequence[Indexes]) -> Branch:
     """Groups sets of CPUs by the domains that hold them whole. Levels that separate nothing are left out."""
-    chains = [_common_domains(node, cpus) for cpus in cpu_sets]
+    common = {cpus: _common_domains(node, cpus) for cpus in set(cpu_sets)}
+    chains = [common[cpus] for cpus in cpu_sets]
 
     def branch(items: tuple[int, ...], depth: int) -> Branch:
         if len(items) == 1:
@@ -140,6 +141,12 @@ def hierarchy(node: Node, cpu_sets: Sequence[Indexes]) -> Branch:
         return Branch(items, tuple(branch(tuple(group), depth + 1) for group in groups.values()))
 
     return branch(tuple(range(len(cpu_sets))), 0)
+
+
+def slot_order(node: Node, cpu_sets: Sequence[Indexes]) -> list[int]:
+    """The positions of these sets of CPUs, in the order that `HostSlots` wants them."""
+    logical = sorted(range(len(cpu_sets)), key=lambda at: (node.core_of[cpu_sets[at][0]], cpu_sets[at]))
+    return [logical[item] for item in hierarchy(node, [cpu_sets[at] for at in logical]).depth_first()]
 
 
 def _common_domains(node: Node, cpus: Indexes) -> list[Domain]:

@@ -12,7 +12,7 @@ from topomap.base.units import counted
 from topomap.base.values import Int32s
 from topomap.machine.cluster import Cluster, Host
 from topomap.machine.node import Node
-from topomap.model.host import HostSlots, hierarchy
+from topomap.model.host import HostSlots, slot_order
 from topomap.model.network import HostSet
 from topomap.model.target import Target, target_on_hosts
 from topomap.place.options import PlanOptions
@@ -102,8 +102,7 @@ def _inside_hosts(
                 shared = shared or f"ranks {pair[0]} and {pair[1]} overlap on {quoted(host.name)}"
                 if not options.oversubscribe:
                     _check_room(rankfile, dict(zip(ranks, cpu_sets, strict=True)), numbering, host)
-            logical = sorted(range(len(ranks)), key=lambda at: (node.core_of[cpu_sets[at][0]], cpu_sets[at]))
-            order = [logical[item] for item in hierarchy(node, [cpu_sets[at] for at in logical]).depth_first()]
+            order = slot_order(node, cpu_sets)
             known[key] = hosts.slots(position, [cpu_sets[at] for at in order]), order
         inside.append(known[key])
     if shared:

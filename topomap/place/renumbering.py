@@ -1,0 +1,234 @@
+"""Chooses which of a running job's processes becomes which rank. docs/renumbered-order.md has the rules."""
+
+import collections
+import functools
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from topomap.base.errors import Notice
+from topomap.base.indexes import Indexes
+from topomap.base.units import counted
+from topomap.base.values import ArrayValue, Floats, Int32s
+from topomap.machine.cluster import Cluster
+from topomap.machine.described import DescribedJob, numbered, read_job
+from topomap.machine.described_cluster import described_cluster
+from topomap.machine.load import MachineOptions
+from topomap.model.duration import duration_of, rounds_of
+from topomap.model.host import HostSlots, slot_order
+from topomap.model.links import off_host_bytes
+from topomap.model.network import HostSet
+from topomap.model.target import Target, target_on_hosts
+from topomap.place.interchange import fits_memory, interchange_of
+from topomap.place.options import PlanOptions
+from topomap.place.plan import Binding, Plan
+from topomap.place.restricted import Restricted
+from topomap.trace.analysis.balance import communication_s
+from topomap.trace.flows import Flows, flows_of
+from topomap.trace.traffic import Traffic
+
+LEAST_SPEEDUP = 1.05
+"""Of communication, as predicted. For less, the ranks stay as they were launched."""
+
+# The job waits for the search, which gets this long for the job's size, up to a limit.
+_SEARCH_S, _SEARCH_S_PER_RANK, _LONGEST_SEARCH_S = 0.1, 2e-4, 1.5
+# Beyond `_SEARCH_S`, it gets no more than this share of the time that the job spends communicating.
+_SHARE_OF_STAKE = 0.05
+# From this size, a thorough search would be cut short in its first steps, and a hasty one does better in the time.
+_HASTY_FROM_RANKS = 8192
+_ROUNDING = 1 + 1e-9
+
+
+class Communication(NamedTuple):
+    """Under one order. The busiest link is the one that needs longest, `link_s`, for one direction of its load."""
+
+    predicted_s: float
+    cost: float
+    between_hosts_bytes: float
+    busiest_link: str
+    busiest_link_bytes: float
+    link_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Renumbering(ArrayValue):
+    """`new_rank` is by the launcher's rank. If the ranks stay, it is each one's own, and `reason` is a clause that says
+    why, such as "no order is predicted to communicate faster". Then `after` is `before`.
+
+    With `shared_cpus`, some ranks outnumber the CPUs that they are bound to, so their time in MPI is partly spent
+    waiting for one. `notes` are sentences on what was passed over or assumed. `slot` is by new rank, on `target`.
+    """
+
+    new_rank: Int32s
+    reason: str
+    before: Communication
+    after: Communication
+    shared_cpus: bool
+    target: Target = field(repr=False)
+    slot: Int32s = field(repr=False)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def moved(self) -> int:
+        """The number of processes that get another rank."""
+        return int(np.count_nonzero(self.new_rank != np.arange(len(self.new_rank))))
+
+    @property
+    def speedup(self) -> float:
+        """Of communication, as predicted."""
+        return _speedup(self.before, self.after)
+
+    @property
+    def hosts(self) -> int:
+        return len(self.target.host_slots)
+
+    @property
+    def switches_known(self) -> bool:
+        return self.target.cluster.fabric is not None
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """By new rank, with the CPUs that each has. It chooses no NIC or GPU, and has no outcome."""
+        target = self.target
+        bindings: dict[Binding, int] = {}
+        binding = target.by_slot(lambda slots: [bindings.setdefault(each, len(bindings)) for each in _bindings(slots)])
+        hosts = target.cluster_hosts(self.slot)
+        origin = {"machine": target.cluster.source}
+        return Plan(target.cluster, target.tree, self.slot, hosts, binding[self.slot], tuple(bindings), origin=origin)
+
+
+def renumber(
+    traffic: Traffic,
+    processes: Sequence[bytes],
+    hosts: Sequence[bytes],
+    host_of_process: npt.ArrayLike,
+    machine: MachineOptions | None = None,
+    *,
+    keep_gpu_positions: bool = True,
+    peak_bytes: npt.ArrayLike | None = None,
+    time_limit_s: float | None = None,
+) -> Renumbering:
+    """The descriptions are as `read_job` takes them, and `traffic` is in the program's numbering.
+
+    `peak_bytes` is the most memory that each rank has used. `time_limit_s` bounds the search, but not the steps around
+    it. Raises TopomapError for a description or a file of `machine` that cannot be read. Gives no warning: notices
+    become the result's `notes`.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", Notice)
+        job = read_job(processes, hosts, host_of_process)
+        target, start = _as_launched(job, described_cluster(job, machine or MachineOptions()))
+        chosen = _choose(traffic, job, target, start, keep_gpu_positions, _known(peak_bytes, job), time_limit_s)
+    return replace(chosen, notes=tuple(dict.fromkeys(str(each.message) for each in caught if each.category is Notice)))
+
+
+def _known(peak_bytes: npt.ArrayLike | None, job: DescribedJob) -> Floats | None:
+    peaks = np.asarray(() if peak_bytes is None else peak_bytes, float)
+    return peaks if peaks.shape == (job.ranks,) and (peaks > 0).all() else None
+
+
+def _as_launched(job: DescribedJob, cluster: Cluster) -> tuple[Target, Int32s]:
+    """A target whose slots are the processes' CPUs, and the slot of each process."""
+    hosts = HostSet(cluster, tuple(range(len(cluster.hosts))))
+    cpu_sets, cpu_set = job.cpu_sets
+    layouts, layout_of_host = numbered(
+        (host.type, cpu_set[ranks].tobytes()) for host, ranks in zip(cluster.hosts, job.ranks_by_host, strict=True)
+    )
+    inside = []
+    for kind, indexes in layouts:
+        node, own = cluster.types[kind], [cpu_sets[index] for index in np.frombuffer(indexes, np.int32).tolist()]
+        order = slot_order(node, own)
+        inside.append((HostSlots(node, cluster.fabric, tuple(own[at] for at in order)), order))
+    target = target_on_hosts(hosts, [inside[layout][0] for layout in layout_of_host])
+    start = np.empty(job.ranks, np.int32)
+    for ranks, layout, slots in zip(job.ranks_by_host, layout_of_host, target.slots_by_host, strict=True):
+        start[ranks[inside[layout][1]]] = slots
+    return target, start
+
+
+def _choose(
+    traffic: Traffic,
+    job: DescribedJob,
+    target: Target,
+    start: Int32s,
+    keep_gpu_positions: bool,
+    peak_bytes: Floats | None,
+    limit_s: float | None,
+) -> Renumbering:
+    shared_cpus = any(_outnumber_cpus(slots.cpu_sets) for slots in set(target.host_slots))
+
+    def staying(reason: str, before: Communication) -> Renumbering:
+        return Renumbering(np.arange(job.ranks, dtype=np.int32), reason, before, before, shared_cpus, target, start)
+
+    if traffic.ranks != job.ranks:
+        reason = f"the traffic is of {counted(traffic.ranks, 'rank')}, and the job has {job.ranks:,}"
+        return staying(reason, Communication(0, 0, 0, "", 0, 0))
+    flows, rounds = flows_of(traffic), rounds_of(traffic)
+    before = _communication(target, flows, start, rounds)
+    if not before.predicted_s:
+        return staying("its ranks send nothing to each other", before)
+    rules = interchange_of(job, peak_bytes, keep_gpu_positions=keep_gpu_positions)
+    if len(np.unique(rules.kind[1:])) == job.ranks - 1:
+        return staying(rules.obstacle or "rank 0 stays, and no two other ranks can change places", before)
+
+    options = PlanOptions(effort="fast" if job.ranks >= _HASTY_FROM_RANKS else "default")
+    deadline = time.monotonic() + (limit_s or _search_s(traffic, before))
+    search = Restricted(flows, target, start, rules.kind, options, deadline)
+    process_of_slot = np.argsort(start).astype(np.int32)
+    orders = list(search.ascending_orders(rules.keeps_order) if rules.keeps_order.any() else search.orders())
+    fitting = [order for order in orders if fits_memory(job, peak_bytes, process_of_slot[order])]
+    judged = [(_communication(target, flows, order, rounds), order) for order in fitting]
+    harmless = [(after, order) for after, order in judged if _is_harmless(before, after)]
+    after, order = min(harmless, key=lambda entry: entry[0][:2], default=(before, start))
+    if _speedup(before, after) >= LEAST_SPEEDUP:
+        new_rank = np.argsort(process_of_slot[order]).astype(np.int32)
+        return Renumbering(new_rank, "", before, after, shared_cpus, target, order)
+    if orders and not fitting:
+        return staying("another order could overfill a host's memory", before)
+    reason = f"no order was found that communicates {LEAST_SPEEDUP - 1:.0%} faster"
+    return staying(f"{reason} while {rules.obstacle}" if rules.obstacle else reason, before)
+
+
+def _communication(target: Target, flows: Flows, order: Int32s, rounds: Floats | None) -> Communication:
+    rating = target.rate(flows, order)
+    predicted_s = duration_of(target, flows, order, rounds, rating).expected_s
+    between_hosts = float(off_host_bytes(flows, target.host_of_slot[order])[0].sum())
+    score = rating.score
+    return Communication(
+        predicted_s, score.cost, between_hosts, score.busiest_link, score.busiest_link_bytes, rating.link_s
+    )
+
+
+def _is_harmless(before: Communication, after: Communication) -> bool:
+    """The predicted time alone would let heavy pairs leave a host, since a NIC may be faster than one core's copies."""
+    return after.cost < before.cost and after.link_s <= before.link_s * _ROUNDING
+
+
+def _speedup(before: Communication, after: Communication) -> float:
+    return before.predicted_s / after.predicted_s if after.predicted_s else 1
+
+
+def _search_s(traffic: Traffic, before: Communication) -> float:
+    """Where rates are assumed, the prediction may be far below the time that was traced."""
+    traced_s = 0 if traffic.timing is None else float(communication_s(traffic.timing, traffic.ranks).mean())
+    worthwhile_s = _SHARE_OF_STAKE * max(before.predicted_s, traced_s)
+    return min(_SEARCH_S + min(_SEARCH_S_PER_RANK * traffic.ranks, worthwhile_s), _LONGEST_SEARCH_S)
+
+
+def _outnumber_cpus(cpu_sets: Sequence[Indexes]) -> bool:
+    users = {frozenset(cpus): count for cpus, count in collections.Counter(cpu_sets).items()}
+    wide = [cpus for cpus in users if len(cpus) > 1]
+    crowded = any(sum(count for own, count in users.items() if own <= cpus) > len(cpus) for cpus in wide)
+    return (
+        crowded or any(count > len(cpus) for cpus, count in users.items()) or len(cpu_sets) > len(set().union(*users))
+    )
+
+
+def _bindings(slots: HostSlots) -> Iterable[Binding]:
+    for cpus in slots.cpu_sets:
+        yield Binding(cpus, (cpus,), tuple(sorted(home.os_index for home in slots.node.homes(cpus))))

@@ -1,0 +1,186 @@
+"""Orders in which rank 0 stays and every other rank keeps to the slots of its own kind.
+
+The search knows only of ranks that must end below a vertex of the tree. So it is asked several times: with all ranks
+free, for one kind while the others stay, or for whole hosts.
+"""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from topomap.base.values import Bools, Int32s, Int64s
+from topomap.machine.described import numbered
+from topomap.model.target import Target, target_on_hosts
+from topomap.place.options import PlanOptions
+from topomap.place.slots.symmetry import Symmetry
+from topomap.place.solve import solve
+from topomap.trace.collectives import AllToAll
+from topomap.trace.flows import Flows
+
+# If this share of the ranks is of one kind, little is lost by searching freely and then putting the others back.
+_NEARLY_ALL = 0.9
+# Up to this many ranks, putting back even one may spoil much of the gain.
+_FEW_RANKS = 1024
+_MAX_ROUNDS = 8
+_MAX_SWEEPS = 3
+# Moving ranks for less than this is not worth another sweep.
+_CLEARLY_CHEAPER = 0.999
+
+
+@dataclass(frozen=True, eq=False)
+class Restricted:
+    """`start` is the order as launched, and `kind` is by rank. `deadline` is on the clock of `time.monotonic`."""
+
+    flows: Flows
+    target: Target
+    start: Int32s
+    kind: Int32s
+    options: PlanOptions
+    deadline: float
+
+    def orders(self) -> Iterator[Int32s]:
+        """Candidates, of which any may be worse than `start`."""
+        small, best = self.flows.ranks <= _FEW_RANKS, self.start
+        if small or np.bincount(self.kind).max() >= _NEARLY_ALL * self.flows.ranks:
+            free = self._solve(None, share=0.5 if small else 1)
+            turned = Symmetry(self.target.tree).bring(free, rank=0, vertex=int(self.target.tree.leaves[self.start[0]]))
+            yield (order := self._put_back(turned))
+            if not small or np.array_equal(order, turned):
+                return
+            best = min(best, order, key=self._cost)
+        yield from self._kind_by_kind(best)
+
+    def ascending_orders(self, keeps_order: Bools) -> Iterator[Int32s]:
+        """As `orders`, but on the hosts in `keeps_order` the new ranks ascend as the launched ones do."""
+        if len(self.target.host_slots) < 2:
+            return
+        best = self.start
+        if self.target.hosts.network.routes.host_groups > 1:
+            for order in self._host_by_host():
+                yield order
+                best = min(best, order, key=self._cost)
+        for order in self._kind_by_kind(best):
+            yield self._ascending(order, best, keeps_order)
+
+    def _kind_by_kind(self, order: Int32s) -> Iterator[Int32s]:
+        """With all other ranks held to their slots, those of one kind can only fill the slots that they came from.
+
+        The rounds are repeated until each has been tried on the latest order, or the time is up.
+        """
+        rounds, cost, best = self._rounds(), self._cost(order), order
+        untried = len(rounds)
+        for done, (ranks, vertices) in enumerate(rounds * _MAX_SWEEPS):
+            if not untried or (done and time.monotonic() > self.deadline):
+                break
+            within = self.target.tree.leaves[best]
+            within[ranks] = vertices
+            found = self._solve(within, share=1 / untried)
+            if (found_cost := self._cost(found)) < cost * _CLEARLY_CHEAPER:
+                best, cost, untried = found, found_cost, len(rounds)
+            untried -= 1
+        if best is not order:
+            yield best
+
+    def _rounds(self) -> list[tuple[Int64s, Int32s]]:
+        """The ranks to free in each search, most first, with the vertex that each must stay below.
+
+        Kinds that lie on one host each can be searched together, one from each host.
+        """
+        by_kind = 1 + np.argsort(self.kind[1:], kind="stable")
+        _, starts, sizes = np.unique(self.kind[by_kind], return_index=True, return_counts=True)
+        host = self.target.host_of_slot[self.start]
+        rounds: dict[tuple[bool, int], list[Int64s]] = {}
+        turns = np.zeros(len(self.target.host_slots), int)
+        for first, size in zip(starts[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
+            ranks = by_kind[first : first + size]
+            local = bool((host[ranks] == host[ranks[0]]).all())
+            turns[host[ranks[0]]] += local
+            rounds.setdefault((local, int(turns[host[ranks[0]]]) if local else first), []).append(ranks)
+        joined = [(np.concatenate(kinds), local) for (local, _), kinds in rounds.items()]
+        largest = sorted(joined, key=lambda entry: -len(entry[0]))[:_MAX_ROUNDS]
+        return [(ranks, self.target.host_vertices[host[ranks]] * local) for ranks, local in largest]
+
+    def _host_by_host(self) -> Iterator[Int32s]:
+        """Each host's ranks move together, to a host whose ranks are of the same kinds in the same order."""
+        target, host = self.target, self.target.host_of_slot[self.start]
+        members = np.split(np.argsort(host, kind="stable"), np.cumsum(np.bincount(host))[:-1])
+        single = {slots: dataclasses.replace(slots, cpu_sets=slots.cpu_sets[:1]) for slots in set(target.host_slots)}
+        coarse = target_on_hosts(target.hosts, [single[slots] for slots in target.host_slots], priced_as=target)
+        # As a rank of the coarse problem, the host of rank 0 must come first.
+        first = np.argsort([ranks[0] for ranks in members])
+        hosts = Restricted(
+            _between_groups(self.flows, np.argsort(first).astype(np.int32)[host]),
+            coarse,
+            coarse.default_order[first],
+            numbered(self.kind[members[each]].tobytes() for each in first)[1],
+            self.options,
+            (time.monotonic() + self.deadline) / 2,
+        )
+        for moved in hosts.orders():
+            order = np.empty_like(self.start)
+            for old, new in zip(first.tolist(), coarse.host_of_slot[moved].tolist(), strict=True):
+                order[members[old]] = self.start[members[new]]
+            yield order
+
+    def _put_back(self, order: Int32s) -> Int32s:
+        """Ranks on slots of another kind go to the slots of their own that are left, in the order of the slots."""
+        kind = self.kind.copy()
+        kind[0] = -1
+        kind_of_slot = np.empty_like(kind)
+        kind_of_slot[self.start] = kind
+        astray = np.flatnonzero(kind_of_slot[order] != kind)
+        slots, mended = order[astray], order.copy()
+        mended[astray[np.lexsort((slots, kind[astray]))]] = slots[np.lexsort((slots, kind_of_slot[slots]))]
+        return mended
+
+    def _ascending(self, order: Int32s, sound: Int32s, keeps_order: Bools) -> Int32s:
+        """Takes back the cycles of moves, from `sound` to `order`, that leave a host's ranks out of order."""
+        host = self.target.host_of_slot[self.start]
+        slots = self.start[np.argsort(host, kind="stable")]
+        host = np.sort(host)
+        judged = (host[1:] == host[:-1]) & keeps_order[host[1:]]
+        cycle = _cycles(np.argsort(sound)[order])
+        while True:
+            ranks = np.argsort(order)[slots]
+            wrong = judged & (ranks[1:] < ranks[:-1])
+            if not wrong.any():
+                return order
+            order = np.where(np.isin(cycle, cycle[np.r_[ranks[1:][wrong], ranks[:-1][wrong]]]), sound, order)
+
+    def _solve(self, within: Int32s | None, share: float) -> Int32s:
+        limit_s = max((self.deadline - time.monotonic()) * share, 1e-6)
+        return solve(self.flows, self.target, dataclasses.replace(self.options, time_limit=limit_s), within)
+
+    def _cost(self, order: Int32s) -> float:
+        return self.target.score(self.flows, order).cost
+
+
+def _cycles(permutation: Int64s) -> Int64s:
+    """The lowest member of each item's cycle."""
+    lowest = np.arange(len(permutation))
+    for _ in range(len(permutation).bit_length()):
+        lowest, permutation = np.minimum(lowest, lowest[permutation]), permutation[permutation]
+    return lowest
+
+
+def _between_groups(flows: Flows, group: Int32s) -> Flows:
+    """The flows between groups of ranks. An all-to-all is taken to be spread evenly over the groups that it reaches."""
+    count = int(group.max()) + 1
+    src, dst = group[flows.src], group[flows.dst]
+    apart = src != dst
+    pairs, row = np.unique(src[apart].astype(np.int64) * count + dst[apart], return_inverse=True)
+    exchanges = []
+    for exchange in flows.all_to_alls:
+        if len(members := np.unique(group[exchange.members])) > 1:
+            scale = (len(exchange.members) / len(members)) ** 2
+            exchanges.append(AllToAll(members, exchange.bytes * scale, exchange.messages * scale))
+    return Flows(
+        count,
+        *np.divmod(pairs, count),
+        np.bincount(row, flows.bytes[apart]).astype(float),
+        None if flows.messages is None else np.bincount(row, flows.messages[apart]).astype(float),
+        tuple(exchanges),
+    )
