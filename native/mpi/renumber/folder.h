@@ -43,7 +43,7 @@ void folder_touch(struct path directory);
 
 int folder_list(struct path directory, void (*visit)(const char *name, void *data), void *data);
 
-/* Whether a change that failed like this has surely not been made. After a lost reply, other errors can mean either. */
+/* Whether a change that failed like this has been refused. After a lost reply, other errors can mean either. */
 bool folder_refused(int error);
 
 /* A world's own directory. `identity` comes from the launcher, and `call` is the time at which rank 0 called the roll,

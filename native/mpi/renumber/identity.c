@@ -9,10 +9,12 @@
 #include "mpi/abi/abi.h"
 
 /* What a launcher says about this process. An outer launcher's variables are inherited, so a claim counts only if it
- * has MPI's own rank and size. `job` is 0 if it does not say which job this is. */
+ * has MPI's own rank and size. `job` is 0 if it does not say which job this is. `is_innermost` means that the MPI
+ * library can have been started by no other. */
 struct claim {
     long rank, size;
     uint64_t job;
+    bool is_innermost;
 };
 
 enum { OPEN_MPI, HYDRA, FLUX, PALS, SLURM, PMIX, CLAIM_COUNT };
@@ -66,6 +68,11 @@ static const char *word_after(const char *words, const char *option) {
     return NULL;
 }
 
+static bool may_be_hydra(const struct manager *manager) {
+    return mpi_abi.family != MPI_FAMILY_OPEN_MPI && getenv("PMI_FD") && getenv("MPI_LOCALNRANKS") &&
+           (!manager->words[0] || strstr(manager->words, "hydra"));
+}
+
 /* MPICH's Hydra gives a job no variable, but each of its proxies is told the host and port at which mpiexec listens. */
 static uint64_t hydra_job(const struct manager *manager) {
     uint64_t job = with_text(0, word_after(manager->words, "--control-port"));
@@ -83,15 +90,18 @@ static uint64_t open_mpi_job(void) {
 }
 
 static struct claim claim_of(const char *rank_variable, const char *size_variable, uint64_t job) {
-    return (struct claim){number_in(rank_variable), number_in(size_variable), job};
+    return (struct claim){.rank = number_in(rank_variable), .size = number_in(size_variable), .job = job};
 }
 
 void identity_prepare(void) {
     struct manager manager = {0};
     find_manager(&manager);
     claims[OPEN_MPI] = claim_of("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", open_mpi_job());
-    if (getenv("MPI_LOCALNRANKS") && mpi_abi.family != MPI_FAMILY_OPEN_MPI)
+    claims[OPEN_MPI].is_innermost = mpi_abi.family == MPI_FAMILY_OPEN_MPI;
+    if (may_be_hydra(&manager)) {
         claims[HYDRA] = claim_of("PMI_RANK", "PMI_SIZE", hydra_job(&manager));
+        claims[HYDRA].is_innermost = manager.words[0] != '\0';
+    }
     /* An instance inside another counts its jobs anew. */
     claims[FLUX] = claim_of("FLUX_TASK_RANK", "FLUX_JOB_SIZE", job_in("FLUX_JOB_ID", "FLUX_JOB_ID_PATH"));
     claims[PALS] = claim_of("PALS_RANKID", "PMI_SIZE", job_in("PALS_APID", NULL));
@@ -116,6 +126,8 @@ uint64_t identity_of_world(int rank, int size) {
         if (!identity && (launcher == SLURM || launcher == PMIX))
             identity = stranger;
         identity = digest_word(identity, claim->job) | 1;
+        if (claim->is_innermost)
+            break;
     }
     return identity;
 }

@@ -100,13 +100,14 @@ static const char *await_answer(const struct world_name *world, struct planner_l
             if (memchr(news, PROGRESS_FAILED, count))
                 return "the planner could not write its answer";
         }
-        if (is_gone || now_ns - heard_ns >= limits.silence_ns) {
+        if (is_gone)
+            return "the planner had ended or stalled";
+        bool is_silent = now_ns - heard_ns >= limits.silence_ns;
+        if (is_silent || now_ns - pace.began_ns >= limits.answer_ns) {
             /* The line's later worlds need not wait for it again. A planner that was only slow takes this back. */
             folder_write(path_of("no-planner"), O_EXCL, NULL, 0);
-            return heard ? "the planner stopped before it answered" : "the planner was not running";
+            return is_silent ? "the planner gave no sign of life" : "the planner took too long";
         }
-        if (now_ns - pace.began_ns >= limits.answer_ns)
-            return "the planner took too long";
         if (!heard)
             folder_touch(path_of("requests"));
     }

@@ -54,6 +54,14 @@ static int try_to_close(const struct world_name *world, enum verdict verdict) {
     return folder_rename(world_path(world, "open"), world_path(world, verdict == VERDICT_GO ? "go" : "stay"));
 }
 
+/* Closes the roll unless it is closed, and returns the verdict. A failed rename proves nothing: one whose reply was
+ * lost is repeated, and then fails although it was done. `error` is that of a change without which there can be no
+ * "go". */
+static enum verdict withdraw(const struct world_name *world, int error) {
+    enum verdict verdict = try_to_close(world, VERDICT_STAY) == 0 ? VERDICT_STAY : recorded_verdict(world);
+    return verdict == VERDICT_UNKNOWN && folder_refused(error) ? VERDICT_STAY : verdict;
+}
+
 static struct roll roll_with(const struct sitting *sitting, enum verdict verdict) {
     uint64_t until_ns = sitting->called_ns + LATEST_MESSAGE * sitting->patience_ns;
     uint64_t now_ns = monotonic_ns();
@@ -100,9 +108,9 @@ static enum verdict call(struct sitting *sitting) {
         error = folder_write(mailbox(world), O_TRUNC, NULL, 0);
     if (is_complete && !error && monotonic_ns() - sitting->called_ns < LATEST_GO * sitting->patience_ns) {
         error = try_to_close(world, VERDICT_GO);
-        /* A rename whose reply was lost is repeated, and then fails although it was done. */
-        if (!folder_refused(error))
-            return error ? recorded_verdict(world) : VERDICT_GO;
+        enum verdict verdict = error ? withdraw(world, error) : VERDICT_GO;
+        if (verdict != VERDICT_STAY || error == ENOENT)
+            return verdict;
     }
     if (error)
         world_explain(world, "rank 0 could not call the roll (%s)", strerror(error));
@@ -191,12 +199,20 @@ static enum verdict speak(struct sitting *sitting, struct group *group) {
         has_closed = !is_open(world);
     }
     /* Also if the roll seems closed, since that may have been a failed look. */
-    bool has_withdrawn = world->call && try_to_close(world, VERDICT_STAY) == 0;
-    if (group->answered < group->rank_count) {
-        sign_outside(*world, group);
-        return VERDICT_STAY;
-    }
-    return has_withdrawn || folder_refused(error) ? VERDICT_STAY : recorded_verdict(world);
+    enum verdict verdict = world->call ? withdraw(world, error) : VERDICT_STAY;
+    if (group->answered == group->rank_count)
+        return verdict;
+    sign_outside(*world, group);
+    return VERDICT_STAY;
+}
+
+/* Turns away the ranks that are still waiting, even if a process that another thread has forked holds the socket too.
+ */
+static void stop_listening(int listener) {
+    shutdown(listener, SHUT_RDWR);
+    for (int connection = 0; (connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+        close(connection);
+    close(listener);
 }
 
 /* `listener` is -1 for a rank that speaks only for itself. */
@@ -218,7 +234,7 @@ static struct roll speak_for_host(struct sitting *sitting, int listener) {
         close(group.connections[index]);
     }
     if (listener >= 0)
-        close(listener);
+        stop_listening(listener);
     return roll;
 }
 

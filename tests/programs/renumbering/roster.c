@@ -1,16 +1,32 @@
 /* Prints "LABEL: process P is rank R of N after process Q", where processes have the launcher's numbers.
- *
- * Its first call would take any message of topomap's for its own. */
+ * Its first call would take any message of topomap's for its own. It fails if the roll call has left anything open. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 static int launchers_rank(void) {
-    const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"};
-    for (size_t index = 0; index < sizeof names / sizeof *names; index++)
-        if (getenv(names[index]))
-            return atoi(getenv(names[index]));
-    return 0;
+#ifdef OPEN_MPI
+    const char *rank = getenv("PMIX_RANK");
+#else
+    const char *rank = getenv("PMI_RANK") ? getenv("PMI_RANK") : getenv("PMI_ID");
+#endif
+    return rank ? atoi(rank) : 0;
+}
+
+static int is_topomaps(int descriptor) {
+    char path[64], target[4096] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    const char *folder = getenv("TOPOMAP_ROLL_FOLDER");
+    if (folder && readlink(path, target, sizeof target - 1) > 0 && strstr(target, folder))
+        return 1;
+    struct sockaddr_un own = {0}, peer = {0};
+    getsockname(descriptor, (struct sockaddr *)&own, &(socklen_t){sizeof own - 1});
+    getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer - 1});
+    return strncmp(own.sun_path + 1, "topomap", 7) == 0 || strncmp(peer.sun_path + 1, "topomap", 7) == 0;
 }
 
 int main(int argc, char **argv) {
@@ -24,6 +40,10 @@ int main(int argc, char **argv) {
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (status.MPI_TAG != 7 || status.MPI_SOURCE != (rank + size - 1) % size || sum != size * (size - 1) / 2)
         MPI_Abort(MPI_COMM_WORLD, 3);
+    /* The tracer keeps a socket, and so does a rank that has objected. */
+    for (int descriptor = 0; descriptor < 256 && !getenv("TOPOMAP_TRACE") && !getenv("OBJECTS"); descriptor++)
+        if (is_topomaps(descriptor))
+            MPI_Abort(MPI_COMM_WORLD, 4);
     printf("%s: process %d is rank %d of %d after process %d\n", argc > 1 ? argv[1] : "job", process, rank, size,
            before);
     fflush(stdout);

@@ -17,7 +17,10 @@ _OBJECTION_NAME = re.compile(r"(\d{1,9})-(init|finalize)-[0-9a-f]{16}")
 _RUN = re.compile(r"(\d{1,9})-(\d{1,9})-([1-9]\d{0,8})")
 _NAMED_RUNS = 4
 
-_NO_RANK_CAME = "no rank answered the roll call: they lack the preload, or cannot write to its folder"
+_NO_RANK_CAME = (
+    "no rank answered the roll call: they lack the preload, cannot reach its folder, or its disk may be full"
+)
+_UNWRITTEN = "rank 0 could not write to the roll call's folder, whose disk may be full"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,20 +90,20 @@ def _outcome(ranks: int, world: Path, outside: Path | None) -> WorldOutcome:
     entries = _listing(world)
     if "why" in entries:
         why = _one_line(text_or_empty(world / "why"))
-        return WorldOutcome(ranks, why_not=why or "rank 0 gave up, and the disk had no room for its reason")
+        return WorldOutcome(ranks, why_not=why or _UNWRITTEN)
     if "accepted" in entries:
         return _accepted(ranks, world / "accepted")
     if "go" in entries:
         return WorldOutcome(ranks, why_not="the job ended, or its folder failed, before the planner answered")
     if not {"open", "stay"} & set(entries):
-        return WorldOutcome(ranks, why_not="rank 0 could not call the roll in its folder")
+        return WorldOutcome(ranks, why_not=_UNWRITTEN)
     in_time = _present(ranks, world)
     in_time[0] = True
     late = _present(ranks, outside) & ~in_time if outside else np.zeros(ranks, bool)
     if (absent := ~in_time & ~late).any():
         return WorldOutcome(ranks, why_not=_absence(absent))
-    who = _named(late) if late.any() else "a rank"
-    return WorldOutcome(ranks, why_not=f"{who} left MPI_Init too long after the others")
+    who = _named(late) if late.any() else "other ranks"
+    return WorldOutcome(ranks, why_not=f"{who} and rank 0 left MPI_Init too far apart in time")
 
 
 def _accepted(ranks: int, file: Path) -> WorldOutcome:

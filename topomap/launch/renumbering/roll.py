@@ -49,7 +49,7 @@ class Roll(ArrayValue):
 
         # Rank 0 answers for itself, and so does each rank in a container with a network of its own.
         index_of_name: dict[bytes, int] = {}
-        hosts = []
+        hosts: list[bytes] = []
         host_of_speaker = np.zeros(rank_count, np.int32)
         for speaker in dict.fromkeys(speakers):
             name, description = spoken[speaker]

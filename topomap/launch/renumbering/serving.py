@@ -39,6 +39,7 @@ def serve(folder: StrPath, decide: Decide, stop: threading.Event | None = None) 
             ending = _answer(world, decide)
             watcher.waiting.discard(world)
             _signal(world, ending)
+            _remove(watcher.folder / NO_PLANNER)
     finally:
         watcher.stop.set()
         with contextlib.suppress(OSError):
@@ -84,10 +85,13 @@ class _Watcher:
             return
         self._known |= names
         for name in sorted(filter(WORLD_NAME.fullmatch, names)):
-            for done in (self.folder / NO_PLANNER, self.folder / REQUESTS / name):
-                with contextlib.suppress(OSError):
-                    done.unlink()
+            _remove(self.folder / REQUESTS / name)
             yield self.folder / WORLDS / name
+
+
+def _remove(file: Path) -> None:
+    with contextlib.suppress(OSError):
+        file.unlink()
 
 
 def _signal(world: Path, sign: bytes) -> None:
