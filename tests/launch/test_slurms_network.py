@@ -1,8 +1,11 @@
 """Under a real Slurm, plans follow its switches although no file describes them."""
 
 import json
+import os
 import re
 import shlex
+import signal
+from pathlib import Path
 
 import pytest
 from support import beds
@@ -65,3 +68,16 @@ def test_slurm_tells_the_names_of_its_hosts(slurm_bed):
     ask = "from topomap.system.schedulers.slurm import Slurm; print(Slurm().host_names())"
     told = slurm_bed.run(["salloc", "--quiet", "--nodelist=n[1-2]", TOPOMAP[0], "-c", ask]).stdout
     assert told == "{'n1': 'n1', 'n2': 'n2'}\n"
+
+
+def test_a_plan_is_made_although_the_controller_does_not_answer(roomy_bed, tmp_path):
+    controller = int(Path("/run", roomy_bed.name, "slurm/slurmctld.pid").read_text())
+    place = ("place", "--grid", "4x4", "--node", "core:4 pu:1", "--hosts", "n[0-3]", "--launcher", "slurm", "--force")
+    assert "The network is from Slurm's topology" in roomy_bed.topomap(*place, "-o", "plan", cwd=tmp_path).stdout
+    os.kill(controller, signal.SIGSTOP)
+    try:
+        placed = roomy_bed.topomap(*place, "-o", "plan", cwd=tmp_path)
+    finally:
+        os.kill(controller, signal.SIGCONT)
+    assert "Slurm's topology is not used: 'scontrol' did not finish" in placed.stderr
+    assert "The switches are unknown" in placed.stdout

@@ -135,7 +135,7 @@ def one_sentence(fault: TopomapError) -> str:
 
 
 def _choose(configuration: Configuration, name: str, typed: click.Context) -> dict[str, tuple[ConfigEntry, object]]:
-    from topomap.cli.yielding import Invocation
+    from topomap.cli.yielding import TypedCommand
 
     given = {
         key: typed.params.get(option.name or "")
@@ -145,8 +145,8 @@ def _choose(configuration: Configuration, name: str, typed: click.Context) -> di
     found = {key: first for key in KEYS if key not in given and (first := next(configuration.values(name, key), None))}
     defaults = {key: (value, configuration.position(entry)) for key, (entry, value) in found.items()}
     launchers = [(entry.value, configuration.position(entry)) for entry in configuration.entries_for(name, "launcher")]
-    invocation = Invocation(name, given, typed.params, defaults, launchers)
-    return {key: first for key, first in found.items() if not invocation.yields(key)}
+    line = TypedCommand(name, given, typed.params, defaults, launchers)
+    return {key: first for key, first in found.items() if not line.yields(key)}
 
 
 def _is_typed(option: click.Option | None, typed: click.Context) -> bool:

@@ -25,7 +25,7 @@ _FOR_A_LAUNCHER = ("launcher", "launcher-arg", "mpi")
 
 
 @dataclass(frozen=True)
-class Invocation:
+class TypedCommand:
     """`given` has the command line's options by key, and its `arguments` are by name.
 
     `defaults` has each configured value with the position of its source, which is lower for a stronger one.
