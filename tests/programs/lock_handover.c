@@ -1,5 +1,6 @@
-/* A second thread starts to share the tracer's lock while the first holds it, as MPI_Session_init on a thread does.
+/* A second thread comes for the tracer's lock while the first, which owns it, holds it.
  * Prints what the second thread finds, and then the total that both count up. */
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -20,7 +21,6 @@ static void count(void) {
 static bool first_has_finished;
 
 static void *share(void *unused) {
-    recorder_share();
     recorder_lock();
     printf("%s\n", first_has_finished ? "waited" : "broke in");
     recorder_unlock();

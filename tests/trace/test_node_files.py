@@ -143,7 +143,7 @@ def test_a_second_copy_of_a_node_file_is_not_counted_twice(folder):
     [
         (lambda data: data[:-1], "cut short"),
         (lambda data: b"", "cut short"),
-        (lambda data: data[:16] + b"\2" + data[17:], "a newer topomap"),
+        (lambda data: data[:16] + b"\3" + data[17:], "a newer topomap"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_named(folder, change, problem):

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -236,6 +237,20 @@ class CallTimes(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class FunctionTimes(Table):
+    """The same calls and time as `CallTimes` has, by MPI function. `function` indexes `Timing.function_names`.
+
+    Calls are exact. The time of a function that is called very often is estimated from a sample: see docs/tracing.md.
+    """
+
+    rank: Int32s
+    phase: Int32s
+    function: Int32s
+    calls: Int64s
+    seconds: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Timeline(Table):
     """What row `pair` of the pairs carried in one interval of time."""
 
@@ -247,7 +262,10 @@ class Timeline(Table):
 
 @dataclass(frozen=True, eq=False)
 class Gaps(Table):
-    """A histogram of the nanoseconds from one of a rank's point-to-point sends to its next, to whichever peer."""
+    """A histogram of the nanoseconds from one of a rank's point-to-point sends to its next, to whichever peer.
+
+    Where sends are timed by sample, so are their gaps, and the counts are estimates.
+    """
 
     rank: Int32s
     phase: Int32s
@@ -270,7 +288,10 @@ class Bursts(Table):
 
 @dataclass(frozen=True, eq=False)
 class Timing(ArrayValue):
-    """Time counts from each rank's return from MPI_Init, and is cut into `intervals` of `interval_s` each."""
+    """Time counts from each rank's return from MPI_Init, and is cut into `intervals` of `interval_s` each.
+
+    `functions` is None in a trace that has time only by kind of call.
+    """
 
     interval_s: float
     intervals: int
@@ -279,12 +300,25 @@ class Timing(ArrayValue):
     timeline: Timeline
     gaps: Gaps
     bursts: Bursts
+    function_names: tuple[str, ...] = ()
+    functions: FunctionTimes | None = None
 
     def check(self, limits: dict[str, int]) -> None:
         if not (0 < self.interval_s < math.inf and 1 <= self.intervals <= _MAX_INTERVALS):
             raise ValueError(f"time is cut into {self.intervals} intervals of {self.interval_s} s")
-        for table in (self.spans, self.calls, self.timeline, self.gaps, self.bursts):
-            check_table("a timing", table, limits | {"interval": self.intervals})
+        for table in (self.spans, self.calls, self.timeline, self.gaps, self.bursts, self.functions):
+            check_table("a timing", table, limits | {"interval": self.intervals, "function": len(self.function_names)})
+
+    def of_phases(self, phases: Sequence[int]) -> "Timing":
+        """Narrows the tables that go by phase. The others go by pair."""
+        spans, calls, gaps, functions = self.spans, self.calls, self.gaps, self.functions
+        return replace(
+            self,
+            spans=spans.take(np.isin(spans.phase, phases)),
+            calls=calls.take(np.isin(calls.phase, phases)),
+            gaps=gaps.take(np.isin(gaps.phase, phases)),
+            functions=None if functions is None else functions.take(np.isin(functions.phase, phases)),
+        )
 
     def wall_s(self, ranks: int) -> Floats:
         """Each rank's wall time."""

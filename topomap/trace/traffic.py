@@ -12,7 +12,7 @@ from topomap.base.archive import Format
 from topomap.base.errors import TopomapError, quoted
 from topomap.base.files import StrPath
 from topomap.base.limits import MAX_RANKS
-from topomap.base.values import ArrayValue, Bools, Floats
+from topomap.base.values import ArrayValue, Bools, Floats, Int64s
 from topomap.trace.row_groups import sum_by
 from topomap.trace.tables import (
     BUCKETS,
@@ -52,6 +52,8 @@ class Traffic(ArrayValue):
     `settings` has, with their values, only those variables of the MPI library that advice depends on.
 
     Traffic that was not recorded but extrapolated has the rank counts of the traces behind it in `extrapolated_from`.
+
+    `peak_memory_bytes` has the most resident memory that each rank had, or 0 for a rank without a record.
     """
 
     ranks: int
@@ -73,9 +75,11 @@ class Traffic(ArrayValue):
     launch_line: tuple[str, ...] = ()
     extrapolated_from: tuple[int, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
+    peak_memory_bytes: Int64s | None = None
 
     def __post_init__(self) -> None:
         """Raises ValueError unless the tables fit each other, so that no reader of them need check an index."""
+        super().__post_init__()
         if not 1 <= self.ranks <= MAX_RANKS:
             raise ValueError(f"{self.ranks} ranks is outside 1 to {MAX_RANKS}")
         limits = dict.fromkeys(("src", "dst", "rank"), self.ranks)
@@ -96,6 +100,8 @@ class Traffic(ArrayValue):
             check_table("a declared edge", graph.edges, limits)
         if self.binding is not None:
             self.binding.check(self.ranks)
+        if (memory := self.peak_memory_bytes) is not None and (memory.shape != (self.ranks,) or memory.min() < 0):
+            raise ValueError(f"the peak memory is not that of {self.ranks} ranks")
 
     def _group_size(self, group: int) -> int:
         if not 0 <= group < len(self.groups):
@@ -169,13 +175,7 @@ def _of_kinds(traffic: Traffic, kinds: Iterable[Kind | str]) -> Traffic:
 def _of_phases(traffic: Traffic, phases: Iterable[str]) -> Traffic:
     wanted = [_index_of(phase, list(traffic.phases), "phase") for phase in phases]
     traffic = _with_rows(traffic, np.isin(traffic.pairs.phase, wanted))
-    if (timing := traffic.timing) is not None:
-        timing = replace(
-            timing,
-            spans=timing.spans.take(np.isin(timing.spans.phase, wanted)),
-            calls=timing.calls.take(np.isin(timing.calls.phase, wanted)),
-            gaps=timing.gaps.take(np.isin(timing.gaps.phase, wanted)),
-        )
+    timing = None if traffic.timing is None else traffic.timing.of_phases(wanted)
     return replace(traffic, timing=timing, collectives=tuple(c for c in traffic.collectives if c.phase in wanted))
 
 

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 #define NODE_FILE_MAGIC "topomap node\0\0\0"
-enum { NODE_FILE_VERSION = 1 };
+enum { NODE_FILE_VERSION = 2 };
 
 struct node_header {
     char magic[16];
@@ -25,6 +25,7 @@ enum process_flag {
     PROCESS_LOADED_RCCL = 1 << 4,
     PROCESS_HAS_FOREIGN_PEERS = 1 << 5,
     PROCESS_SAMPLED_TCP = 1 << 6,
+    PROCESS_HAD_CONCURRENT_CALLS = 1 << 7, /* so its time in MPI may exceed its span */
 };
 
 struct process_header {
@@ -52,7 +53,7 @@ struct cell {
 enum cell_type {    /* owner       detail     x           y          count           amount                 */
     CELL_CPUS,      /*                        first CPU              a mask of 64                           */
     CELL_SPAN,      /*                                               open since, ns  ns of closed spans     */
-    CELL_CALLS,     /*             call                              calls           ns                     */
+    CELL_CALLS,     /* name        call       group       bucket     calls           ns                     */
     CELL_GAPS,      /*             bucket                            gaps                                   */
     CELL_FLOW,      /*             kind       src         dst                        peak bytes in flight   */
     CELL_SIZE,      /* flow        bucket                            messages        bytes                  */
@@ -65,8 +66,16 @@ enum cell_type {    /* owner       detail     x           y          count      
     CELL_EDGE,      /* group       ordinal    dst         weight                                            */
     CELL_SOCKET,    /*                                               local address   remote address         */
     CELL_TCP,       /* socket      field                                             its value              */
+    CELL_NAME,      /* first piece ordinal    the next 24 bytes of an MPI function's name, padded with zeros */
+    CELL_MEMORY,    /*                                                               peak resident bytes    */
 };
 // clang-format on
+
+enum { NAME_BYTES_IN_CELL = 24 };
+
+/* A function's calls may be split among several cells, by the index of their communicator's GROUP cell and by the
+ * bucket of their bytes. Readers add those up. In version 1, a CALLS cell has no name and is for a whole kind. */
+enum { NOT_SPLIT = -1 };
 
 /* The digest of the group that is all ranks in order. */
 enum { WORLD_DIGEST = 0 };

@@ -5,6 +5,7 @@
 
 /* A reading is good to about 50 ns, so this gives the rate to one part in 100,000. */
 enum { SHORTEST_CALIBRATION_NS = 5000000, READINGS = 8 };
+enum { BATCHES = 16, PAIRS_IN_BATCH = 32 };
 
 struct tick_clock tick_clock;
 
@@ -39,6 +40,21 @@ static struct reading read_both(void) {
     return best;
 }
 
+/* A mean, because some counters move in steps as long as a reading. The quickest batch was not interrupted. */
+static uint64_t measure_reading(void) {
+    uint64_t best = UINT64_MAX;
+    for (int batch = 0; batch < BATCHES; batch++) {
+        uint64_t total = 0;
+        for (int pair = 0; pair < PAIRS_IN_BATCH; pair++) {
+            uint64_t before = clock_ticks();
+            total += clock_ticks() - before;
+        }
+        if (total < best)
+            best = total;
+    }
+    return (best + PAIRS_IN_BATCH / 2) / PAIRS_IN_BATCH;
+}
+
 void clock_begin_calibration(void) {
     tick_clock.has_counter = kernel_trusts_counter();
     first = read_both();
@@ -47,6 +63,7 @@ void clock_begin_calibration(void) {
 void clock_end_calibration(void) {
     while (monotonic_ns() - first.ns < SHORTEST_CALIBRATION_NS)
         nanosleep(&(struct timespec){.tv_nsec = SHORTEST_CALIBRATION_NS / 4}, NULL);
+    tick_clock.reading_ticks = measure_reading();
     struct reading last = read_both();
     tick_clock.origin_ticks = last.ticks;
     tick_clock.ns_per_tick_q32 = (uint64_t)(0x1p32 * (double)(last.ns - first.ns) / (double)(last.ticks - first.ticks));

@@ -1,4 +1,4 @@
-/* A clock cheap enough to read twice in every MPI call. */
+/* The clock that times calls: the processor's counter, where that is steady. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,7 @@ struct tick_clock {
     bool has_counter;
     uint64_t origin_ticks;
     uint64_t ns_per_tick_q32; /* with 32 fractional bits */
+    uint64_t reading_ticks;   /* what two readings differ by when nothing is between them */
 };
 
 extern struct tick_clock tick_clock __attribute__((visibility("hidden")));
@@ -36,5 +37,5 @@ static inline uint64_t clock_ticks(void) {
 /* Never negative, although a thread that moves to another core may see the counter step back a little. */
 static inline uint64_t ns_between(uint64_t earlier_ticks, uint64_t later_ticks) {
     uint64_t ticks = later_ticks > earlier_ticks ? later_ticks - earlier_ticks : 0;
-    return (uint64_t)(((unsigned __int128)ticks * tick_clock.ns_per_tick_q32) >> 32);
+    return (uint64_t)(((unsigned __int128)ticks * tick_clock.ns_per_tick_q32 + (1U << 31)) >> 32);
 }

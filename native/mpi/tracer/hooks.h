@@ -6,6 +6,7 @@
 #include "mpi/tracer/notes.h"
 #include "mpi/tracer/process.h"
 #include "mpi/tracer/requests.h"
+#include "mpi/tracer/sampling.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -51,61 +52,75 @@ static inline void record_completions(int count, const int *indices) {
 /* Another thread may free a call's type or communicator as soon as the library has begun on it. So among threads,
  * traffic is noted before the call. If this returns true that is to be done, and the lock is held. */
 HOT bool noting_begins(void) {
-    if (LIKELY(!tracer_lock.is_shared) || !recorder.on)
+    if (LIKELY(!recorder.has_concurrent_calls) || !recorder.on)
         return false;
     notes.count = 0;
+    notes.flow = NULL;
     recorder_lock();
     return true;
 }
 
-/* `ticks` is 0 if the call is not timed. */
+/* A call in progress. `weight` is 0 if it is not timed. */
 struct moment {
-    enum call call;
-    uint64_t ticks;
+    enum function function;
+    bool is_counted, sends;
+    unsigned weight;
+    uint64_t start_ticks, end_ticks;
 };
 
-#define FUNCTION_AS_KIND(name, kind) FUNCTION_##name = (kind),
-enum function { FOR_EACH_TIMED_FUNCTION(FUNCTION_AS_KIND) };
-
-/* `sends` says that the function may send a point-to-point message. */
+/* `sends` says that the function may send a point-to-point message. After a timed send the next one is stamped too,
+ * which makes the gap between them a sample of the same weight. */
 HOT struct moment call_starts(enum function function, bool sends) {
-    (void)sends;
-    return (struct moment){(enum call)function, recorder.timing ? clock_ticks() : 0};
+    if (UNLIKELY(!recorder.timing))
+        return (struct moment){.function = function, .sends = sends};
+    if (UNLIKELY(coarse_mark() != sampler.mark))
+        sampling_stamp();
+    unsigned weight = draw_weight(function);
+    if (UNLIKELY(sends && atomic_load_explicit(&recorder.latest_send_weight, memory_order_relaxed) && !weight))
+        sampling_stamp();
+    return (struct moment){.function = function, .is_counted = true, .sends = sends, .weight = weight};
 }
 
-#define TIMED(start, call) (call)
+/* The call is written twice, so that no branch on the lot lies between the readings. It would be mispredicted for
+ * exactly the calls that are timed. */
+#define TIMED(moment, call)                                                                                            \
+    (LIKELY(!(moment).weight) ? (call) : __extension__({                                                               \
+        (moment).start_ticks = clock_ticks();                                                                          \
+        int timed_result = (call);                                                                                     \
+        (moment).end_ticks = clock_ticks();                                                                            \
+        timed_result;                                                                                                  \
+    }))
 
-HOT void book_call(struct moment start, uint64_t end_ticks) {
-    struct cell *calls = recorder.phase->calls[start.call];
-    calls->count++;
-    calls->amount += ns_between(start.ticks, end_ticks);
+HOT void book_call(struct moment call) {
+    tally_of(call.function)->count++;
+    if (call.sends)
+        recorder.send_weight = call.weight;
+    if (UNLIKELY(call.weight)) {
+        sampling_book_timed(call.function, call.weight, call.start_ticks, call.end_ticks);
+        return;
+    }
+    sampler.has_untimed_calls = true;
+    if (UNLIKELY(coarse_mark() != sampler.mark))
+        sampling_book_sighting(call.function);
 }
 
-HOT void call_ends(struct moment start) {
-    if (start.ticks) {
-        uint64_t end_ticks = clock_ticks();
+HOT void call_ends(struct moment call) {
+    if (LIKELY(call.is_counted)) {
         recorder_lock();
-        book_call(start, end_ticks);
+        book_call(call);
         recorder_unlock();
     }
 }
 
 /* Like call_ends. If it returns true, the call's traffic is to be recorded, and the lock is held. */
-HOT bool recording_begins(struct moment start, int result) {
-    if (!recorder.on || UNLIKELY(result != 0)) {
-        call_ends(start);
+HOT bool recording_begins(struct moment call, int result) {
+    if (UNLIKELY(!recorder.on || result != 0)) {
+        call_ends(call);
         return false;
     }
-    uint64_t end_ticks = start.ticks ? clock_ticks() : 0;
     recorder_lock();
-    if (start.ticks) {
-        book_call(start, end_ticks);
-        uint64_t start_ns = ns_between(tick_clock.origin_ticks, start.ticks);
-        if (LIKELY(start_ns > recorder.call_ns))
-            recorder.call_ns = start_ns;
-        if (UNLIKELY(recorder.call_ns >= recorder.next_survey_ns))
-            process_survey();
-    }
+    if (LIKELY(call.is_counted))
+        book_call(call);
     return true;
 }
 

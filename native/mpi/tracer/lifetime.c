@@ -103,7 +103,7 @@ static void open_world(void) {
     pmpi.Query_thread(&thread_level);
     pmpi.Comm_group(program_world(), &world_group);
     if (thread_level == mpi_abi.thread_multiple)
-        recorder_share();
+        recorder.has_concurrent_calls = true;
     recorder_lock();
     open_instance(WORLD_MODEL, world_group);
     recorder_unlock();
@@ -118,7 +118,7 @@ const struct part tracer_part = {prepare, open_world, close_world};
 /* Different sessions may be used by different threads, whatever level each has. */
 void tracer_session_opening(void) {
     if (settings.folder)
-        recorder_share();
+        recorder.has_concurrent_calls = true;
 }
 
 void tracer_session_opened(const void *session) {

@@ -1,7 +1,6 @@
 #include "mpi/tracer/lock.h"
 
 #include <linux/membarrier.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -9,7 +8,11 @@
 /* Far longer than any processor keeps a store to itself. */
 enum { SETTLING_NS = 2 * 1000 * 1000 };
 
-struct tracer_lock tracer_lock = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+/* The lock is held for some tens of nanoseconds. A holder that takes longer has lost its CPU or waits for a disk. */
+enum { SPINS = 2000, NAP_NS = 20 * 1000 };
+
+struct tracer_lock tracer_lock;
+_Thread_local bool owns_tracer_lock;
 
 /* A memory fence on every thread of the process. Containers often refuse the system call. */
 static void fence_all_threads(void) {
@@ -20,12 +23,31 @@ static void fence_all_threads(void) {
     }
 }
 
-void recorder_share(void) {
-    pthread_mutex_lock(&tracer_lock.mutex);
-    if (!atomic_exchange(&tracer_lock.is_shared, true)) {
-        fence_all_threads();
-        while (tracer_lock.is_held_alone)
-            sched_yield();
+static void wait_until_clear(atomic_bool *flag) {
+    for (int spins = 0; atomic_load_explicit(flag, memory_order_acquire);)
+        if (spins < SPINS)
+            spins++;
+        else
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+}
+
+void recorder_lock_among_threads(void) {
+    static bool has_owner;
+    if (UNLIKELY(owns_tracer_lock)) {
+        owns_tracer_lock = false;
+        atomic_store_explicit(&tracer_lock.is_held_by_owner, false, memory_order_release);
     }
-    pthread_mutex_unlock(&tracer_lock.mutex);
+    while (UNLIKELY(atomic_exchange_explicit(&tracer_lock.is_taken, true, memory_order_acquire)))
+        wait_until_clear(&tracer_lock.is_taken);
+    if (LIKELY(atomic_load_explicit(&tracer_lock.is_shared, memory_order_relaxed)))
+        return;
+    if (has_owner) {
+        tracer_lock.is_shared = true;
+        fence_all_threads();
+        wait_until_clear(&tracer_lock.is_held_by_owner);
+        return;
+    }
+    has_owner = owns_tracer_lock = true;
+    tracer_lock.is_held_by_owner = true;
+    tracer_lock.is_taken = false;
 }

@@ -1,8 +1,8 @@
-/* The lock around the tracer's state. It costs two plain stores for as long as one thread at a time may call MPI, and
- * becomes a mutex when that ends, which may be while the first thread holds it. */
+/* The lock around the tracer's state. It belongs to the first thread that takes it, which pays two plain stores, and
+ * becomes a spin lock when a second thread comes, which may be while the first holds it. Most programs that ask for
+ * MPI_THREAD_MULTIPLE, as mpi4py does, call MPI from one thread. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -11,32 +11,33 @@
 
 struct tracer_lock {
     atomic_bool is_shared;
-    atomic_bool is_held_alone; /* without the mutex; it means nothing once recorder_share has returned */
-    bool is_held_by_mutex;
-    pthread_mutex_t mutex;
+    atomic_bool is_held_by_owner;
+    atomic_bool is_taken; /* the spin lock */
 };
 
-extern struct tracer_lock tracer_lock __attribute__((visibility("hidden")));
+#pragma GCC visibility push(hidden)
 
-/* From now on any thread may take the lock. The caller does not hold it. */
-void recorder_share(void);
+extern struct tracer_lock tracer_lock;
+extern _Thread_local bool owns_tracer_lock;
+
+void recorder_lock_among_threads(void);
+
+#pragma GCC visibility pop
 
 static inline void recorder_lock(void) {
-    atomic_store_explicit(&tracer_lock.is_held_alone, true, memory_order_relaxed);
-    /* recorder_share supplies the processor's part of this fence. */
-    atomic_signal_fence(memory_order_seq_cst);
-    if (LIKELY(!atomic_load_explicit(&tracer_lock.is_shared, memory_order_relaxed)))
-        return;
-    atomic_store_explicit(&tracer_lock.is_held_alone, false, memory_order_release);
-    pthread_mutex_lock(&tracer_lock.mutex);
-    tracer_lock.is_held_by_mutex = true;
+    if (LIKELY(owns_tracer_lock)) {
+        atomic_store_explicit(&tracer_lock.is_held_by_owner, true, memory_order_relaxed);
+        /* The second thread supplies the processor's part of this fence. */
+        atomic_signal_fence(memory_order_seq_cst);
+        if (LIKELY(!atomic_load_explicit(&tracer_lock.is_shared, memory_order_relaxed)))
+            return;
+    }
+    recorder_lock_among_threads();
 }
 
 static inline void recorder_unlock(void) {
-    if (LIKELY(!tracer_lock.is_held_by_mutex)) {
-        atomic_store_explicit(&tracer_lock.is_held_alone, false, memory_order_release);
-        return;
-    }
-    tracer_lock.is_held_by_mutex = false;
-    pthread_mutex_unlock(&tracer_lock.mutex);
+    if (LIKELY(owns_tracer_lock))
+        atomic_store_explicit(&tracer_lock.is_held_by_owner, false, memory_order_release);
+    else
+        atomic_store_explicit(&tracer_lock.is_taken, false, memory_order_release);
 }

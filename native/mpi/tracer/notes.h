@@ -3,10 +3,14 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 struct notes {
     void *items;
     size_t count, capacity_bytes;
+    /* A point-to-point message needs no list. `flow` is NULL if there is none. */
+    struct stream *flow;
+    uint64_t bytes;
 };
 
 extern _Thread_local struct notes notes __attribute__((visibility("hidden")));

@@ -4,17 +4,20 @@
 #include <link.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "mpi/abi/abi.h"
 #include "mpi/tracer/link.h"
 #include "mpi/tracer/recorder.h"
+#include "mpi/tracer/sampling.h"
 #include "mpi/tracer/store.h"
 #include "mpi/tracer/tcp.h"
 
 enum { MAX_CPUS = 8192, FIRST_PHASE = 1, SURVEY_PERIOD_NS = 500000000 };
 
 static struct map phases;
+static struct cell *peak_memory;
 
 static void describe_process(struct process_header *header) {
     gethostname(header->host, sizeof header->host - 1);
@@ -43,14 +46,18 @@ bool process_open(const char *folder, int rank, int ranks, bool timing, bool tcp
     header->ranks = ranks;
     header->flags = (timing ? PROCESS_TIMED : 0) | (tcp ? PROCESS_SAMPLED_TCP : 0);
     describe_process(header);
-    if (timing)
+    peak_memory = store_add((struct cell){.type = CELL_MEMORY}, NULL);
+    if (timing) {
+        coarse_clock_open();
         clock_end_calibration();
+    }
     return true;
 }
 
 static void close_span(void) {
     struct cell *span = recorder.phase ? recorder.phase->span : NULL;
     if (span && span->count) {
+        sampling_close_phase();
         uint64_t opened_ns = span->count;
         span->count = 0;
         span->amount += monotonic_ns() - opened_ns;
@@ -64,8 +71,6 @@ void process_enter_phase(uint16_t number) {
     if (!phase->span) {
         phase->number = number;
         phase->span = store_add((struct cell){.type = CELL_SPAN, .phase = number}, NULL);
-        for (int call = 0; call < CALL_KINDS; call++)
-            phase->calls[call] = store_add((struct cell){.type = CELL_CALLS, .detail = call, .phase = number}, NULL);
     }
     close_span();
     phase->span->count = monotonic_ns();
@@ -108,6 +113,9 @@ static int note_gpu_library(struct dl_phdr_info *object, size_t size, void *data
 void process_survey(void) {
     recorder.next_survey_ns = recorder.call_ns + SURVEY_PERIOD_NS;
     dl_iterate_phdr(note_gpu_library, &recorder.header->flags);
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) == 0)
+        peak_memory->amount = (uint64_t)usage.ru_maxrss * 1024;
     if (recorder.header->flags & PROCESS_SAMPLED_TCP)
         sample_tcp_connections();
 }

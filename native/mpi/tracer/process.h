@@ -13,5 +13,5 @@ void process_finish(void);
 
 void process_enter_phase(uint16_t number);
 
-/* Looks at what changes without an MPI call: the libraries that are loaded, and TCP connections. */
+/* Looks at what changes without an MPI call: the libraries that are loaded, memory, and TCP connections. */
 void process_survey(void);

@@ -10,19 +10,32 @@
 
 #define HOT static inline __attribute__((always_inline))
 
+/* Long stretches are kept apart by their length, in powers of two: see sampling.h. */
+enum { STRETCH_LENGTHS = 16 };
+
+struct stretches {
+    uint64_t ns, coarse_ns;
+};
+
 struct phase {
     uint16_t number;
     struct cell *span;
-    struct cell *calls[CALL_KINDS];
+    struct tally *tallies;
+    struct stretches stretches[STRETCH_LENGTHS];
     struct cell *gaps[BUCKETS];
 };
 
 struct recorder {
-    /* These two are read without the lock. */
-    _Atomic bool on, timing;
+    /* These four are read without the lock. */
+    _Atomic bool on, timing, has_concurrent_calls;
+    /* The weights of the call that made the latest send, and of the one that is sending now. 0 means untimed. */
+    _Atomic unsigned latest_send_weight;
+    unsigned send_weight;
     int rank;
     struct phase *phase;
-    uint64_t call_ns; /* when the latest call began; it never runs backwards */
+    /* When the latest call began. It never runs backwards, and is less than a coarse step behind for an untimed call.
+     */
+    uint64_t call_ns;
     uint64_t next_survey_ns;
     const char *folder;
     struct process_header *header; /* NULL until the store is open */

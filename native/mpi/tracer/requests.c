@@ -8,6 +8,9 @@
 /* See IDLE_GAP_S in topomap/trace/tables.py. */
 enum { IDLE_GAP_NS = 200000000 };
 
+/* The coarse clock shows every gap of this length, so those are counted and not sampled. */
+enum { EVIDENT_GAP_NS = 1 << 25 };
+
 struct request {
     struct event *events;
     size_t event_count;
@@ -27,15 +30,19 @@ static void land(struct request *request) {
     }
 }
 
-static void note_gaps(struct stream *flow) {
+void note_gaps(struct stream *flow) {
     uint64_t now_ns = recorder.call_ns;
-    if (LIKELY(latest_send_ns)) {
+    unsigned weight = atomic_load_explicit(&recorder.latest_send_weight, memory_order_relaxed);
+    atomic_store_explicit(&recorder.latest_send_weight, recorder.send_weight, memory_order_relaxed);
+    if (now_ns - latest_send_ns >= EVIDENT_GAP_NS)
+        weight = 1;
+    if (latest_send_ns && weight) {
         int bucket = bucket_of(now_ns - latest_send_ns);
         struct cell **gaps = &recorder.phase->gaps[bucket];
         if (UNLIKELY(!*gaps))
             *gaps =
                 store_add((struct cell){.type = CELL_GAPS, .detail = bucket, .phase = recorder.phase->number}, NULL);
-        (*gaps)->count++;
+        (*gaps)->count += weight;
     }
     if (LIKELY(flow->idle_gaps)) {
         uint64_t gap_ns = now_ns - flow->latest_send_ns;
@@ -48,14 +55,11 @@ static void note_gaps(struct stream *flow) {
     latest_send_ns = flow->latest_send_ns = now_ns;
 }
 
-void time_send(struct stream *flow, uint64_t bytes, const void *request) {
-    note_gaps(flow);
-    struct request *pending =
-        request ? recorder_object(&requests, mpi_handle_at(request, 0), 0, sizeof *pending) : NULL;
+void note_in_flight(struct stream *flow, uint64_t bytes, const void *request) {
+    struct request *pending = recorder_object(&requests, mpi_handle_at(request, 0), 0, sizeof *pending);
     /* A handle that comes again was complete. Libraries give one shared handle to all sends that finish at once. */
     land(pending);
-    if (flow->bytes_in_flight + bytes > flow->head->amount)
-        flow->head->amount = flow->bytes_in_flight + bytes;
+    note_peak(flow, bytes);
     if (pending) {
         pending->flow_in_flight = flow;
         pending->bytes_in_flight = bytes;
@@ -106,7 +110,7 @@ void submit(struct issue issue, struct event event) {
         *kept = event;
 }
 
-void submit_noted(struct issue issue) {
+void submit_noted_events(struct issue issue) {
     const struct event *events = notes.items;
     for (size_t index = 0; index < notes.count; index++)
         submit(issue, events[index]);

@@ -25,10 +25,26 @@ struct event {
 
 /* Counts the event now, keeps it for each start of a persistent request, or adds it to this thread's notes. */
 void submit(struct issue issue, struct event event);
-void submit_noted(struct issue issue);
+void submit_noted_events(struct issue issue);
+
+void note_gaps(struct stream *flow);
+void note_in_flight(struct stream *flow, uint64_t bytes, const void *request);
+
+static inline void note_peak(struct stream *flow, uint64_t bytes) {
+    if (UNLIKELY(flow->bytes_in_flight + bytes > flow->head->amount))
+        flow->head->amount = flow->bytes_in_flight + bytes;
+}
 
 /* Notes the gaps before a point-to-point message, and what is in flight. `request` is NULL for a blocking send. */
-void time_send(struct stream *flow, uint64_t bytes, const void *request);
+HOT void time_send(struct stream *flow, uint64_t bytes, const void *request) {
+    unsigned weights = recorder.send_weight | atomic_load_explicit(&recorder.latest_send_weight, memory_order_relaxed);
+    if (UNLIKELY(weights || flow->latest_send_ns != recorder.call_ns))
+        note_gaps(flow);
+    if (request)
+        note_in_flight(flow, bytes, request);
+    else
+        note_peak(flow, bytes);
+}
 
 void record_starts(int count, const void *handles);
 void request_forget(mpi_handle request);

@@ -10,6 +10,10 @@
 /* A whole number of pages, whatever their size. */
 enum { SMALLEST_CHUNK_BYTES = 1 << 16 };
 
+/* A program that keeps making new groups or phases must not lose its memory to the tracer. This is enough for 100,000
+ * peers. The tracer's private tables grow with the cells, to a few times their size. */
+enum { MAX_CELLS = 1 << 20 };
+
 static struct {
     int descriptor;
     off_t bytes;
@@ -57,6 +61,10 @@ struct cell *store_add(struct cell content, uint32_t *index) {
         *index = recorder.header->cells;
     if (recorder.header->flags & PROCESS_GAVE_UP)
         return &unread;
+    if (recorder.header->cells == MAX_CELLS) {
+        recorder_give_up("has filled the 32 MiB that it allows itself for a rank's counters", ENOMEM);
+        return &unread;
+    }
     if (store.next == store.end && !add_chunk()) {
         recorder_give_up("cannot get memory for its counters", errno);
         return &unread;

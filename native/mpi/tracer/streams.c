@@ -7,6 +7,9 @@
 /* Intervals start at about a millisecond. */
 enum { FIRST_LOG2_NS = 20 };
 
+/* A record of this many cells has about 2,000 full timelines. From there on, time is cut more coarsely. */
+enum { CROWDED_CELLS = 1 << 17, INTERVALS_WHEN_CROWDED = 4 };
+
 static struct map streams;
 static struct map sizes;
 
@@ -63,7 +66,8 @@ static struct cell *next_interval(struct stream *stream) {
 
 void stream_switch_interval(struct stream *stream) {
     struct timeline *timeline = &stream->timeline;
-    while (recorder.call_ns >> timeline->log2_ns >= INTERVALS)
+    uint64_t intervals = recorder.header->cells < CROWDED_CELLS ? INTERVALS : INTERVALS_WHEN_CROWDED;
+    while (recorder.call_ns >> timeline->log2_ns >= intervals)
         fold(timeline);
     uint64_t interval = recorder.call_ns >> timeline->log2_ns;
     bool is_open = timeline->used > 0 && timeline->cells[timeline->used - 1]->x == (int)interval;

@@ -41,7 +41,7 @@ HOT void count_message(struct stream *flow, uint64_t bytes) {
         stream_switch_size(flow, bucket);
     flow->latest_size->count++;
     flow->latest_size->amount += bytes;
-    if (recorder.timing)
+    if (LIKELY(recorder.timing))
         count_in_interval(flow, bytes);
 }
 

@@ -63,6 +63,7 @@ def assemble(records: Records) -> Traffic:
         grids=communicators.grids(),
         graphs=communicators.graphs(),
         tcp=_connections(records) if records.flagged(Flag.SAMPLED_TCP).any() else None,
+        peak_memory_bytes=_peak_memory(records, ranks),
         mpi_library=library,
         partial=bool(gaps) or bool(records.flagged(Flag.GAVE_UP).any()),
         notes=(*gaps, *remarks, *communicators.notes(collectives)),
@@ -123,6 +124,13 @@ def _binding(records: Records, ranks: int) -> TracedBinding | None:
         cpu_lists=tuple(format_list(from_mask(mask)) for mask in mask_numbers),
         cpu_list=np.array(cpu_list, np.int32),
     )
+
+
+def _peak_memory(records: Records, ranks: int) -> Int64s | None:
+    cells = records.cells[CellType.MEMORY]
+    peak_bytes = np.zeros(ranks, np.int64)
+    np.maximum.at(peak_bytes, records.rank_of(cells), cells.amount)
+    return peak_bytes if len(cells) else None
 
 
 def _connections(records: Records) -> TcpConnections:

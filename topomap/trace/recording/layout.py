@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 MAGIC = b"topomap node"
-VERSION = 1
+VERSION = 2
 
 NODE_HEADER = np.dtype([("magic", "S16"), ("version", "<u4"), ("processes", "<u4"), ("settled", "<u8")])
 PROCESS_HEADER = np.dtype(
@@ -32,6 +32,7 @@ CELL = np.dtype(
         ("amount", "<i8"),
     ]
 )
+NAME_PIECE = np.dtype([(field, CELL[field]) for field in ("x", "y", "count", "amount")])
 
 # native/mpi/collector/node_file.c adds these.
 HAS_CHECKSUM = 1 << 31
@@ -40,6 +41,7 @@ CHECKSUM_CELL = 255
 PAUSED_PHASE = 0
 FIRST_PHASE = 1
 WORLD_DIGEST = 0
+NOT_SPLIT = -1
 INTERVALS = 64
 FIRST_LOG2_NS = 20
 
@@ -52,6 +54,7 @@ class Flag(enum.IntFlag):
     LOADED_RCCL = enum.auto()
     HAS_FOREIGN_PEERS = enum.auto()
     SAMPLED_TCP = enum.auto()
+    HAD_CONCURRENT_CALLS = enum.auto()
 
 
 class CellType(enum.IntEnum):
@@ -69,3 +72,5 @@ class CellType(enum.IntEnum):
     EDGE = enum.auto()
     SOCKET = enum.auto()
     TCP = enum.auto()
+    NAME = enum.auto()
+    MEMORY = enum.auto()
