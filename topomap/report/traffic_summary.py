@@ -8,6 +8,7 @@ from topomap.base.summary import Grid, Summary
 from topomap.base.units import counted, format_bytes, format_seconds, format_size, listed
 from topomap.trace.analysis.balance import Balance
 from topomap.trace.analysis.character import Character
+from topomap.trace.analysis.functions import FunctionTotal
 from topomap.trace.analysis.overview import Analysis, Phase, analyse
 from topomap.trace.analysis.patterns import Pattern
 from topomap.trace.tables import UNKNOWN, Kind, Pairs
@@ -15,6 +16,7 @@ from topomap.trace.traffic import Traffic
 
 KIND_NAMES = {Kind.P2P: "point-to-point", Kind.RMA: "one-sided", Kind.COLLECTIVE: "collective, as pairs"}
 _HEAVIEST_PAIRS = 5
+_LONGEST_FUNCTIONS = 5
 
 
 def summarise_traffic(traffic: Traffic) -> Summary:
@@ -116,6 +118,8 @@ def summarise_analysis(analysis: Analysis) -> Summary:
             f"Control traffic: {control.pairs:,} of {counted(control.all_pairs, 'pair')} carry only a few small "
             f"messages, {format_bytes(control.bytes)} in all."
         )
+    if analysis.functions:
+        summary.append(_function_grid(analysis.functions))
     if analysis.phases:
         summary.append(_phase_grid(analysis.phases))
     return summary
@@ -161,6 +165,21 @@ def _balance_sentence(balance: Balance) -> str:
         f"Time: the job ran for {format_seconds(balance.wall_s)}. Its ranks spent {balance.mpi_share:.0%} of that "
         f"inside MPI, and {balance.waiting_share:.0%} in calls that wait. Load is {load} {extra}."
     )
+
+
+def _function_grid(functions: tuple[FunctionTotal, ...]) -> Grid:
+    rows = tuple(
+        (
+            function.name,
+            f"{function.calls:,}",
+            format_moment(function.seconds),
+            f"{function.share:.1%}",
+            f"{format_moment(function.longest_s)} on rank {function.longest_rank}",
+        )
+        for function in functions[:_LONGEST_FUNCTIONS]
+    )
+    header = ("function", "calls", "time of all ranks", "of the run", "most")
+    return Grid("The MPI functions that took longest", header, rows)
 
 
 def _phase_grid(phases: tuple[Phase, ...]) -> Grid:

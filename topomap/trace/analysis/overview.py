@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from topomap.base.arguments import checked
 from topomap.trace.analysis.balance import Balance, balance_of
 from topomap.trace.analysis.character import Character, ControlTraffic, character_of, control_traffic
+from topomap.trace.analysis.functions import FunctionTotal, function_totals
 from topomap.trace.analysis.patterns import Pattern, pattern_of
 from topomap.trace.analysis.phases import EXCHANGES, stretches_of
 from topomap.trace.collectives import expand_collectives
@@ -26,13 +27,17 @@ class Phase:
 
 @dataclass(frozen=True)
 class Analysis:
-    """`phases` is empty if the run has only one, and holds the 12 heaviest at most. `balance` needs timing."""
+    """`phases` is empty if the run has only one, and holds the 12 heaviest at most. `balance` needs timing.
+
+    `functions` has the MPI functions from the most time to the least, if the trace has time by function.
+    """
 
     pattern: Pattern
     phases: tuple[Phase, ...]
     character: Character
     balance: Balance | None
     control: ControlTraffic
+    functions: tuple[FunctionTotal, ...] = ()
 
     @property
     def differs_by_phase(self) -> bool:
@@ -42,13 +47,14 @@ class Analysis:
 
 @checked
 def analyse(traffic: Traffic) -> Analysis:
-    """The pattern, phases, character, balance and control traffic of a trace."""
+    """The pattern, phases, character, balance, control traffic and MPI functions of a trace."""
     return Analysis(
         pattern_of(_as_asked_for(traffic)),
         _phases(traffic),
         character_of(traffic),
         balance_of(traffic),
         control_traffic(traffic),
+        function_totals(traffic),
     )
 
 
