@@ -21,6 +21,7 @@ from topomap.machine.cluster import CLUSTER_FORMAT
 from topomap.machine.probed import NETWORK_PROBE_FORMAT, NODE_PROBE_FORMAT
 from topomap.place.plan import PLAN_FORMAT
 from topomap.system.native import native_path
+from topomap.trace.history.record import RUN_FORMAT, RUN_VERSION, RunRecord
 from topomap.trace.traffic import TRAFFIC_FORMAT
 
 FORMATS = {
@@ -39,7 +40,8 @@ def schema_path(name, version):
 def schemas():
     """Those of the current versions, by their place in the manual."""
     current = {schema_path(stored.name, stored.version): stored.schema() for stored in FORMATS.values()}
-    return current | {schema_path("launch", Manifest.version): msgspec.json.schema(Manifest)}
+    texts = {schema_path("launch", Manifest.version): Manifest, schema_path(RUN_FORMAT, RUN_VERSION): RunRecord}
+    return current | {path: msgspec.json.schema(value) for path, value in texts.items()}
 
 
 def interface():

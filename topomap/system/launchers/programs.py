@@ -30,7 +30,7 @@ _NAMING_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Invocation:
+class ProgramCall:
     """One program with its arguments. `files` are the real paths of what it runs, by their position in `words`.
 
     `ranks` is given only where the line has several programs, and says how many of the ranks run this one.
@@ -41,7 +41,7 @@ class Invocation:
     ranks: int | None = None
 
 
-def invocations(argv: Sequence[str]) -> list[Invocation]:
+def program_calls(argv: Sequence[str]) -> list[ProgramCall]:
     """One for each program of an MPMD line, and for each command after `sh -c`."""
     line = LaunchLine.of(argv)
     if line.launcher is None or not _only_wraps(line.before):
@@ -51,7 +51,7 @@ def invocations(argv: Sequence[str]) -> list[Invocation]:
     programs = [_program_in(line.launcher, part) for part in parts]
     if not any(programs):
         # The programs are named in a file, as with `srun --multi-prog`, or are not on this host.
-        return [Invocation(without_values(argv[len(line.before) :]), {})]
+        return [ProgramCall(without_values(argv[len(line.before) :]), {})]
     found = []
     for part, program in zip(parts, programs, strict=True):
         ranks = LaunchLine(options=tuple(line.launcher.parse(part)[0])).ranks if len(parts) > 1 else None
@@ -86,7 +86,7 @@ def _program_in(launcher: Launcher, args: Sequence[str]) -> tuple[str, ...]:
     return program
 
 
-def _unwrapped(words: Sequence[str]) -> list[Invocation]:
+def _unwrapped(words: Sequence[str]) -> list[ProgramCall]:
     if not words:
         return []
     name = Path(words[0]).name
@@ -95,9 +95,9 @@ def _unwrapped(words: Sequence[str]) -> list[Invocation]:
     if _WRAPPER.fullmatch(name) and (start := _next_program(words)):
         return _unwrapped(words[start:])
     if _SHELL.fullmatch(name) and (script := next((at for at in range(len(words)) if is_script(words, at)), None)):
-        inside = [each for command in _commands(words[script]) for each in invocations(command)]
+        inside = [each for command in _commands(words[script]) for each in program_calls(command)]
         return inside + _unwrapped(words[script + 1 :])
-    return [Invocation(_without_variables(words), _files_run(words))]
+    return [ProgramCall(_without_variables(words), _files_run(words))]
 
 
 def _next_program(words: Sequence[str]) -> int | None:

@@ -10,6 +10,8 @@ from topomap.trace.history.job import JobHistory, is_job_folder, read_jobs
 from topomap.trace.history.store import History, is_history, newest_first
 from topomap.trace.traffic import Traffic
 
+_LEAST_DIGITS = 6
+
 
 def holds_jobs(folder: Path) -> bool:
     """A history, the folder of one key in it, or that of one number of ranks."""
@@ -19,12 +21,12 @@ def holds_jobs(folder: Path) -> bool:
 def find_jobs(folder: Path, name: str | None = None, ranks: int | None = None) -> list[JobHistory]:
     """The most recently run first. Raises TopomapError if `name` or `ranks` fits none.
 
-    `name` is a job's name or the name of its folder, or failing that a part of either.
+    `name` is a job's whole name, or failing that the start of its digest, or else a part of its name.
     """
     jobs = newest_first(read_jobs(folder)) if is_job_folder(folder) else History(folder).jobs()
     if name is not None:
-        exact = [job for job in jobs if name in (job.name, job.folder.parent.name)]
-        jobs = exact or [job for job in jobs if name in job.name or job.folder.parent.name.startswith(name)]
+        by_digest = [job for job in jobs if len(name) >= _LEAST_DIGITS and job.digest.startswith(name)]
+        jobs = [job for job in jobs if job.name == name] or by_digest or [job for job in jobs if name in job.name]
         if not jobs:
             raise TopomapError(f"no job here has the name {quoted(name)}", hint=_listing_hint(folder), path=folder)
     if ranks is not None and not (jobs := [job for job in jobs if job.ranks == ranks]):

@@ -16,7 +16,9 @@ WINDOW = 7
 """How many of the latest runs count, on each side."""
 
 CLEAR_LOSS = 1.5
-"""A run that takes this many times as long needs no second one to confirm it."""
+"""A run that takes this many times as long needs no second one to confirm it, unless a second one is cheap."""
+
+_CHEAP_RUN_S = 10
 
 _LIKE_SIZE = 1.1
 # A program's set-up does not grow with its steps, so time per message drifts as the counts of messages part.
@@ -28,16 +30,22 @@ _USUAL_NOISE, _USUAL_NOISE_RUNS = 0.04, 2
 _MEDIAN_TO_DEVIATION = 1.4826
 _ERROR_OF_MEDIAN = 1.25
 _CONFIDENCE = 1.5
+# Only a damaged record comes near this.
+_MAX_LOG_RATIO = 30
 
 
 @dataclass(frozen=True)
 class MeasuredGain:
-    """`ratio` is the median time of `runs` treated runs over that of `plain_runs`. `noise` is its standard error."""
+    """`ratio` is the median time of `runs` treated runs over that of `plain_runs`. `noise` is its standard error.
+
+    `run_s` is the time of the last treated run.
+    """
 
     ratio: float
     noise: float
     runs: int
     plain_runs: int
+    run_s: float
 
     @property
     def share(self) -> float:
@@ -50,14 +58,16 @@ class MeasuredGain:
 
     @property
     def is_loss(self) -> bool:
-        return self.is_beyond_noise and self.ratio > (1 if self.runs > 1 else CLEAR_LOSS)
+        is_confirmed = self.runs > 1 or (self.ratio > CLEAR_LOSS and self.run_s > _CHEAP_RUN_S)
+        return is_confirmed and self.is_beyond_noise and self.ratio > 1
 
 
 def measure_gain(treated: Sequence[RunRecord], baseline: Sequence[RunRecord]) -> MeasuredGain | None:
     """Both are oldest first. None if no two of them did like work."""
     ratios: list[float] = []
     plain_deviations: dict[str, float] = {}
-    for run in [run for run in treated if is_timed(run)][-WINDOW:]:
+    latest = [run for run in treated if is_timed(run)][-WINDOW:]
+    for run in latest:
         if peers := like_runs(run, baseline)[-WINDOW:]:
             usual = statistics.median_low(map(_log_cost, peers))
             ratios.append(_log_cost(run) - usual)
@@ -68,10 +78,10 @@ def measure_gain(treated: Sequence[RunRecord], baseline: Sequence[RunRecord]) ->
     if not ratios:
         return None
     # Noise mostly adds time, so of two middle runs the faster is the truer.
-    middle = statistics.median_low(ratios)
+    middle = min(max(statistics.median_low(ratios), -_MAX_LOG_RATIO), _MAX_LOG_RATIO)
     noise = _noise([ratio - middle for ratio in ratios], list(plain_deviations.values()))
     error = _ERROR_OF_MEDIAN * noise * math.sqrt(1 / len(ratios) + 1 / len(plain_deviations))
-    return MeasuredGain(math.exp(middle), error, len(ratios), len(plain_deviations))
+    return MeasuredGain(math.exp(middle), error, len(ratios), len(plain_deviations), latest[-1].run_s or 0)
 
 
 def is_timed(run: RunRecord) -> bool:

@@ -26,6 +26,7 @@ RUN_FILE = re.compile(rf"({RUN_ID})\.(json|npz)")
 RANKS_FOLDER = re.compile(r"([1-9][0-9]{0,8})-ranks")
 
 _RECORD_BYTES = 1 << 20
+_READ_TRIES = 20
 # Another process has pruned the file since the folder was listed.
 _GONE = (errno.ENOENT, errno.ESTALE)
 # A run that broke off replaces a trace only if it had this share of that run's messages or time.
@@ -54,6 +55,15 @@ class JobHistory:
         return self.runs[-1].key.name if self.runs else self.folder.parent.name
 
     @property
+    def digest(self) -> str:
+        """Of the key. It tells apart jobs that look alike, such as `./app` in two folders."""
+        return self.folder.parent.name.rpartition("-")[2]
+
+    @property
+    def last_treated(self) -> RunRecord | None:
+        return next((run for run in reversed(self.runs) if run.variant != "plain"), None)
+
+    @property
     def basis(self) -> RunRecord | None:
         """The run whose traffic to plan from."""
         kept = (run for run in reversed(self.runs) if run.id in self.traced)
@@ -69,17 +79,34 @@ class JobHistory:
     @functools.cached_property
     def gain(self) -> MeasuredGain | None:
         """Of whatever was last done to the job."""
-        last = next((run for run in reversed(self.runs) if run.variant != "plain"), None)
-        return policy.gain_of(self.runs, last.variant) if last else None
+        return policy.gain_of(self.runs, self.last_treated.variant) if self.last_treated else None
+
+    @property
+    def state(self) -> str:
+        """One word for where renumbering stands: "renumbered", "ready", or the cause of a lasting refusal."""
+        refusal = self.ruling.against_renumbering
+        if refusal and refusal.cause != "control":
+            return refusal.cause
+        return "renumbered" if self.runs[-1].treatment.renumbered else "ready"
 
     def traffic(self) -> Traffic:
         """That of `basis`, or failing that of any run. Raises TopomapError, whose `problem` is a whole sentence."""
-        # Other runs of a job array may have replaced the traces since this was read.
-        job = self if self.basis and self.trace_file(self.basis.id).exists() else read_job(self.folder)
-        run = job.basis or next((run for run in reversed(job.runs) if run.id in job.traced), None)
+        job = self
+        for _ in range(_READ_TRIES):
+            try:
+                return job._read_traffic()
+            except TopomapError:
+                # Other runs of a job array may have replaced the traces since the folder was listed.
+                listed, job = job.traced, read_job(self.folder)
+                if job.traced == listed:
+                    raise
+        return job._read_traffic()
+
+    def _read_traffic(self) -> Traffic:
+        run = self.basis or next((run for run in reversed(self.runs) if run.id in self.traced), None)
         hint = "the job's next run under `topomap auto` records a new one"
         if run is None:
-            raise TopomapError(job.trouble or "the history has no trace of this job", hint=hint, path=self.folder)
+            raise TopomapError(self.trouble or "the history has no trace of this job", hint=hint, path=self.folder)
         file = self.trace_file(run.id)
         try:
             traffic = TRAFFIC_FORMAT.read(file)
@@ -134,7 +161,8 @@ def is_job_folder(folder: Path) -> bool:
 def read_jobs(folder: Path) -> list[JobHistory]:
     """What a folder that `is_job_folder` holds."""
     real = Path(os.path.realpath(folder))
-    return list(map(read_job, [real] if RANKS_FOLDER.fullmatch(real.name) else job_folders(real)))
+    jobs = map(read_job, [real] if RANKS_FOLDER.fullmatch(real.name) else job_folders(real))
+    return [job for job in jobs if job.runs or job.trouble]
 
 
 def read_job(folder: Path, build: str | None = None) -> JobHistory:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError
 from topomap.system.launchers.line import without_values
-from topomap.system.launchers.programs import Invocation, invocations
+from topomap.system.launchers.programs import ProgramCall, program_calls
 
 KEY_FOLDER = re.compile(r"[A-Za-z0-9_]{1,24}-[0-9a-f]{16}")
 
@@ -39,7 +39,7 @@ def key_of(line: Sequence[str], name: str | None = None) -> JobKey:
     if name is not None and not name.strip():
         raise TopomapError("the job's name is empty", hint="give --name some text, or leave it out")
     # What is stored as text comes from the line as a trace keeps it.
-    run, shown = invocations(line), invocations(without_values(line))
+    run, shown = program_calls(line), program_calls(without_values(line))
     programs = tuple(storable(path) for each in shown for path in each.files.values())
     build = _build(path for each in run for path in each.files.values())
     if name is not None:
@@ -55,9 +55,9 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _label(invocation: Invocation) -> str:
-    program, *arguments = invocation.words
-    return shlex.join([Path(program).name if 0 in invocation.files else program, *arguments])
+def _label(call: ProgramCall) -> str:
+    program, *arguments = call.words
+    return shlex.join([Path(program).name if 0 in call.files else program, *arguments])
 
 
 def _folder(hint: str, identity: object) -> str:

@@ -21,10 +21,12 @@ Cause = Literal["new", "trouble", "changed", "crashed", "objection", "little-mpi
 _PLAIN_RUNS_BEFORE_RETRY = 10
 _PLAIN_RUNS_TO_CLEAR = 2
 
-# The first run is often slow for its own reasons, such as cold caches, and would hide a loss for ever. So a plain run
-# comes after this many treated ones, by how many plain runs there are to compare with.
-_RUNS_BEFORE_CONTROL = {0: 4, 1: WINDOW, 2: WINDOW}
+# The first run is often slow for its own reasons, such as cold caches, and would hide a loss for ever. So a single
+# plain run comes between treated ones until there are enough to compare with, and sooner while no gain shows.
+_ENOUGH_PLAIN_RUNS = 3
+_RUNS_BEFORE_CONTROL, _RUNS_BEFORE_CONTROL_IN_DOUBT = WINDOW, 4
 
+_RUNS_IN_A_TURN = 4
 _PINNED_OF_A_KIND = 3
 
 
@@ -73,7 +75,7 @@ def new_setbacks(runs: Sequence[RunRecord]) -> tuple[Setback, ...]:
 
 def evidence(runs: Sequence[RunRecord]) -> set[str]:
     """The ids of the runs that the rules rest on, however old they are."""
-    kept: list[RunRecord | None] = [*_plain(runs)[-_PLAIN_RUNS_BEFORE_RETRY:]]
+    kept: list[RunRecord | None] = [*_plain(runs)[-_PLAIN_RUNS_BEFORE_RETRY:], *_latest_states(runs)]
     for variant in ("plain", *TREATED):
         timed = [run for run in _of(runs, variant) if is_timed(run)]
         kept += timed[-(_PLAIN_RUNS_BEFORE_RETRY if variant == "plain" else WINDOW) :]
@@ -146,21 +148,19 @@ def _withdrawal(runs: Sequence[RunRecord], objected: RunRecord) -> RunRecord | N
 def _failure(runs: Sequence[RunRecord], treatment: str) -> Refusal | None:
     for failed in reversed(list(_failures(runs, treatment))[-_PINNED_OF_A_KIND:]):
         if not _excuse(runs, failed):
-            how = f"a {failed.variant} run failed with status {failed.status}"
-            return Refusal("failed", f"{how}, and plain runs have not failed since")
+            how = "hung at its start" if failed.has_hung_at_start else f"failed with status {failed.status}"
+            return Refusal("failed", f"a {failed.variant} run {how}, and no plain run has done so since")
     return None
 
 
 def _failures(runs: Sequence[RunRecord], treatment: str) -> Iterator[RunRecord]:
     """A status that the program also gives at the end of plain runs is no failure."""
-    usual = {run.status for run in _plain(runs) if run.is_whole and _is_usual(run, runs)}
+    statuses = {run.status for run in _plain(runs)[-WINDOW:] if run.is_whole and run.status is not None}
+    usual = statuses if len(statuses) == 1 else set()
     for run in runs:
-        if treatment in run.variant and run.ending == "failed" and not (run.is_whole and run.status in usual):
+        has_failed = run.ending == "failed" and not (run.is_whole and run.status in usual)
+        if treatment in run.variant and (has_failed or run.has_hung_at_start):
             yield run
-
-
-def _is_usual(plain: RunRecord, runs: Sequence[RunRecord]) -> bool:
-    return all(run.status == plain.status for run in _plain(runs)[-WINDOW:] if run.is_whole and run.status is not None)
 
 
 def _excuse(runs: Sequence[RunRecord], failed: RunRecord) -> RunRecord | None:
@@ -169,10 +169,10 @@ def _excuse(runs: Sequence[RunRecord], failed: RunRecord) -> RunRecord | None:
         if not run.began_after(failed):
             continue
         same_stage = (run.trace is None, run.is_whole) == (failed.trace is None, failed.is_whole)
-        if run.ending == "failed" and same_stage and (run.has_crashed or run.status == failed.status):
+        fails_too = run.ending == "failed" and same_stage and (run.has_crashed or run.status == failed.status)
+        if run.has_hung_at_start if failed.has_hung_at_start else fails_too:
             return run
-        # The pattern of a run that broke off says little, since it may not have left its set-up.
-        if is_timed(run) and (run.key.build != failed.key.build or (failed.is_whole and _differ(run, failed))):
+        if is_timed(run) and not _still_counts(failed, run):
             return run
     return None
 
@@ -207,20 +207,32 @@ def _setback_in(run: RunRecord, variant: str) -> Setback | None:
 
 
 def _last_setback(runs: Sequence[RunRecord], variant: Variant) -> RunRecord | None:
-    """The run that has it on record. A loss with another build, pattern or number of hosts is another job's."""
-    latest = next((run for run in reversed(runs) if is_timed(run) and run.is_whole), None)
-    for run in reversed([run for run in runs if _setback_in(run, variant)][-_PINNED_OF_A_KIND:]):
-        if latest is None or not latest.began_after(run):
-            return run
-        if not _differ(latest, run) if run.is_whole else latest.key.build == run.key.build:
-            return run
+    """The run that has it on record, unless the job has changed since."""
+    latest = _latest_states(runs)
+    for lost in reversed([run for run in runs if _setback_in(run, variant)][-_PINNED_OF_A_KIND:]):
+        # A job that takes turns between patterns would otherwise earn a new try at every turn.
+        is_repeated = any(setback.variant == variant and setback.count > 1 for setback in lost.setbacks)
+        states = latest if is_repeated else latest[-1:]
+        if not states or not states[-1].began_after(lost) or any(_still_counts(lost, state) for state in states):
+            return lost
     return None
 
 
+def _latest_states(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """The last few runs that show what the job is like, which one that may have hung does not."""
+    return [run for run in runs if is_timed(run) and (run.is_whole or run.variant == "plain")][-_RUNS_IN_A_TURN:]
+
+
+def _still_counts(run: RunRecord, latest: RunRecord) -> bool:
+    """The pattern of a run that broke off says little, since it may not have left its set-up."""
+    return not _differ(run, latest) if run.is_whole else run.key.build == latest.key.build
+
+
 def _trial(runs: Sequence[RunRecord], variant: Variant, lost: RunRecord | None) -> list[RunRecord]:
-    """The variant's runs that no setback has used up."""
-    lost = next((run for run in reversed(runs) if _setback_in(run, variant)), lost)
-    return [run for run in _of(runs, variant) if is_timed(run) and (lost is None or run.began_after(lost))]
+    """The variant's runs of the job as it is now, that no setback has used up."""
+    latest = _latest_states(runs)[-1:]
+    current = [run for run in _of(runs, variant) if is_timed(run) and all(_still_counts(run, now) for now in latest)]
+    return [run for run in current if lost is None or run.began_after(lost)]
 
 
 def _baseline(runs: Sequence[RunRecord], lost: RunRecord | None) -> list[RunRecord]:
@@ -244,8 +256,11 @@ def _control(runs: Sequence[RunRecord]) -> Refusal | None:
         return None
     last_plain = max((at for at, run in enumerate(timed) if run.variant == "plain"), default=-1)
     since = like_runs(timed[-1], timed[last_plain + 1 :])
-    plain = like_runs(timed[-1], _baseline(runs, None))
-    if len(since) < _RUNS_BEFORE_CONTROL.get(len(plain), len(since) + 1):
+    plain = like_runs(timed[-1], _baseline(runs, _last_setback(runs, timed[-1].variant)))
+    gain = measure_gain(since, plain)
+    shows_gain = gain is not None and gain.ratio < 1
+    enough = _ENOUGH_PLAIN_RUNS if gain and shows_gain and gain.is_beyond_noise else WINDOW
+    if len(plain) >= enough or len(since) < (_RUNS_BEFORE_CONTROL if shows_gain else _RUNS_BEFORE_CONTROL_IN_DOUBT):
         return None
     known = f"only {counted(len(plain), 'plain run')}" if plain else "no plain run"
     return Refusal("control", f"one run stays plain to measure the gain, since {known} did the same work")

@@ -26,6 +26,7 @@ Date = Annotated[float, msgspec.Meta(ge=0, le=1e11, description="seconds since 1
 # How a shell reports Ctrl-C, a scheduler's warnings and limits, and `timeout`. SIGKILL may be for lack of memory.
 _STOPS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2)
 _STOPPED_STATUSES = {124, *(128 + number for number in _STOPS)}
+_START_S = 300
 
 # Unrelated patterns have a cosine of 0 with a deviation of 1/8 at this length, far from that of like ones.
 _SKETCH_LENGTH = 64
@@ -129,6 +130,12 @@ class RunRecord:
     def has_crashed(self) -> bool:
         """Unlike a program that runs to its end and then reports something with its status."""
         return self.ending == "failed" and not self.is_whole
+
+    @property
+    def has_hung_at_start(self) -> bool:
+        """It was stopped after minutes, and had not left MPI_Init. Outside a batch job it may have been in a queue."""
+        had_hosts = bool(self.batch_job) or self.treatment.renumbered
+        return not self.trace and self.ending == "stopped" and had_hosts and self.ended_s - self.started_s > _START_S
 
     @property
     def run_s(self) -> float | None:

@@ -167,13 +167,23 @@ class History:
         except (OSError, TopomapError) as error:
             trouble = self._unwritable(error.__cause__ or error)
         try:
-            self._put(run, before.record_file(record.id), lambda draft: write_synced(draft, encode_record(record)))
+            self._put_record(run, before.record_file(record.id), encode_record(record))
         except OSError as error:
             return Finished(record, trouble=self._unwritable(error))
         prune_job(read_job(before.folder), self.limits)
         with contextlib.suppress(OSError):
             note_growth(self.path / _JOBS, self.limits, new_bytes=new_bytes, new_jobs=int(not before.runs))
         return Finished(record, read_job(before.folder), trouble)
+
+    def _put_record(self, run: RunInProgress, file: Path, content: bytes) -> None:
+        """On a full disk, the space of a finished run's own folder is enough."""
+        try:
+            self._put(run, file, lambda draft: write_synced(draft, content))
+        except OSError:
+            if run.lock is None:
+                raise
+            run.discard()
+            self._put(run, file, lambda draft: write_synced(draft, content))
 
     def _put(self, run: RunInProgress, file: Path, write: Callable[[Path], None]) -> int:
         """Returns the file's size. Its draft is in the run's own folder, so a kill leaves nothing among the jobs."""
