@@ -6,13 +6,18 @@ from pathlib import Path
 
 import click
 
+from topomap.base.errors import TopomapError, notice
+from topomap.cli.history_options import history_meant, name_option
 from topomap.cli.output import print_json, print_text
 from topomap.cli.traffic_options import phase_option, ranks_option, traffic_options
 from topomap.launch.options import LaunchOptions, read_manifest
 from topomap.loading import load
 from topomap.place.plan import PLAN_FILE, Plan
 from topomap.report.describe import as_csv, as_data, summarise
+from topomap.report.history_summary import jobs_csv, jobs_data, runs_csv, summarise_job, summarise_jobs
 from topomap.report.settings_summary import planned_settings, summarise_settings
+from topomap.trace.history.choice import find_jobs, latest_job
+from topomap.trace.history.job import is_job_folder
 from topomap.trace.models import MODELS
 from topomap.trace.readers.options import ReadOptions
 from topomap.trace.tables import Kind
@@ -24,16 +29,19 @@ Examples:
   topomap show trace --csv --kind p2p > pairs.csv
   topomap show plan --csv
   topomap show local
+  topomap show history
+  topomap show history --name melt
 """
 
 
 @click.command("show", epilog=_EXAMPLES)
 @click.argument("thing", type=click.Path())
-@click.option("--csv", is_flag=True, help="A row for each pair, rank or core.")
+@click.option("--csv", is_flag=True, help="A row for each pair, rank, core, job or run.")
 @click.option("--json", is_flag=True, help="The numbers, for a script.")
 @click.option("--kind", type=click.Choice([kind.name.lower() for kind in Kind]), help="Only this kind of traffic.")
 @phase_option
 @click.option("--collectives", type=click.Choice(list(MODELS)), help="How --csv turns collectives into pairs.")
+@name_option
 @ranks_option
 @traffic_options
 def command(
@@ -43,12 +51,22 @@ def command(
     kind: str | None,
     phase: str | None,
     collectives: str | None,
+    name: str | None,
     reading: ReadOptions,
 ) -> None:
-    """Summarise THING: traffic, a plan, a probe result, a network, a rankfile, or a node (XML, synthetic, 'local')."""
+    """Summarise THING: traffic, a plan, a probe result, a network, a rankfile, or a node (XML, synthetic, 'local').
+
+    THING may also be a history of `topomap auto`, or one job's folder in it. 'history' stands for your default one.
+    """
     if csv and json:
         raise click.UsageError("give either --csv or --json")
-    value = load(thing, **dataclasses.asdict(reading))
+    history = history_meant(thing, name)
+    if history and not (kind or phase or collectives or reading.format):
+        _show_history(history, thing, name, reading.ranks, csv=csv, json=json)
+        return
+    value = (
+        latest_job(history, name, reading.ranks).traffic() if history else load(thing, **dataclasses.asdict(reading))
+    )
     if kind or phase or collectives:
         if not isinstance(value, Traffic):
             raise click.UsageError("--kind, --phase and --collectives apply only to traffic")
@@ -61,6 +79,27 @@ def command(
     else:
         more = summarise_settings(value, _options(thing)) if isinstance(value, Plan) else []
         print_text(summarise(value) + more)
+
+
+def _show_history(folder: Path, typed: str, name: str | None, ranks: int | None, *, csv: bool, json: bool) -> None:
+    """Jobs that were asked for, by name or by their folder, come with their runs."""
+    jobs, with_runs = find_jobs(folder, name, ranks), name is not None or is_job_folder(folder)
+    if csv:
+        sys.stdout.writelines(runs_csv(jobs) if with_runs else jobs_csv(jobs))
+        return
+    only = jobs[0] if with_runs and len(jobs) == 1 else None
+    traffic = None
+    if only:
+        try:
+            traffic = only.traffic()
+        except TopomapError as error:
+            notice(error.problem)
+    if json:
+        data = {"type": "history", "jobs": jobs_data(jobs, with_runs=with_runs)}
+        print_json(data | ({"traffic": as_data(traffic)} if traffic else {}))
+    else:
+        listed = summarise_job(only) if only else summarise_jobs(jobs, folder, typed)
+        print_text(listed + (summarise(traffic) if traffic else []))
 
 
 def _options(plan: str) -> LaunchOptions:

@@ -19,6 +19,7 @@ from topomap.place.verdict import Prospect, Recommendation, Verdict, judge_traff
 from topomap.report.figures import charts, diagrams
 from topomap.report.figures.matrix import main_level, matrix
 from topomap.report.figures.style import SQUARE
+from topomap.report.history_summary import describe_standing, runs_table
 from topomap.report.machine_summary import summarise_cluster
 from topomap.report.markup import diagram_html, figure_html, summary_html, text
 from topomap.report.plan_summary import (
@@ -31,6 +32,7 @@ from topomap.report.plan_summary import (
 )
 from topomap.report.traffic_summary import introduce_traffic, pattern_name, summarise_analysis, traffic_tables
 from topomap.trace.analysis.overview import Analysis, analyse
+from topomap.trace.history.job import JobHistory
 from topomap.trace.traffic import Traffic
 
 # A larger job's matrix is also shown close up, with about this many ranks.
@@ -58,16 +60,25 @@ _RECOMMENDATIONS: dict[Recommendation, tuple[str, str]] = {
     "keep-default": ("keep", "Keep the default order"),
     "keep-rankfile": ("keep", "Keep your rankfile"),
 }
+_JOB_STATES = {
+    "renumbered": ("open", "The job is renumbered, and its runs do not yet prove a gain"),
+    "ready": ("open", "The job will be renumbered where that pays"),
+}
 _NEXT_STEP = "`topomap place` makes a plan for your machine, and `topomap report --plan` then shows what it gains."
 
 
-def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, force: bool = False) -> str:
-    """Returns the headline of the page's verdict."""
+def write_report(
+    traffic: Traffic, path: StrPath, plan: Plan | None = None, *, force: bool = False, job: JobHistory | None = None
+) -> str:
+    """Returns the headline of the page's verdict. `job` is the one in a history that the traffic is from."""
     if not force:
         _refuse_other_file(Path(path))
     analysis = analyse(traffic)
     if plan is None:
-        outcome, (colour, headline, reasons) = None, _traffic_verdict(analysis, traffic.ranks)
+        outcome, (colour, headline, reasons) = (
+            None,
+            _job_verdict(job) if job else _traffic_verdict(analysis, traffic.ranks),
+        )
     else:
         outcome, made_for_this = outcome_under(traffic, plan)
         colour, headline, reasons = _plan_verdict(plan, outcome, made_for_this=made_for_this)
@@ -77,6 +88,8 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
         f'<section class="verdict {colour}"><h2>{text(headline)}</h2>{summary_html(reasons)}</section>',
         f'<div class="key-figures">{"".join(_tiles(analysis, outcome))}</div>',
     ]
+    if job:
+        parts.append(_section("Runs under topomap auto", summary_html(runs_table(job))))
     if plan:
         parts.append(_section("Placement", *_placement(traffic, dataclasses.replace(plan, outcome=outcome))))
     parts.append(_section("The program", *_program(traffic, analysis, with_matrix=plan is None)))
@@ -84,7 +97,8 @@ def write_report(traffic: Traffic, path: StrPath, plan: Plan | None = None, *, f
         parts.append(_section("Settings", *_advice(traffic, plan)))
     if plan:
         parts.append(_section("The machine", *_machine(plan)))
-    write_sealed(path, _document(traffic, plan, parts).encode(), b"<!-- %s -->")
+    title = job.name if job else Path(traffic.source).name or "traffic"
+    write_sealed(path, _document(title, traffic, plan, parts).encode(), b"<!-- %s -->")
     return headline
 
 
@@ -99,8 +113,8 @@ def _refuse_other_file(page: Path) -> None:
         raise TopomapError("this exists and is not a report", hint=hint, path=page)
 
 
-def _document(traffic: Traffic, plan: Plan | None, parts: list[str]) -> str:
-    name = text(Path(traffic.source).name or "traffic")
+def _document(title: str, traffic: Traffic, plan: Plan | None, parts: list[str]) -> str:
+    name = text(title)
     facts = " ".join([*map(str, introduce_traffic(traffic)), *([f"Planned as {describe_shape(plan)}"] if plan else [])])
     style = resources.files("topomap.report").joinpath("page.css").read_text(encoding="utf-8")
     body = "\n".join(parts)
@@ -136,6 +150,13 @@ def _traffic_verdict(analysis: Analysis, ranks: int) -> tuple[str, str, Summary]
         "may-help": [_NEXT_STEP],
     }
     return *_PROSPECTS[prospect], reasons[prospect]
+
+
+def _job_verdict(job: JobHistory) -> tuple[str, str, Summary]:
+    reasons: Summary = [*describe_standing(job)]
+    if job.state == "renumbered" and job.gain and job.gain.is_beyond_noise and job.gain.share > 0:
+        return "gain", f"Under topomap auto the job takes {job.gain.share:.0%} less time", reasons
+    return *_JOB_STATES.get(job.state, ("keep", "The job runs in the launcher's order")), reasons
 
 
 def _plan_verdict(plan: Plan, outcome: Outcome, *, made_for_this: bool) -> tuple[str, str, Summary]:

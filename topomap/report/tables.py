@@ -106,7 +106,7 @@ def to_networkx(
     return graph
 
 
-def _csv_line(cells: Iterable[object], end: str = "\n") -> str:
+def csv_line(cells: Iterable[object], end: str = "\n") -> str:
     """A leading apostrophe keeps a spreadsheet from taking a name for a formula."""
     line, formula = io.StringIO(), ("=", "+", "-", "@", "\t", "\r")
     csv.writer(line).writerow(
@@ -116,9 +116,9 @@ def _csv_line(cells: Iterable[object], end: str = "\n") -> str:
 
 
 def plan_csv(plan: Plan) -> Iterator[str]:
-    yield _csv_line(("rank", "host", "slot", *_BINDING_COLUMNS))
-    hosts = [_csv_line([host.name], end="") for host in plan.cluster.hosts]
-    bindings = [_csv_line(cell(binding) for cell in _BINDING_COLUMNS.values()) for binding in plan.bindings]
+    yield csv_line(("rank", "host", "slot", *_BINDING_COLUMNS))
+    hosts = [csv_line([host.name], end="") for host in plan.cluster.hosts]
+    bindings = [csv_line(cell(binding) for cell in _BINDING_COLUMNS.values()) for binding in plan.bindings]
     unbound = "," * len(_BINDING_COLUMNS)
     for first in range(0, plan.ranks, _ROWS_PER_PIECE):
         piece = slice(first, first + _ROWS_PER_PIECE)
@@ -154,12 +154,12 @@ def cluster_csv(cluster: Cluster) -> Iterator[str]:
         for position, core in enumerate(node.cores):
             places = [next((at for at, d in enumerate(level) if core.cpus[0] in d.cpus), "") for level in levels]
             homes = format_list(memory.os_index for memory in node.homes(core.cpus))
-            yield _csv_line((index, position, format_list(core.cpus), core.kind, *places, homes))
+            yield csv_line((index, position, format_list(core.cpus), core.kind, *places, homes))
 
 
 def rankfile_csv(rankfile: Rankfile) -> Iterator[str]:
     yield "rank,host,slot\n"
-    yield from map(_csv_line, zip(range(rankfile.ranks), rankfile.hosts, rankfile.slots, strict=True))
+    yield from map(csv_line, zip(range(rankfile.ranks), rankfile.hosts, rankfile.slots, strict=True))
 
 
 def no_message_counts() -> TopomapError:
