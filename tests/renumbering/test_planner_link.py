@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 from support.renumbering import fixed, new_roll_call, rotated, run_with, serving, submit
-from support.roster import assert_renumbered, assert_stayed, printed_order, quick_on, roster
+from support.roster import assert_renumbered, assert_stayed, clocks, fault, printed_order, quick_on, roster
 
 from topomap.base.errors import TopomapError
 from topomap.launch.renumbering import serving as serving_module
@@ -93,11 +93,14 @@ def test_a_stalled_planner_holds_up_only_one_job_and_its_late_answer_is_ignored(
     assert reasons == ["the planner took too long", "the planner had ended or stalled", ""]
 
 
-@pytest.mark.parametrize("mpi", ["openmpi4"], indirect=True)
-def test_a_planner_that_works_for_longer_than_the_silence_is_waited_for(mpi, tmp_path):
+@pytest.mark.parametrize("mpi", quick_on("mpich4"), indirect=True)
+def test_ranks_wait_for_a_planner_that_lives_and_do_not_spin(mpi, tmp_path):
     call = new_roll_call(tmp_path, deadlines=Deadlines(30, silence_s=1.5, answer_s=30))
     with serving(call.folder, lambda roll: time.sleep(2) or fixed(rotated)(roll)):
-        assert_renumbered(run_with(call, three_ranks(mpi), mpi=mpi), rotated(3))
+        job = run_with(call, [*mpi.command(3), *fault(mpi, "*", "none"), roster(mpi)], mpi=mpi)
+    assert_renumbered(job, rotated(3))
+    began_s, ended_s, cpu_s = clocks(job).T
+    assert len(cpu_s) == 3 and all(cpu_s < (ended_s - began_s) / 4)
 
 
 @pytest.mark.parametrize("mpi", quick_on("openmpi4"), indirect=True)

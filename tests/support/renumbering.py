@@ -23,7 +23,7 @@ from support.beds import Bed
 from support.commands import Result, run
 from support.mpis import Mpi
 from topomap.launch.renumbering.folder import REQUESTS, WORLDS, Deadlines, RollCall
-from topomap.launch.renumbering.outcome import Outcome, read_outcome
+from topomap.launch.renumbering.outcome import LineOutcome, read_outcome
 from topomap.launch.renumbering.roll import Roll
 from topomap.launch.renumbering.serving import Decide, serve
 from topomap.system.preload import preloaded
@@ -54,7 +54,7 @@ def fixed(order: Order) -> Decide:
 @dataclass(frozen=True)
 class Renumbered:
     result: Result
-    outcome: Outcome
+    outcome: LineOutcome
 
     @property
     def stdout(self) -> str:

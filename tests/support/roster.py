@@ -1,8 +1,10 @@
 """Jobs of roster.c, for the tests of the roll call: where their ranks run, and what they must print."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support.commands import ROOT
@@ -42,6 +44,11 @@ def fault(mpi: Mpi, ranks: str, name: str, /, **settings: object) -> list[str]:
     library = mpi.compile(PROGRAMS / "faults.c", "-shared", "-fPIC", "-Wl,--as-needed")
     others = " ".join(f"FAULT_{setting.upper()}={value}" for setting, value in settings.items())
     return where(ranks, f'export LD_PRELOAD="$LD_PRELOAD:{library}" FAULT={name} {others}')
+
+
+def clocks(job: Renumbered) -> np.ndarray:
+    """With the fault "none": a row for each rank, of when it began and ended the roll call and its CPU time, in s."""
+    return np.array(re.findall(r"clocks: (\S+) (\S+) (\S+)", job.result.stderr), float)
 
 
 def printed_order(output: str, label: str = "job") -> list[int]:

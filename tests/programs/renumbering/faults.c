@@ -8,7 +8,8 @@
  *   cut-off      every call fails once the rank has answered
  *   cut-off-go   every call fails once the rename to "go" is done, and so does that
  *   refuse       a file whose path has FAULT_NAME in it cannot be made
- *   timer        a signal interrupts the rank every 200 microseconds while it has the folder open */
+ *   timer        a signal interrupts the rank every 200 microseconds while it has the folder open
+ *   none         it says when it opened and closed the folder, and how much CPU time it took meanwhile */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -21,6 +22,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
@@ -32,6 +34,13 @@
 
 static int folder = -2;
 static bool is_cut_off;
+static double opened_s, cpu_before_s;
+
+static double seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
 
 /* Says so the first time, so that a test knows that its fault has struck. */
 static bool strikes(const char *fault) {
@@ -74,6 +83,8 @@ int open(const char *path, int flags, ...) {
         delay();
     if (strikes("timer"))
         set_timer(200);
+    opened_s = seconds(CLOCK_MONOTONIC);
+    cpu_before_s = seconds(CLOCK_PROCESS_CPUTIME_ID);
     return folder = REAL(open)(path, flags, mode);
 }
 
@@ -82,6 +93,9 @@ int close(int descriptor) {
         folder = -2;
         if (getenv("FAULT") && strcmp(getenv("FAULT"), "timer") == 0)
             set_timer(0);
+        if (strikes("none"))
+            dprintf(STDERR_FILENO, "clocks: %f %f %f\n", opened_s, seconds(CLOCK_MONOTONIC),
+                    seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_before_s);
     }
     return REAL(close)(descriptor);
 }

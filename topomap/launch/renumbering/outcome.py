@@ -48,7 +48,7 @@ class Objection:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LineOutcome:
     worlds: tuple[WorldOutcome, ...]
     """In the order of their roll calls. A world is missing if none of its ranks could write to the folder."""
     objections: tuple[Objection, ...]
@@ -59,7 +59,7 @@ class Outcome:
         return next(found, WorldOutcome(ranks, why_not=_NO_RANK_CAME))
 
 
-def read_outcome(folder: StrPath) -> Outcome:
+def read_outcome(folder: StrPath) -> LineOutcome:
     """Needs no planner, and takes a damaged or missing folder as it comes."""
     worlds = Path(folder, WORLDS)
     names = sorted(filter(None, map(WORLD_NAME.fullmatch, _listing(worlds))), key=lambda name: name["call"])
@@ -72,7 +72,7 @@ def read_outcome(folder: StrPath) -> Outcome:
     ]
     for (ranks, _), outside in uncalled.items():
         outcomes.append(WorldOutcome(int(ranks), why_not=_absence(~_present(int(ranks), outside))))
-    return Outcome(tuple(outcomes), tuple(_objections(Path(folder, OBJECTIONS))))
+    return LineOutcome(tuple(outcomes), tuple(_objections(Path(folder, OBJECTIONS))))
 
 
 def _listing(folder: Path) -> list[str]:
