@@ -1,5 +1,6 @@
 /* Prints "LABEL: process P is rank R of N after process Q", where processes have the launcher's numbers.
- * Its first call would take any message of topomap's for its own. It fails if the roll call has left anything open. */
+ * Its first call would take any message of topomap's for its own. It fails if the roll call has left anything open.
+ * With OBJECTS=early or late, it gives topomap cause to object before or after MPI_Init. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,13 +9,25 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-static int launchers_rank(void) {
 #ifdef OPEN_MPI
-    const char *rank = getenv("PMIX_RANK");
+#define RANK_VARIABLE "PMIX_RANK"
 #else
-    const char *rank = getenv("PMI_RANK") ? getenv("PMI_RANK") : getenv("PMI_ID");
+#define RANK_VARIABLE "PMI_RANK"
 #endif
-    return rank ? atoi(rank) : 0;
+
+extern char **environ;
+
+/* Not with getenv, which would make the rank object. */
+static int launchers_rank(void) {
+    for (char **entry = environ; *entry; entry++)
+        if (strstr(*entry, RANK_VARIABLE "=") == *entry || strstr(*entry, "PMI_ID=") == *entry)
+            return atoi(strchr(*entry, '=') + 1);
+    return 0;
+}
+
+static void object_if(const char *moment) {
+    if (getenv("OBJECTS") && strcmp(getenv("OBJECTS"), moment) == 0 && !getenv(RANK_VARIABLE))
+        exit(5);
 }
 
 static int is_topomaps(int descriptor) {
@@ -31,7 +44,9 @@ static int is_topomaps(int descriptor) {
 
 int main(int argc, char **argv) {
     int process = launchers_rank(), before = -1, rank, size, sum;
+    object_if("early");
     MPI_Init(&argc, &argv);
+    object_if("late");
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Status status;
