@@ -1,6 +1,8 @@
 """The order that `renumber` chooses for described processes, against arithmetic and brute force."""
 
+import dataclasses
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ from topomap.machine.cluster import Cluster, Host
 from topomap.machine.described_node import read_hardware
 from topomap.machine.load import MachineOptions
 from topomap.model.duration import duration_of
+from topomap.place.options import PlanOptions
 from topomap.place.plan import PLAN_FORMAT
 from topomap.place.renumbering import renumber
+from topomap.place.restricted import Restricted
 from topomap.trace.flows import flows_of
 from topomap.trace.traffic import Traffic
 
@@ -221,12 +225,16 @@ def test_cpus_are_shared_only_where_ranks_outnumber_them(cpus, shared):
     assert renumber(between([(0, 1, 1)], len(cpus)), *job).shared_cpus == shared
 
 
+def with_peaks(traffic, peak_bytes):
+    return dataclasses.replace(traffic, peak_memory_bytes=np.array(peak_bytes).astype(np.int64))
+
+
 def test_large_ranks_are_not_piled_on_one_host():
     """Ranks 0 and 4 talk most, and each takes more than half of a host's memory."""
     traffic = between([(0, 4, 100), (1, 5, 90), (2, 6, 90), (3, 7, 90)], 8)
     job, peaks = block_job(8, 4), np.array([0.6, 0.01, 0.01, 0.01] * 2) * 2**38
     for scale, together in ((0.1, True), (1, False)):
-        chosen = renumber(traffic, *job, peak_bytes=peaks * scale, **UNHURRIED)
+        chosen = renumber(with_peaks(traffic, peaks * scale), *job, **UNHURRIED)
         assert chosen.moved
         assert (4 in chosen.new_rank[:4]) == together
 
@@ -234,7 +242,7 @@ def test_large_ranks_are_not_piled_on_one_host():
 def test_ranks_do_not_move_to_a_host_that_is_too_small_for_them():
     processes, _, host_of = block_job(8, 4)
     hosts = [host_text(f"n{at}", hardware_text(4), memory_bytes=size) for at, size in enumerate((1000, 405))]
-    chosen = renumber(FAR_PAIRS, processes, hosts, host_of, peak_bytes=[108] * 4 + [100] * 4, **UNHURRIED)
+    chosen = renumber(with_peaks(FAR_PAIRS, [108] * 4 + [100] * 4), processes, hosts, host_of, **UNHURRIED)
     assert chosen.moved == 0
     assert "memory" in chosen.reason
 
@@ -288,3 +296,27 @@ def test_a_search_that_has_no_time_still_gives_a_sound_gain():
     chosen = renumber(traffic, *job, time_limit_s=1e-6)
     assert (sorted(chosen.new_rank), chosen.new_rank[0]) == (list(range(3000)), 0)
     assert crossing_bytes(traffic, job.host_of, chosen.new_rank) < 0.5 * chosen.before.between_hosts_bytes
+
+
+def test_each_large_program_is_cut_into_boxes_of_its_own():
+    one = halo_traffic((16, 8, 8), shuffled=True).pairs
+    traffic = Traffic.from_pairs(np.r_[one.src, one.src + 1024], np.r_[one.dst, one.dst + 1024], np.tile(one.bytes, 2))
+    chosen = renumber(traffic, *block_job(2048, 64, facts=lambda rank: {"program": rank // 1024}), **UNHURRIED)
+    assert (chosen.new_rank[0], chosen.new_rank[:1024].max()) == (0, 1023)
+    assert chosen.after.between_hosts_bytes == 32 * 96 * 1e8
+
+
+def test_a_caller_that_wants_no_new_order_still_gets_the_figures_and_the_plan():
+    chosen = renumber(FAR_PAIRS, *block_job(8, 4), stay="it was slower")
+    assert (chosen.reason, chosen.moved, chosen.after.between_hosts_bytes) == ("it was slower", 0, 800e6)
+    assert chosen.plan.host.tolist() == [0] * 4 + [1] * 4
+
+
+def test_a_search_that_outlasts_its_last_moment_is_given_up():
+    """Left alone, it would take many seconds."""
+    traffic, kind = irregular_traffic(20_000), np.zeros(20_000, np.int32)
+    launched, now = renumber(traffic, *block_job(20_000, 50), stay="no"), time.monotonic()
+    search = Restricted(
+        flows_of(traffic), launched.target, launched.slot, kind, PlanOptions(effort="best"), now + 60, now
+    )
+    assert [order.tolist() for order in search.orders()] == [launched.slot.tolist()]

@@ -39,6 +39,8 @@ LEAST_SPEEDUP = 1.05
 _SEARCH_S, _SEARCH_S_PER_RANK, _LONGEST_SEARCH_S = 0.1, 2e-4, 1.5
 # Beyond `_SEARCH_S`, it gets no more than this share of the time that the job spends communicating.
 _SHARE_OF_STAKE = 0.05
+# A search that is out of time still needs some to finish. If this is not enough, it is given up.
+_GRACE_S = 2.5
 # From this size, a thorough search would be cut short in its first steps, and a hasty one does better in the time.
 _HASTY_FROM_RANKS = 8192
 _ROUNDING = 1 + 1e-9
@@ -110,26 +112,24 @@ def renumber(
     machine: MachineOptions | None = None,
     *,
     keep_gpu_positions: bool = True,
-    peak_bytes: npt.ArrayLike | None = None,
+    stay: str = "",
     time_limit_s: float | None = None,
 ) -> Renumbering:
     """The descriptions are as `read_job` takes them, and `traffic` is in the program's numbering.
 
-    `peak_bytes` is the most memory that each rank has used. `time_limit_s` bounds the search, but not the steps around
-    it. Raises TopomapError for a description or a file of `machine` that cannot be read. Gives no warning: notices
-    become the result's `notes`.
+    `stay` is the caller's own reason, if any, for which the job is only judged as launched. `time_limit_s` bounds the
+    search, but not the steps around it. Raises TopomapError for a description or a file of `machine` that cannot be
+    read. Gives no warning: notices become the result's `notes`.
     """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", Notice)
         job = read_job(processes, hosts, host_of_process)
-        target, start = _as_launched(job, described_cluster(job, machine or MachineOptions()))
-        chosen = _choose(traffic, job, target, start, keep_gpu_positions, _known(peak_bytes, job), time_limit_s)
+        chosen = _staying(traffic, *_as_launched(job, described_cluster(job, machine or MachineOptions())))
+        if stay or chosen.reason:
+            chosen = replace(chosen, reason=stay or chosen.reason)
+        else:
+            chosen = _improved(chosen, traffic, job, keep_gpu_positions, time_limit_s)
     return replace(chosen, notes=tuple(dict.fromkeys(str(each.message) for each in caught if each.category is Notice)))
-
-
-def _known(peak_bytes: npt.ArrayLike | None, job: DescribedJob) -> Floats | None:
-    peaks = np.asarray(() if peak_bytes is None else peak_bytes, float)
-    return peaks if peaks.shape == (job.ranks,) and (peaks > 0).all() else None
 
 
 def _as_launched(job: DescribedJob, cluster: Cluster) -> tuple[Target, Int32s]:
@@ -151,47 +151,52 @@ def _as_launched(job: DescribedJob, cluster: Cluster) -> tuple[Target, Int32s]:
     return target, start
 
 
-def _choose(
-    traffic: Traffic,
-    job: DescribedJob,
-    target: Target,
-    start: Int32s,
-    keep_gpu_positions: bool,
-    peak_bytes: Floats | None,
-    limit_s: float | None,
-) -> Renumbering:
+def _staying(traffic: Traffic, target: Target, start: Int32s) -> Renumbering:
+    """The job as launched. It has a reason only if no search could help."""
+    if traffic.ranks != target.ranks:
+        before = Communication(0, 0, 0, "", 0, 0)
+        reason = f"the traffic is of {counted(traffic.ranks, 'rank')}, and the job has {target.ranks:,}"
+    else:
+        before = _communication(target, flows_of(traffic), start, rounds_of(traffic))
+        reason = "" if before.predicted_s else "its ranks send nothing to each other"
     shared_cpus = any(_outnumber_cpus(slots.cpu_sets) for slots in set(target.host_slots))
+    return Renumbering(np.arange(target.ranks, dtype=np.int32), reason, before, before, shared_cpus, target, start)
 
-    def staying(reason: str, before: Communication) -> Renumbering:
-        return Renumbering(np.arange(job.ranks, dtype=np.int32), reason, before, before, shared_cpus, target, start)
 
-    if traffic.ranks != job.ranks:
-        reason = f"the traffic is of {counted(traffic.ranks, 'rank')}, and the job has {job.ranks:,}"
-        return staying(reason, Communication(0, 0, 0, "", 0, 0))
-    flows, rounds = flows_of(traffic), rounds_of(traffic)
-    before = _communication(target, flows, start, rounds)
-    if not before.predicted_s:
-        return staying("its ranks send nothing to each other", before)
+def _improved(
+    launched: Renumbering, traffic: Traffic, job: DescribedJob, keep_gpu_positions: bool, limit_s: float | None
+) -> Renumbering:
+    target, start, before, peak_bytes = launched.target, launched.slot, launched.before, _peak_bytes(traffic)
     rules = interchange_of(job, peak_bytes, keep_gpu_positions=keep_gpu_positions)
     if len(np.unique(rules.kind[1:])) == job.ranks - 1:
-        return staying(rules.obstacle or "rank 0 stays, and no two other ranks can change places", before)
+        return replace(launched, reason=rules.obstacle or "rank 0 stays, and no two other ranks can change places")
 
+    flows, rounds = flows_of(traffic), rounds_of(traffic)
     options = PlanOptions(effort="fast" if job.ranks >= _HASTY_FROM_RANKS else "default")
     deadline = time.monotonic() + (limit_s or _search_s(traffic, before))
-    search = Restricted(flows, target, start, rules.kind, options, deadline)
-    process_of_slot = np.argsort(start).astype(np.int32)
+    search = Restricted(flows, target, start, rules.kind, options, deadline, deadline + _GRACE_S)
     orders = list(search.ascending_orders(rules.keeps_order) if rules.keeps_order.any() else search.orders())
+    is_overdue = time.monotonic() > search.last_moment
+
+    process_of_slot = np.argsort(start).astype(np.int32)
     fitting = [order for order in orders if fits_memory(job, peak_bytes, process_of_slot[order])]
     judged = [(_communication(target, flows, order, rounds), order) for order in fitting]
     harmless = [(after, order) for after, order in judged if _is_harmless(before, after)]
     after, order = min(harmless, key=lambda entry: entry[0][:2], default=(before, start))
     if _speedup(before, after) >= LEAST_SPEEDUP:
-        new_rank = np.argsort(process_of_slot[order]).astype(np.int32)
-        return Renumbering(new_rank, "", before, after, shared_cpus, target, order)
+        return replace(launched, new_rank=np.argsort(process_of_slot[order]).astype(np.int32), after=after, slot=order)
+    if is_overdue:
+        return replace(launched, reason="the search for a better order took too long")
     if orders and not fitting:
-        return staying("another order could overfill a host's memory", before)
+        return replace(launched, reason="another order could overfill a host's memory")
     reason = f"no order was found that communicates {LEAST_SPEEDUP - 1:.0%} faster"
-    return staying(f"{reason} while {rules.obstacle}" if rules.obstacle else reason, before)
+    return replace(launched, reason=f"{reason} while {rules.obstacle}" if rules.obstacle else reason)
+
+
+def _peak_bytes(traffic: Traffic) -> Floats | None:
+    """A rank that left no record is taken to be as large as any."""
+    peaks = traffic.peak_memory_bytes
+    return None if peaks is None or not peaks.any() else np.where(peaks > 0, peaks, peaks.max()).astype(float)
 
 
 def _communication(target: Target, flows: Flows, order: Int32s, rounds: Floats | None) -> Communication:

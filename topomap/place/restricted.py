@@ -1,9 +1,10 @@
 """Orders in which rank 0 stays and every other rank keeps to the slots of its own kind.
 
 The search knows only of ranks that must end below a vertex of the tree. So it is asked several times: with all ranks
-free, for one kind while the others stay, or for whole hosts.
+free, for one kind while the others stay, for each kind as a job of its own, or for whole hosts.
 """
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ import numpy as np
 from topomap.base.values import Bools, Int32s, Int64s
 from topomap.machine.described import numbered
 from topomap.model.target import Target, target_on_hosts
+from topomap.model.tree import pruned
+from topomap.place.engines.problem import Problem
 from topomap.place.options import PlanOptions
 from topomap.place.slots.symmetry import Symmetry
 from topomap.place.solve import solve
@@ -30,9 +33,16 @@ _MAX_SWEEPS = 3
 _CLEARLY_CHEAPER = 0.999
 
 
+class _Overdue(Exception):
+    """Ends a search that is still not done long after its time."""
+
+
 @dataclass(frozen=True, eq=False)
 class Restricted:
-    """`start` is the order as launched, and `kind` is by rank. `deadline` is on the clock of `time.monotonic`."""
+    """`start` is the order as launched, and `kind` is by rank. The times are on the clock of `time.monotonic`.
+
+    At `deadline` a search does only what a result still needs. At `last_moment` it is given up, and finds nothing.
+    """
 
     flows: Flows
     target: Target
@@ -40,6 +50,7 @@ class Restricted:
     kind: Int32s
     options: PlanOptions
     deadline: float
+    last_moment: float
 
     def orders(self) -> Iterator[Int32s]:
         """Candidates, of which any may be worse than `start`."""
@@ -50,6 +61,9 @@ class Restricted:
             yield (order := self._put_back(turned))
             if not small or np.array_equal(order, turned):
                 return
+            best = min(best, order, key=self._cost)
+        elif (order := self._kinds_apart()) is not self.start:
+            yield order
             best = min(best, order, key=self._cost)
         yield from self._kind_by_kind(best)
 
@@ -73,7 +87,8 @@ class Restricted:
         rounds, cost, best = self._rounds(), self._cost(order), order
         untried = len(rounds)
         for done, (ranks, vertices) in enumerate(rounds * _MAX_SWEEPS):
-            if not untried or (done and time.monotonic() > self.deadline):
+            # The first round of a small job is quick, and may be its only search.
+            if not untried or (time.monotonic() > self.deadline and (done or self.flows.ranks > _FEW_RANKS)):
                 break
             within = self.target.tree.leaves[best]
             within[ranks] = vertices
@@ -83,6 +98,26 @@ class Restricted:
             untried -= 1
         if best is not order:
             yield best
+
+    def _kinds_apart(self) -> Int32s:
+        """The largest kinds that span hosts, each matched to its own slots by its own flows.
+
+        Without ranks that are held in place, the matcher can use a program's grid, and is far quicker.
+        """
+        order, sizes = self.start, np.bincount(self.kind)
+        for kind in np.argsort(-sizes, kind="stable")[:_MAX_ROUNDS].tolist():
+            ranks = np.flatnonzero(self.kind == kind)
+            slots = np.sort(self.start[ranks])
+            if len(np.unique(self.target.host_of_slot[slots])) > 1:
+                number = np.full(self.flows.ranks, -1, np.int32)
+                number[ranks] = np.arange(len(ranks))
+                problem = Problem(_between_groups(self.flows, number), pruned(self.target.tree, slots))
+                with contextlib.suppress(_Overdue):
+                    found = problem.match(self._limited(len(ranks) / sizes.sum()), self._watch)
+                    order = order.copy()
+                    order[ranks] = slots[found]
+                sizes[kind] = 0
+        return order if order is self.start else self._put_back(order)
 
     def _rounds(self) -> list[tuple[Int64s, Int32s]]:
         """The ranks to free in each search, most first, with the vertex that each must stay below.
@@ -118,6 +153,7 @@ class Restricted:
             numbered(self.kind[members[each]].tobytes() for each in first)[1],
             self.options,
             (time.monotonic() + self.deadline) / 2,
+            self.last_moment,
         )
         for moved in hosts.orders():
             order = np.empty_like(self.start)
@@ -151,8 +187,18 @@ class Restricted:
             order = np.where(np.isin(cycle, cycle[np.r_[ranks[1:][wrong], ranks[:-1][wrong]]]), sound, order)
 
     def _solve(self, within: Int32s | None, share: float) -> Int32s:
-        limit_s = max((self.deadline - time.monotonic()) * share, 1e-6)
-        return solve(self.flows, self.target, dataclasses.replace(self.options, time_limit=limit_s), within)
+        try:
+            return solve(self.flows, self.target, self._limited(share), within, self._watch)
+        except _Overdue:
+            return self.start
+
+    def _limited(self, share: float) -> PlanOptions:
+        """With this share of the time that is left."""
+        return dataclasses.replace(self.options, time_limit=max((self.deadline - time.monotonic()) * share, 1e-6))
+
+    def _watch(self, task: str, fraction: float) -> None:
+        if fraction < 1 and time.monotonic() > self.last_moment:
+            raise _Overdue
 
     def _cost(self, order: Int32s) -> float:
         return self.target.score(self.flows, order).cost
@@ -167,15 +213,19 @@ def _cycles(permutation: Int64s) -> Int64s:
 
 
 def _between_groups(flows: Flows, group: Int32s) -> Flows:
-    """The flows between groups of ranks. An all-to-all is taken to be spread evenly over the groups that it reaches."""
+    """The flows between groups of ranks, without the ranks whose group is -1.
+
+    An all-to-all is taken to be spread evenly over the groups that it reaches.
+    """
     count = int(group.max()) + 1
     src, dst = group[flows.src], group[flows.dst]
-    apart = src != dst
+    apart = (src != dst) & (src >= 0) & (dst >= 0)
     pairs, row = np.unique(src[apart].astype(np.int64) * count + dst[apart], return_inverse=True)
     exchanges = []
     for exchange in flows.all_to_alls:
-        if len(members := np.unique(group[exchange.members])) > 1:
-            scale = (len(exchange.members) / len(members)) ** 2
+        reached = group[exchange.members]
+        if len(members := np.unique(reached[reached >= 0])) > 1:
+            scale = (np.count_nonzero(reached >= 0) / len(members)) ** 2
             exchanges.append(AllToAll(members, exchange.bytes * scale, exchange.messages * scale))
     return Flows(
         count,
