@@ -49,7 +49,7 @@ def test_partners_are_brought_to_one_host_and_the_figures_say_so():
     assert chosen.before.link_s == pytest.approx(400e6 / 12.5e9)
     assert chosen.speedup > 3
     assert chosen.moved == sum(new != old for old, new in enumerate(chosen.new_rank))
-    assert (chosen.hosts, chosen.switches_known, chosen.shared_cpus, chosen.notes) == (2, False, False, ())
+    assert (chosen.hosts, chosen.switches_known, chosen.notes) == (2, False, ())
 
 
 @pytest.mark.parametrize("traffic", [FAR_PAIRS, between([(0, 2, 1)], 8)], ids=["renumbered", "as launched"])
@@ -214,15 +214,6 @@ def test_a_rank_that_was_given_more_cpus_than_its_neighbours_keeps_them():
         FAR_PAIRS, processes, [host_text(f"n{at}", hardware_text(8)) for at in (0, 1)], host_of, **UNHURRIED
     )
     assert (chosen.new_rank[7], chosen.after.between_hosts_bytes) == (7, 0)
-
-
-@pytest.mark.parametrize(
-    ("cpus", "shared"),
-    [([[0], [1]], False), ([[0, 1]] * 2, False), ([[0], [0]], True), ([[0, 1]] * 3, True), ([[0], [1], [0, 1]], True)],
-)
-def test_cpus_are_shared_only_where_ranks_outnumber_them(cpus, shared):
-    job = block_job(len(cpus), 3, facts=lambda rank: {"cpus": cpus[rank]})
-    assert renumber(between([(0, 1, 1)], len(cpus)), *job).shared_cpus == shared
 
 
 def with_peaks(traffic, peak_bytes):

@@ -1,6 +1,5 @@
 """Chooses which of a running job's processes becomes which rank. docs/renumbered-order.md has the rules."""
 
-import collections
 import functools
 import time
 import warnings
@@ -12,7 +11,6 @@ import numpy as np
 import numpy.typing as npt
 
 from topomap.base.errors import Notice
-from topomap.base.indexes import Indexes
 from topomap.base.units import counted
 from topomap.base.values import ArrayValue, Floats, Int32s
 from topomap.machine.cluster import Cluster
@@ -62,15 +60,13 @@ class Renumbering(ArrayValue):
     """`new_rank` is by the launcher's rank. If the ranks stay, it is each one's own, and `reason` is a clause that says
     why, such as "no order is predicted to communicate faster". Then `after` is `before`.
 
-    With `shared_cpus`, some ranks outnumber the CPUs that they are bound to, so their time in MPI is partly spent
-    waiting for one. `notes` are sentences on what was passed over or assumed. `slot` is by new rank, on `target`.
+    `notes` are sentences on what was passed over or assumed. `slot` is by new rank, on `target`.
     """
 
     new_rank: Int32s
     reason: str
     before: Communication
     after: Communication
-    shared_cpus: bool
     target: Target = field(repr=False)
     slot: Int32s = field(repr=False)
     notes: tuple[str, ...] = ()
@@ -159,8 +155,7 @@ def _staying(traffic: Traffic, target: Target, start: Int32s) -> Renumbering:
     else:
         before = _communication(target, flows_of(traffic), start, rounds_of(traffic))
         reason = "" if before.predicted_s else "its ranks send nothing to each other"
-    shared_cpus = any(_outnumber_cpus(slots.cpu_sets) for slots in set(target.host_slots))
-    return Renumbering(np.arange(target.ranks, dtype=np.int32), reason, before, before, shared_cpus, target, start)
+    return Renumbering(np.arange(target.ranks, dtype=np.int32), reason, before, before, target, start)
 
 
 def _improved(
@@ -223,15 +218,6 @@ def _search_s(traffic: Traffic, before: Communication) -> float:
     traced_s = 0 if traffic.timing is None else float(communication_s(traffic.timing, traffic.ranks).mean())
     worthwhile_s = _SHARE_OF_STAKE * max(before.predicted_s, traced_s)
     return min(_SEARCH_S + min(_SEARCH_S_PER_RANK * traffic.ranks, worthwhile_s), _LONGEST_SEARCH_S)
-
-
-def _outnumber_cpus(cpu_sets: Sequence[Indexes]) -> bool:
-    users = {frozenset(cpus): count for cpus, count in collections.Counter(cpu_sets).items()}
-    wide = [cpus for cpus in users if len(cpus) > 1]
-    crowded = any(sum(count for own, count in users.items() if own <= cpus) > len(cpus) for cpus in wide)
-    return (
-        crowded or any(count > len(cpus) for cpus, count in users.items()) or len(cpu_sets) > len(set().union(*users))
-    )
 
 
 def _bindings(slots: HostSlots) -> Iterable[Binding]:
