@@ -239,9 +239,10 @@ def test_leaders_are_advised_where_they_spare_a_link_that_matters(operation, siz
 def test_leaders_are_advised_for_quantum_espresso_at_two_locations(shared_data):
     """On the namespace cluster they took its trunk from 10.5 to 3.5 MB."""
     traffic = read_traffic(shared_data / "traffic/applications/espresso-8.npz", ReadOptions())
-    advice = advisory_on(traffic, two_locations()).advice["leaders"]
-    assert advice.commands == ("topomap run ... --hierarchical",)
+    advice = advisory_on(traffic, two_locations(rate_bytes_per_s=1.25e9)).advice["leaders"]
+    assert advice.commands == ("topomap run ... --hierarchical",) and "The link sw" in advice.evidence[0]
     assert advice.figures["gain_share"] == pytest.approx(1 - 3.5 / 10.5, abs=0.15)
+    assert not advisory_on(traffic, two_locations(rate_bytes_per_s=25e9)).advice["leaders"].commands
 
 
 COPIED = Traffic.from_pairs([0, 2], [1, 3], [16 * KIB * 4000, 32 * KIB * 1000], [4000, 1000])

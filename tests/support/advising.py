@@ -98,7 +98,12 @@ def repeated(operation, ranks, size_bytes, calls, collective_s):
     )
 
 
-def two_locations():
-    """Two hosts of two cores on each of two switches. No rate is known."""
+def two_locations(rate_bytes_per_s=0):
+    """Two hosts of two cores on each of two switches. No rate is known but, if it is given, that of the NICs."""
     links = table(Links, *((a, b, np.nan, np.nan) for a, b in ((0, 4), (1, 4), (2, 5), (3, 5), (4, 6), (5, 6))))
-    return cluster_of("core:2 pu:1", 4, fabric=Fabric(("n0", "n1", "n2", "n3"), ("sw0", "sw1", "top"), links))
+    nic = dataclasses.replace(TCP_NODE.nics[0], rate_bytes_per_s=rate_bytes_per_s)
+    return cluster_of(
+        dataclasses.replace(node_of("core:2 pu:1"), nics=(nic,)),
+        4,
+        fabric=Fabric(("n0", "n1", "n2", "n3"), ("sw0", "sw1", "top"), links),
+    )

@@ -10,6 +10,7 @@ from topomap.advise.memory import MOST_BYTES_PER_RANK, backlog_bytes, memory_ris
 from topomap.base.units import counted, format_bytes, format_seconds, format_size
 from topomap.system.mpi.layer import NEVER, EagerPool
 from topomap.trace.recording.assembly import has_foreign_peers
+from topomap.trace.row_groups import RowGroups
 from topomap.trace.tables import Bursts, Pairs
 
 # A library's limit may include its header, as Open MPI's does.
@@ -105,7 +106,7 @@ def _risk_of_limit(inputs: AdviceInputs, limit_bytes: int) -> str:
     if has_foreign_peers(inputs.traffic):
         return "the job talks to other jobs, whose buffers may be too small for such messages"
     messages, ranks = inputs.between_hosts, inputs.job.ranks
-    peers = np.bincount(np.unique(messages.dst.astype(np.int64) * ranks + messages.src) // ranks, minlength=ranks)
+    peers = np.bincount(messages.dst[RowGroups(messages.dst, messages.src).first_row], minlength=ranks)
     return memory_risk(inputs, backlog_bytes(inputs, inputs.eager_limit_bytes, limit_bytes) + peers * limit_bytes)
 
 
@@ -169,8 +170,9 @@ def _advise_pool(inputs: AdviceInputs, pool: EagerPool, bursts: Bursts, pairs: P
 
 def _most_peers(inputs: AdviceInputs) -> int:
     """A connection gets its buffers whichever end opened it, and whatever for."""
-    flows, ranks = inputs.flows, inputs.job.ranks
+    flows = inputs.flows
     crossing = inputs.crosses(flows.src, flows.dst)
-    src, dst = flows.src[crossing].astype(np.int64), flows.dst[crossing].astype(np.int64)
-    listed = np.bincount(np.unique(np.r_[src * ranks + dst, dst * ranks + src]) // ranks).max()
+    src, dst = flows.src[crossing], flows.dst[crossing]
+    own = np.r_[src, dst]
+    listed = np.bincount(own[RowGroups(own, np.r_[dst, src]).first_row]).max()
     return int(max([listed, *(len(exchange.members) for exchange in flows.all_to_alls)]))

@@ -4,8 +4,10 @@ Only broadcasts and allgathers are priced. A trace does not tell the reductions 
 those of floating-point numbers, which stay with the library.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from topomap.advise.inputs import NOTHING_CROSSES, WORTHWHILE, Advice, AdviceInp
 from topomap.base.units import format_bytes, format_rate, format_seconds
 from topomap.base.values import Int32s
 from topomap.model.groups import locations
-from topomap.trace.flows import flows_of
+from topomap.trace.flows import Flows, flows_of
 from topomap.trace.tables import NO_ROOT, Call, Collective, Group
 from topomap.trace.traffic import Traffic
 
@@ -21,8 +23,8 @@ _NO = "Leaders would not pay."
 _PRICED = ("bcast", "allgather")
 # The runtime's own trial leaves a call to the library unless leaders are this much faster.
 _CLEAR_GAIN = 0.05
-# Where the links' rates are unknown, bytes that would not matter even at this rate cannot matter.
-_SLOWEST_BYTES_PER_S = 12.5e6
+# A link of unknown rate may be this slow, or this many times slower than a NIC.
+_SLOWEST_BYTES_PER_S, _MOST_OVERSUBSCRIBED = 12.5e6, 100
 # Pricing takes time for each host of each call, and the lighter calls change little.
 _MOST_CALLS = 32
 _LARGEST_BYTES = 1 << 31
@@ -31,31 +33,35 @@ _Step = tuple[str, Int32s, int, np.ndarray]
 """An operation among some ranks, with the position of its root and its bytes."""
 
 
-def advise(inputs: AdviceInputs) -> Advice:
+class _Load(NamedTuple):
+    """Of one direction of a link, whose rate may be assumed."""
+
+    name: str
+    bytes: float
+    seconds: float
+    is_assumed: bool
+
+
+def advise(inputs: AdviceInputs, least_bcast_bytes: int = 0) -> Advice:
+    """Smaller broadcasts than `least_bcast_bytes` stay with the library."""
     traffic, plan = inputs.traffic, inputs.plan
     if len(inputs.job.names) == 1:
         raise NoEvidence(NOTHING_CROSSES)
-    if not any(call.operation in _PRICED for call in traffic.collectives):
+    if not any(is_priced(traffic, call, least_bcast_bytes) for call in traffic.collectives):
         raise NoEvidence("the traffic has no broadcast or allgather; `topomap trace` records them")
-    led = flows_of(_through_leaders(inputs), plan.options.collectives)
-    before, after = (plan.target.rate(flows, plan.slot) for flows in (inputs.flows, led))
-    old_bytes, link = before.score.busiest_link_bytes, before.score.busiest_link
-    share = 1 - after.link_s / before.link_s if before.link_s else 0
-    figures = {"busiest_link_bytes": old_bytes, "gain_share": share}
+    led = flows_of(_through_leaders(inputs, least_bcast_bytes), plan.options.collectives)
+    before, after = (_busiest_link(inputs, flows) for flows in (inputs.flows, led))
+    share = 1 - after.seconds / before.seconds if before.seconds else 0
+    figures = {"busiest_link_bytes": before.bytes, "gain_share": share}
     if share < _CLEAR_GAIN:
         return Advice(_NO, ("With leaders, the busiest link would take about as long, or longer.",), figures)
 
     evidence = [
-        f"The {link} carries {format_bytes(old_bytes)} one way. With broadcasts and allgathers through leaders, the "
-        f"busiest link needs {share:.0%} less time."
+        f"The {before.name} carries {format_bytes(before.bytes)} one way. With broadcasts and allgathers through "
+        f"leaders, the busiest link needs {share:.0%} less time."
     ]
-    fabric = plan.cluster.fabric
-    if fabric is not None and (fabric.measured or np.isfinite(fabric.links.bandwidth_bytes_per_s).any()):
-        saved_s, condition = before.link_s - after.link_s, ""
-    else:
-        rate = min((each.rate_bytes_per_s for own in inputs.job.resources for each in own.nics[:1]), default=0)
-        rate = rate if rate and not link.startswith("link") else _SLOWEST_BYTES_PER_S
-        saved_s, condition = share * old_bytes / rate, f", if that link carries {format_rate(rate)}"
+    saved_s = before.seconds - after.seconds
+    condition = f", if that link carries only {format_rate(before.bytes / before.seconds)}" * before.is_assumed
     if traffic.timing is not None:
         # Whatever the other ranks spend beyond the least is waiting for a late one.
         saved_s = min(saved_s, share * float(traffic.timing.mpi_s(traffic.ranks)[:, Call.COLLECTIVE].min()))
@@ -68,16 +74,48 @@ def advise(inputs: AdviceInputs) -> Advice:
     return Advice("Send collectives through leaders.", tuple(evidence), figures, commands=commands)
 
 
-def _through_leaders(inputs: AdviceInputs) -> Traffic:
+def _busiest_link(inputs: AdviceInputs, flows: Flows) -> _Load:
+    """The model takes a link of unknown rate to keep up with its hosts. Here the question is what if it does not."""
+    plan, fabric = inputs.plan, inputs.plan.cluster.fabric
+    if fabric is not None and (fabric.measured or np.isfinite(fabric.links.bandwidth_bytes_per_s).any()):
+        rating = plan.target.rate(flows, plan.slot)
+        return _Load(rating.score.busiest_link, rating.score.busiest_link_bytes, rating.link_s, False)
+    links, loads = plan.target.links, plan.target.link_loads(flows, plan.slot)
+    declared = max((nic.rate_bytes_per_s for node in plan.cluster.types for nic in node.nics if nic.usable), default=0)
+    rates = np.full(len(loads.names), max(declared / _MOST_OVERSUBSCRIBED, _SLOWEST_BYTES_PER_S))
+    rates[: links.hosts] = declared or _SLOWEST_BYTES_PER_S
+    rates[links.hosts : links.hosts + len(links.tree_vertices)] = np.inf  # between sockets
+    load_bytes = np.maximum(loads.out_bytes, loads.in_bytes)
+    row = int(np.argmax(load_bytes / rates))
+    is_assumed = not declared or row >= links.hosts
+    return _Load(loads.names[row], float(load_bytes[row]), float(load_bytes[row] / rates[row]), is_assumed)
+
+
+def is_priced(traffic: Traffic, call: Collective, least_bcast_bytes: int) -> bool:
+    if call.operation not in _PRICED or traffic.groups[call.group].first_side:
+        return False
+    least_bytes = least_bcast_bytes if call.operation == "bcast" else 0
+    return least_bytes <= _held_bytes(traffic, call) / call.calls < _LARGEST_BYTES
+
+
+def _held_bytes(traffic: Traffic, call: Collective) -> float:
+    """What a member ends up with, over all the calls."""
+    return float(call.bytes.mean()) * (len(traffic.groups[call.group].members) if call.operation == "allgather" else 1)
+
+
+def _through_leaders(inputs: AdviceInputs, least_bcast_bytes: int) -> Traffic:
     """The traffic with the heaviest calls replaced by those among leaders. What stays inside hosts is left out."""
     traffic = inputs.traffic
     location = locations(inputs.plan.tree)[inputs.plan.slot]
 
+    @functools.cache
+    def other_hosts(group: int) -> int:
+        return len(np.unique(inputs.job.host[traffic.groups[group].members])) - 1
+
     def weight(call: Collective) -> float:
-        group = traffic.groups[call.group]
-        held_bytes = float(call.bytes.mean()) * (len(group.members) if call.operation == "allgather" else 1)
-        is_led = call.operation in _PRICED and not group.first_side and held_bytes < _LARGEST_BYTES * call.calls
-        return held_bytes * (len(np.unique(inputs.job.host[group.members])) - 1) if is_led else 0
+        return (
+            _held_bytes(traffic, call) * other_hosts(call.group) if is_priced(traffic, call, least_bcast_bytes) else 0
+        )
 
     weights = np.array([weight(call) for call in traffic.collectives])
     led = {index for index in np.argsort(-weights)[:_MOST_CALLS].tolist() if weights[index]}

@@ -66,7 +66,8 @@ def _unanswered_bytes(inputs: AdviceInputs, meeting: Bools) -> Floats:
     pairs, timeline, ranks = inputs.traffic.pairs, inputs.timing.timeline, inputs.traffic.ranks
     src, dst = pairs.src[timeline.pair].astype(np.int64), pairs.dst[timeline.pair].astype(np.int64)
     forth, back = ((one * ranks + other) * len(meeting) + timeline.interval for one, other in ((src, dst), (dst, src)))
-    answered = meeting[timeline.interval] | np.isin(back, forth)
+    forth.sort()
+    answered = meeting[timeline.interval] | (np.searchsorted(forth, back, "right") > np.searchsorted(forth, back))
     peak_bytes = np.zeros(len(pairs))
     np.maximum.at(peak_bytes, timeline.pair, timeline.bytes)
     return np.asarray(np.bincount(timeline.pair, timeline.bytes * ~answered, len(pairs)) + 2 * peak_bytes)
