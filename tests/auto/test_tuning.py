@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from support import links
-from support.advising import KIB, TCP_NODE, copying, limited, stream, table
+from support.advising import KIB, TCP_NODE, copying, limited, repeated, stream, table
 from support.commands import ROOT
 from support.mpis import get_mpi
 
@@ -216,3 +216,22 @@ def test_libraries_copy_as_they_are_tuned(mpi, wins_from_bytes, before, after, t
     program = mpi.compile(ROOT / "tests/programs/protocol.c", "-rdynamic")
     assert before in mpi.run(2, program, size_bytes).stdout
     assert after in mpi.run(2, program, size_bytes, env=variables).stdout
+
+
+@pytest.mark.parametrize(
+    ("library", "words", "variables", "may_lead"),
+    [
+        ("openmpi4", "", {}, True),
+        ("openmpi4", "--mca coll ^hcoll", {"OMPI_MCA_coll": "^ml", "OMPI_MCA_pml": "ob1"}, True),
+        ("openmpi4", "--mca coll han,basic", {}, False),
+        ("openmpi5", "", {"OMPI_MCA_coll_tuned_bcast_algorithm": "3"}, False),
+        ("mpich5", "", {"MPIR_CVAR_CH4_NETMOD": "ofi"}, True),
+        ("mpich5", "-genv MPIR_CVAR_BCAST_INTRA_ALGORITHM binomial", {}, False),
+    ],
+)
+def test_leaders_give_way_to_a_choice_of_algorithms(library, words, variables, may_lead, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    line = ["launch", *words.split(), "./app"]
+    assert tuned(as_run(repeated("bcast", 8, 1 << 20, 20, 5), line, BANNERS[library]), line).may_lead == may_lead
+    assert not tuned(as_run(repeated("allreduce", 8, 1 << 20, 20, 5), line, BANNERS[library]), line).may_lead

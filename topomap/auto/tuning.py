@@ -3,17 +3,17 @@
 Nothing here starts a job or asks another host.
 """
 
-import dataclasses
 import shutil
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from topomap.advise import KINDS
 from topomap.advise.inputs import LONG_ROUND_TRIP_S, WORTHWHILE, Advice, AdviceInputs, NoEvidence, ran_over_tcp
+from topomap.auto.leaders import has_calls_for_leaders
 from topomap.base.errors import Notice, TopomapError
 from topomap.base.indexes import parse_list
 from topomap.machine.cluster import Cluster, Host
@@ -28,7 +28,7 @@ from topomap.system.launchers.line import without_values
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.detection import identify, is_mpi_soname
 from topomap.system.mpi.library import MpiLibrary
-from topomap.system.mpi.settings import is_spoken_for, tuning_settings
+from topomap.system.mpi.settings import chooses_collectives, is_spoken_for, tuning_settings
 from topomap.system.process import linked_libraries
 from topomap.system.schedulers.current import current_allocation
 from topomap.trace.tables import TracedBinding
@@ -50,13 +50,14 @@ class Tuning:
     """`variables` are for every rank, and `changes` has a few words for each thing that they do.
 
     `withheld` has a sentence for each change that would pay and is left to the user. With `sample_tcp`, the job's
-    next trace should sample its TCP connections.
+    next trace should sample its TCP connections. With `may_lead`, the planner should consider leaders.
     """
 
     variables: dict[str, str] = field(default_factory=dict)
     changes: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     sample_tcp: bool = False
+    may_lead: bool = False
 
     @property
     def phrase(self) -> str:
@@ -73,18 +74,41 @@ def tuning_for(traffic: Traffic | None, line: Sequence[str], machine: MachineOpt
     """What --tune does for the job that `line` would start from here. `traffic` is its latest trace, if it has one."""
     if traffic is None or traffic.binding is None or traffic.timing is None or traffic.partial:
         return Tuning(sample_tcp=True)
-    untuned = Tuning(sample_tcp=_should_sample_tcp(traffic))
+    tuning = Tuning(sample_tcp=_should_sample_tcp(traffic))
     had_from_tuning = traffic.settings.get(_TUNED, "").split(",")
     had = {name: value for name, value in traffic.settings.items() if name not in (_TUNED, *had_from_tuning)}
     # With other settings the job may take another transport, of which the trace says nothing.
-    if not (machine.node or ran_over_tcp(traffic)) or had != tuning_settings(line):
-        return untuned
+    has_evidence = (machine.node or ran_over_tcp(traffic)) and had == tuning_settings(line)
+    has_calls = has_calls_for_leaders(traffic)
+    if not has_evidence and not has_calls:
+        return tuning
     try:
+        library, installed = identify(traffic.mpi_library), _Installed.under(line)
+        if not _still_uses(library, line, installed.linked):
+            return tuning
+        tuning = replace(tuning, may_lead=has_calls and not chooses_collectives(library, line, installed.prefixes))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Notice)
-            return _tuning(traffic, traffic.binding, line, machine, untuned)
+            return (
+                _with_settings(tuning, traffic, traffic.binding, line, machine, installed) if has_evidence else tuning
+            )
     except TopomapError as error:
-        return dataclasses.replace(untuned, withheld=(f"no settings, since {error.problem}",))
+        return replace(tuning, withheld=(f"no settings, since {error.problem}",))
+
+
+@dataclass(frozen=True)
+class _Installed:
+    """The names of the shared libraries that a line's programs need, and the installations that take part."""
+
+    linked: tuple[str, ...]
+    prefixes: frozenset[Path]
+
+    @classmethod
+    def under(cls, line: Sequence[str]) -> "_Installed":
+        programs = list(dict.fromkeys(filter(None, map(shutil.which, line))))[:_MOST_PROGRAMS]
+        linked = {name: file for program in programs for name, file in linked_libraries(program).items()}
+        files = [*programs, *(file for name, file in linked.items() if file and _is_communication_library(name))]
+        return cls(tuple(linked), frozenset(Path(file).resolve().parent.parent for file in files))
 
 
 def _should_sample_tcp(traffic: Traffic) -> bool:
@@ -95,20 +119,18 @@ def _should_sample_tcp(traffic: Traffic) -> bool:
     return _TUNED in traffic.settings or bool(mpi_s.max() >= WORTHWHILE * wall_s.max())
 
 
-def _tuning(
-    traffic: Traffic, binding: TracedBinding, line: Sequence[str], machine: MachineOptions, untuned: Tuning
+def _with_settings(
+    tuning: Tuning,
+    traffic: Traffic,
+    binding: TracedBinding,
+    line: Sequence[str],
+    machine: MachineOptions,
+    installed: _Installed,
 ) -> Tuning:
-    programs = list(dict.fromkeys(filter(None, map(shutil.which, line))))[:_MOST_PROGRAMS]
-    linked = {name: file for program in programs for name, file in linked_libraries(program).items()}
-    library = identify(traffic.mpi_library)
-    if not _still_uses(library, line, list(linked)):
-        return untuned
-    files = [*programs, *(file for name, file in linked.items() if file and _is_communication_library(name))]
-    installations = {Path(file).resolve().parent.parent for file in files}
     # What tuning did is judged afresh each time, against what the job would have without it.
-    plain = dataclasses.replace(traffic, settings=tuning_settings(line, installations))
+    plain = replace(traffic, settings=tuning_settings(line, installed.prefixes))
     plain.derived.update(traffic.derived)
-    inputs = AdviceInputs(plain, _plan_as_traced(binding, machine), library, list(linked))
+    inputs = AdviceInputs(plain, _plan_as_traced(binding, machine), identify(traffic.mpi_library), installed.linked)
 
     variables: dict[str, str] = {}
     changes, withheld = [], []
@@ -116,7 +138,7 @@ def _tuning(
         if (advice := _worthwhile(kind, inputs, traffic)) is None:
             continue
         obstacle = advice.risk
-        if is_spoken_for(advice.settings, line, installations):
+        if is_spoken_for(advice.settings, line, installed.prefixes):
             obstacle = "you or the site may have set that already"
         elif advice.figures.get("round_trip_s", 0) >= LONG_ROUND_TRIP_S and not _on_same_hosts(traffic, binding, line):
             obstacle = "the long link was seen with other hosts or another launch line"
@@ -125,7 +147,7 @@ def _tuning(
         else:
             variables |= advice.settings
             changes.append(change)
-    return Tuning(variables, tuple(changes), tuple(withheld), untuned.sample_tcp)
+    return replace(tuning, variables=variables, changes=tuple(changes), withheld=tuple(withheld))
 
 
 def _worthwhile(kind: str, inputs: AdviceInputs, traced: Traffic) -> Advice | None:
@@ -141,7 +163,7 @@ def _worthwhile(kind: str, inputs: AdviceInputs, traced: Traffic) -> Advice | No
     # Buffers that did their job leave no sign that they were needed, but for the long link that is still busy.
     names, tuned = inputs.spell("socket-buffers"), traced.settings.get(_TUNED, "").split(",")
     if kind == "tcp-buffers" and names and all(name in tuned and name in traced.settings for name in names):
-        return dataclasses.replace(advice, settings={name: traced.settings[name] for name in names}, risk="")
+        return replace(advice, settings={name: traced.settings[name] for name in names}, risk="")
     return None
 
 
@@ -176,9 +198,9 @@ def _plan_as_traced(binding: TracedBinding, machine: MachineOptions) -> Plan:
         given = MachineOptions(node=machine.node, hosts=",".join(binding.hosts))
         cluster = load_cluster(given, None, lambda _: [])
     described = {host.name: host for host in cluster.hosts}
-    hosts = (dataclasses.replace(described[name], slots=n) for name, n in zip(binding.hosts, counts, strict=True))
+    hosts = (replace(described[name], slots=n) for name, n in zip(binding.hosts, counts, strict=True))
     cluster = Cluster(cluster.types, tuple(hosts))
     plan = place(len(binding.host), cluster, PlanOptions(oversubscribe=True, gpus_per_rank=0))
     first_cpu = np.array([min(parse_list(cpus), default=0) for cpus in binding.cpu_lists])[binding.cpu_list]
     planned = np.argsort(plan.host, kind="stable")[np.argsort(np.lexsort((first_cpu, binding.host)))]
-    return dataclasses.replace(plan, slot=plan.slot[planned], host=plan.host[planned], binding=plan.binding[planned])
+    return replace(plan, slot=plan.slot[planned], host=plan.host[planned], binding=plan.binding[planned])

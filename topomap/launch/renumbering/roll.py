@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Roll(ArrayValue):
     """Each host's description, in the order of the hosts' lowest ranks."""
     host_of: Int32s
     """Each rank's index in `hosts`."""
+    folder: Path | None = None
+    """The world's own directory, where later parts of the interposer find what the planner leaves for them."""
 
     @classmethod
     def from_request(cls, request: bytes, rank_count: int) -> "Roll":

@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -106,15 +107,15 @@ def _answer(world: Path, decide: Decide) -> bytes:
         (world / "request").unlink()
         if (world / "why").exists():  # its ranks have gone on
             return _FAILED
-        (world / "answer").write_bytes(_decision(request, int(world.name.partition("-")[0]), decide))
+        (world / "answer").write_bytes(_decision(request, world, decide))
     except OSError:
         return _FAILED
     return _ANSWERED
 
 
-def _decision(request: bytes, ranks: int, decide: Decide) -> bytes:
+def _decision(request: bytes, world: Path, decide: Decide) -> bytes:
     try:
-        order = decide(Roll.from_request(request, ranks))
+        order = decide(replace(Roll.from_request(request, int(world.name.partition("-")[0])), folder=world))
         if not isinstance(order, str):
             return ORDER_TAG + np.asarray(order).astype("<i4", casting="same_kind").tobytes()
         reason = order

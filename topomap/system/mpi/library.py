@@ -49,6 +49,10 @@ class MpiLibrary(Layer, Versioned):
     """Whether it takes Slurm's PMI-2 at its word, and so uses no shared memory unless ranks are placed in blocks."""
     required: ClassVar[tuple[Variable, ...]] = ()
     """What every rank needs if the plan is to hold."""
+    collective_choices: ClassVar[str] = (
+        r"(MPIR_CVAR|MPICH|MV2|MVP)_\w*(BCAST|REDUCE|ALLGATHER|BARRIER|COLL)" r"|I_MPI_(ADJUST|TUNING|COLL)"
+    )
+    """A pattern for the settings that choose its algorithms for collectives."""
     transports: ClassVar[Mapping[Protocol, tuple[Layer, ...]]] = {"tcp": (UCX, LIBFABRIC), "verbs": (UCX, LIBFABRIC)}
     """The layers that it may run on."""
 

@@ -101,6 +101,7 @@ class _OpenMpi(MpiLibrary):
     transports = {"tcp": (OpenMpiTcp(),), "verbs": (UCX,)}
     tunables = ("OMPI_MCA_pml", "OMPI_MCA_btl")
     names_files = r"(?<![\w-])--?(tune|am)\b|mca_(base_)?(param_file|envar_file|override_param)|mca_base_env_list"
+    collective_choices = r"coll_(tuned|han|hcoll|ucc|adapt|sync)_|(MCA_|mca\s+|(?m:^)\s*)coll\b(?!\s*=?\s*['\"]?\^)"
     locked_file = "openmpi-mca-params-override.conf"
     prefix = MCA_PREFIX
     files = (
@@ -162,6 +163,7 @@ class SpectrumMpi(MpiLibrary):
     banners = (r"Open MPI v([0-9.]+).*Spectrum MPI", r"(?:Open MPI v(?=10\.)|Spectrum MPI\D*)([0-9.]+)")
     sonames = ("libmpi_ibm.so.3",)
     launcher, family, pmi = OpenMpi4.launcher, OpenMpi4.family, OpenMpi4.pmi
+    collective_choices = OpenMpi4.collective_choices
 
     def title_in(self, banner: str) -> str:
         return super().title_in(banner).replace("Open MPI", "Spectrum MPI")

@@ -13,6 +13,7 @@ from pathlib import Path
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.layer import Layer, Limit
 from topomap.system.mpi.libfabric import LIBFABRIC
+from topomap.system.mpi.library import MpiLibrary
 from topomap.system.mpi.nccl import NCCL
 from topomap.system.mpi.openmpi import MCA_PREFIX
 from topomap.system.mpi.ucx import UCX
@@ -82,9 +83,21 @@ def is_spoken_for(names: Collection[str], line: Sequence[str], installations: Co
     A mention is enough, on the line or in a file that it names, since only a shell knows what a script does.
     """
     owners = [layer for layer in layers_of() if layer.prefix and any(name.startswith(layer.prefix) for name in names)]
-    pattern = re.compile("|".join([*map(_either_form, names), *(own.names_files for own in owners if own.names_files)]))
+    patterns = [*map(_either_form, names), *(layer.names_files for layer in owners)]
+    return _is_mentioned(patterns, line, installations)
+
+
+def chooses_collectives(library: MpiLibrary, line: Sequence[str], installations: Collection[Path] = ()) -> bool:
+    """Likewise for the library's algorithms."""
+    return _is_mentioned([library.collective_choices, library.names_files], line, installations)
+
+
+def _is_mentioned(patterns: Sequence[str], line: Sequence[str], installations: Collection[Path]) -> bool:
+    """Of a variable's value, a pattern sees only whether it is a negated list."""
     named = (Path(shutil.which(word) or word.rpartition("=")[2]) for word in line)
-    return any(map(pattern.search, [*os.environ, *line, *map(_statements, [*_all_files(installations), *named])]))
+    exported = (name + "=^" * value.startswith("^") for name, value in os.environ.items())
+    texts = [*exported, " ".join(line), *map(_statements, [*_all_files(installations), *named])]
+    return any(map(re.compile("|".join(filter(None, patterns))).search, texts))
 
 
 def _either_form(name: str) -> str:
