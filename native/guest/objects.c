@@ -47,7 +47,8 @@ struct object object_of(const struct dl_phdr_info *image) {
     for (int i = 0; i < image->dlpi_phnum; i++) {
         if (image->dlpi_phdr[i].p_type != PT_DYNAMIC)
             continue;
-        for (const Elf64_Dyn *entry = (void *)(image->dlpi_addr + image->dlpi_phdr[i].p_vaddr); entry->d_tag; entry++)
+        object.dynamic = (void *)(image->dlpi_addr + image->dlpi_phdr[i].p_vaddr);
+        for (const Elf64_Dyn *entry = object.dynamic; entry->d_tag; entry++)
             read_entry(&object, entry);
     }
     return object;
@@ -58,8 +59,10 @@ static bool defines(const struct object *object, uint32_t index, const char *nam
     return symbol->st_shndx != SHN_UNDEF && strcmp(object->names + symbol->st_name, name) == 0;
 }
 
+/* The header of a GNU hash table. */
+enum { BUCKET_COUNT, FIRST_INDEX, FILTER_WORDS, HEADER_INTS = 4 };
+
 static Elf64_Sym *find_by_gnu_hash(const struct object *object, const char *name) {
-    enum { BUCKET_COUNT, FIRST_INDEX, FILTER_WORDS, HEADER_INTS = 4 };
     const uint32_t *header = object->gnu_hash;
     const uint32_t *buckets = header + HEADER_INTS + 2 * (size_t)header[FILTER_WORDS];
     const uint32_t *hashes = buckets + header[BUCKET_COUNT];
@@ -98,6 +101,35 @@ Elf64_Sym *object_symbol(const struct object *object, const char *name) {
     if (object->gnu_hash)
         return find_by_gnu_hash(object, name);
     return object->sysv_hash ? find_by_sysv_hash(object, name) : NULL;
+}
+
+/* Only the hash table tells how many symbols there are. */
+static uint32_t symbol_count(const struct object *object) {
+    const uint32_t *header = object->gnu_hash;
+    if (!header)
+        return object->sysv_hash ? object->sysv_hash[1] : 0;
+    const uint32_t *buckets = header + HEADER_INTS + 2 * (size_t)header[FILTER_WORDS];
+    const uint32_t *hashes = buckets + header[BUCKET_COUNT];
+    uint32_t last = 0;
+    for (uint32_t i = 0; i < header[BUCKET_COUNT]; i++)
+        last = buckets[i] > last ? buckets[i] : last;
+    while (last && !(hashes[last - header[FIRST_INDEX]] & 1))
+        last++;
+    return last + 1;
+}
+
+void object_definitions(struct object *object, void (*visit)(struct object *, Elf64_Sym *)) {
+    uint32_t count = object->symbols && object->names ? symbol_count(object) : 0;
+    for (uint32_t index = 1; index < count; index++)
+        if (object->symbols[index].st_shndx != SHN_UNDEF)
+            visit(object, &object->symbols[index]);
+}
+
+bool object_needs(const struct object *object, const char *soname) {
+    for (const Elf64_Dyn *entry = object->dynamic; object->names && entry->d_tag; entry++)
+        if (entry->d_tag == DT_NEEDED && strcmp(object->names + entry->d_un.d_val, soname) == 0)
+            return true;
+    return false;
 }
 
 void object_references(struct object *object, void (*visit)(struct object *, const Elf64_Sym *, uintptr_t *word)) {

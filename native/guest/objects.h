@@ -14,6 +14,7 @@ struct object {
     const struct dl_phdr_info *image;
     Elf64_Sym *symbols;
     const char *names;
+    const Elf64_Dyn *dynamic;
     const uint32_t *gnu_hash, *sysv_hash;
     const Elf64_Rela *relocations[RELOCATION_TABLES];
     size_t relocation_bytes[RELOCATION_TABLES];
@@ -26,6 +27,12 @@ bool object_holds(const struct object *object, const void *address);
 
 /* NULL unless the object defines `name`. */
 Elf64_Sym *object_symbol(const struct object *object, const char *name);
+
+/* Calls `visit` with each symbol that the object defines for others. */
+void object_definitions(struct object *object, void (*visit)(struct object *, Elf64_Sym *));
+
+/* Whether the object was linked to a library of this file name. */
+bool object_needs(const struct object *object, const char *soname);
 
 /* Calls `visit` with each word in which the loader puts the address of a symbol. */
 void object_references(struct object *object, void (*visit)(struct object *, const Elf64_Sym *, uintptr_t *word));

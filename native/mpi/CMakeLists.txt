@@ -2,9 +2,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_custom_command(
-  OUTPUT ${generated}/mpi/functions.h ${generated}/mpi/wrappers.c
+  OUTPUT ${generated}/mpi/functions.h ${generated}/mpi/known_functions.h ${generated}/mpi/wrappers.c
   COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/generate/generate.py ${generated}/mpi
-  DEPENDS generate/generate.py generate/table.py
+  DEPENDS generate/generate.py generate/harmless.py generate/table.py
   VERBATIM)
 
 # For whatever calls the user's MPI library: see abi/abi.h.

@@ -34,6 +34,8 @@ int main(void) {
     CHECK(abi.cart, MPI_CART), CHECK(abi.graph, MPI_GRAPH), CHECK(abi.dist_graph, MPI_DIST_GRAPH);
     CHECK(abi.err_count, MPI_ERR_COUNT), CHECK(abi.err_no_mem, MPI_ERR_NO_MEM);
     CHECK(abi.err_unsupported, MPI_ERR_UNSUPPORTED_OPERATION);
+    CHECK(abi.comm_self, MPI_COMM_SELF), CHECK(abi.t_bind_mpi_comm, MPI_T_BIND_MPI_COMM);
+    CHECK(abi.tag_ub, MPI_TAG_UB), CHECK(abi.host, MPI_HOST), CHECK(abi.io, MPI_IO);
     CHECK(abi.in_place, MPI_IN_PLACE), CHECK(abi.unweighted, MPI_UNWEIGHTED);
     CHECK(abi.status_ignore, MPI_STATUS_IGNORE), CHECK(abi.status_ignore, MPI_STATUSES_IGNORE);
     CHECK(MPI_ABI_MAX_VERSION_BYTES >= MPI_MAX_LIBRARY_VERSION_STRING, 1);

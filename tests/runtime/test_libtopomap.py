@@ -100,7 +100,7 @@ def test_cxx_builds_against_a_package_that_was_moved_as_a_wheel_is(tmp_path):
 def test_a_guest_exports_only_its_own_names_and_needs_no_cxx_runtime(library):
     require("nm", "readelf")
     names = run(["nm", "--dynamic", "--defined-only", "--format=posix", native_path(library)]).stdout.splitlines()
-    others = [name.split()[0] for name in names if not re.match(r"topomap_|P?MPIX?_", name)]
+    others = [name.split()[0] for name in names if not re.match(r"topomap_|P?MPI[XI]?_|OMPI_|ompi_", name)]
     # AddressSanitizer starts after a preloaded library only if that one tells it to.
     assert names and others == (["__asan_default_options"] if library == "libtopomap_mpi.so" else [])
     assert not re.search(r"libstdc\+\+|libgcc_s", run(["readelf", "--dynamic", native_path(library)]).stdout)

@@ -1,9 +1,8 @@
-"""The interposer's parts, and its translation of MPI_COMM_WORLD, in a build that has two more parts."""
-
-import shutil
+"""The tracer and the runtime start after the part that renumbers, and so work in the program's ranks."""
 
 import pytest
-from support.commands import ROOT, require, run, topomap
+from support.commands import ROOT, topomap
+from support.renumbering import run_renumbered
 from support.runtime import led_calls
 from support.tracing import matrix
 
@@ -18,34 +17,17 @@ RING_TRAFFIC = {(rank, (rank + 1) % 4): (100 * (rank + 1), 1) for rank in range(
 FORTRAN = [(name, binding) for name in ("openmpi4", "mpich4") for binding in ("mpif", "mpi", "mpi_f08")]
 
 
-@pytest.fixture(scope="module")
-def interposer(tmp_path_factory):
-    """Adds the parts as a developer would: their file, and one line for each in the list."""
-    require("cmake", "cc")
-    source = tmp_path_factory.mktemp("source")
-    shutil.copy(ROOT / "CMakeLists.txt", source)
-    shutil.copytree(ROOT / "native", source / "native")
-    (source / "native/mpi/reversal").mkdir()
-    shutil.copy(PROGRAMS / "reversal.c", source / "native/mpi/reversal")
-    parts = source / "native/mpi/wrappers/parts.c"
-    listed = parts.read_text().replace("X(runtime)", "X(reversal) X(runtime)")
-    parts.write_text(listed.replace("X(tracer)", "X(tracer) X(witness)"))
-    run(["cmake", "-S", source, "-B", source / "build", "-DCMAKE_BUILD_TYPE=None"])
-    run(["cmake", "--build", source / "build", "--target", "topomap_mpi", "topomap-collector"], timeout_s=600)
-    return source / "build/native/mpi/libtopomap_mpi.so"
-
-
 @pytest.fixture
-def launch(mpi, interposer, tmp_path):
-    """Runs four traced ranks with these variables. Each gets the launcher's rank as TOPOMAP_RANK."""
+def launch(mpi, tmp_path):
+    """Runs four traced ranks in reverse order with these variables. Each gets the launcher's rank as TOPOMAP_RANK."""
 
     (tmp_path / "trace/nodes").mkdir(parents=True)
 
     def launched(*program, **variables):
-        variables |= {"LD_PRELOAD": interposer, "TOPOMAP_TRACE": tmp_path / "trace"}
-        script = 'TOPOMAP_RANK=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec env "$@"'
-        assignments = [f"{name}={value}" for name, value in variables.items()]
-        return mpi.run(4, "sh", "-c", script, "-", *assignments, *program, timeout_s=60)
+        variables |= {"TOPOMAP_TRACE": tmp_path / "trace"}
+        script = 'TOPOMAP_RANK=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$@"'
+        line = [*mpi.command(4), "sh", "-c", script, "-", *program]
+        return run_renumbered(line, [3, 2, 1, 0], tmp_path, mpi=mpi, variables=variables, timeout_s=60).result
 
     return launched
 
@@ -86,17 +68,7 @@ def test_each_fortran_binding_sees_the_substitute_world(mpi, launch, binding, tm
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "mpich5"], indirect=True)
 @pytest.mark.parametrize("arguments", [[], ["threads"]], ids=["MPI_Init", "MPI_Init_thread"])
-def test_parts_start_in_the_listed_order_and_stop_in_the_reverse(mpi, launch, runtime, arguments):
-    assert lines(launch(mpi.compile(PROGRAMS / "ranks.c"), *arguments, **runtime), "hook") == [
-        "hook start reversal:",
-        "hook start witness: reversal runtime tracer",
-        "hook stop witness: reversal runtime tracer",
-        "hook stop reversal: reversal",
-    ]
-
-
-@pytest.mark.parametrize("mpi", ["openmpi4", "mpich5"], indirect=True)
-def test_collectives_through_leaders_keep_the_order_of_the_substitute_world(mpi, launch, runtime):
-    result = launch(mpi.compile(PROGRAMS / "ranks.c"), **runtime)
+def test_collectives_through_leaders_keep_the_order_of_the_substitute_world(mpi, launch, runtime, arguments):
+    result = launch(mpi.compile(PROGRAMS / "ranks.c"), *arguments, **runtime, TOPOMAP_SILENT_RANKS=0)
     assert lines(result, "main") == ["main: process 3 sees 3 2 1 0"]
     assert led_calls(result) > 0

@@ -36,6 +36,12 @@ void *mpi_next_symbol(const char *symbol);
 /* Likewise, under either name: Open MPI 4 has persistent collectives only as MPIX_ functions. */
 void *mpi_next_function(const char *name, const char *extension_name);
 
+/* Whether a symbol begins as those of an MPI library do: with MPI in either case, perhaps after P, Q, O or I_. */
+static inline bool mpi_may_name_function(const char *name) {
+    name += name[0] == 'I' && name[1] == '_' ? 2 : name[0] && strchr("PpQOo", name[0]);
+    return strncmp(name, "MPI", strlen("MPI")) == 0 || strncmp(name, "mpi_", strlen("mpi_")) == 0;
+}
+
 enum mpi_kind { MPI_KIND_COMM, MPI_KIND_TYPE, MPI_KIND_OP };
 
 /* False for a null handle, and for what cannot be of this kind. A question about those would go to the error handler of

@@ -25,13 +25,15 @@ struct mpi_constants {
     enum mpi_family family;
     int handle_bytes;
     mpi_handle handle_mask; /* the bits of an mpi_handle argument that mean anything */
-    mpi_handle comm_world, comm_null, info_null, win_null, type_null;
+    mpi_handle comm_world, comm_self, comm_null, info_null, win_null, type_null;
     mpi_handle type_byte, type_int, type_int64;
     mpi_handle op_null, op_sum, op_min, op_max, op_no_op;
     int proc_null, any_source, any_tag, root;
     int thread_multiple, comm_type_shared;
     int cart, graph, dist_graph;
     int err_count, err_no_mem, err_unsupported;
+    int tag_ub, host, io;
+    int t_bind_mpi_comm;
     void *in_place;
     void *status_ignore; /* and MPI_STATUSES_IGNORE */
     int *unweighted;

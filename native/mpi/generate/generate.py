@@ -1,6 +1,7 @@
 """Writes the C code that follows from table.py into the folder given as the only argument.
 
 functions.h has a typed pointer for each function. wrappers.c intercepts them, in the terms of wrappers/wrapper.h.
+known_functions.h names those that a renumbered program may use.
 """
 
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import harmless
 from table import COMMUNICATORS, COUNT_ARRAYS, COUNTS, FUNCTIONS, PARAMETER_TYPES, Function
 
 _BANNER = "/* Generated from native/mpi/generate/table.py. */"
@@ -28,15 +30,25 @@ class Form:
 
     @property
     def arguments(self) -> list[str]:
-        return self.function.parameters.split()
+        names = self.function.parameters.split()
+        return [f"word_{place}" if name == "_" else name for place, name in enumerate(names)]
 
     @property
     def parameters(self) -> list[str]:
-        return [f"{self._type_of(argument)} {argument}" for argument in self.arguments]
+        types = map(self._type_of, self.function.parameters.split())
+        return [f"{c_type} {argument}" for c_type, argument in zip(types, self.arguments, strict=True)]
 
     @property
     def communicators(self) -> list[str]:
+        """Those that the wrapper translates."""
+        if self.function.world or self.function.keeps_world:
+            return []
         return [argument for argument in self.arguments if argument in COMMUNICATORS]
+
+    @property
+    def is_intercepted(self) -> bool:
+        function = self.function
+        return bool(function.call or function.always or function.world or self.communicators or self.is_overridable)
 
     @property
     def is_frequent(self) -> bool:
@@ -49,6 +61,8 @@ class Form:
 
     @property
     def exported_names(self) -> list[str]:
+        if not self.function.is_standard:
+            return [self.name, f"P{self.name}"] if self.name.startswith("MPIX_") else [self.name]
         prefixes = ("MPI", "PMPI", *(("MPIX", "PMPIX") if self.function.is_extension and not self.large else ()))
         return [f"{prefix}_{self.name}" for prefix in prefixes]
 
@@ -59,7 +73,7 @@ class Form:
         return count if argument in COUNTS else PARAMETER_TYPES[argument]
 
 
-def _forms() -> Iterator[Form]:
+def forms() -> Iterator[Form]:
     for function in FUNCTIONS:
         yield Form(function, large=False)
         if set(function.parameters.split()) & {*COUNTS, *COUNT_ARRAYS}:
@@ -67,7 +81,7 @@ def _forms() -> Iterator[Form]:
 
 
 def _intercepted_forms() -> list[Form]:
-    return [form for form in _forms() if form.function.call or form.communicators or form.is_overridable]
+    return [form for form in forms() if form.is_intercepted]
 
 
 def _joined(items: list[str], if_empty: str = "") -> str:
@@ -76,12 +90,16 @@ def _joined(items: list[str], if_empty: str = "") -> str:
 
 def _functions_header() -> Iterator[str]:
     yield f"{_BANNER}\n#pragma once\n#include <stdint.h>\n\ntypedef uintptr_t mpi_handle;\n\nstruct mpi_functions {{"
-    yield from (f"    int (*{form.name})({_joined(form.parameters, 'void')});" for form in _forms())
+    yield from (
+        f"    {form.function.result_type} (*{form.name})({_joined(form.parameters, 'void')});" for form in forms()
+    )
     yield "};\n\nstruct mpi_overrides {"
     overridable = [form for form in _intercepted_forms() if form.is_overridable]
     yield from (f"    int (*{form.name})({_joined([_NEXT, *form.parameters])});" for form in overridable)
     yield "};\n\n#define FOR_EACH_MPI_FUNCTION(X) \\"
-    yield " \\\n".join(f"    X({form.name})" for form in _forms())
+    yield " \\\n".join(f"    X({form.name})" for form in forms() if form.function.is_standard)
+    yield "\n#define FOR_EACH_NONSTANDARD_FUNCTION(X) \\"
+    yield " \\\n".join(f"    X({form.name})" for form in forms() if not form.function.is_standard)
     yield "\n#define FOR_EACH_TIMED_FUNCTION(X) \\"
     timed = {_timed_name(function): function.call for function in FUNCTIONS if function.call not in ("", "UNTIMED")}
     yield " \\\n".join(f"    X({name}, CALL_{call})" for name, call in timed.items())
@@ -123,36 +141,60 @@ def _body(form: Form) -> Iterator[str]:
     if function.name == "Irecv":
         # Posting a receive makes no other MPI call, so there is nothing to guard against and only time to record.
         yield f"    if (next->{name} && !recorder.timing) return {passed_on};"
-    yield f'    if (lacks(next->{name} != NULL) && !next->{name}) interposer_lacks("MPI_{name}");'
+    yield f'    if (lacks(next->{name} != NULL) && !next->{name}) interposer_lacks("{form.exported_names[0]}");'
     if function.always:
         yield f"    {function.always};"
+    if function.world:
+        words = _joined([f"(uintptr_t){argument}" for argument in form.arguments])
+        yield f"    if (world_substitute && (next != &next_tool || !chained_tool.{name}))"
+        yield f"        return {function.world}((struct any_call){{(void *)next->{name}, {{{words}}}}});"
     if not function.call:
         yield f"    return {call};"
         return
-    yield f"    if (!enter_mpi()) return {call if function.is_overridden_inside else passed_on};"
+    inside = call if function.is_overridden_inside else passed_on
+    if function.innermost:
+        yield f"    if (!enter_mpi()) {{\n        int result = {inside};"
+        yield f"        if (result == 0) {function.innermost};\n        return result;\n    }}"
+    else:
+        yield f"    if (!enter_mpi()) return {inside};"
     yield "    LEAVE_MPI_ON_EXIT;"
     if function.before:
         yield f"    {function.before};"
     yield from _recorded(function, call)
     if function.accounting:
-        yield f"    if (result == 0) {function.accounting};"
+        yield f"    if (result == 0) {{ {function.accounting}; }}"
     yield "    return result;"
 
 
 def _wrapper(form: Form) -> Iterator[str]:
-    name = form.name
-    yield f"\n{'HOT' if form.is_frequent else 'SHARED'} int wrap_{name}({_joined([_NEXT, *form.parameters])}) {{"
+    name, result = form.name, form.function.result_type
+    yield f"\n{'HOT' if form.is_frequent else 'SHARED'} {result} wrap_{name}({_joined([_NEXT, *form.parameters])}) {{"
     yield from _body(form)
     yield "}"
 
-    ways_in = {f"EXPORTED int {way}": "&pmpi" if way.startswith("P") else "&next_tool" for way in form.exported_names}
-    for head, table in (ways_in | {f"static int direct_{name}": "&mpi_library"}).items():
+    ways_in = {
+        f"EXPORTED {result} {way}": "&pmpi" if way.startswith("P") else "&next_tool" for way in form.exported_names
+    }
+    for head, table in (ways_in | {f"static {result} direct_{name}": "&mpi_library"}).items():
         yield f"{head}({_joined(form.parameters, 'void')}) {{"
         if not (form.function.call or form.function.always or form.is_overridable):
             # A query takes only a few instructions, so it is spared even the wrapper's saving of registers.
             onward = f"({table})->{name}"
             yield f"    if (LIKELY({onward} && !world_substitute)) return {onward}({_joined(form.arguments)});"
         yield f"    return wrap_{name}({_joined([table, *form.arguments])});\n}}"
+
+
+def _ways_to_tools() -> Iterator[str]:
+    translated = [form for form in forms() if form.communicators]
+    for form in translated:
+        given = [f"untranslate_comm({name})" if name in form.communicators else name for name in form.arguments]
+        yield f"\nstatic int to_tool_{form.name}({_joined(form.parameters)}) {{"
+        yield f"    return chained_tool.{form.name}({_joined(given)});\n}}"
+    yield "\nvoid world_hide_from_tool(void) {"
+    yield from (
+        f"    if (chained_tool.{form.name}) next_tool.{form.name} = to_tool_{form.name};" for form in translated
+    )
+    yield "}"
 
 
 def _exports() -> Iterator[str]:
@@ -166,11 +208,26 @@ def _wrappers() -> Iterator[str]:
     yield f'{_BANNER}\n#include "mpi/wrappers/wrapper.h"'
     for form in _intercepted_forms():
         yield from _wrapper(form)
+    yield from _ways_to_tools()
     yield from _exports()
+
+
+def known_names() -> set[str]:
+    """Without the P of the profiling interface."""
+    return harmless.NAMES | {name for form in forms() for name in form.exported_names if not name.startswith("P")}
+
+
+def _known_functions() -> Iterator[str]:
+    yield f"{_BANNER}\n#pragma once"
+    for array, names in (("known_functions", known_names()), ("harmless_families", harmless.FAMILIES)):
+        yield f"\nstatic const char {array}[][{max(map(len, names)) + 1}] = {{"
+        yield from (f'    "{name}",' for name in sorted(names))
+        yield "};"
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for file_name, lines in (("functions.h", _functions_header()), ("wrappers.c", _wrappers())):
+    files = {"functions.h": _functions_header(), "known_functions.h": _known_functions(), "wrappers.c": _wrappers()}
+    for file_name, lines in files.items():
         (folder / file_name).write_text("\n".join(lines) + "\n")

@@ -1,7 +1,7 @@
 """Every MPI function that topomap calls or intercepts. generate.py turns this table into C.
 
-A parameter's name decides its type. Hooks are C statements over the parameters; the headers that
-wrappers/wrapper.h includes declare what they call.
+A parameter's name decides its type, and `_` is any integer or pointer that is only passed on. Hooks are C statements
+over the parameters; the headers that wrappers/wrapper.h includes declare what they call.
 """
 
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 _TYPES = {
     "int": "amode assertion color dest edges_in edges_out indegree key level lock_type max_dims max_edges "
     "n ndims nnodes outdegree partitions rank recvtag reorder required root sendtag source split_type status_code tag "
-    "partition last_partition axis shift whence local_leader remote_leader high",
+    "partition last_partition axis shift whence local_leader remote_leader high variable",
     "int *": "argc flag index indices outcount provided result major minor dims_out periods_out coords_out ranks_out "
     "sources_out source_weights_out dests_out dest_weights_out indegree_out outdegree_out weighted_out source_out "
     "dest_out ints_out addresses_out types_out",
@@ -20,8 +20,8 @@ _TYPES = {
     "intptr_t": "size target_disp",
     "const intptr_t *": "send_addresses recv_addresses",
     "mpi_handle": "comm peer_comm type sendtype recvtype result_type target_type op info win group other_group "
-    "started errhandler session file filetype",
-    "void *": "argv buf recvbuf resultbuf base status statuses extra more_extra callback other_callback",
+    "started errhandler session file filetype _",
+    "void *": "argv buf recvbuf resultbuf base status statuses extra more_extra callback other_callback object",
     "const void *": "sendbuf comparebuf sendtypes recvtypes",
     "char *": "text_out",
     "const char *": "name",
@@ -50,7 +50,11 @@ class Function:
     `after` only on success. `traffic` is the hook that records what the call sends. It lacks its first argument,
     `issue`, which says when that happens. `accounting` runs after the program's own successful calls, traced or not.
     `is_overridden_inside` means that an override also gets calls from callbacks; with no `call`, it gets all or none.
-    `is_extension` means that some library has it only as MPIX_name.
+    `is_extension` means that some library has it only as MPIX_name. A function that the standard lacks is listed
+    under its whole name.
+
+    `world` is the function of world/hooks.h that makes the call while the world has a substitute. Then, or if
+    `keeps_world` is set, no communicator is translated. `innermost` runs on success if another MPI call made this one.
     """
 
     name: str
@@ -64,6 +68,14 @@ class Function:
     accounting: str = ""
     is_extension: bool = False
     is_overridden_inside: bool = False
+    world: str = ""
+    keeps_world: bool = False
+    innermost: str = ""
+    result_type: str = "int"
+
+    @property
+    def is_standard(self) -> bool:
+        return not self.name.startswith(("MPIX_", "MPII_", "OMPI_", "ompi_"))
 
 
 def _send_forms(mode: str) -> list[Function]:
@@ -134,19 +146,23 @@ def _file_forms(verb: str) -> list[Function]:
     ]
 
 
+_INIT = Function(
+    "Init", "argc argv", "UNTIMED", always="parts_prepare()", after="parts_start()", innermost="parts_start_early()"
+)
 _LIFETIME = [
-    Function("Init", "argc argv", "UNTIMED", always="parts_prepare()", after="parts_start()"),
-    Function("Init_thread", "argc argv required provided", "UNTIMED", always="parts_prepare()", after="parts_start()"),
+    _INIT,
+    replace(_INIT, name="Init_thread", parameters="argc argv required provided"),
     Function("Finalize", "", "UNTIMED", before="parts_stop()"),
     Function(
         "Session_init",
         "info errhandler new_session",
         "UNTIMED",
-        always="parts_prepare(); tracer_session_opening()",
+        always="parts_prepare(); world_notes_session(); tracer_session_opening()",
         after="tracer_session_opened(new_session)",
     ),
     Function("Session_finalize", "freed", "UNTIMED", before="tracer_session_closing(freed)"),
-    Function("Abort", "comm status_code", "UNTIMED", always="tracer_aborting()"),
+    # MPICH has the launcher end the job only if it is given the world itself.
+    Function("Abort", "comm status_code", "UNTIMED", always="tracer_aborting()", keeps_world=True),
     # It is variadic, and some tools read a name after the level.
     Function("Pcontrol", "level extra more_extra", "UNTIMED", before="tracer_control(level)"),
     Function("Comm_free", "freed", "SETUP", always="forget_comm(freed)", is_overridden_inside=True),
@@ -197,13 +213,13 @@ _POINT_TO_POINT = [
         Buffer_detach="base extra",
         Buffer_detach_c="base extra",
         Buffer_flush="",
-        Comm_detach_buffer="comm base extra",
-        Comm_detach_buffer_c="comm base extra",
         Comm_flush_buffer="comm",
         Session_detach_buffer="session base extra",
         Session_detach_buffer_c="session base extra",
         Session_flush_buffer="session",
     ),
+    Function("Comm_detach_buffer", "comm base extra", "WAIT", always="world_notes_buffer(comm, false)"),
+    Function("Comm_detach_buffer_c", "comm base extra", "WAIT", always="world_notes_buffer(comm, false)"),
     Function("Recv_init", "buf count type source tag comm request", "SETUP"),
     _completion("Wait", "request status", "1, NULL"),
     _completion("Waitall", "n requests statuses", "n, NULL"),
@@ -326,6 +342,9 @@ _ONE_SIDED = [
 ]
 
 _CONSTRUCTORS = [
+    Function(
+        "Win_allocate_shared", "size disp_unit info comm base new_win", "SETUP", always="world_notes_sharing(comm)"
+    ),
     Function("Cart_create", "comm ndims dims periods reorder new_comm", "SETUP", after="record_grid(new_comm)"),
     Function(
         "Graph_create", "comm nnodes graph_index graph_edges reorder new_comm", "SETUP", after="record_graph(new_comm)"
@@ -359,7 +378,6 @@ _CONSTRUCTORS = [
         Intercomm_merge="comm high new_comm",
         Win_create="base size disp_unit info comm new_win",
         Win_allocate="size disp_unit info comm base new_win",
-        Win_allocate_shared="size disp_unit info comm base new_win",
         Win_create_dynamic="info comm new_win",
     ),
 ]
@@ -388,35 +406,31 @@ _UNWATCHED = _plain(
     Cart_get="comm max_dims dims_out periods_out coords_out",
     Cart_shift="comm axis shift source_out dest_out",
     Cartdim_get="comm result",
-    Comm_call_errhandler="comm status_code",
-    Comm_create_errhandler="callback new_handler",
-    Comm_create_keyval="callback other_callback result extra",
-    Comm_delete_attr="comm key",
-    Comm_get_attr="comm key extra flag",
-    Comm_get_errhandler="comm new_handler",
     Comm_get_parent="new_comm",
     Comm_group="comm new_group",
     Comm_rank="comm result",
     Comm_remote_group="comm new_group",
     Comm_remote_size="comm result",
-    Comm_set_attr="comm key extra",
-    Comm_set_errhandler="comm errhandler",
     Comm_size="comm result",
     Comm_test_inter="comm flag",
     Dist_graph_neighbors="comm edges_in sources_out source_weights_out edges_out dests_out dest_weights_out",
     Dist_graph_neighbors_count="comm indegree_out outdegree_out weighted_out",
     Errhandler_free="freed",
+    Finalized="flag",
     Get_library_version="text_out result",
     Graph_neighbors="comm rank max_edges ranks_out",
     Graph_neighbors_count="comm rank result",
     Group_free="freed",
-    Group_from_session_pset="session name new_group",
+    Group_incl="group n ranks new_group",
     Group_rank="group result",
     Group_size="group result",
     Group_translate_ranks="group n ranks other_group ranks_out",
     Op_commutative="op flag",
     Query_thread="provided",
     Reduce_local="sendbuf recvbuf n type op",
+    T_cvar_get_info="variable _ _ _ _ _ _ _ result _",
+    T_event_get_info="variable _ _ _ _ _ _ _ _ _ _ result",
+    T_pvar_get_info="variable _ _ _ _ _ _ _ _ result _ _ _",
     Topo_test="comm result",
     Type_get_envelope="type ints_out addresses_out types_out result",
     Type_get_envelope_c="type wide_ints_out wide_addresses_out wide_counts_out wide_types_out result",
@@ -426,6 +440,127 @@ _UNWATCHED = _plain(
     Type_size_x="type size_out",
     Win_get_group="win new_group",
 )
+
+
+def _extensions(**functions: str) -> list[Function]:
+    return [Function(f"MPIX_{name}", parameters) for name, parameters in functions.items()]
+
+
+def _with_large_counts(functions: list[Function]) -> list[Function]:
+    return [*functions, *(replace(function, name=f"{function.name}_c") for function in functions)]
+
+
+_ONLY_TRANSLATED = [
+    *_plain(
+        "",
+        Cart_coords="comm _ _ _",
+        Cart_map="comm _ _ _ _",
+        Cart_rank="comm _ _",
+        Comm_accept="_ _ _ comm _",
+        Comm_compare="comm peer_comm _",
+        Comm_connect="_ _ _ comm _",
+        Comm_iflush_buffer="comm _",
+        Comm_spawn="_ _ _ _ _ comm _ _",
+        Comm_spawn_multiple="_ _ _ _ _ _ comm _ _",
+        Graph_get="comm _ _ _ _",
+        Graph_map="comm _ _ _ _",
+        Graphdims_get="comm _ _",
+    ),
+    *_with_large_counts(
+        [
+            *_plain("", Pack="_ _ _ _ _ _ comm", Pack_size="_ _ comm _", Unpack="_ _ _ _ _ _ comm"),
+            Function("Comm_attach_buffer", "comm _ _", always="world_notes_buffer(comm, true)"),
+            *_extensions(
+                Allreduce_enqueue="_ _ _ _ _ comm",
+                Irecv_enqueue="_ _ _ _ _ comm _",
+                Isend_enqueue="_ _ _ _ _ comm _",
+                Recv_enqueue="_ _ _ _ _ comm _",
+                Send_enqueue="_ _ _ _ _ comm",
+                Stream_irecv="_ _ _ _ _ comm _ _ _",
+                Stream_isend="_ _ _ _ _ comm _ _ _",
+                Stream_recv="_ _ _ _ _ comm _ _ _",
+                Stream_send="_ _ _ _ _ comm _ _",
+            ),
+        ]
+    ),
+    *_extensions(
+        Comm_ack_failed="comm _ _",
+        Comm_agree="comm _",
+        Comm_failure_ack="comm",
+        Comm_failure_get_acked="comm _",
+        Comm_get_failed="comm _",
+        Comm_get_stream="comm _ _",
+        Comm_iagree="comm _ _",
+        Comm_is_revoked="comm _",
+        Comm_ishrink="comm _ _",
+        Comm_revoke="comm",
+        Comm_shrink="comm _",
+        Comm_test_threadcomm="comm _",
+        Stream_comm_create="comm _ _",
+        Stream_comm_create_multiplex="comm _ _ _",
+        Threadcomm_finish="comm",
+        Threadcomm_init="comm _ _",
+        Threadcomm_start="comm",
+    ),
+    Function("OMPI_Comm_failure_inject", "comm _"),
+]
+
+
+def _made_by(world: str, **functions: str) -> list[Function]:
+    return [Function(name, parameters, world=world) for name, parameters in functions.items()]
+
+
+def _binds_variable(kind: str, parameters: str) -> Function:
+    translation = f"object = world_bound_object(VARIABLE_{kind.upper()}, variable, object)"
+    return Function(f"T_{kind}_handle_alloc", parameters, always=translation)
+
+
+# No header declares a library's internal functions. All words are passed on that a later version might take.
+_ANY = "_ _ _ _ _ _ _ _"
+
+# The world's name, hints, attributes and error handler stay with the world itself: see world/hooks.h.
+_IDENTITY = [
+    Function("Comm_call_errhandler", "comm status_code", keeps_world=True),
+    Function("Comm_get_errhandler", "comm new_handler", keeps_world=True),
+    Function("Comm_get_info", "comm _", keeps_world=True),
+    Function("Comm_get_name", "comm text_out result", keeps_world=True),
+    Function("Errhandler_get", "comm _", keeps_world=True),
+    *_made_by(
+        "world_on_both",
+        Comm_set_errhandler="comm errhandler",
+        Comm_set_info="comm info",
+        Comm_set_name="comm name",
+        Errhandler_set="comm _",
+    ),
+    *_made_by("world_create_errhandler", Comm_create_errhandler="callback new_handler", Errhandler_create="_ _"),
+    *_made_by("world_create_errhandler_with_state", MPIX_Comm_create_errhandler_x="_ _ _ _"),
+    *_made_by("world_set_mpich_cxx_dispatch", MPII_Errhandler_set_cxx=_ANY),
+    Function("ompi_errhandler_create", _ANY, world="world_create_open_mpi_errhandler", result_type="uintptr_t"),
+    *_made_by(
+        "world_create_keyval", Comm_create_keyval="callback other_callback result extra", Keyval_create="_ _ _ _"
+    ),
+    *_made_by("world_set_mpich_proxies", MPII_Keyval_set_proxy=_ANY),
+    *_made_by("world_create_open_mpi_keyval", ompi_attr_create_keyval=_ANY),
+    *_made_by(
+        "world_create_open_mpi_fortran_keyval", ompi_attr_create_keyval_aint=_ANY, ompi_attr_create_keyval_fint=_ANY
+    ),
+    *_made_by(
+        "world_change_attribute",
+        Attr_delete="comm _",
+        Attr_put="comm _ _",
+        Comm_delete_attr="comm key",
+        Comm_set_attr="comm key extra",
+        MPII_Comm_set_attr=_ANY,
+    ),
+    *_made_by("world_set_open_mpi_attribute", ompi_attr_set_aint=_ANY, ompi_attr_set_fint=_ANY),
+    *_made_by("world_get_attribute", Attr_get="comm _ _ _", Comm_get_attr="comm key extra flag"),
+    *_made_by("world_get_open_mpi_address", ompi_attr_get_aint=_ANY),
+    *_made_by("world_get_open_mpi_integer", ompi_attr_get_fint=_ANY),
+    Function("Group_from_session_pset", "session name new_group", world="world_group_of_set"),
+    _binds_variable("cvar", "variable object _ _"),
+    _binds_variable("event", "variable object _ _"),
+    _binds_variable("pvar", "_ variable object _ _"),
+]
 
 
 def _with_accounting(function: Function) -> Function:
@@ -439,8 +574,13 @@ def _with_accounting(function: Function) -> Function:
     # A non-blocking call's result may not be read yet.
     result = "new_comm" if "new_comm" in parameters and "request" not in parameters else "NULL"
     before = "runtime_constructs_from(comm)" if all_members_wait else ""
-    return replace(function, before=before, accounting=f"runtime_counts_object({result})")
+    accounting = f"runtime_counts_object({result})"
+    if function.name == "Comm_split_type":
+        accounting += "; world_notes_hardware_split(new_comm)"
+    elif result == "new_comm" and "comm" in parameters and not function.name.startswith("Intercomm"):
+        accounting += "; world_notes_child(comm, new_comm)"
+    return replace(function, before=before, accounting=accounting)
 
 
 _WATCHED = [*_LIFETIME, *_POINT_TO_POINT, *_COLLECTIVES, *_ONE_SIDED, *_CONSTRUCTORS, *_FILES]
-FUNCTIONS = [*map(_with_accounting, _WATCHED), *_UNWATCHED]
+FUNCTIONS = [*map(_with_accounting, _WATCHED), *_UNWATCHED, *_ONLY_TRANSLATED, *_IDENTITY]

@@ -6,6 +6,8 @@
 
 #include "guest/guest.h"
 #include "guest/objects.h"
+#include "mpi/interposer/interposer.h"
+#include "mpi/world/hooks.h"
 
 /* The loader's lock guards this, since all is done inside dl_iterate_phdr. */
 static struct {
@@ -85,7 +87,7 @@ static int by_name(const void *name, const void *entry) {
 
 static void rebind(struct object *object, const Elf64_Sym *symbol, uintptr_t *word) {
     const char *name = object->names + symbol->st_name;
-    if (strncmp(name + (name[0] == 'P'), "MPI", strlen("MPI")) != 0)
+    if (!mpi_may_name_function(name))
         return;
     const struct exported *entry = bsearch(name, exports, export_count, sizeof *exports, by_name);
     if (!entry)
@@ -137,10 +139,12 @@ bool exports_update(void) {
 EXPORTED void topomap_objects_loaded(void) {
     is_hooked = true;
     exports_update();
+    world_notes_objects();
 }
 
 __attribute__((constructor)) static void start(void) {
     exports_update();
+    world_notes_objects();
 }
 
 static void **field_of(struct mpi_functions *table, const struct exported *entry) {
@@ -157,6 +161,14 @@ void exports_settle(struct mpi_functions *library, struct mpi_functions *tool) {
         if (*next == entry->direct)
             *next = entry->original;
         *field_of(library, entry) = entry->original;
+    }
+}
+
+void exports_find_tool(struct mpi_functions *tool) {
+    for (const struct exported *entry = exports; entry < exports + export_count; entry++) {
+        void *next = *field_of(&next_tool, entry);
+        if (entry->name[0] != 'P' && next && next != entry->original && !exports_is_original(next))
+            *field_of(tool, entry) = next;
     }
 }
 

@@ -33,6 +33,9 @@ bool exports_update(void);
  * wherever the search for the next definition has come back to a wrapper. */
 void exports_settle(struct mpi_functions *library, struct mpi_functions *tool);
 
+/* Copies into `tool` each function of next_tool that is not the library's own. */
+void exports_find_tool(struct mpi_functions *tool);
+
 /* Whether `function` is the library's own. */
 bool exports_is_original(const void *function);
 

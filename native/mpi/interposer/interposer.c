@@ -1,5 +1,6 @@
 #include "mpi/interposer/interposer.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -16,7 +17,7 @@
 enum { MISSING_SYMBOL_STATUS = 127 };
 
 struct mpi_overrides mpi_overrides;
-struct mpi_functions next_tool, mpi_library;
+struct mpi_functions next_tool, mpi_library, chained_tool;
 _Thread_local bool inside_mpi;
 mpi_handle world_substitute;
 
@@ -28,6 +29,12 @@ static void attach(void) {
 #define RESOLVE(name) *(void **)&next_tool.name = mpi_next_function("MPI_" #name, "MPIX_" #name);
     FOR_EACH_MPI_FUNCTION(RESOLVE)
 #undef RESOLVE
+#define RESOLVE(name)                                                                                                  \
+    *(void **)&next_tool.name = mpi_next_symbol(#name);                                                                \
+    *(void **)&pmpi.name = next_tool.name ? mpi_next_symbol("P" #name) : NULL;
+    FOR_EACH_NONSTANDARD_FUNCTION(RESOLVE)
+#undef RESOLVE
+    dlerror(); /* A failed look-up must not show up as the program's own error. */
     exports_settle(&mpi_library, &next_tool);
 }
 

@@ -20,6 +20,9 @@ extern struct mpi_overrides mpi_overrides;
 /* The MPI_X of the next profiling tool, or else of the library. */
 extern struct mpi_functions next_tool;
 
+/* Filled when the world gets a substitute: the functions of next_tool that are a tool's, and NULL for the others. */
+extern struct mpi_functions chained_tool;
+
 /* The library's own functions, for calls that were aimed past every preloaded library: see exports.h. */
 extern struct mpi_functions mpi_library;
 

@@ -10,7 +10,8 @@ struct part {
      * Returns false if this job does not want the part, whose other hooks then never run. */
     bool (*prepare)(void);
 
-    /* Runs after MPI_Init or MPI_Init_thread has succeeded, and after the parts before this one have started. */
+    /* Runs after MPI_Init or MPI_Init_thread has succeeded, and after the parts before this one have started.
+     * Only the part that renumbers runs before another profiling tool's MPI_Init has returned. */
     void (*start)(void);
 
     /* Runs before MPI_Finalize, and before the parts before this one stop. */

@@ -30,7 +30,7 @@ static struct {
 static int rank;
 static struct world_name world;
 
-static bool found_all_ranks, followed_planner, has_objected;
+static bool found_all_ranks, followed_planner;
 
 bool renumber_calls_roll(void) {
     return settings.patience_ns != 0;
@@ -71,7 +71,6 @@ static bool prepare(void) {
 
 /* The name of the file says enough if the disk has no room for its text. */
 static void report_objection(const char *objection, const char *moment) {
-    has_objected = true;
     /* The socket stays open, so that the host's other ranks find its name taken. */
     struct path topic = path_of("objection %d %" PRIx64 " %s", world.size, world.identity, settings.folder);
     if (node_socket_claim(topic.text) < 0 && errno == EADDRINUSE)
@@ -80,6 +79,13 @@ static void report_objection(const char *objection, const char *moment) {
     char text[1024];
     (void)snprintf(text, sizeof text, "%d %s", rank, objection);
     folder_write(path_of("objections/%d-%s-%016" PRIx64, world.size, moment, digest), O_EXCL, text, strlen(text));
+}
+
+static void report_late_objection(const char *objection) {
+    if (folder_open(settings.folder) == 0) {
+        report_objection(objection, "finalize");
+        folder_close();
+    }
 }
 
 static void agree_on_order(int speaker, const char *objection) {
@@ -134,18 +140,16 @@ static void start(void) {
                 take_part(objection);
             folder_close();
         }
+        if (!objection)
+            world_on_objection(report_late_objection);
     }
     errno = program_errno;
 }
 
+/* Some objections are found only by asking. They go to report_late_objection. */
 static void stop(void) {
-    int program_errno = errno;
-    const char *objection = world.size && !has_objected ? world_objection() : NULL;
-    if (objection && folder_open(settings.folder) == 0) {
-        report_objection(objection, "finalize");
-        folder_close();
-    }
-    errno = program_errno;
+    if (world.size)
+        world_objection();
 }
 
 const struct part renumber_part = {prepare, start, stop};

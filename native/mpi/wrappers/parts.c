@@ -34,6 +34,11 @@ void parts_prepare(void) {
     pthread_once(&once, prepare);
 }
 
+void parts_start_early(void) {
+    if (started_count == 0 && wanted[0] == &renumber_part)
+        wanted[started_count++]->start();
+}
+
 void parts_start(void) {
     while (started_count < wanted_count)
         wanted[started_count++]->start();

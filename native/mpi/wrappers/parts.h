@@ -2,5 +2,9 @@
 #pragma once
 
 void parts_prepare(void);
+
+/* For when the library's MPI_Init has returned to another profiling tool's, which may go on to use the world. */
+void parts_start_early(void);
+
 void parts_start(void);
 void parts_stop(void);

@@ -8,6 +8,7 @@
 #include "mpi/interposer/world.h"
 #include "mpi/runtime/hooks.h"
 #include "mpi/tracer/hooks.h"
+#include "mpi/world/hooks.h"
 #include "mpi/wrappers/parts.h"
 
 /* A wrapper's body is HOT, and so copied into each way in, only where a nanosecond shows. */

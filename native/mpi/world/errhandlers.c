@@ -1,0 +1,116 @@
+/* The program's error handlers are wrapped, so that an error in the substitute is told as one in MPI_COMM_WORLD.
+ *
+ * A handler is called with nothing that tells it from another, so each function gets a wrapper of its own. */
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "mpi/world/internal.h"
+
+/* Open MPI's numbers. Version 5 has no C++, whose number went to Fortran. */
+enum { OPEN_MPI_COMM_HANDLER = 1, OPEN_MPI_LANGUAGE_C = 0, OPEN_MPI_LANGUAGE_CXX = 1 };
+
+/* Where a function finds its communicator. */
+enum passing { BY_POINTER, BY_VALUE, BY_SECOND_POINTER, BY_FORTRAN_POINTER, IN_CXX_OBJECT };
+
+struct handler {
+    void *function;
+    enum passing passing;
+};
+
+enum { WRAPPERS = 64 };
+
+static struct handler handlers[WRAPPERS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+_Thread_local bool was_error_handled;
+
+static int fortran_substitute;
+static bool open_mpi_has_cxx;
+
+int open_mpi_fortran_handle(mpi_handle comm) {
+    int (*convert)(mpi_handle) = mpi_abi.family == MPI_FAMILY_OPEN_MPI ? mpi_next_symbol("PMPI_Comm_c2f") : NULL;
+    return convert ? convert(comm) : -1;
+}
+
+void errhandlers_prepare(mpi_handle substitute) {
+    fortran_substitute = open_mpi_fortran_handle(substitute);
+    open_mpi_has_cxx = mpi_next_symbol("ompi_mpi_errors_throw_exceptions") != NULL;
+    dlerror(); /* A failed look-up must not show up as the program's own error. */
+}
+
+/* Libraries pass up to two words after the error code. */
+__attribute__((noinline)) static void handle(uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth,
+                                             int index) {
+    mpi_handle world = mpi_abi.comm_world;
+    int fortran_world = OPEN_MPI_FORTRAN_WORLD;
+    switch (handlers[index].passing) {
+    case BY_POINTER:
+        first = first && is_substitute(mpi_handle_at(as_pointer(first), 0)) ? (uintptr_t)&world : first;
+        break;
+    case BY_VALUE:
+        first = untranslate_comm(first);
+        break;
+    case BY_SECOND_POINTER:
+        second = is_substitute(mpi_handle_at(as_pointer(second), 0)) ? (uintptr_t)&world : second;
+        break;
+    case BY_FORTRAN_POINTER:
+        first = *(int *)as_pointer(first) == fortran_substitute ? (uintptr_t)&fortran_world : first;
+        break;
+    case IN_CXX_OBJECT:
+        /* It was made for this call, and has the handle after the pointer to its virtual functions. */
+        mpi_set_handle_at(as_pointer(first), 1, untranslate_comm(mpi_handle_at(as_pointer(first), 1)));
+        break;
+    }
+    make_call((struct any_call){handlers[index].function, {first, second, third, fourth}});
+    was_error_handled = true;
+}
+
+#define DEFINE(number)                                                                                                 \
+    static void wrapper_##number(uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth) {               \
+        handle(first, second, third, fourth, number);                                                                  \
+    }
+#define ADDRESS(number) wrapper_##number,
+
+SIXTY_FOUR(DEFINE, 0)
+
+static void *const wrappers[WRAPPERS] = {SIXTY_FOUR(ADDRESS, 0)};
+
+/* Once the wrappers are used up, a function goes without. The substitute serves it in every call, and only compares
+ * as unequal to MPI_COMM_WORLD. */
+static uintptr_t wrapped(uintptr_t word, enum passing passing) {
+    void *function = as_pointer(word);
+    pthread_mutex_lock(&lock);
+    int index = 0;
+    while (index < WRAPPERS && handlers[index].function && wrappers[index] != function &&
+           (handlers[index].function != function || handlers[index].passing != passing))
+        index++;
+    if (index < WRAPPERS && !handlers[index].function)
+        handlers[index] = (struct handler){function, passing};
+    pthread_mutex_unlock(&lock);
+    return function && index < WRAPPERS ? (uintptr_t)wrappers[index] : word;
+}
+
+/* MPICH's Fortran handles are those of C, so this serves both languages there. */
+int world_create_errhandler(struct any_call call) {
+    call.words[0] = wrapped(call.words[0], BY_POINTER);
+    return (int)make_call(call);
+}
+
+int world_create_errhandler_with_state(struct any_call call) {
+    call.words[0] = wrapped(call.words[0], BY_VALUE);
+    return (int)make_call(call);
+}
+
+int world_set_mpich_cxx_dispatch(struct any_call call) {
+    call.words[1] = wrapped(call.words[1], BY_SECOND_POINTER);
+    return (int)make_call(call);
+}
+
+uintptr_t world_create_open_mpi_errhandler(struct any_call call) {
+    enum { KIND, FUNCTION, LANGUAGE };
+    int language = (int)call.words[LANGUAGE];
+    bool is_cxx = open_mpi_has_cxx && language == OPEN_MPI_LANGUAGE_CXX;
+    if ((int)call.words[KIND] == OPEN_MPI_COMM_HANDLER && language != OPEN_MPI_LANGUAGE_C)
+        call.words[FUNCTION] = wrapped(call.words[FUNCTION], is_cxx ? IN_CXX_OBJECT : BY_FORTRAN_POINTER);
+    return make_call(call);
+}
