@@ -156,6 +156,15 @@ def test_a_long_link_counts_only_in_an_allocation_with_its_hosts(hosts, expected
     assert tuned(as_run(starved())).variables == expected
 
 
+def test_a_trace_of_another_size_is_no_evidence(monkeypatch):
+    line = ["srun", "./app"]
+    for name, value in {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[0-1]"}.items():
+        monkeypatch.setenv(name, value)
+    for ranks, expected in (("2", EAGER), ("64", {})):
+        monkeypatch.setenv("SLURM_NTASKS", ranks)
+        assert tuned(as_run(waiting(), line), line).variables == expected
+
+
 def test_a_sender_that_could_run_far_ahead_keeps_waiting_and_one_that_is_answered_does_not():
     traffic = waiting(20_000, wall_s=1000.0)
     assert "3 GB of a rank's memory" in tuned(as_run(traffic)).withheld[0]

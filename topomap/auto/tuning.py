@@ -24,7 +24,7 @@ from topomap.place.plan import Plan
 from topomap.place.planner import place
 from topomap.system.hostlist import match_hosts
 from topomap.system.launchers.detect import recognise
-from topomap.system.launchers.line import without_values
+from topomap.system.launchers.line import LaunchLine, without_values
 from topomap.system.mpi import LIBRARIES
 from topomap.system.mpi.detection import identify, is_mpi_soname
 from topomap.system.mpi.library import MpiLibrary
@@ -84,7 +84,7 @@ def tuning_for(traffic: Traffic | None, line: Sequence[str], machine: MachineOpt
         return tuning
     try:
         library, installed = identify(traffic.mpi_library), _Installed.under(line)
-        if not _still_uses(library, line, installed.linked):
+        if not _still_uses(library, line, installed.linked) or _ranks_of(line) not in (None, traffic.ranks):
             return tuning
         tuning = replace(tuning, may_lead=has_calls and not chooses_collectives(library, line, installed.prefixes))
         with warnings.catch_warnings():
@@ -174,6 +174,12 @@ def _still_uses(library: MpiLibrary, line: Sequence[str], linked: Sequence[str])
     found = recognise(line)
     comes_with_library = found is not None and any(found[1].name == other.launcher for other in LIBRARIES.values())
     return found is None or not comes_with_library or found[1].name == library.launcher
+
+
+def _ranks_of(line: Sequence[str]) -> int | None:
+    """A launcher that is given no number takes the allocation's."""
+    parsed, allocation = LaunchLine.of(line), current_allocation()
+    return parsed.ranks or (allocation.ranks if allocation and parsed.launcher and ":" not in line else None)
 
 
 def _is_communication_library(soname: str) -> bool:
