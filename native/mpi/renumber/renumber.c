@@ -44,6 +44,19 @@ bool renumber_followed_planner(void) {
     return followed_planner;
 }
 
+bool renumber_read(const char *entry, size_t offset, void *bytes, size_t size) {
+    bool is_read = folder_open(settings.folder) == 0 &&
+                   folder_read(world_path(&world, entry), offset, bytes, size) == (ptrdiff_t)size;
+    folder_close();
+    return is_read;
+}
+
+void renumber_write(const char *entry, const char *text) {
+    if (folder_open(settings.folder) == 0)
+        folder_write(world_path(&world, entry), O_EXCL, text, strlen(text));
+    folder_close();
+}
+
 /* Three times in milliseconds, with a colon between them. */
 static void read_deadlines(const char *text) {
     char *end = NULL;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Whether the job was given a roll call. If so, some of its ranks may lack the interposer. Known once prepared. */
 bool renumber_calls_roll(void);
@@ -14,3 +15,8 @@ bool renumber_found_all_ranks(void);
 
 /* Whether, moreover, no rank objected and the planner's answer was followed, be it an order or "stay". */
 bool renumber_followed_planner(void);
+
+/* For a world that did, these reach the files in its own directory, which is `Roll.folder` to the planner. Reading
+ * fails unless all `size` bytes are there. Writing makes a new file, as far as there is room for it. */
+bool renumber_read(const char *entry, size_t offset, void *bytes, size_t size);
+void renumber_write(const char *entry, const char *text);

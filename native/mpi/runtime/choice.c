@@ -53,7 +53,9 @@ void choices_close(void) {
         return;
     histories_close();
     choices.is_open = false;
-    if (job.rank == 0)
+    if (job.rank == 0 && !job.plan)
+        leader_table_report(choices.led_calls, choices.calls);
+    else if (job.rank == 0)
         dprintf(STDERR_FILENO, "topomap: %lld of rank 0's %lld collective calls went through leaders\n",
                 (long long)choices.led_calls, (long long)choices.calls);
 }
@@ -135,6 +137,10 @@ static bool leaders_make(const struct collective_call *call, struct choice *choi
     int bytes = bytes_of(call);
     enum exactness exactness = bytes && reduces(call) ? exactness_of(call->type, call->op) : EXACT;
     if (!bytes || exactness == LIBRARY_ONLY || (exactness == MAY_ROUND && !choices.floats))
+        return false;
+    /* Building levels and timing them makes all members meet. A program may count on the root of a small call going
+     * ahead, and under `topomap auto` nobody has vouched that it does not. */
+    if (!job.plan && (call->kind == BCAST || call->kind == REDUCE) && bytes < LARGE_BYTES)
         return false;
     /* Rounding must not depend on a clock, nor on how many calls came before. */
     bool is_fixed = choices.always || exactness == MAY_ROUND;

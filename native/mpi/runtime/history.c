@@ -168,13 +168,13 @@ void runtime_constructs_from(mpi_handle parent) {
 }
 
 void runtime_counts_object(const void *new_comm) {
-    if (!job.plan || (new_comm && mpi_handle_at(new_comm, 0) == mpi_abi.comm_null))
+    if (!job_is_open() || (new_comm && mpi_handle_at(new_comm, 0) == mpi_abi.comm_null))
         return;
     if (++histories.objects == CROWDED_OBJECTS)
         progress_make_room();
 }
 
 void runtime_uncounts_object(void) {
-    if (job.plan)
+    if (job_is_open())
         histories.objects--;
 }

@@ -84,6 +84,11 @@ static int *world_ranks_of(mpi_handle comm, int count) {
 }
 
 static bool describe(struct member *member, int rank, int world_rank) {
+    if (world_rank >= 0 && job.table.host) {
+        int host = job.table.host[world_rank];
+        *member = (struct member){rank, world_rank, .location = job.table.location[host], .host = host};
+        return true;
+    }
     struct plan_rank entry;
     if (world_rank < 0 || !plan_file_rank(job.plan, world_rank, &entry))
         return false;
@@ -100,7 +105,7 @@ static bool describe(struct member *member, int rank, int world_rank) {
 
 struct member *members_of(mpi_handle comm) {
     comm &= mpi_abi.handle_mask;
-    if (!job.plan || !mpi_may_be(MPI_KIND_COMM, comm) || mpi_is_inter(comm))
+    if (!job_is_open() || !mpi_may_be(MPI_KIND_COMM, comm) || mpi_is_inter(comm))
         return NULL;
     int count = mpi_comm_size(comm);
     int *world_ranks = world_ranks_of(comm, count);

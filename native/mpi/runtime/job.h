@@ -5,22 +5,29 @@
 #include <stddef.h>
 
 #include "mpi/abi/queries.h"
+#include "mpi/runtime/leader_table.h"
 #include "plan/plan_file.h"
 
 struct job {
-    struct plan_file *plan; /* NULL while the runtime is off, which it is on all ranks or on none */
+    struct plan_file *plan;    /* NULL while the runtime is off, and under `topomap auto` */
+    struct leader_table table; /* takes its place there, for leaders alone */
     struct plan_rank own;
     int rank;
 };
 
 extern struct job job;
 
+/* It is on all ranks or on none. */
+static inline bool job_is_open(void) {
+    return job.plan || job.table.host;
+}
+
 struct member {
     int rank; /* in the communicator */
     int world_rank;
     int location, host;
     bool is_near_nic;
-    const uint32_t *colours; /* for each of the plan's levels */
+    const uint32_t *colours; /* for each of the plan's levels, if there is a plan */
 };
 
 /* Collective over MPI_COMM_WORLD. Returns false, on all ranks alike, if the plan is not this job's. */

@@ -1,20 +1,43 @@
-/* Turns on the features that topomap/launch/runtime.py asks for, from MPI_Init to MPI_Finalize. */
+/* Turns on the features that topomap/launch/runtime.py or leader_table.py asks for, from MPI_Init to MPI_Finalize. */
 #include <stdlib.h>
 
+#include "mpi/interposer/exports.h"
 #include "mpi/interposer/interposer.h"
 #include "mpi/interposer/part.h"
+#include "mpi/renumber/renumber.h"
 #include "mpi/runtime/choice.h"
 #include "mpi/runtime/exactness.h"
 #include "mpi/runtime/hooks.h"
 
 static struct {
     bool hierarchical, floats, always, reorder, progress;
+    bool without_plan;
 } wanted;
+
+/* A rank that was not asked for leaders takes part all the same, to say so to those that were. */
+static bool prepare_without_plan(void) {
+    const char *leaders = getenv("TOPOMAP_LEADERS");
+    wanted.without_plan = renumber_calls_roll();
+    wanted.hierarchical = wanted.without_plan && leaders && strcmp(leaders, "1") == 0;
+    if (wanted.hierarchical)
+        collectives_install();
+    return wanted.without_plan;
+}
+
+/* A profiling tool would miss the calls that leaders make. */
+static bool library_is_next(void) {
+    const void *next[] = {(void *)next_tool.Barrier, (void *)next_tool.Bcast, (void *)next_tool.Reduce,
+                          (void *)next_tool.Allreduce, (void *)next_tool.Allgather};
+    for (size_t i = 0; i < sizeof next / sizeof *next; i++)
+        if (!exports_is_original(next[i]))
+            return false;
+    return true;
+}
 
 static bool prepare(void) {
     const char *features = getenv("TOPOMAP_RUNTIME");
     if (!features || !features[0])
-        return false;
+        return prepare_without_plan();
     if (mpi_abi.family == MPI_FAMILY_UNKNOWN) {
         warn_once("runtime", "this MPI library has none of the interfaces of Open MPI, MPICH and MPI 5, so the "
                              "runtime stays off");
@@ -36,8 +59,16 @@ static bool prepare(void) {
     return true;
 }
 
+/* Until the roll call has found every rank, a collective could wait for ever. */
+static bool open_without_plan(void) {
+    if (!renumber_followed_planner())
+        return false;
+    job.rank = mpi_comm_rank(mpi_abi.comm_world);
+    return leader_table_receive(&job.table, wanted.hierarchical && library_is_next());
+}
+
 static void start(void) {
-    if (!job_open())
+    if (!(wanted.without_plan ? open_without_plan() : job_open()))
         return;
     exactness_prepare();
     if (wanted.hierarchical)
@@ -47,13 +78,14 @@ static void start(void) {
 }
 
 static void stop(void) {
-    if (!job.plan)
+    if (!job_is_open())
         return;
     progress_stop();
     choices_close();
     if (wanted.reorder)
         topologies_report();
     job_close();
+    leader_table_free(&job.table);
 }
 
 const struct part runtime_part = {prepare, start, stop};
