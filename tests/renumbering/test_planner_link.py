@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,8 +149,8 @@ def test_a_roll_of_100000_ranks_arrives_whole(tmp_path):
     )
     call, heard = RollCall(tmp_path / "roll"), []
     with serving(call.folder, lambda roll: heard.append(roll) or np.arange(size)[::-1]):
-        answer = answer_to(submit(call.folder, roll))
-    assert heard == [roll]
+        answer = answer_to(world := submit(call.folder, roll))
+    assert heard == [replace(roll, folder=world)]
     assert answer == ORDER_TAG + np.arange(size, dtype="<i4")[::-1].tobytes()
 
 
