@@ -21,7 +21,7 @@ from support.released import FROZEN, schema_path
 from topomap.base.errors import TopomapError
 from topomap.trace.history.key import JobKey
 from topomap.trace.history.pruning import HistoryLimits
-from topomap.trace.history.record import decode_record, encode_record, facts_of
+from topomap.trace.history.record import Treatment, decode_record, encode_record, facts_of
 from topomap.trace.history.store import History, default_history
 from topomap.trace.traffic import Traffic
 
@@ -121,6 +121,12 @@ def test_a_failure_before_any_trace_counts_for_the_numbers_of_ranks_that_it_may_
         add_run(history, ring_run(ranks=ranks))
     add_run(history, None, 1, tuning=("A=1",))
     assert [job.ruling.against_tuning.cause for job in history.jobs()] == ["failed", "failed"]
+
+
+def test_a_failure_is_kept_for_a_number_of_ranks_that_has_no_run_yet(history):
+    history.finish(history.begin(KEY), None, 139, Treatment(renumbered=True), ranks=8)
+    assert job_in(history).state == "failed"
+    assert add_run(history, ring_run()).job.state == "failed"
 
 
 def lacking_ranks(traffic):

@@ -50,7 +50,7 @@ def rule(runs: Sequence[RunRecord], basis: RunRecord | None, build: str | None =
     """`basis` is the run whose trace would be planned from. `build` is that of the program about to run, if known."""
     if basis is None:
         refusal = Refusal("new", "there is no trace of all ranks of this job yet")
-        return Ruling(refusal, refusal)
+        return Ruling(_failure(runs, "renumbered") or refusal, _failure(runs, "tuned") or refusal)
     common = _changed_build(runs, build) or _plain_crash(runs) or _little_mpi(runs, basis)
     renumbering = _failure(runs, "renumbered") or _objection(runs) or common or _slower(runs, "renumbered")
     tuning = _failure(runs, "tuned") or common or _slower(runs, "tuned")

@@ -134,6 +134,9 @@ class History:
             if traffic is not None:
                 return self._store(run, replace(record, ranks=traffic.ranks, trace=facts_of(traffic)), traffic)
             known = [count for count in self.look_up(record.key).jobs if ranks in (None, count)]
+            # A job may be renumbered on its first run with these ranks, from its traffic at other sizes.
+            if ranks and record.variant != "plain":
+                known = [ranks]
             stored = [self._store(run, replace(record, ranks=count), None) for count in known]
             return stored[-1] if stored else Finished()
         finally:
