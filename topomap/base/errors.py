@@ -20,6 +20,10 @@ class TopomapError(Exception):
         super().__init__(place + problem + (f"\nhint: {hint}" if hint else ""))
 
 
+def one_sentence(error: TopomapError) -> str:
+    return str(error).replace("\nhint: ", "; ")
+
+
 class FailedCheck(TopomapError):
     """The input was sound, and what was found differs from it. The command line exits with 1."""
 

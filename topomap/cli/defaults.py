@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import click
 from click.core import ParameterSource
 
-from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.errors import TopomapError, notice, one_sentence, quoted
 from topomap.cli.default_keys import KEYS, options_by_key, value_of
 from topomap.system.config import ConfigEntry, ConfigFile, config_files, read_config, variable_entry
 
@@ -128,10 +128,6 @@ def defaults_problem() -> str | None:
 def defaults_in_force(group: click.Context) -> str:
     """For an error that may be about an option which the user has not typed. Empty if there are none."""
     return "; ".join(f"{entry.key} ({entry.origin})" for entry in group.meta.get(_IN_FORCE, ()))
-
-
-def one_sentence(fault: TopomapError) -> str:
-    return str(fault).replace("\nhint: ", "; ")
 
 
 def _choose(configuration: Configuration, name: str, typed: click.Context) -> dict[str, tuple[ConfigEntry, object]]:

@@ -4,8 +4,9 @@ import shlex
 
 import click
 
+from topomap.base.errors import one_sentence
 from topomap.cli.default_keys import KEYS
-from topomap.cli.defaults import Configuration, one_sentence
+from topomap.cli.defaults import Configuration
 from topomap.cli.output import print_result
 from topomap.launch.doctor import Finding, examine, summarise
 from topomap.system.config import CONFIG_VARIABLE, NO_CONFIG, config_places

@@ -1,11 +1,14 @@
-"""Long native calls that Ctrl-C can get past.
+"""Work beside the main thread: long native calls that Ctrl-C can get past, and work that may die without harm.
 
-Python acts on a signal only between its own instructions, so the call runs in another thread while the main one waits.
+Python acts on a signal only between its own instructions, so such a call runs in a thread while the main one waits.
 """
 
+import contextlib
 import functools
+import os
+import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -36,3 +39,30 @@ def side_by_side(works: Sequence[Callable[[], ResultT]], threads: int) -> list[R
 
     running = [in_background(functools.partial(in_turn, work)) for work in works]
     return [future.result() for future in running]
+
+
+@contextlib.contextmanager
+def in_side_process(work: Callable[[], object]) -> Iterator[None]:
+    """Runs `work` in a copy of this process, until it is done or the block ends. How it fares is never known here.
+
+    The copy has neither this process's streams nor its terminal's signals, which belong to a job.
+    """
+    try:
+        child = os.fork()
+    except OSError:
+        yield
+        return
+    if not child:
+        try:
+            os.setsid()
+            nothing = os.open(os.devnull, os.O_RDWR)
+            for stream in (0, 1, 2):
+                os.dup2(nothing, stream)
+            work()
+        finally:
+            os._exit(0)
+    try:
+        yield
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)

@@ -148,8 +148,11 @@ def unwinding_on_signals() -> Iterator[None]:
         yield
 
 
-def restore_locale_variable() -> None:
-    """In the C locale Python exports LC_CTYPE as it starts, which would change how a job's programs treat text."""
+def prepare_for_jobs() -> None:
+    """For the command line, so that a job gets the user's environment and the user gets the job's status."""
+    # A parent may have left this ignored. The kernel then discards a child's status, which Python reads as 0.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # In the C locale Python exports LC_CTYPE as it starts, which would change how the job's programs treat text.
     with contextlib.suppress(OSError):
         given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         os.environ.pop("LC_CTYPE", None)

@@ -19,6 +19,7 @@ class Pals(Launcher):
     banners = (r"(?:mpiexec|mpirun) version ([0-9.]+) revision",)
     placement_options = ("n", "np", "ppn", "host", "hosts", "hostfile", "rankfile", "cpu-bind")
     gpu_options = ("--gpu-bind",)
+    rank_streams = r"(l|label)(=.*)?"
     variable_option = "--env"
     task_variable = "PALS_RANKID"
 

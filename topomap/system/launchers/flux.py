@@ -20,6 +20,7 @@ class FluxRun(Launcher):
     subcommand = ("run",)
     placement_options = ("n", "N", "c", "ntasks", "nodes")
     gpu_options = ("--gpus-per-task",)
+    rank_streams = r"(l|label-io)(=.*)?|(output|error)=.*\{\{\s*task\..*"
     attaches_values = queues_jobs = True
 
     @property

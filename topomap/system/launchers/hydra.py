@@ -27,6 +27,7 @@ class Hydra(Launcher):
         *("n", "np", "ppn", "perhost", "f", "host", "hosts", "hostfile", "machinefile"),
         *("rankmap", "map-by", "bind-to"),
     )
+    rank_streams = r"(l|prepend-rank)(=.*)?|(prepend|outfile|errfile)-pattern=.*%r.*|s=(?!(0|none|all)$).*"
     two_valued_options = ("genv", "env")
     hosts_option = "-hosts"
     rank_source = "hydra"

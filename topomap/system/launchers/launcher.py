@@ -52,6 +52,7 @@ class Launcher(Versioned, abc.ABC):
     subcommand: tuple[str, ...] = ()
     placement_options: tuple[str, ...] = ()  # patterns for the flags that say how many ranks go where
     gpu_options: tuple[str, ...] = ()  # flags that divide the GPUs among the ranks
+    rank_streams = ""  # a pattern for FLAG=VALUE, without dashes, if that feeds, files or labels streams by rank
     two_valued_options: tuple[str, ...] = ()  # patterns for the flags that take a name and a value
     attaches_values = False  # as in -n2
     hosts_option = ""  # takes HOST:RANKS,...
@@ -103,6 +104,10 @@ class Launcher(Versioned, abc.ABC):
             else:
                 return options, tuple(args[position:])
         return options, ()
+
+    def options_in_environment(self) -> list[Option]:
+        """Those about the ranks' streams that it would take from variables here."""
+        return []
 
     def _is_value(self, word: str, option: Option) -> bool:
         """Launchers have hundreds of options, and their values are told from the program only by what they name."""

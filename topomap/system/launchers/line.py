@@ -61,6 +61,15 @@ class LaunchLine:
         return self.launcher is not None and programs <= _PREFIXES
 
     @property
+    def rank_stream_flag(self) -> str:
+        """The first flag, if any, by which the launcher feeds, files or labels a stream by its own number of a rank."""
+        if self.launcher is None or not self.launcher.rank_streams:
+            return ""
+        options = (*self.options, *self.launcher.options_in_environment())
+        named = (option for option in options if re.fullmatch(self.launcher.rank_streams, "=".join(option).lstrip("-")))
+        return next((option[0].partition("=")[0] for option in named), "")
+
+    @property
     def divides_gpus(self) -> bool:
         """Whether the line gives a rank only a part of its host's GPUs."""
         flags = self.launcher.gpu_options if self.launcher else ()

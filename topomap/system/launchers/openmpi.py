@@ -34,6 +34,7 @@ class Mpirun(Launcher):
         *("n", "np", "N", "c", "n*pernode", "npersocket", "H", "host", "hostfile", "machinefile", "rf", "rankfile"),
         *("map-by", "rank-by", "bind-to", "cpus-per-*", "*oversubscribe", "use-hwthread-cpus"),
     )
+    rank_streams = r"(tag-output|xml|output|output-filename|output-directory|xterm)(=.*)?|stdin=(?!(0|none|all)$).*"
     two_valued_options = ("*mca",)
     hosts_option = "--host"
     variable_option = "-x"

@@ -38,6 +38,12 @@ _WITHOUT_JOB_SHAPE = dict.fromkeys(
         "SLURM_HOSTFILE",
     )
 )
+_STREAM_VARIABLES = {
+    "SLURM_LABELIO": "--label",
+    **dict.fromkeys(("SRUN_INPUT", "SLURM_STDINMODE"), "--input"),
+    **dict.fromkeys(("SRUN_OUTPUT", "SLURM_STDOUTMODE"), "--output"),
+    **dict.fromkeys(("SRUN_ERROR", "SLURM_STDERRMODE"), "--error"),
+}
 _SITE_PMI = re.compile(r"^MpiDefault\s*=\s*(?!none|\(null\))(\S+)", re.M)
 _VERSION = re.compile(r"^SLURM_VERSION\s*=\s*([0-9.]+)", re.M)
 
@@ -55,6 +61,7 @@ class Srun(Launcher):
         *("m", "distribution", "cpu?bind", "hint", "O", "overcommit", "oversubscribe"),
     )
     gpu_options = slurm_gpus.BINDING_OPTIONS
+    rank_streams = r"([uvKO]*l[uvKO]*|label)(=.*)?|([oei]|output|error|input)=?(.*%\d*t.*|0*[1-9]\d*)"
     attaches_values = queues_jobs = offers_pmi = binds_gpus = True
     host_variable = "SLURMD_NODENAME"
 
@@ -64,6 +71,9 @@ class Srun(Launcher):
                 "srun is the launcher, and this is not inside a Slurm job",
                 hint="put this line in a batch script, or after `salloc -N NODES --exclusive`",
             )
+
+    def options_in_environment(self) -> list[Option]:
+        return [(flag, os.environ[name]) for name, flag in _STREAM_VARIABLES.items() if name in os.environ]
 
     def pass_variables(self, args: Sequence[str], variables: Mapping[str, str]) -> Command:
         """Names the variables in the user's own export list, since that list cannot hold a value with a comma."""
