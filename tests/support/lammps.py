@@ -11,6 +11,7 @@ from support.commands import ROOT, require
 from support.mpis import get_mpi
 
 DEFAULT = ("mpirun", "-n", "16", "--hostfile", "hosts", "--bind-to", "none")
+MELT = ("lmp", "-in", ROOT / "examples/in.melt", "-log", "none")
 _MONITORING = {"pml": "ob1,monitoring", "pml_monitoring_enable": 2, "pml_monitoring_enable_output": 3}
 
 
@@ -41,7 +42,6 @@ def place(bed: Bed, folder: Path) -> list[str]:
 def melt(bed: Bed, folder: Path, launch) -> Run:
     require("lmp")
     before = bed.trunk_bytes()
-    program = ("lmp", "-in", ROOT / "examples/in.melt", "-log", "none")
-    output = bed.run([*launch, *program], mpi=get_mpi("openmpi4"), cwd=folder, timeout_s=280).stdout
+    output = bed.run([*launch, *MELT], mpi=get_mpi("openmpi4"), cwd=folder, timeout_s=280).stdout
     last_step, seconds = re.search(r"(.*)\nLoop time of (\S+)", output).groups()
     return Run(bed.trunk_bytes() - before, float(seconds), last_step.split())

@@ -12,10 +12,12 @@ import warnings
 import click
 
 from topomap.base.errors import FailedCheck, Notice, TopomapError, quoted
+from topomap.system.process import prepare_for_jobs
 
 # Each is the attribute `command` of the module topomap.cli.NAME. The summaries stand here so that `--help`
 # imports none of them.
 _COMMANDS = {
+    "auto": "Run your usual launch line, and make it faster where that pays.",
     "probe": "Measure this node's memory, cores, devices or network.",
     "trace": "Record the traffic of an unmodified MPI program.",
     "place": "Compute a plan, with the launcher's files and command.",
@@ -31,6 +33,7 @@ _COMMANDS = {
 
 _EXAMPLES = """\b
 Examples:
+  topomap auto -- srun ./app input
   topomap trace -o trace -- mpirun -n 64 ./app
   topomap place trace --hosts 'n[01-04]' -o plan
   topomap run plan -- ./app
@@ -117,6 +120,7 @@ def main() -> None:
     # more at exit, takes a fifth of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    prepare_for_jobs()
     # BLAS threads would spin on a shared login node, and topomap does no dense algebra that needs them.
     # The variable is gone again before any job is launched.
     if "OPENBLAS_NUM_THREADS" not in os.environ and set(sys.argv[1:2]) & set(_COMMANDS):

@@ -1,0 +1,203 @@
+"""Runs a user's own launch line once, with all that the history allows.
+
+The job comes first. Whatever goes wrong on topomap's side, before or after it, the line runs and its status is kept.
+"""
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from topomap.auto.decision import read_decision
+from topomap.auto.planner import Planner
+from topomap.auto.summary import RunFacts, left_alone, summarise_run
+from topomap.base.errors import TopomapError, one_sentence
+from topomap.base.files import StrPath
+from topomap.launch.leader_table import LEADER_VARIABLES, leader_use
+from topomap.launch.renumbering.folder import RollCall
+from topomap.launch.renumbering.outcome import LineOutcome, read_outcome
+from topomap.launch.tracing import Recording
+from topomap.machine.load import MachineOptions
+from topomap.system.background import in_side_process
+from topomap.system.launchers.line import LaunchLine, has_container
+from topomap.system.preload import preloaded, preloaded_by_environment
+from topomap.system.process import Command, JobEnd, run_job
+from topomap.trace.history.key import key_of
+from topomap.trace.history.record import Treatment
+from topomap.trace.history.store import History, newest_first
+from topomap.trace.traffic import Traffic
+
+if TYPE_CHECKING:
+    from topomap.auto.tuning import Tuning
+
+_ROLL = "roll"
+_LEADERS = "leaders for collectives"
+
+# Advice on a larger job would keep its hosts waiting after the run.
+_MOST_RANKS_TO_ADVISE = 10_000
+
+
+@dataclass(frozen=True)
+class AutoOptions:
+    """Each field is the option of `topomap auto` with the same name."""
+
+    history: StrPath | None = None
+    name: str | None = None
+    machine: MachineOptions = field(default_factory=MachineOptions)
+    tune: bool = False
+    ignore_gpus: bool = False
+
+
+def run_auto(argv: Sequence[str], options: AutoOptions) -> tuple[int, list[str]]:
+    """Returns the job's status and the lines of the summary. Raises TopomapError only if the line cannot start."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            run = _Run(tuple(argv), options)
+        except Exception as error:
+            return run_job(Command(tuple(argv))).status, left_alone(_reason(error))
+        end = run.launch()
+        try:
+            return end.status, summarise_run(run.conclude(end))
+        except Exception as error:
+            return end.status, [f"The job has ended, and its run could not be summed up: {_reason(error)}."]
+
+
+class _Run:
+    """A run that has its folder in the history, and its command ready."""
+
+    def __init__(self, argv: tuple[str, ...], options: AutoOptions) -> None:
+        if has_container(argv):
+            raise TopomapError(
+                "it starts a container, whose C library may be too old to load topomap's",
+                hint="put `topomap auto` and the launcher inside the container",
+            )
+        self.options, self.line, self.history = options, LaunchLine.of(argv), History(options.history)
+        key = key_of(argv, options.name)
+        self.past = self.history.look_up(key)
+        flag = self.line.rank_stream_flag
+        obstacle = flag and f"{flag} tells the ranks' streams apart by the launcher's numbers"
+        ranks = self.line.ranks
+        self.planner = Planner(self.past, options.machine, ranks, obstacle, options.tune, options.ignore_gpus)
+        self.tuning = self._tuning()
+        self.begun = Treatment(tuning=self.tuning.changes if self.tuning else (), reason=self.planner.refusal(ranks))
+        self.is_planning = not self.begun.reason or bool(self.tuning and self.tuning.may_lead)
+        self.run = self.history.begin(key, self.begun)
+        try:
+            self._prepare()
+        except BaseException:
+            self.run.discard()
+            raise
+
+    def _tuning(self) -> "Tuning | None":
+        if not self.options.tune:
+            return None
+        from topomap.auto.tuning import tuning_for
+
+        jobs = newest_first(job for job in self.past.jobs.values() if self.line.ranks in (None, job.ranks))
+        traffic = None
+        if jobs and self.planner.may_tune(self.line.ranks):
+            with contextlib.suppress(TopomapError):
+                traffic = jobs[0].traffic()
+        return tuning_for(traffic, self.line.argv, self.options.machine)
+
+    def _prepare(self) -> None:
+        argv, tuning = self.line.argv, self.tuning
+        self.roll = RollCall(self.run.folder / _ROLL, calling=self.is_planning)
+        self.recording = Recording(
+            self.run.trace_folder,
+            argv,
+            tcp=bool(tuning and tuning.sample_tcp),
+            settings=tuning.record if tuning else {},
+        )
+        variables = self.recording.variables | self.roll.variables
+        if tuning:
+            variables |= tuning.variables | (LEADER_VARIABLES if tuning.may_lead else {})
+        if self.line.launcher is None or self.line.surely_runs_launcher:
+            self.command = preloaded(Command(argv), variables)
+        else:
+            self.command = preloaded_by_environment(argv, variables)
+
+    def launch(self) -> JobEnd:
+        with contextlib.ExitStack() as beside:
+            if self.is_planning:
+                serving = functools.partial(self.planner.serve, self.run.folder, self.roll.folder)
+                beside.enter_context(in_side_process(serving))
+            beside.enter_context(in_side_process(self._adopt))
+            try:
+                return run_job(self.command)
+            except TopomapError:
+                self.run.discard()
+                raise
+
+    def _adopt(self) -> None:
+        os.nice(19)
+        self.history.adopt(lambda folder, begun: _treatment(folder, read_outcome(folder / _ROLL), None, begun))
+
+    def conclude(self, end: JobEnd) -> RunFacts:
+        """Stores the run in the history."""
+        traffic, untraced = None, ""
+        try:
+            traffic = self.recording.finish(self.line.argv, end.status)
+        except TopomapError as error:
+            untraced = error.problem
+        outcome = read_outcome(self.roll.folder)
+        ranks = traffic.ranks if traffic else _largest_world(outcome) or self.line.ranks
+        begun = self.begun
+        if ranks and not begun.reason:
+            begun = replace(begun, reason=outcome.of(ranks).why_not)
+        treatment = _treatment(self.run.folder, outcome, ranks, begun)
+        decision = read_decision(self.run.folder, ranks) if ranks else None
+        finished = self.history.finish(
+            self.run, traffic, end.status, treatment, interrupted=bool(end.signals), ranks=ranks
+        )
+        after = self.history.look_up(self.run.begun.key)
+        return RunFacts(
+            end.status,
+            traffic,
+            untraced,
+            treatment,
+            decision,
+            finished,
+            next_refusal=replace(self.planner, past=after).refusal(ranks),
+            untried_tuning=self._untried_tuning(traffic, bool(decision and decision.leaders_pay)),
+            history=self.history.path,
+            name=self.options.name,
+        )
+
+    def _untried_tuning(self, traffic: Traffic | None, leaders_pay: bool) -> tuple[str, ...]:
+        """What --tune would do. Only a job that the history knows well enough is worth the time."""
+        if self.options.tune or not traffic or traffic.ranks > _MOST_RANKS_TO_ADVISE:
+            return ()
+        if self.past.ruling(traffic.ranks).against_tuning:
+            return ()
+        from topomap.auto.tuning import tuning_for
+
+        return (*tuning_for(traffic, self.line.argv, self.options.machine).changes, *[_LEADERS] * leaders_pay)
+
+
+def _treatment(run_folder: Path, outcome: LineOutcome, ranks: int | None, begun: Treatment) -> Treatment:
+    """What became of the treatment that a run began with. A line may run several jobs, and any of them counts."""
+    ranks = ranks or _largest_world(outcome)
+    renumbered = any(world.order is not None for world in outcome.worlds if world.ranks == ranks)
+    decision = read_decision(run_folder, ranks)
+    return Treatment(
+        renumbered,
+        (*begun.tuning, *[_LEADERS] * bool(leader_use(run_folder / _ROLL))),
+        predicted_gain=1 - 1 / decision.speedup if decision and renumbered else None,
+        planning_s=decision.planning_s if decision and renumbered else 0,
+        reason="" if renumbered else begun.reason,
+        objections=tuple(objection.reason for objection in outcome.objections),
+    )
+
+
+def _largest_world(outcome: LineOutcome) -> int:
+    return max((world.ranks for world in outcome.worlds), default=0)
+
+
+def _reason(error: Exception) -> str:
+    return one_sentence(error) if isinstance(error, TopomapError) else f"topomap failed ({error!r})"
