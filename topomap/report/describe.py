@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from topomap.base.errors import TopomapError, notice
 from topomap.base.summary import Summary, as_text
+from topomap.base.units import listed
 from topomap.loading import Loaded
 from topomap.machine.cluster import Cluster
 from topomap.machine.fabric import Fabric
@@ -41,6 +42,8 @@ def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
     if isinstance(value, Traffic):
         if value.partial:
             notice(" ".join(["the trace is partial, so these rows lack some of the job's traffic.", *value.notes]))
+        if value.extrapolated_from:
+            notice(f"these rows were extrapolated from {listed(value.extrapolated_from)} ranks, and not recorded")
         return traffic_csv(value, collective_model)
     if isinstance(value, Plan):
         return plan_csv(value)
@@ -75,6 +78,7 @@ def outcome_data(plan: Plan) -> dict[str, object]:
         "network": plan.cluster.fabric and plan.cluster.fabric.source,
         "switches_unknown": switches_unknown(plan),
         "outcome": plan.outcome,
+        "extrapolated": plan.extrapolated,
         "origin": plan.origin,
     }
 
@@ -87,6 +91,8 @@ def _traffic_data(traffic: Traffic) -> dict[str, object]:
         "ranks": traffic.ranks,
         "directed": traffic.directed,
         "partial": traffic.partial,
+        "extrapolated": bool(traffic.extrapolated_from),
+        "extrapolated_from": traffic.extrapolated_from,
         "phases": traffic.phases,
         "pairs": len(pairs),
         "bytes": {kind.name.lower(): pairs.bytes[pairs.kind == kind].sum(dtype=object) for kind in Kind},

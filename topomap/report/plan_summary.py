@@ -72,6 +72,8 @@ def describe_verdict(plan: Plan) -> str:
     if plan.outcome is None:
         return "There is no traffic to plan for, so the ranks stay in order."
     said = _describe_outcome(plan, plan.outcome)
+    if plan.extrapolated:
+        said += f" The plan is for traffic that was extrapolated {plan.origin['extrapolated']}, and not recorded."
     if not switches_unknown(plan):
         return said
     remedy = "--fabric" if plan.cluster.named else "--hosts and --fabric"
