@@ -3,9 +3,11 @@
 Functions import `launch` and the report's page themselves, so that those who only read traffic wait for neither.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 
 from topomap.base.arguments import checked, checked_options, from_fields
+from topomap.base.errors import FailedCheck as FailedCheck
 from topomap.base.errors import Notice as Notice
 from topomap.base.errors import TopomapError as TopomapError
 from topomap.base.files import StrPath
@@ -24,6 +26,7 @@ from topomap.place.plan import Prediction as Prediction
 from topomap.place.prediction import predict as predict
 from topomap.place.rankfile import Rankfile as Rankfile
 from topomap.report.describe import attach_displays
+from topomap.report.extrapolation_summary import attach_extrapolation_display
 from topomap.report.tables import to_networkx as to_networkx
 from topomap.report.tables import to_pandas as to_pandas
 from topomap.report.tables import to_scipy as to_scipy
@@ -34,10 +37,17 @@ from topomap.trace.analysis.overview import Analysis as Analysis
 from topomap.trace.analysis.overview import Phase as Phase
 from topomap.trace.analysis.overview import analyse as analyse
 from topomap.trace.analysis.patterns import Pattern as Pattern
+from topomap.trace.extrapolation.files import read_traces
+from topomap.trace.extrapolation.self_test import SelfTest as SelfTest
+from topomap.trace.extrapolation.volumes import Scaling
+from topomap.trace.extrapolation.workflow import Extrapolation as Extrapolation
+from topomap.trace.extrapolation.workflow import extrapolate_traces
+from topomap.trace.grids import parse_shape
 from topomap.trace.readers.arrays import traffic_from_matrix as traffic_from_matrix
 from topomap.trace.traffic import Traffic as Traffic
 
 attach_displays()
+attach_extrapolation_display()
 
 
 @checked_options
@@ -94,6 +104,23 @@ def make_plan(
 
     options = from_fields(PlanOptions, locals())
     return plan_on(cluster, traffic if isinstance(traffic, Traffic) else int(traffic), options)
+
+
+@checked_options
+def extrapolate(
+    traces: Iterable[Traffic | StrPath] | Traffic | os.PathLike[str],
+    ranks: int,
+    *,
+    shape: Sequence[int] | str | None = None,
+    scaling: Scaling | None = None,
+) -> Extrapolation:
+    """The traffic of `ranks` ranks, from one program's traces at other sizes, as values or paths.
+
+    Raises FailedCheck, with the reason, if no rule holds or if several shapes are plausible.
+    """
+    sides = parse_shape(shape, "shape") if isinstance(shape, str) else shape
+    given = [traces] if isinstance(traces, Traffic | str | os.PathLike) else list(traces)
+    return extrapolate_traces(read_traces(given), int(ranks), sides, scaling)
 
 
 @checked

@@ -1,0 +1,246 @@
+"""From traces and a number of ranks to traffic, or to the reason why there is none."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from topomap.base.errors import FailedCheck, TopomapError, quoted
+from topomap.base.limits import MAX_RANKS
+from topomap.base.units import counted, listed
+from topomap.trace.extrapolation.boxes import Growth, growth_of
+from topomap.trace.extrapolation.partners import Halo, Neighbour, RankGrid, Shape
+from topomap.trace.extrapolation.reading import MAX_STRAY, Reading
+from topomap.trace.extrapolation.sample import check_same_command, samples_of
+from topomap.trace.extrapolation.self_test import SelfTest, predict_largest
+from topomap.trace.extrapolation.shapes import Choices, choices_at, fixed_rivals, settling_size, shape_rules
+from topomap.trace.extrapolation.structure import Structure, changing_pattern, find_structure
+from topomap.trace.extrapolation.synthesis import synthesise
+from topomap.trace.extrapolation.volumes import Scaling, Volumes
+from topomap.trace.grids import shape_name
+from topomap.trace.traffic import Traffic
+
+# Ways to place the sides of 1 that are weighed, and how much worse than the best one's its weights may fit.
+_MAX_PLACEMENTS = 36
+_AS_GOOD = 0.05
+_SHAPES_SHOWN = 6
+# While a job waits, only so many of the largest traces are read.
+_MAX_UNASKED_TRACES = 4
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    """`traffic` on a grid of `shape`, slowest axis first, with what was learnt and what had to be assumed.
+
+    `shape_rule` and `partners` are in words. `traced_shapes` and `lengths` go with `traffic.extrapolated_from`.
+    A length is a multiple of the largest trace's, which is also the result's. `self_test` is None if none was possible.
+    """
+
+    traffic: Traffic
+    shape: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    shape_rule: str
+    partners: tuple[str, ...]
+    scaling: Scaling | None
+    traced_shapes: tuple[tuple[int, ...], ...]
+    lengths: tuple[float, ...]
+    self_test: SelfTest | None
+    assumptions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Account:
+    """One reading of each trace, with what follows from them."""
+
+    growth: Growth
+    self_test: SelfTest | None
+
+
+def tested_traffic(traces: Sequence[Traffic], ranks: int) -> Traffic | str:
+    """Traffic for `ranks` ranks if the self-test passed, or else the reason in one line. It raises no TopomapError.
+
+    It is for a caller with nobody to ask, so it passes over traces that cannot be used, such as partial ones,
+    and refuses where `extrapolate_traces` would only warn that an axis may be fixed.
+    """
+    usable = {each.ranks: each for each in traces if each.ranks > 1 and not (each.partial or each.extrapolated_from)}
+    if len(usable) < 2:
+        return f"extrapolating needs whole traces at two other sizes, and has {len(usable)}"
+    try:
+        result = _extrapolate(
+            [usable[size] for size in sorted(usable)[-_MAX_UNASKED_TRACES:]], ranks, None, None, wary=True
+        )
+    except TopomapError as error:
+        return error.problem.partition("\n")[0].removesuffix(":")
+    return result.traffic if result.self_test else "the smaller traces are too small to test an extrapolation"
+
+
+def extrapolate_traces(
+    traces: Sequence[Traffic], ranks: int, shape: Sequence[int] | None = None, scaling: Scaling | None = None
+) -> Extrapolation:
+    """Raises FailedCheck if no rule holds or several shapes are plausible, and TopomapError for bad input."""
+    if scaling not in (None, *get_args(Scaling)):
+        raise TopomapError(f"there is no scaling {quoted(scaling)}", hint="choose from strong, weak")
+    if shape is not None:
+        if np.ndim(shape) != 1 or not all(isinstance(side, numbers.Integral) for side in shape):
+            raise TopomapError(f"the shape {quoted(shape)} is not a list of sides", hint="write it like (32, 32, 16)")
+        shape = tuple(map(int, shape))
+    check_same_command(traces)
+    return _extrapolate(traces, ranks, shape, scaling, wary=False)
+
+
+def _extrapolate(
+    traces: Sequence[Traffic], ranks: int, shape: Sequence[int] | None, scaling: Scaling | None, *, wary: bool
+) -> Extrapolation:
+    samples = samples_of(traces)
+    traced = tuple(sample.ranks for sample in samples)
+    _check_request(ranks, shape, traced)
+    structure = find_structure(samples, len(shape) if shape else None)
+    accounts = _accounts(structure, scaling)
+    if shape is None:
+        account, chosen, rule = _chosen_shape(accounts, ranks, wary=wary)
+    else:
+        account, chosen, rule = accounts[0], _with_traced_axes(tuple(shape), accounts[0].growth.readings), "as given"
+    readings, volumes = account.growth.readings, account.growth.volumes
+    largest, doubts = readings[-1], () if shape else _doubts_about_shape(readings, chosen)
+    grid = replace(largest.grid, shape=chosen)
+    _check_known(readings, grid)
+    assumptions = (*doubts, *_assumptions(account, structure, grid, scaling))
+    notes = (f"the grid is {shape_name(chosen)} ({rule})", *assumptions)
+    return Extrapolation(
+        replace(synthesise(largest, volumes, grid), extrapolated_from=traced, notes=notes),
+        chosen,
+        grid.periodic,
+        rule,
+        tuple(largest.describe()),
+        volumes.scaling,
+        tuple(each.grid.shape for each in readings),
+        tuple(volumes.lengths.tolist()),
+        account.self_test,
+        assumptions,
+    )
+
+
+def _check_request(ranks: int, shape: Sequence[int] | None, traced: Sequence[int]) -> None:
+    if not 2 <= ranks <= MAX_RANKS:
+        raise TopomapError(f"there is no job of {ranks:,} ranks to extrapolate to", hint=f"give 2 to {MAX_RANKS:,}")
+    if ranks in traced:
+        raise TopomapError(f"one of the traces already has {ranks:,} ranks", hint="plan from that trace itself")
+    if shape is not None and (min(shape, default=0) < 1 or math.prod(shape) != ranks):
+        problem = f"the shape {quoted(shape_name(shape))} does not have {ranks:,} ranks"
+        raise TopomapError(problem, hint=f"give positive sides whose product is {ranks:,}")
+
+
+def _accounts(structure: Structure, scaling: Scaling | None) -> list[_Account]:
+    """Those that pass their self-test and whose weights fit best, the best first."""
+    placements = list(itertools.islice(itertools.product(*structure.readings), _MAX_PLACEMENTS))
+    if len(placements) > 1:
+        fitted = sorted(((Volumes(each, scaling).misfit, each) for each in placements), key=lambda pair: pair[0])
+        placements = [each for misfit, each in fitted if misfit <= fitted[0][0] + _AS_GOOD]
+    growths = [growth_of(each, scaling) for each in placements]
+    accounts = [_Account(each, predict_largest(each, scaling)) for each in growths]
+    if passed := [each for each in accounts if each.self_test is None or each.self_test.passed]:
+        return passed
+    test = max((each.self_test for each in accounts if each.self_test), key=lambda each: each.match)
+    raise changing_pattern(
+        next(each.growth.readings for each in accounts if each.self_test is test),
+        f": predicted from {listed(test.from_ranks)} ranks, the trace of {test.ranks:,} has only {test.match:.0%} of "
+        f"its bytes in the right place, and the self-test needs {test.needed:.0%}",
+    )
+
+
+def _chosen_shape(accounts: list[_Account], ranks: int, *, wary: bool) -> tuple[_Account, Shape, str]:
+    """The account that gives it, the shape, and its rule in words. If `wary`, a fixed axis is never ruled out."""
+    account_of = {rule: account for account in accounts for rule in shape_rules(account.growth)}
+    readings = accounts[0].growth.readings
+    choices = choices_at(list(account_of), ranks, len(readings))
+    if wary and len(choices) == 1:
+        choices |= fixed_rivals(list(account_of), ranks, next(iter(choices)))
+    if len(choices) == 1:
+        [(shape, rules)] = choices.items()
+        return account_of[rules[0]], shape, rules[0].name
+    hint = "give the shape with --shape, slowest axis first"
+    if not choices:
+        shapes = listed(shape_name(each.grid.shape) for each in readings)
+        problem = f"no rule that gives the traced shapes, {shapes}, has a shape for {ranks:,} ranks"
+        raise FailedCheck(problem if account_of else f"no known rule gives the traced shapes, {shapes}", hint=hint)
+    remedy = "no smaller trace would tell which"
+    if settling := settling_size(choices, ranks, [each.grid.ranks for each in readings]):
+        remedy = f"a trace of {settling[0]:,} ranks would {'settle it' if settling[1] else 'narrow them down'}"
+        hint = f"add that trace, or {hint}"
+    problem = f"{len(choices)} shapes are plausible for {ranks:,} ranks, and {remedy}:{_choice_lines(choices)}"
+    raise FailedCheck(problem, hint=hint)
+
+
+def _doubts_about_shape(readings: Sequence[Reading], shape: Shape) -> Iterator[str]:
+    for axis, (side, *traced) in enumerate(zip(shape, *(each.grid.shape for each in readings), strict=True)):
+        if len(traced) > 1 and len(set(traced)) == 1 and side != traced[0]:
+            yield (
+                f"axis {axis + 1} has a side of {traced[0]} in every trace, and is taken to grow by the rule; "
+                "if the program fixes it, give --shape"
+            )
+
+
+def _choice_lines(choices: Choices) -> str:
+    lines = [f"\n  {shape_name(shape)}, by {rules[0].name}" for shape, rules in choices.items()]
+    return "".join(lines[:_SHAPES_SHOWN]) + "\n  and others" * (len(lines) > _SHAPES_SHOWN)
+
+
+def _with_traced_axes(shape: Shape, readings: Sequence[Reading]) -> Shape:
+    """The user may write the sides of 1 that the traces do not show, or leave out those that they always have."""
+    axes = readings[-1].grid.axes
+    split = [axis for axis in axes if any(each.grid.shape[axis] > 1 for each in readings)]
+    sides = [side for side in shape if side > 1]
+    if len(shape) == len(axes):
+        return shape
+    if len(sides) == len(split):
+        return tuple(sides[split.index(axis)] if axis in split else 1 for axis in axes)
+    traced = listed(shape_name(each.grid.shape) for each in readings)
+    raise TopomapError(
+        f"the shape {shape_name(shape)} does not have as many axes as the traces, which are {traced}",
+        hint=f"give {counted(len(axes), 'side')}, slowest axis first, or add a trace that splits every axis",
+    )
+
+
+def _check_known(readings: Sequence[Reading], grid: RankGrid) -> None:
+    """Refuses a grid on which the traces do not say what happens."""
+    name = shape_name(grid.shape)
+    longest = [max(each.grid.shape[axis] for each in readings) for axis in grid.axes]
+    larger = "add a trace of more ranks"
+    if unsplit := [axis + 1 for axis in grid.split(grid.axes) if longest[axis] == 1]:
+        raise FailedCheck(f"the grid {name} splits axis {listed(unsplit)}, which no trace does", hint=larger)
+    if lost := readings[-1].unsuited(grid):
+        problem = f"the traces have {lost[0].name(grid)}, and do not show what becomes of it on a grid of {name}"
+        raise FailedCheck(
+            problem, hint="choose a size at which the grid is like the traced ones, or trace one like this"
+        )
+    if max(longest) <= 2 and readings[-1].bytes and not readings[-1].sample.declared:
+        problem = f"the traces are too small: on {shape_name(longest)} ranks, a grid, a ring and a butterfly look alike"
+        raise FailedCheck(problem, hint=larger)
+
+
+def _assumptions(account: _Account, structure: Structure, grid: RankGrid, given: Scaling | None) -> Iterator[str]:
+    readings, volumes = account.growth.readings, account.growth.volumes
+    largest = readings[-1]
+    if len(readings) == 1:
+        yield "one trace allows no self-test, and cannot show a pattern that changes with the size"
+        if given is None:
+            yield "the problem is taken to keep its size; if it grows with the ranks, give --scaling weak"
+    elif account.self_test is None:
+        yield "there was no self-test, since the smaller traces do not split most of the grid's axes"
+    for axis in structure.assumed_ends:
+        if grid.shape[axis] > 2:
+            ends = "periodic" if grid.periodic[axis] else "open"
+            yield f"axis {axis + 1} is taken to be {ends}, though no trace has more than 2 ranks along it"
+    reach = max((rule.complexity for rule in largest.bytes if isinstance(rule, Neighbour)), default=1)
+    halo_axes = {axis for rule in largest.bytes if isinstance(rule, Halo) for axis in rule.along(grid)}
+    for axis in sorted(halo_axes):
+        if reach > 1 and grid.shape[axis] > 3 >= max(each.grid.shape[axis] for each in readings):
+            yield f"axis {axis + 1} is too short in the traces to show further neighbours, so it has none"
+    if largest.stray >= MAX_STRAY / 10:
+        yield f"{largest.stray:.1%} of the largest trace's bytes follow no rule, and are left out"
+    if not volumes.counted and len(readings) > 1:
+        yield "without counts of messages, a longer run is hard to tell from a larger one, so totals are uncertain"
