@@ -20,6 +20,7 @@ _COMMANDS = {
     "auto": "Run your usual launch line, and make it faster where that pays.",
     "probe": "Measure this node's memory, cores, devices or network.",
     "trace": "Record the traffic of an unmodified MPI program.",
+    "extrapolate": "Work out the traffic of a larger job from small traces.",
     "place": "Compute a plan, with the launcher's files and command.",
     "export": "Write a plan's files for another launcher.",
     "run": "Launch a program under a plan.",
