@@ -25,7 +25,10 @@ from topomap.system.process import Command
 
 MESSAGES_A_RUN = 200_000
 PATIENT = Deadlines(presence_s=60, silence_s=60, answer_s=60)
-ANSWERS = {"Preloaded, in the launcher's order": "the benchmark keeps this order", "Renumbered": np.int32([1, 0])}
+ANSWERS = {
+    "Preloaded, in the launcher's order": "the benchmark keeps this order",
+    "Renumbered": np.array([1, 0], np.int32),
+}
 
 
 def cost(command: Command, work: Path) -> float:

@@ -146,6 +146,19 @@ def test_mpi4py_is_served_unless_the_script_names_the_launcher_s_rank(mpi, varia
     assert reasons == [f"solve.py mentions the launcher's rank, {variable}"] * objects
 
 
+def test_a_python_module_that_names_the_launcher_s_rank_is_noticed(mpi, tmp_path):
+    (tmp_path / "helper.py").write_text("import os\nrank = os.environ['OMPI_COMM_WORLD_RANK']\n")
+    job = first_run(mpi, tmp_path, sys.executable, "-B", "-c", "from mpi4py import MPI; import helper", cwd=tmp_path)
+    assert_objects(job, "helper.py mentions the launcher's rank, OMPI_COMM_WORLD_RANK", is_late=True)
+
+
+def test_fortran_s_reading_is_noticed_even_if_mpi_needs_fortran_s_runtime(mpi, tmp_path):
+    component = tmp_path / "mca_needs_fortran.so"
+    run(["gfortran", "-shared", "-x", "c", "-", "-o", component, "-Wl,--no-as-needed", "-lgfortran"])
+    program = mpi.compile(HABITS.with_name("reader.f90"), "-Wl,--no-as-needed", str(component))
+    assert_objects(first_run(mpi, tmp_path, program), "the program reads its rank from PMIX_RANK", is_late=False)
+
+
 def test_memory_may_be_shared_only_among_ranks_that_the_hardware_has_chosen(mpi, tmp_path):
     assert not first_run(mpi, tmp_path, habits(mpi), "init", "share=hardware").outcome.objections
     job = first_run(mpi, tmp_path, habits(mpi), "init", "share=arithmetic")

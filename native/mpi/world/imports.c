@@ -24,6 +24,11 @@ static const char launcher_interfaces[][12] = {
     "start_pes", "nvshmem", "gaspi_", "pgaspi_", "gex_",    "gasnet",
 };
 
+/* Fortran programs read their environment through these, so they are not MPI's even if MPI needs them. */
+static const char fortran_runtimes[][12] = {
+    "libgfortran", "libifcore", "libifport", "libflang", "libnvf", "libpgf", "libf.so", "libfi.so", "libu.so",
+};
+
 struct loaded {
     uint64_t identity;
     struct dl_phdr_info image;
@@ -105,7 +110,8 @@ static void redirect(struct object *object, uintptr_t *word, void *function) {
 }
 
 static void watch_reference(struct object *object, const Elf64_Sym *symbol, uintptr_t *word) {
-    void *reader = symbol->st_shndx == SHN_UNDEF ? rank_variables_reader(object->names + symbol->st_name) : NULL;
+    void *reader =
+        symbol->st_shndx == SHN_UNDEF ? rank_variables_reader(object, object->names + symbol->st_name) : NULL;
     if (reader && *word)
         redirect(object, word, reader);
 }
@@ -147,9 +153,16 @@ static void examine_reference(struct object *object, const Elf64_Sym *symbol, ui
     has_mpich_binding = has_mpich_binding || begins(name, "MPII_");
 }
 
+static bool is_exempt(const struct loaded *entry) {
+    for (size_t i = 0; entry->is_mpi && i < sizeof fortran_runtimes / sizeof *fortran_runtimes; i++)
+        if (begins(file_name(&entry->image), fortran_runtimes[i]))
+            return false;
+    return entry->is_mpi;
+}
+
 static void examine(struct loaded *entry) {
     struct object object = object_of(&entry->image);
-    if (entry->is_mpi || object_holds(&object, objects))
+    if (is_exempt(entry) || object_holds(&object, objects))
         return;
     if (!entry->is_watched)
         object_references(&object, watch_reference);

@@ -10,8 +10,8 @@
 #define EIGHT(X, start) X(start##0) X(start##1) X(start##2) X(start##3) X(start##4) X(start##5) X(start##6) X(start##7)
 #define SIXTY_FOUR(X, start)                                                                                           \
     EIGHT(X, start##0)                                                                                                 \
-    EIGHT(X, start##1) EIGHT(X, start##2) EIGHT(X, start##3) EIGHT(X, start##4) EIGHT(X, start##5) EIGHT(X, start##6)  \
-        EIGHT(X, start##7)
+    EIGHT(X, start##1)                                                                                                 \
+    EIGHT(X, start##2) EIGHT(X, start##3) EIGHT(X, start##4) EIGHT(X, start##5) EIGHT(X, start##6) EIGHT(X, start##7)
 
 /* This process's two ranks. Valid while there is a substitute. */
 extern int world_launcher_rank, world_program_rank;
@@ -63,8 +63,8 @@ bool is_known_function(const char *name);
 /* Has the library's table of symbols lead to a stub for each function that is not known. */
 void unknown_functions_guard(struct object *library);
 
-/* The stand-in for the C library's function of this name, if that reads the environment; or NULL. */
-void *rank_variables_reader(const char *name);
+/* The stand-in for the C library's function of this name, if `caller` may learn the launcher's rank by it. */
+void *rank_variables_reader(const struct object *caller, const char *name);
 
 /* Objects if the command line, or a script that it names, mentions the launcher's rank. */
 void rank_variables_search_scripts(void);

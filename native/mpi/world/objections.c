@@ -51,7 +51,10 @@ void world_on_objection(void (*tell)(const char *objection)) {
 void stop_for(const char *reason) {
     dprintf(STDERR_FILENO, "topomap: %s. The ranks are renumbered, so the job is stopped before it goes wrong.\n",
             reason);
-    /* Not MPI_Abort, since this may be any thread at any time. Launchers end a job that has lost a rank. */
+    /* srun lets the other ranks wait for one that merely exits. */
+    int is_over = 0;
+    if (pmpi.Finalized(&is_over) == 0 && !is_over)
+        pmpi.Abort(mpi_abi.comm_world, EXIT_FAILURE);
     _exit(EXIT_FAILURE);
 }
 
