@@ -30,7 +30,9 @@ def through_script(job: AutoJob, script: str) -> None:
 @pytest.mark.parametrize("host", ["n0", "n1"])
 def test_a_host_without_the_preload(job, host):
     through_script(job, f'[ "$(hostname)" != {host} ] || unset LD_PRELOAD')
-    assert_unchanged(job.run(), "did not answer the roll call")
+    run = job.run()
+    assert_unchanged(run, "lack the preload")
+    assert len(run.lines) == 1
     del job.line[-4:-1]
     assert job.run().together == 4
 

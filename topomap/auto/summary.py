@@ -57,9 +57,14 @@ def summarise_run(facts: RunFacts) -> list[str]:
 
 def _trouble(facts: RunFacts) -> str:
     """Why the history learned nothing that it can plan from."""
-    trace = facts.finished.run and facts.finished.run.trace
-    if facts.traffic and trace and not trace.has_all_ranks and not facts.status:
-        return "some ranks left no trace, since their hosts lack the preload or cannot write to the history"
+    traffic = facts.traffic
+    if traffic and traffic.timing and not facts.status:
+        seen = len(set(traffic.timing.spans.rank.tolist()))
+        if seen < traffic.ranks:
+            return (
+                f"{traffic.ranks - seen:,} of {traffic.ranks:,} ranks left no trace, so their hosts lack the preload "
+                "or cannot write to the history"
+            )
     return facts.finished.trouble or facts.untraced
 
 
