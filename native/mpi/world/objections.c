@@ -114,6 +114,9 @@ void world_notes_hardware_split(const void *new_comm) {
 }
 
 void world_notes_child(mpi_handle parent, const void *new_comm) {
+    /* The world has no mark, and another thread may be changing its attributes, on which MPICH 5 has no lock. */
+    if (is_true_world(parent) || is_substitute(parent))
+        return;
     if (new_comm && is_markable(parent) && is_markable(mpi_handle_at(new_comm, 0)) && mark_is_on(hardware_mark, parent))
         mark_set(hardware_mark, mpi_handle_at(new_comm, 0));
 }
