@@ -3,8 +3,9 @@
 #include <errno.h>
 #include <link.h>
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "mpi/abi/abi.h"
@@ -110,12 +111,22 @@ static int note_gpu_library(struct dl_phdr_info *object, size_t size, void *data
     return 0;
 }
 
+/* Not getrusage, whose peak includes what the launcher had before it became this program. */
+static void note_peak_memory(void) {
+    static const char key[] = "VmHWM:";
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return;
+    for (char line[128]; fgets(line, sizeof line, status);)
+        if (strncmp(line, key, sizeof key - 1) == 0)
+            peak_memory->amount = strtoull(line + sizeof key - 1, NULL, 10) * 1024;
+    fclose(status);
+}
+
 void process_survey(void) {
     recorder.next_survey_ns = recorder.call_ns + SURVEY_PERIOD_NS;
     dl_iterate_phdr(note_gpu_library, &recorder.header->flags);
-    struct rusage usage;
-    if (getrusage(RUSAGE_SELF, &usage) == 0)
-        peak_memory->amount = (uint64_t)usage.ru_maxrss * 1024;
+    note_peak_memory();
     if (recorder.header->flags & PROCESS_SAMPLED_TCP)
         sample_tcp_connections();
 }
