@@ -40,13 +40,17 @@ static struct reading read_both(void) {
     return best;
 }
 
+static void do_nothing(void) {}
+
 /* A mean, because some counters move in steps as long as a reading. The quickest batch was not interrupted. */
 static uint64_t measure_reading(void) {
+    void (*volatile call)(void) = do_nothing;
     uint64_t best = UINT64_MAX;
     for (int batch = 0; batch < BATCHES; batch++) {
         uint64_t total = 0;
         for (int pair = 0; pair < PAIRS_IN_BATCH; pair++) {
-            uint64_t before = clock_ticks();
+            uint64_t before = clock_ticks_before();
+            call();
             total += clock_ticks() - before;
         }
         if (total < best)

@@ -10,7 +10,7 @@ struct tick_clock {
     bool has_counter;
     uint64_t origin_ticks;
     uint64_t ns_per_tick_q32; /* with 32 fractional bits */
-    uint64_t reading_ticks;   /* what two readings differ by when nothing is between them */
+    uint64_t reading_ticks;   /* what two readings differ by around a call that does nothing */
 };
 
 extern struct tick_clock tick_clock __attribute__((visibility("hidden")));
@@ -32,6 +32,18 @@ static inline uint64_t clock_ticks(void) {
     }
 #endif
     return monotonic_ns();
+}
+
+/* The reading before a call. The call would otherwise run in the reading's shadow, and lose some 10 ns when the
+ * reading's cost is taken off. The reading after it has no fence: it overlaps the call's end, as the program would. */
+static inline uint64_t clock_ticks_before(void) {
+    uint64_t ticks = clock_ticks();
+#if defined(__x86_64__)
+    __builtin_ia32_lfence();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+    return ticks;
 }
 
 /* Never negative, although a thread that moves to another core may see the counter step back a little. */

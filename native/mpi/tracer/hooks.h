@@ -85,7 +85,7 @@ HOT struct moment call_starts(enum function function, bool sends) {
  * exactly the calls that are timed. */
 #define TIMED(moment, call)                                                                                            \
     (LIKELY(!(moment).weight) ? (call) : __extension__({                                                               \
-        (moment).start_ticks = clock_ticks();                                                                          \
+        (moment).start_ticks = clock_ticks_before();                                                                   \
         int timed_result = (call);                                                                                     \
         (moment).end_ticks = clock_ticks();                                                                            \
         timed_result;                                                                                                  \
