@@ -1,9 +1,11 @@
-"""What tracing costs: time added to a message beside other tracers, and loading the trace of a large job.
+"""What tracing costs, and how true its times are.
 
-    python benchmarks/tracer.py [overhead] [loading] [--rounds 15] [--ranks 100000]
+    python benchmarks/tracer.py [overhead] [accuracy] [loading] [--rounds 15] [--seconds 5] [--ranks 100000]
 
 `overhead` needs Open MPI's mpicc and mpiexec on PATH, and EZTrace. It runs overhead.c on one rank under each tool in
 turn, and takes each tool's quickest batch of all rounds, because the loop itself varies twofold between runs.
+`accuracy` needs LAMMPS too. It sets each function's time beside that of a tool that times every call in the same run.
+It needs two idle cores: that tool cannot see a rank lose its CPU just outside the tool's own readings.
 `loading` writes the node files of a synthetic job, at one size and at a tenth of it, and reads them in a new process.
 """
 
@@ -13,26 +15,40 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from topomap.launch.tracing import Recording
-from topomap.system.preload import preloaded
-from topomap.system.process import Command
 from topomap.trace.recording import folder as trace_folder
 from topomap.trace.recording import layout
 from topomap.trace.recording.layout import CellType, Flag
-from topomap.trace.tables import OPERATIONS
+from topomap.trace.tables import OPERATIONS, Call
 
+PARTS = ["overhead", "accuracy", "loading"]
+HERE = Path(__file__).resolve().parent
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 MONITORING = ["--mca", "pml", "ob1,monitoring", "--mca", "pml_monitoring_enable", "2"]
 MONITORING += ["--mca", "pml_monitoring_enable_output", "3", "--mca", "pml_monitoring_filename", "monitored"]
 PLAIN = ["--mca", "pml", "ob1"]
 MESSAGES_A_RUN = 200_000
+THREAD_MODES = {"single": "One thread", "multiple": "`MPI_THREAD_MULTIPLE`", "threads": "After a second thread's call"}
+
+PATTERNS = {
+    "uniform": "Uniform short calls",
+    "rare": "A Wait of 0.5 s in a million",
+    "late": "A Wait of 1 ms in 10,000, and as much computing",
+    "polling": "Polling with Test",
+    "periodic": "Every 64th Wait takes 5 µs",
+}
+# Below this share of the time in MPI, a function's total is a few calls' noise.
+SMALLEST_SHARE = 0.001
 
 RANKS_PER_NODE = 128
 NEIGHBOUR_STEPS = (1, -1, 50, -50, 2500, -2500)
 MESSAGE_BYTES = 4096
+FUNCTIONS_CALLED = 12
 LOAD = """
 import sys, time
 from topomap.trace.readers.formats import read_traffic
@@ -44,32 +60,101 @@ print(time.process_time() - start, peak_mb() - before_mb, len(traffic.pairs))
 """
 
 
+def built(work: Path, source: str, *flags: str) -> Path:
+    program = work / Path(source).stem
+    subprocess.run(["mpicc", "-O2", "-pthread", *flags, HERE / source, "-o", program], check=True)
+    return program
+
+
+def traced(recording: Recording, *tools: Path) -> list[str]:
+    """The words before a program that is to run under the tracer, with `tools` between it and the library."""
+    variables = recording.variables | {"LD_PRELOAD": ":".join(map(str, (recording.library, *tools)))}
+    return ["env", *(f"{name}={value}" for name, value in variables.items())]
+
+
+def launch(work: Path, ranks: int, *words: object) -> str:
+    line = ["mpiexec", "--oversubscribe", "-n", str(ranks), *map(str, words)]
+    with tempfile.TemporaryDirectory(dir=work) as cwd:
+        return subprocess.check_output(line, cwd=cwd, env=os.environ | AS_ROOT, text=True, timeout=600)
+
+
 def overhead(work: Path, rounds: int) -> None:
-    subprocess.run(["mpicc", "-O2", Path(__file__).with_name("overhead.c"), "-o", work / "overhead"], check=True)
-    launch = ["mpiexec", "-n", "1"]
+    program, slow_clock = built(work, "overhead.c"), built(work, "programs/slow_clock.c", "-shared", "-fPIC")
     counting, timing = (Recording(work / name, counts_only=name == "counts") for name in ("counts", "timed"))
     lines = {
-        "No tracer": [*launch, *PLAIN],
-        "`topomap trace --counts-only`": preloaded(Command((*launch, *PLAIN)), counting.variables).argv,
-        "`topomap trace`": preloaded(Command((*launch, *PLAIN)), timing.variables).argv,
-        "Open MPI's monitoring": [*launch, *MONITORING],
-        "EZTrace": [*launch, *PLAIN, "eztrace", "-t", "openmpi"],
+        "No tracer": PLAIN,
+        "`topomap trace --counts-only`": [*PLAIN, *traced(counting)],
+        "`topomap trace`": [*PLAIN, *traced(timing)],
+        "The same, with a slow clock": [*PLAIN, *traced(timing, slow_clock)],
+        "The same, and a call for the coarse clock": [*PLAIN, *traced(timing, slow_clock), "HIDE_VDSO_DATA=1"],
+        "Open MPI's monitoring": MONITORING,
+        "EZTrace": [*PLAIN, "eztrace", "-t", "openmpi"],
     }
-    env = os.environ | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    best_ns = dict.fromkeys(lines, np.inf)
+    outputs = {(name, mode): "" for name in lines for mode in THREAD_MODES}
     for _ in range(rounds):
-        for name, line in lines.items():
-            with tempfile.TemporaryDirectory(dir=work) as cwd:
-                job = subprocess.run(
-                    [*line, work / "overhead"], cwd=cwd, env=env, text=True, capture_output=True, check=True
-                )
-            best_ns[name] = min(best_ns[name], float(re.findall(r"RESULT min (\S+)", job.stdout)[0]))
+        for name, mode in outputs:
+            outputs[name, mode] += launch(work, 1, *lines[name], program, mode)
     for recording in (counting, timing):
-        if (counted := trace_folder.merge(recording.folder).pairs.messages.sum()) != rounds * MESSAGES_A_RUN:
-            sys.exit(f"the tracer counted {counted} of {rounds * MESSAGES_A_RUN} messages")
-    print("| Tool | A message | Added |\n|---|--:|--:|")
-    for name, ns in best_ns.items():
-        print(f"| {name} | {ns:.0f} ns | {ns / best_ns['No tracer'] - 1:.0%} |", flush=True)
+        runs = rounds * len(THREAD_MODES) * sum(traced(recording)[1] in line for line in lines.values())
+        if (counted := trace_folder.merge(recording.folder).pairs.messages.sum()) != runs * MESSAGES_A_RUN:
+            sys.exit(f"the tracer counted {counted} of {runs * MESSAGES_A_RUN} messages")
+
+    def least(figure: str, name: str, mode: str = "single") -> float:
+        return min(map(float, re.findall(rf"\b{figure} ([\d.]+)", outputs[name, mode])))
+
+    print(f"| Tool | {' | '.join(THREAD_MODES.values())} | MPI_Init | MPI_Finalize |\n|---|{'--:|' * 5}")
+    for name in lines:
+        times = [(least("min", name, mode), least("min", "No tracer", mode)) for mode in THREAD_MODES]
+        cells = [f"{ns:.0f} ns" + f", {ns / plain_ns - 1:+.0%}" * (name != "No tracer") for ns, plain_ns in times]
+        cells += [f"{least(call, name):.0f} ms" for call in ("init", "finalize")]
+        print(f"| {name} | {' | '.join(cells)} |")
+    print(f"\nA reading of the slow clock took {least('READING', 'The same, with a slow clock'):.0f} ns.\n", flush=True)
+
+
+def errors(work: Path, tool: Path, program: list[object], judged_ranks: int) -> str:
+    """Runs two ranks, and compares the time of the first `judged_ranks` with the tool's."""
+    recording = Recording(Path(tempfile.mkdtemp(dir=work)))
+    output = launch(work, 2, *PLAIN, *traced(recording, tool), *program)
+    timing = trace_folder.merge(recording.folder).timing
+    calls, seconds = Counter(), Counter()
+    for rank, name, count, spent in re.findall(r"TRUTH (\d+) (\w+) (\d+) ([\d.]+)", output):
+        if int(rank) < judged_ranks:
+            calls[name] += int(count)
+            seconds[name] += float(spent)
+    cells = []
+    for name, true_s in seconds.most_common():
+        if true_s >= SMALLEST_SHARE * seconds.total():
+            rows = timing.functions
+            rows = rows.take((rows.rank < judged_ranks) & (rows.function == timing.function_names.index(name)))
+            if rows.calls.sum() != calls[name]:
+                sys.exit(f"the tracer counted {rows.calls.sum()} of {calls[name]} calls of {name}")
+            cells.append(f"{name.removeprefix('MPI_')} {rows.seconds.sum() / true_s - 1:+.1%}")
+    return f"{calls.total():,} | {', '.join(cells)}"
+
+
+def accuracy(work: Path, seconds: float, rounds: int) -> None:
+    tool, patterns = built(work, "programs/every_call.c", "-shared", "-fPIC"), built(work, "programs/call_patterns.c")
+    print("| Program | Calls | Error of each function's time, from the longest |\n|---|--:|---|")
+    for pattern, name in PATTERNS.items():
+        print(f"| {name} | {errors(work, tool, [patterns, pattern, seconds], judged_ranks=1)} |", flush=True)
+    melt = (HERE.parent / "examples/in.melt").read_text()
+    for side, steps in ((12, 1000), (3, 50_000)):
+        (work / "in.melt").write_text(re.sub(r"(?m)^run .*", f"run {steps}", melt))
+        box = [word for axis in "xyz" for word in ("-var", f"n{axis}", side)]
+        lammps = ["lmp", "-in", work / "in.melt", "-log", "none", "-screen", "none", *box]
+        print(f"| LAMMPS, {4 * side**3:,} atoms | {errors(work, tool, lammps, judged_ranks=2)} |", flush=True)
+    compare_with_untraced(work, rounds)
+
+
+def compare_with_untraced(work: Path, rounds: int) -> None:
+    """The tool makes each call 50 ns longer. For the shortest calls, the truth is a loop of nothing else, untraced."""
+    program, plain_ns, traced_ns = built(work, "overhead.c"), np.inf, np.inf
+    for _ in range(rounds):
+        plain_ns = min(plain_ns, float(re.findall(r"median (\S+)", launch(work, 1, *PLAIN, program))[0]))
+        recording = Recording(Path(tempfile.mkdtemp(dir=work)))
+        launch(work, 1, *PLAIN, *traced(recording), program)
+        traced_ns = min(traced_ns, trace_folder.merge(recording.folder).timing.mpi_s(1).sum() * 1e9 / MESSAGES_A_RUN)
+    print(f"\nA self-send takes {plain_ns:.0f} ns untraced, and the trace gives its three calls {traced_ns:.0f} ns.\n")
 
 
 def cells_of_a_rank(ranks: int, intervals: int) -> np.ndarray:
@@ -83,6 +168,11 @@ def cells_of_a_rank(ranks: int, intervals: int) -> np.ndarray:
         (CellType.CPUS, 0, 0, 0, 0, 0, 1, 0),
         (CellType.SPAN, 0, 1, 0, 0, 0, 0, 10**9),
     ]
+    rows.append((CellType.MEMORY, 0, 0, 0, 0, 0, 0, 10**9))
+    for function in range(FUNCTIONS_CALLED if intervals else 0):
+        (name,) = np.frombuffer(f"MPI_Function{function}".encode().ljust(24, b"\0"), layout.NAME_PIECE).tolist()
+        rows.append((CellType.NAME, 0, 0, 0, *name))
+        rows.append((CellType.CALLS, function % len(Call), 1, len(rows) - 1, -1, -1, messages, 10**7))
     for step in NEIGHBOUR_STEPS:
         flow = len(rows)
         rows.append((CellType.FLOW, 0, 1, 0, 0, step, 0, MESSAGE_BYTES))
@@ -106,6 +196,8 @@ def write_job(folder: Path, ranks: int, intervals: int) -> None:
         cells = np.tile(template, (len(rank), 1))
         cells["x"][:, is_flow | (template["type"] == CellType.GROUP)] = rank[:, None]
         cells["y"][:, is_flow] = (rank[:, None] + template["y"][is_flow]) % ranks
+        is_time = template["type"] == CellType.CALLS
+        cells["amount"][:, is_time] = np.random.default_rng(first).integers(10**7, size=(len(rank), is_time.sum()))
         header = np.array((layout.MAGIC, layout.VERSION, len(rank), 1), layout.NODE_HEADER)
         (nodes / f"{first}.node").write_bytes(header.tobytes() + processes.tobytes() + cells.tobytes())
 
@@ -133,15 +225,18 @@ def loading(work: Path, most_ranks: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["overhead", "loading"], help="default: both")
+    parser.add_argument("parts", nargs="*", default=PARTS, help="default: all")
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--ranks", type=int, default=100_000)
     options = parser.parse_args()
-    if unknown := set(options.parts) - {"overhead", "loading"}:
+    if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as work:
         if "overhead" in options.parts:
             overhead(Path(work), options.rounds)
+        if "accuracy" in options.parts:
+            accuracy(Path(work), options.seconds, options.rounds)
         if "loading" in options.parts:
             loading(Path(work), options.ranks)
 
