@@ -185,7 +185,10 @@ def cells_of_a_rank(ranks: int, intervals: int) -> np.ndarray:
 def write_job(folder: Path, ranks: int, intervals: int) -> None:
     template = cells_of_a_rank(ranks, intervals)
     is_flow = template["type"] == CellType.FLOW
-    nodes = trace_folder.prepare(folder).folder / "nodes"
+    claim = trace_folder.prepare(folder)
+    # Merging leaves the node files of a folder that is still claimed.
+    claim.lock.release()
+    nodes = claim.folder / "nodes"
     for first in range(0, ranks, RANKS_PER_NODE):
         rank = np.arange(first, min(first + RANKS_PER_NODE, ranks))
         processes = np.zeros(len(rank), layout.PROCESS_HEADER)
