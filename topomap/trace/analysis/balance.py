@@ -19,6 +19,7 @@ class Balance:
     """Shares are of all ranks' wall time together. A rank waits in receives, in Wait and Test, and in collectives.
 
     `imbalance` is how much longer than the mean the `slowest_rank` spent outside MPI: 0.25 is a quarter longer.
+    `delay_s` is the same in seconds.
     """
 
     wall_s: float
@@ -26,11 +27,12 @@ class Balance:
     waiting_share: float
     imbalance: float
     slowest_rank: int
+    delay_s: float = 0
 
     @property
     def delay_share(self) -> float:
         """The share of the run that the slowest rank's extra work takes."""
-        return self.imbalance * (1 - self.mpi_share)
+        return self.delay_s / self.wall_s
 
     @property
     def uneven(self) -> bool:
@@ -49,6 +51,7 @@ def balance_of(traffic: Traffic) -> Balance | None:
         waiting_share=float(mpi_s[:, _WAITING].sum() / wall_s.sum()),
         imbalance=float(outside_s.max() / outside_s[wall_s > 0].mean() - 1) if outside_s.any() else 0,
         slowest_rank=int(outside_s.argmax()),
+        delay_s=float(outside_s.max() - outside_s[wall_s > 0].mean()),
     )
 
 

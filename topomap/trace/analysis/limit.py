@@ -36,7 +36,7 @@ def limit_of(traffic: Traffic) -> Limit | None:
         return Limit("binding", crowded)
     in_mpi_s, run = balance.mpi_share * balance.wall_s, format_seconds(balance.wall_s)
     if balance.uneven and balance.delay_share >= _MOST * balance.mpi_share:
-        delay = format_seconds(balance.delay_share * balance.wall_s)
+        delay = format_seconds(balance.delay_s)
         return Limit("imbalance", f"rank {balance.slowest_rank:,} works {delay} longer than the mean, of {run}")
     if balance.mpi_share < _NOTABLE_MPI_SHARE:
         return Limit("computation", f"a rank spends {format_seconds(balance.wall_s - in_mpi_s)} of {run} outside MPI")
