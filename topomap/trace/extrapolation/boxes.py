@@ -11,7 +11,7 @@ import numpy as np
 from topomap.base.values import Bools, Floats, Int64s
 from topomap.trace.extrapolation.partners import Neighbour, Shape
 from topomap.trace.extrapolation.reading import Reading
-from topomap.trace.extrapolation.volumes import GHOSTS, Scaling, Volumes, ghost_orders
+from topomap.trace.extrapolation.volumes import GHOSTS, Scaling, Volumes, ghost_orders, split_effects
 from topomap.trace.grids import MAX_DIMENSIONS
 
 # Steps in each doubling of a side, by the number of axes, and the doublings that a part's side may be from a cube's.
@@ -70,7 +70,7 @@ def growth_of(readings: Sequence[Reading], scaling: Scaling | None) -> Growth:
             return boxless
     misfit, ghosts = _misfits(boxes, shapes, faces, one_length=volumes.counted)
     best, is_cube = misfit.min(), np.ptp(boxes, axis=1) < _TIE
-    if best > _MAX_MISFIT:
+    if best > min(_MAX_MISFIT, _misfit_to_beat(shapes, faces)):
         return boxless
     if len(readings) > 1 and ghosts.any():
         volumes = Volumes(readings, scaling, ghosts)
@@ -97,7 +97,8 @@ def _boxes_around(shape: Int64s) -> Floats:
     steps = _STEPS[len(shape)]
     near = np.arange(-_DOUBLINGS * steps, _DOUBLINGS * steps + 1)
     others = np.meshgrid(*(near + round(steps * math.log2(side / shape[0])) for side in shape[1:]), indexing="ij")
-    return np.exp2(np.stack([np.zeros(others[0].size), *(each.ravel() for each in others)], axis=1) / steps)
+    sides: Floats = np.stack([np.zeros(others[0].size), *(each.ravel() for each in others)], axis=1)
+    return 2 ** (sides / steps)
 
 
 def _is_least(boxes: Floats, shape: Int64s, slack: float) -> Bools:
@@ -125,6 +126,16 @@ def _misfits(boxes: Floats, shapes: Int64s, faces: Floats, *, one_length: bool) 
                 best_ghosts = order * ghost / (parts[misfit.argmin(), -1] * shapes[-1])
             best = np.minimum(best, misfit)
     return best, best_ghosts
+
+
+def _misfit_to_beat(shapes: Int64s, faces: Floats) -> float:
+    """Faces that shrink exactly with the parts have no ghosts and show the box plainly. No other box may stand in."""
+    if len(shapes) < 3:
+        return math.inf
+    left = faces + np.log(shapes) @ (1 - np.eye(shapes.shape[1]))
+    split = left.T[~np.isnan(left).all(axis=0)]
+    levels, own = split_effects(split, np.ones((len(split), 1)))
+    return 2 * math.sqrt(np.nanmean(own**2) + 0.25 * levels.var()) + 0.04
 
 
 def _with_ties_broken(boxes: Floats, shapes: Int64s) -> Floats:

@@ -122,7 +122,8 @@ class _Search:
         """The short offsets at which nearly every rank that could have a partner has one."""
         shape, used = self.grid.shape, self._left[:-1] > 0
         sides, wraps = np.array(shape)[:, None], np.array(self.grid.periodic)[:, None]
-        apart = np.subtract(*(np.unravel_index(end[used], shape) for end in (self._sample.dst, self._sample.src)))
+        src, dst = (np.array(np.unravel_index(end[used], shape)) for end in (self._sample.src, self._sample.dst))
+        apart = dst - src
         apart = np.where(wraps, (apart + sides // 2) % sides - sides // 2, apart)
         apart = apart[:, (np.abs(apart) <= np.clip(sides // 2, 1, _MAX_REACH)).all(axis=0)]
         box = (2 * _MAX_REACH + 1,) * len(shape)

@@ -190,7 +190,7 @@ class Volumes:
         fits = []
         for scaling, forms, penalty in self._halo_forms():
             left = np.array([self._left_over(rule, form) for rule, form in zip(self._halo, forms, strict=True)])
-            levels, own = _split_effects(left, weights)
+            levels, own = split_effects(left, weights)
             misfit = _root_mean_square(own, weights)
             cost = misfit + float(np.std(levels)) * (0.1 if self.counted else 0.03)
             fits.append((cost / 3 if penalty is None else cost + penalty, misfit, scaling, forms, levels, own))
@@ -237,7 +237,8 @@ class Volumes:
         # While all sides grow alike, their powers cannot be told apart.
         if any(np.ptp(np.log(np.divide(each.grid.shape, grid.shape))) > _NOISE for each in self._readings):
             others = [tuple(axis for axis in grid.axes if axis not in axes) for axes in own]
-            for sides in (own, others, *([(axis,)] * len(rules) for axis in grid.axes)):
+            single: list[list[Axes]] = [[(axis,)] * len(rules) for axis in grid.axes]
+            for sides in (own, others, *single):
                 choices += [[_power_of(axes, power) for axes in sides] for power in (0, -1, 1)]
 
         def trends(forms: list[_Form]) -> Floats:
@@ -277,7 +278,7 @@ def _part_of_box(rule: Halo, ghosts: Floats) -> _Form:
     return lambda shape: sum(math.log(1 / shape[axis] + widths[axis]) for axis in spanned)
 
 
-def _split_effects(table: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def split_effects(table: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Of a table by rule and trace, with NaN for gaps: each trace's level, and what neither explains."""
     present = ~np.isnan(table)
     values, weight = np.nan_to_num(table), weights * present + 1e-300

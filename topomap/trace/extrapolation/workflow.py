@@ -167,7 +167,7 @@ def _chosen_shape(accounts: list[_Account], ranks: int, *, wary: bool) -> tuple[
         shapes = listed(shape_name(each.grid.shape) for each in readings)
         problem = f"no rule that gives the traced shapes, {shapes}, has a shape for {ranks:,} ranks"
         raise FailedCheck(problem if account_of else f"no known rule gives the traced shapes, {shapes}", hint=hint)
-    remedy = "no smaller trace would tell which"
+    remedy = "no smaller size was found that tells which"
     if settling := settling_size(choices, ranks, [each.grid.ranks for each in readings]):
         remedy = f"a trace of {settling[0]:,} ranks would {'settle it' if settling[1] else 'narrow them down'}"
         hint = f"add that trace, or {hint}"
