@@ -35,7 +35,10 @@ def results(folder):
 
 def _printed(folder):
     place = ("place", _TRACE, "--node", _NODE, "--hosts", "n[0-3]", "--fabric", _FABRIC, "--launcher", "openmpi5")
+    for ranks in (8, 16):
+        topomap.Traffic.from_pairs(range(ranks), [*range(1, ranks), 0], [900] * ranks).save(folder / f"ring-{ranks}")
     as_json = {
+        "extrapolate": ("extrapolate", "ring-8", "ring-16", "--ranks", 64, "-o", "ring-64"),
         "place": (*place, "-o", "plan"),
         "export": ("export", "plan", "-o", "exported"),
         "show TRAFFIC": ("show", _TRACE),

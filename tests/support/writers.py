@@ -59,10 +59,11 @@ class Writer:
 
 def prepare_inputs(folder):
     """Also imports what the writers need, so that each forked process starts at once."""
-    for name in ("place", "export", "run", "trace", "probe", "report", "advise"):
+    for name in ("place", "export", "run", "trace", "probe", "report", "advise", "extrapolate"):
         importlib.import_module(f"topomap.cli.{name}")
     RING.save(folder / "ring.npz")
     CROSS.save(folder / "cross.npz")
+    topomap.Traffic.from_pairs(range(6), [1, 2, 3, 4, 5, 0], [900] * 6).save(folder / "even.npz")
     topomap.write_plan(_plan(RING), folder / "plan", launcher="slurm")
     topomap.write_report(CROSS, folder / "report.html")
 
@@ -227,6 +228,15 @@ WRITERS = {
         earlier=(lambda inputs: _advise(inputs, "openmpi4"),),
         result=_content,
         editable=("",),
+    ),
+    "extrapolate": Writer(
+        lambda inputs, force: run_topomap(
+            "extrapolate", inputs.folder / "even.npz", "--ranks", 9, "-o", OUT, *_forced(force)
+        ),
+        earlier=(lambda _: CROSS.save(OUT),),
+        result=_content,
+        faults=3,
+        scenes=2,
     ),
     "Traffic.save": Writer(lambda *_: RING.save(OUT), (lambda _: CROSS.save(OUT),), _content, needs_force=False),
     "Cluster.save": Writer(
