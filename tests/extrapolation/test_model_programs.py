@@ -92,7 +92,7 @@ def test_a_random_program_is_predicted_or_the_doubt_is_said(seeds):
         except topomap.FailedCheck:
             continue
         if result.shape != program.shape(ranks):
-            assert any("if the program fixes it" in each for each in result.assumptions), seed
+            assert any("give --shape" in each for each in result.assumptions), seed
             continue
         answered += 1
         # An axis that was too short in every trace hides its ends and its further neighbours.
@@ -158,6 +158,15 @@ def test_the_size_that_is_named_settles_the_shape():
         assert {"32x16", "16x32"} == set(re.findall(r"\d+x\d+", problem))
         more = int(re.search(r"a trace of (\d+) ranks would settle it", problem)[1])
         assert topomap.extrapolate([*traces, program.run(more)], 512).shape == program.shape(512)
+
+
+def test_an_axis_that_may_be_fixed_is_never_taken_to_grow_in_silence():
+    fixed = replace(CUBE, decompose=fixed_axis(0, 4))
+    traces = [fixed.run(ranks) for ranks in (16, 32, 64)]
+    [doubt] = topomap.extrapolate(traces, 1024).assumptions
+    assert "also allow 4x16x16, with axis 1 fixed at 4" in doubt
+    more = int(re.search(r"a trace of (\d+) ranks would settle it", doubt)[1])
+    assert topomap.extrapolate([*traces, fixed.run(more)], 1024).shape == (4, 16, 16)
 
 
 def test_one_trace_needs_a_shape_and_says_what_it_assumes():

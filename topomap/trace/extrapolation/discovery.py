@@ -66,11 +66,11 @@ class _Search:
                 if longest < 4 or _FULL * rule.pair_count(grid) > np.count_nonzero(self._left):
                     continue
                 [rows] = self._rows(rule)
-                if np.mean(self._left[rows] > 0) >= _FULL and (longest > 4 or self._is_even(rows)):
+                if np.mean(self._left[rows] > 0) >= _FULL and (longest > 5 or self._is_even(rows)):
                     self._take([rule], quantile=0.5)
 
     def _is_even(self, rows: Int64s) -> bool:
-        """A wide stencil reaches everybody on a periodic side of 4, but the rank opposite from both sides."""
+        """A wide stencil reaches everybody on a periodic side of 4 or 5 too, but not evenly."""
         counts = [] if self._sample.messages is None else [np.r_[self._sample.messages, 0][rows]]
         return all(np.abs(each - each.mean()).mean() < 0.2 * each.mean() for each in (self._left[rows], *counts))
 

@@ -24,7 +24,7 @@ _SAME_OPERATIONS = 0.5
 
 
 @dataclass(frozen=True)
-class Layer:
+class SampleLayer:
     """The part of a sample's `bytes` and `messages` that is of one kind and phase."""
 
     kind: Kind
@@ -71,12 +71,12 @@ class Sample:
         rows = np.searchsorted(self._keys, keys)
         return np.where(self._keys.take(rows, mode="clip") == keys, rows, len(self._keys))
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[SampleLayer]:
         rows, layers = self._rows, []
         for kind, phase in zip(*RowGroups(rows.kind, rows.phase).keys(), strict=True):
             own = (rows.kind == kind) & (rows.phase == phase)
             columns = (self._by_pair(column * own) for column in (rows.bytes, np.abs(rows.messages)))
-            layers.append(Layer(Kind(kind), int(phase), *columns))
+            layers.append(SampleLayer(Kind(kind), int(phase), *columns))
         return layers
 
     @functools.cached_property

@@ -32,6 +32,10 @@ class ShapeRule:
     at: Callable[[int], Shape | None]
     tier: int = _PLAIN
 
+    @property
+    def fixes_an_axis(self) -> bool:
+        return self.tier >= _FIXED
+
 
 Choices = dict[Shape, list[ShapeRule]]
 """Shapes for one number of ranks, each with the rules that give it."""
@@ -51,20 +55,21 @@ def shape_rules(growth: Growth) -> list[ShapeRule]:
 
 
 def choices_at(rules: Sequence[ShapeRule], ranks: int, traces: int) -> Choices:
-    """What the most believable rules give. With few traces, a fixed axis is as believable as any."""
+    """What the best rules give. A fixed axis is as good as a contrived rule, and with few traces as good as any."""
     answers = [(rule, shape) for rule in rules if (shape := rule.at(ranks))]
     best = min((rule.tier for rule, _ in answers), default=_PLAIN)
     choices: Choices = collections.defaultdict(list)
     for rule, shape in answers:
-        if rule.tier == best or (rule.tier >= _FIXED and traces < _ENOUGH_TRACES):
+        is_rival = (best, rule.tier) == (_CONTRIVED, _FIXED) or (rule.tier >= _FIXED and traces < _ENOUGH_TRACES)
+        if rule.tier == best or is_rival:
             choices[shape].append(rule)
     return dict(choices)
 
 
-def fixed_rivals(rules: Sequence[ShapeRule], ranks: int, chosen: Shape) -> Choices:
-    """The other shapes that a fixed axis would give, with a plain rule for the rest. No trace so far excludes them."""
-    rivals = choices_at([rule for rule in rules if rule.tier == _FIXED], ranks, _ENOUGH_TRACES)
-    return {shape: own for shape, own in rivals.items() if shape != chosen}
+def fixed_rivals(rules: Sequence[ShapeRule], ranks: int, chosen: Shape, *, only_plain: bool) -> Choices:
+    """The other shapes that a fixed axis would give. No trace so far excludes them."""
+    fixed = [rule for rule in rules if rule.tier == _FIXED or (rule.tier > _FIXED and not only_plain)]
+    return {shape: own for shape, own in choices_at(fixed, ranks, _ENOUGH_TRACES).items() if shape != chosen}
 
 
 def settling_size(choices: Choices, ranks: int, traced: Sequence[int]) -> tuple[int, bool] | None:

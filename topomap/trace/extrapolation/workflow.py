@@ -101,11 +101,12 @@ def _extrapolate(
     structure = find_structure(samples, len(shape) if shape else None)
     accounts = _accounts(structure, scaling)
     if shape is None:
-        account, chosen, rule = _chosen_shape(accounts, ranks, wary=wary)
+        account, chosen, rule, doubts = _chosen_shape(accounts, ranks, wary=wary)
     else:
-        account, chosen, rule = accounts[0], _with_traced_axes(tuple(shape), accounts[0].growth.readings), "as given"
+        account, rule, doubts = accounts[0], "as given", []
+        chosen = _with_traced_axes(tuple(shape), account.growth.readings)
     readings, volumes = account.growth.readings, account.growth.volumes
-    largest, doubts = readings[-1], () if shape else _doubts_about_shape(readings, chosen)
+    largest = readings[-1]
     grid = replace(largest.grid, shape=chosen)
     _check_known(readings, grid)
     assumptions = (*doubts, *_assumptions(account, structure, grid, scaling))
@@ -152,36 +153,39 @@ def _accounts(structure: Structure, scaling: Scaling | None) -> list[_Account]:
     )
 
 
-def _chosen_shape(accounts: list[_Account], ranks: int, *, wary: bool) -> tuple[_Account, Shape, str]:
-    """The account that gives it, the shape, and its rule in words. If `wary`, a fixed axis is never ruled out."""
+def _chosen_shape(accounts: list[_Account], ranks: int, *, wary: bool) -> tuple[_Account, Shape, str, list[str]]:
+    """The account that gives it, the shape, its rule in words, and the doubts about it."""
     account_of = {rule: account for account in accounts for rule in shape_rules(account.growth)}
-    readings = accounts[0].growth.readings
-    choices = choices_at(list(account_of), ranks, len(readings))
+    rules, traced = list(account_of), [each.grid.shape for each in accounts[0].growth.readings]
+    choices = choices_at(rules, ranks, len(traced))
     if wary and len(choices) == 1:
-        choices |= fixed_rivals(list(account_of), ranks, next(iter(choices)))
+        choices |= fixed_rivals(rules, ranks, next(iter(choices)), only_plain=True)
     if len(choices) == 1:
-        [(shape, rules)] = choices.items()
-        return account_of[rules[0]], shape, rules[0].name
+        [(shape, [rule, *_])] = choices.items()
+        doubts = []
+        if rivals := fixed_rivals(rules, ranks, shape, only_plain=False):
+            other, [other_rule, *_] = next(iter(rivals.items()))
+            doubts.append(
+                f"the traces also allow {shape_name(other)}, with {other_rule.name}, and "
+                f"{_further_trace(choices | rivals, ranks, traced)}; if the program fixes it, give --shape"
+            )
+        elif rule.fixes_an_axis:
+            doubts.append(f"no rule gives the traced shapes but with {rule.name}; if it grows later, give --shape")
+        return account_of[rule], shape, rule.name, doubts
     hint = "give the shape with --shape, slowest axis first"
     if not choices:
-        shapes = listed(shape_name(each.grid.shape) for each in readings)
+        shapes = listed(map(shape_name, traced))
         problem = f"no rule that gives the traced shapes, {shapes}, has a shape for {ranks:,} ranks"
-        raise FailedCheck(problem if account_of else f"no known rule gives the traced shapes, {shapes}", hint=hint)
-    remedy = "no smaller size was found that tells which"
-    if settling := settling_size(choices, ranks, [each.grid.ranks for each in readings]):
-        remedy = f"a trace of {settling[0]:,} ranks would {'settle it' if settling[1] else 'narrow them down'}"
-        hint = f"add that trace, or {hint}"
-    problem = f"{len(choices)} shapes are plausible for {ranks:,} ranks, and {remedy}:{_choice_lines(choices)}"
-    raise FailedCheck(problem, hint=hint)
+        raise FailedCheck(problem if rules else f"no known rule gives the traced shapes, {shapes}", hint=hint)
+    problem = f"{len(choices)} shapes are plausible for {ranks:,} ranks, and {_further_trace(choices, ranks, traced)}"
+    raise FailedCheck(f"{problem}:{_choice_lines(choices)}", hint=f"add a trace, or {hint}")
 
 
-def _doubts_about_shape(readings: Sequence[Reading], shape: Shape) -> Iterator[str]:
-    for axis, (side, *traced) in enumerate(zip(shape, *(each.grid.shape for each in readings), strict=True)):
-        if len(traced) > 1 and len(set(traced)) == 1 and side != traced[0]:
-            yield (
-                f"axis {axis + 1} has a side of {traced[0]} in every trace, and is taken to grow by the rule; "
-                "if the program fixes it, give --shape"
-            )
+def _further_trace(choices: Choices, ranks: int, traced: Sequence[Shape]) -> str:
+    if not (settling := settling_size(choices, ranks, list(map(math.prod, traced)))):
+        return "no smaller size was found that tells which"
+    size, settles = settling
+    return f"a trace of {size:,} ranks would {'settle it' if settles else 'narrow them down'}"
 
 
 def _choice_lines(choices: Choices) -> str:
