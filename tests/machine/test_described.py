@@ -217,6 +217,7 @@ def test_under_each_launcher_only_a_wrapper_that_goes_by_rank_holds_ranks(reques
         "variable": ("INPUT=in.$rank $run", "variables"),
         "halves": ("INPUT=in.$((rank / 4)) $run", "variables"),
         "threads": ("OMP_NUM_THREADS=$((rank + 1)) $run", "variables"),
+        "planned": ("TOPOMAP_RANK=$rank $run", "variables"),
         "folder": ("(mkdir in.$rank && cd in.$rank && $run)", "folders"),
         "input": ("touch $rank.in && $run <$rank.in", "files"),
         "output": ("$run >$rank.out", "files"),

@@ -18,7 +18,7 @@ from topomap.place.plan import PLAN_FORMAT
 from topomap.place.renumbering import renumber
 from topomap.place.restricted import Restricted
 from topomap.trace.flows import flows_of
-from topomap.trace.traffic import Traffic
+from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 
 # Far more than small cases need, so that a busy machine does not cut a search short.
 UNHURRIED = {"time_limit_s": 60}
@@ -311,3 +311,11 @@ def test_a_search_that_outlasts_its_last_moment_is_given_up():
         flows_of(traffic), launched.target, launched.slot, kind, PlanOptions(effort="best"), now + 60, now
     )
     assert [order.tolist() for order in search.orders()] == [launched.slot.tolist()]
+
+
+def test_the_block_order_is_taken_where_it_is_faster_than_the_cheapest(shared_data):
+    traffic = TRAFFIC_FORMAT.read(shared_data / "traffic/applications/espresso-8.npz")
+    job = described_job([0, 1, 2, 3] * 2)
+    chosen = renumber(traffic, *job, **UNHURRIED)
+    assert chosen.speedup > 1.1
+    assert (chosen.new_rank // 2).tolist() == [0, 1, 2, 3] * 2

@@ -170,7 +170,10 @@ def _improved(
     options = PlanOptions(effort="fast" if job.ranks >= _HASTY_FROM_RANKS else "default")
     deadline = time.monotonic() + (limit_s or _search_s(traffic, before))
     search = Restricted(flows, target, start, rules.kind, options, deadline, deadline + _GRACE_S)
-    orders = list(search.ascending_orders(rules.keeps_order) if rules.keeps_order.any() else search.orders())
+    if rules.keeps_order.any():
+        orders = list(search.ascending_orders(rules.keeps_order))
+    else:
+        orders = [*search.orders(), *search.block_order()]
     is_overdue = time.monotonic() > search.last_moment
 
     process_of_slot = np.argsort(start).astype(np.int32)

@@ -57,7 +57,7 @@ class Restricted:
         small, best = self.flows.ranks <= _FEW_RANKS, self.start
         if small or np.bincount(self.kind).max() >= _NEARLY_ALL * self.flows.ranks:
             free = self._solve(None, share=0.5 if small else 1)
-            turned = Symmetry(self.target.tree).bring(free, rank=0, vertex=int(self.target.tree.leaves[self.start[0]]))
+            turned = self._turned(free)
             yield (order := self._put_back(turned))
             if not small or np.array_equal(order, turned):
                 return
@@ -66,6 +66,12 @@ class Restricted:
             yield order
             best = min(best, order, key=self._cost)
         yield from self._kind_by_kind(best)
+
+    def block_order(self) -> Iterator[Int32s]:
+        """For a job that was launched otherwise. The search goes by cost, and may miss that it is faster."""
+        host = self.target.host_of_slot[self.start]
+        if self.flows.ranks <= _FEW_RANKS and np.count_nonzero(np.diff(host)) >= len(self.target.host_slots):
+            yield self._put_back(self._turned(self.target.default_order))
 
     def ascending_orders(self, keeps_order: Bools) -> Iterator[Int32s]:
         """As `orders`, but on the hosts in `keeps_order` the new ranks ascend as the launched ones do."""
@@ -160,6 +166,10 @@ class Restricted:
             for old, new in zip(first.tolist(), coarse.host_of_slot[moved].tolist(), strict=True):
                 order[members[old]] = self.start[members[new]]
             yield order
+
+    def _turned(self, order: Int32s) -> Int32s:
+        """An order of the same cost, with rank 0 as near to its own slot as the machine's symmetry allows."""
+        return Symmetry(self.target.tree).bring(order, rank=0, vertex=int(self.target.tree.leaves[self.start[0]]))
 
     def _put_back(self, order: Int32s) -> Int32s:
         """Ranks on slots of another kind go to the slots of their own that are left, in the order of the slots."""

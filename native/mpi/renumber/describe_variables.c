@@ -13,9 +13,10 @@ enum { MAX_WRAPPERS = 16, PATH_SIZE = 64 };
 
 /* These are lists of names. A star stands for any ending. */
 
-/* They are compared even where a launcher sets them or a host hands them down, since they size a rank's work. */
-static const char thread_counts[] = "OMP_NUM_THREADS OMP_THREAD_LIMIT MKL_NUM_THREADS OPENBLAS_NUM_THREADS "
-                                    "BLIS_NUM_THREADS JULIA_NUM_THREADS SLURM_CPUS_PER_TASK";
+/* They are compared even where a launcher sets them or a host hands them down. Thread counts size a rank's work, and
+ * the last shows that a plan has bound the process for just this rank. */
+static const char always_compared[] = "OMP_NUM_THREADS OMP_THREAD_LIMIT MKL_NUM_THREADS OPENBLAS_NUM_THREADS "
+                                      "BLIS_NUM_THREADS JULIA_NUM_THREADS SLURM_CPUS_PER_TASK TOPOMAP_RANK";
 
 static const char gpu_lists[] = "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ZE_AFFINITY_MASK";
 
@@ -23,10 +24,11 @@ static const char gpu_lists[] = "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_V
 static const char incidental[] =
     /* Launchers and schedulers */
     "OMPI_* ORTE_* OPAL_* PRTE_* PMIX_* PMI_* HYDRA_* HYDI_* MPI_LOCAL* MPIRUN_* MPISPAWN_* SLURM_* SLURMD_* SRUN_* "
-    "FLUX_* PALS_* ALPS_* JSM_* CSM_* LSB_* LSF_* LS_* PBS_* PJM_* PLE_* SGE_* OAR_* "
+    "FLUX_* PALS_* ALPS_* JSM_* CSM_* LSB_* LSF_* LS_* PBS_* PJM_* PLE_* SGE_* OAR_* COBALT_* LOADL_* _CONDOR_* "
     /* Libraries, and the devices and CPUs that they are to use */
     "I_MPI_* MPICH_* MPIR_* MV2_* MVP_* UCX_* FI_* PSM2_* PSM3_* HFI_* IPATH_* SLINGSHOT_* NCCL_* HWLOC_* "
-    "GPU_DEVICE_ORDINAL CUDA_MPS_* OMP_PLACES GOMP_CPU_AFFINITY KMP_AFFINITY __KMP_* GFORTRAN_UNBUFFERED_* "
+    "GPU_DEVICE_ORDINAL NVIDIA_VISIBLE_DEVICES CUDA_MPS_* OMP_PLACES GOMP_CPU_AFFINITY KMP_AFFINITY __KMP_* "
+    "GFORTRAN_UNBUFFERED_* "
     /* Shells and sessions. The program and the working folder are compared for themselves. */
     "_ SHLVL PWD OLDPWD PATH LD_LIBRARY_PATH HOST HOSTNAME TMPDIR SSH_* XDG_* DBUS_* KRB5CCNAME DISPLAY TOPOMAP_*";
 
@@ -103,7 +105,7 @@ void ancestry_release(struct ancestry *ancestry) {
 }
 
 static bool counts(const char *entry) {
-    return is_among(entry, thread_counts) || !(is_among(entry, incidental) || is_among(entry, gpu_lists));
+    return is_among(entry, always_compared) || !(is_among(entry, incidental) || is_among(entry, gpu_lists));
 }
 
 static uint64_t entry_digest(const char *entry) {
@@ -121,7 +123,7 @@ void describe_variables(struct text *text, const struct ancestry *ancestry) {
     for (const char *entry = NULL; (entry = next_entry(&ancestry->own, entry));) {
         if (!counts(entry))
             continue;
-        bool inherited = !is_among(entry, thread_counts) && holds(&ancestry->daemon, entry);
+        bool inherited = !is_among(entry, always_compared) && holds(&ancestry->daemon, entry);
         text_add(text, "%s %" PRIx64 " %" PRIx64 "\n", inherited ? "inherited" : "given",
                  digest_bytes(0, entry, strcspn(entry, "=")), entry_digest(entry));
     }
