@@ -17,6 +17,12 @@ from topomap.system.process import Command, Versioned
 # Linux refuses one argument or variable of 128 KiB.
 MAX_ARGUMENT_BYTES = 130_000
 
+# In every launcher that has them, these take a file or a folder, which may be a program or have the name of one.
+PATH_OPTIONS = (
+    *("*prolog", "*epilog", "*-exec", "*-agent", "*hostfile", "machinefile", "rankfile", "configfile"),
+    *("wd", "wdir", "chdir", "cwd", "path", "prefix"),
+)
+
 Option = tuple[str, ...]
 """A flag and its values."""
 
@@ -116,6 +122,8 @@ class Launcher(Versioned, abc.ABC):
             return is_among(flag, self.two_valued_options) and len(values) == 1 and "=" not in values[0]
         if not re.match("--?[A-Za-z]", flag):  # the `--` that ends the options, or a negative number
             return False
+        if is_among(flag, PATH_OPTIONS):
+            return True
         may_be_program = "/" in word or (self.attaches_values and re.match(r"-\w.", flag))
         return not (may_be_program and shutil.which(word))
 

@@ -17,6 +17,7 @@ _PREFIXES = frozenset(("env", "time", "timeout", "nice", "ionice", "nohup", "set
 _CONTAINER = re.compile(r"(.*/)?(apptainer|singularity|shifter|podman(-hpc)?|docker|ch-run|enroot)|--container-image.*")
 
 _NAME = r"[A-Za-z_]\w*"
+ASSIGNMENT = re.compile(rf"{_NAME}=.*", re.DOTALL)
 _ONE_VARIABLE = re.compile(rf"((?:-[xe]|--[\w-]*env[\w-]*=)?{_NAME}=).*", re.DOTALL)
 _LIST_OPTION = re.compile(r"--export(=.*)?|mca_base_env_list", re.DOTALL)
 _IN_LIST = re.compile(rf"""(?<![^,;=])({_NAME}=)(?:"[^"]*"|'[^']*'|[^,;])*""")

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from topomap.system.launchers.launcher import Launcher, is_among
-from topomap.system.launchers.line import LaunchLine, is_script, without_values
+from topomap.system.launchers.launcher import PATH_OPTIONS, Launcher, is_among
+from topomap.system.launchers.line import ASSIGNMENT, LaunchLine, is_script, without_values
 
 # These run the rest of their line. The last two patterns stand for launchers that have no class here, such as jsrun.
 _WRAPPER = re.compile(
@@ -17,7 +17,6 @@ _WRAPPER = re.compile(
 )
 _SHELL = re.compile(r"(ba|da|k|z|t?c)?sh")
 _INTERPRETER = re.compile(rf"(python|pypy)[\d.]*|julia|perl|ruby|Rscript|{_SHELL.pattern}")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 _VARIABLE_OPTION = re.compile(r"-[xe]|--?\w*env.*|--export")
 _SHELL_OPERATORS = "();<>|&\n"
 
@@ -25,7 +24,7 @@ _SHELL_OPERATORS = "();<>|&\n"
 _NAMING_OPTIONS = (
     *("J", "job-name", "o", "output*", "e", "error", "p", "partition", "A", "account", "q", "qos", "queue", "C"),
     *("constraint", "reservation", "comment", "*-by", "bind-to", "*host*", "H", "w", "nodelist", "x", "*mca", "*env"),
-    *("*launcher", "bootstrap"),
+    *("*launcher", "bootstrap", "D", *PATH_OPTIONS),
 )
 
 
@@ -61,7 +60,7 @@ def program_calls(argv: Sequence[str]) -> list[ProgramCall]:
 
 def _only_wraps(before: Sequence[str]) -> bool:
     """In `./job.sh big mpirun`, the script is the job and the launcher's name is one of its arguments."""
-    first = next((word for word in before if not _ASSIGNMENT.fullmatch(word)), None)
+    first = next((word for word in before if not ASSIGNMENT.fullmatch(word)), None)
     return first is None or "/" not in first or _WRAPPER.fullmatch(Path(first).name) is not None
 
 
@@ -90,7 +89,7 @@ def _unwrapped(words: Sequence[str]) -> list[ProgramCall]:
     if not words:
         return []
     name = Path(words[0]).name
-    if _ASSIGNMENT.fullmatch(words[0]):
+    if ASSIGNMENT.fullmatch(words[0]):
         return _unwrapped(words[1:])
     if _WRAPPER.fullmatch(name) and (start := _next_program(words)):
         return _unwrapped(words[start:])
@@ -136,7 +135,7 @@ def _without_variables(words: Sequence[str]) -> tuple[str, ...]:
     last_program = max((at for at, word in enumerate(words) if "/" in word and shutil.which(word)), default=0)
 
     def is_argument(at: int) -> bool:
-        is_bare = _ASSIGNMENT.fullmatch(words[at]) is not None
+        is_bare = ASSIGNMENT.fullmatch(words[at]) is not None
         return is_bare and at > last_program and not _VARIABLE_OPTION.fullmatch(words[at - 1])
 
     return tuple(words[at] if is_argument(at) else word for at, word in enumerate(without_values(words)))
