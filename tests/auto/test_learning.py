@@ -102,7 +102,8 @@ def test_ranks_move_only_within_their_program(bed, tmp_path):
 def test_output_that_the_launcher_files_by_rank_keeps_the_order(slurm_bed, tmp_path):
     job = partners_on_two_hosts(get_mpi("openmpi4"), slurm_bed, tmp_path, "--output=out.%t")
     job.run()
-    assert "--output tells the ranks' streams apart" in job.run().lines[0]
+    assert "--output makes the launcher handle input or output" in (second := job.run()).lines[0]
+    assert second.lines[-1].startswith("Next: leave out --output")
     assert "together 0" in (tmp_path / "out.0").read_text()
 
 

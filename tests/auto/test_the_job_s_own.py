@@ -1,10 +1,12 @@
 """A job's arguments, environment, signals and status are under `topomap auto` what they are without it."""
 
 import os
+import pty
 import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from support import commands
@@ -13,6 +15,7 @@ from support.mpis import get_mpi
 
 from topomap.system.launchers import LAUNCHERS
 from topomap.system.launchers.line import LaunchLine
+from topomap.trace.history.key import key_of
 
 
 @pytest.fixture
@@ -64,6 +67,89 @@ def test_a_container_gets_no_preload(tmp_path):
     run = AutoJob(tmp_path, ["./apptainer", "exec", "image.sif", "./app"]).run()
     assert run.result.stdout == "preload:\n"
     assert "inside the container" in run.said
+
+
+@pytest.mark.parametrize("submitter", ["sbatch", "qsub", "flux batch"])
+def test_a_queued_job_inherits_nothing(tmp_path, submitter):
+    program = tmp_path / submitter.split()[0]
+    program.write_text("#!/bin/sh\nprintenv LD_PRELOAD TOPOMAP_TRACE TOPOMAP_ROLL_FOLDER; true\n")
+    program.chmod(0o755)
+    run = AutoJob(tmp_path, ["nice", *f"./{submitter} job.sh".split()]).run()
+    assert run.result.stdout == ""
+    assert "inside the job's script" in run.said
+
+
+def test_a_line_may_begin_with_a_variable_and_a_script_may_lack_its_first_line(tmp_path):
+    (tmp_path / "job").write_text('echo "$WORD $1"; exit 3\n')
+    (tmp_path / "job").chmod(0o755)
+    assert AutoJob(tmp_path, ["WORD=a b", "./job", "c"]).run(status=3).result.stdout == "a b c\n"
+    assert AutoJob(tmp_path, ["./job", "c"]).run(status=3).result.stdout == " c\n"
+
+
+def test_topomap_inside_auto_has_its_job_to_itself(tmp_path):
+    inner = [*commands.TOPOMAP, "trace", "-o", "inner", "--", "printenv"]
+    given = AutoJob(tmp_path, inner).run(status=None).result.stdout.splitlines()
+    own = [line for line in given if line.startswith("TOPOMAP_") and line.partition("=")[0] not in os.environ]
+    assert own == [f"TOPOMAP_TRACE={tmp_path / 'inner'}"]
+
+
+def test_a_trace_that_the_user_has_asked_for_is_not_taken_away(job, tmp_path):
+    prepare = shlex.join([*commands.TOPOMAP, "trace", "--print-env", "-o", "mine"])
+    script = f'eval "$({prepare})" && exec "$@"'
+    result = commands.run(["sh", "-c", script, "-", *job.argv], env=job.mpi.env, cwd=tmp_path)
+    assert "use only one of `trace` and `auto`" in result.stderr
+    assert "2 ranks" in commands.topomap("show", tmp_path / "mine").stdout
+
+
+def test_signals_after_the_job_s_end_leave_its_status(tmp_path):
+    """The job leaves a process behind, which keeps signalling from the moment that `auto` has collected the job."""
+    signals = "while kill -USR1 $PPID && kill -TERM $PPID; do sleep 0.01; done"
+    late = f"while kill -0 $$; do sleep 0.01; done; sleep 0.1; {signals}"
+    run = AutoJob(tmp_path, ["sh", "-c", f"({late}) >&- 2>&- & exit 3"]).run(status=3)
+    assert "recorded nothing" in run.said
+
+
+def test_ctrl_c_reaches_the_job_once_and_ends_the_shell_s_loop(tmp_path):
+    job = AutoJob(tmp_path, ["sh", "-c", "echo started >>log; exec sleep 60"])
+    loop = f"for run in 1 2; do {shlex.join(map(str, job.argv))}; done"
+    terminal, side = pty.openpty()
+    streams = {"stdin": side, "stdout": side, "stderr": side}
+    with subprocess.Popen(["setsid", "--ctty", "bash", "-c", loop], cwd=tmp_path, **streams) as shell:
+        try:
+            while not (tmp_path / "log").exists() and shell.poll() is None:
+                time.sleep(0.05)
+            time.sleep(0.5)
+            os.write(terminal, b"\x03")
+            assert shell.wait(30) == -signal.SIGINT
+        finally:
+            os.close(terminal)
+            os.close(side)
+    assert (tmp_path / "log").read_text() == "started\n"
+
+
+def test_a_job_at_its_time_limit_is_learned_from(job):
+    job.line = [*job.mpi.command(4), job.line[-1]]
+    variables = os.environ | job.mpi.env | {"WAIT_FOR": str(int(signal.SIGUSR2))}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(list(map(str, job.argv)), env=variables, text=True, start_new_session=True, **pipes) as auto:
+        auto.stdout.readline()
+        os.killpg(auto.pid, signal.SIGTERM)
+        assert "Traced 4 ranks" in auto.communicate(timeout=60)[1]
+    assert job.traffic().pairs.bytes.sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("launcher", "option"),
+    [("slurm", "--task-prolog"), ("openmpi4", "--launch-agent"), ("mpich", "-launcher-exec"), ("mpich", "-wdir")],
+)
+def test_a_path_that_an_option_takes_is_not_the_program(launcher, option):
+    options, program = LAUNCHERS[launcher]().parse([option, sys.executable, "-n", "4", "./app", "x"])
+    assert (LaunchLine(options=tuple(options)).ranks, program) == (4, ("./app", "x"))
+
+
+def test_a_folder_with_a_program_s_name_is_no_part_of_the_job_s_key():
+    commands.require("srun")
+    assert key_of(["srun", "--chdir", "test", "-n", "4", "hostname"]) == key_of(["srun", "hostname"])
 
 
 def test_a_line_that_cannot_start_is_bad_input_and_leaves_no_run(tmp_path):

@@ -12,6 +12,7 @@ class Decision:
 
     `planning_s` is how long the ranks waited, and `speedup` is that of communication, as predicted. With
     `is_same_link`, one link is the busiest in both orders. `notes` say what was assumed or passed over.
+    With `held_by_gpus`, the ranks stayed, and --ignore-gpus would let more of them move.
     """
 
     planning_s: float
@@ -23,6 +24,7 @@ class Decision:
     hosts: int
     switches_known: bool
     leaders_pay: bool
+    held_by_gpus: bool
     extrapolated_from: tuple[int, ...]
     notes: tuple[str, ...]
 

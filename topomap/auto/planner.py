@@ -63,6 +63,7 @@ class Planner:
 
     def _decide(self, roll: Roll, run_folder: Path, asked_s: float) -> Int32s | str:
         from topomap.auto.leaders import has_calls_for_leaders, offer_leaders
+        from topomap.place.interchange import GPU_POSITIONS
         from topomap.place.renumbering import renumber
 
         ranks = len(roll.ranks)
@@ -86,6 +87,7 @@ class Planner:
             hosts=chosen.hosts,
             switches_known=chosen.switches_known,
             leaders_pay=leaders_pay,
+            held_by_gpus=GPU_POSITIONS in chosen.reason,
             extrapolated_from=traffic.extrapolated_from,
             notes=chosen.notes,
         )

@@ -7,24 +7,23 @@ import contextlib
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from topomap.auto.decision import read_decision
+from topomap.auto.line import accepted_line, as_a_shell_runs, with_preload
 from topomap.auto.planner import Planner
 from topomap.auto.summary import RunFacts, left_alone, summarise_run
 from topomap.base.errors import TopomapError, one_sentence
 from topomap.base.files import StrPath
-from topomap.launch.leader_table import LEADER_VARIABLES, leader_use
 from topomap.launch.renumbering.folder import RollCall
-from topomap.launch.renumbering.outcome import LineOutcome, read_outcome
+from topomap.launch.renumbering.outcome import LineOutcome, WorldOutcome, read_outcome
 from topomap.launch.tracing import Recording
+from topomap.machine.fabrics.finding import NO_FABRIC
 from topomap.machine.load import MachineOptions
 from topomap.system.background import in_side_process
-from topomap.system.launchers.line import LaunchLine, has_container
-from topomap.system.preload import preloaded, preloaded_by_environment
 from topomap.system.process import Command, JobEnd, run_job
 from topomap.trace.history.key import key_of
 from topomap.trace.history.record import Treatment
@@ -52,35 +51,38 @@ class AutoOptions:
     ignore_gpus: bool = False
 
 
-def run_auto(argv: Sequence[str], options: AutoOptions) -> tuple[int, list[str]]:
-    """Returns the job's status and the lines of the summary. Raises TopomapError only if the line cannot start."""
-    with warnings.catch_warnings():
+def run_auto(argv: Sequence[str], options: AutoOptions, history_word: Callable[[], str]) -> tuple[JobEnd, list[str]]:
+    """Returns how the job ended, and the lines of the summary. Raises TopomapError only if the line cannot start.
+
+    It is for a process that ends with the job's status, and so leaves signals ignored. `history_word` gives what a
+    command in the summary calls the history.
+    """
+    line = as_a_shell_runs(argv)
+    with warnings.catch_warnings(), contextlib.ExitStack() as beside:
         warnings.simplefilter("ignore")
         try:
-            run = _Run(tuple(argv), options)
+            run = _Run(line, options)
         except Exception as error:
-            return run_job(Command(tuple(argv))).status, left_alone(_reason(error))
-        end = run.launch()
+            return run_job(Command(line), is_last=True), left_alone(_reason(error))
+        end = run.launch(beside)
         try:
-            return end.status, summarise_run(run.conclude(end))
+            beside.close()
+            return end, summarise_run(run.conclude(end), history_word())
+        except KeyboardInterrupt:
+            return end, ["The job had ended, and Ctrl-C stopped only its summary."]
         except Exception as error:
-            return end.status, [f"The job has ended, and its run could not be summed up: {_reason(error)}."]
+            return end, [f"The job has ended, and its run could not be summed up: {_reason(error)}."]
 
 
 class _Run:
     """A run that has its folder in the history, and its command ready."""
 
     def __init__(self, argv: tuple[str, ...], options: AutoOptions) -> None:
-        if has_container(argv):
-            raise TopomapError(
-                "it starts a container, whose C library may be too old to load topomap's",
-                hint="put `topomap auto` and the launcher inside the container",
-            )
-        self.options, self.line, self.history = options, LaunchLine.of(argv), History(options.history)
+        self.options, self.line, self.history = options, accepted_line(argv), History(options.history)
         key = key_of(argv, options.name)
         self.past = self.history.look_up(key)
         flag = self.line.rank_stream_flag
-        obstacle = flag and f"{flag} tells the ranks' streams apart by the launcher's numbers"
+        obstacle = flag and f"{flag} makes the launcher handle input or output by its own rank numbers"
         ranks = self.line.ranks
         self.planner = Planner(self.past, options.machine, ranks, obstacle, options.tune, options.ignore_gpus)
         self.tuning = self._tuning()
@@ -116,27 +118,26 @@ class _Run:
         )
         variables = self.recording.variables | self.roll.variables
         if tuning:
-            variables |= tuning.variables | (LEADER_VARIABLES if tuning.may_lead else {})
-        if self.line.launcher is None or self.line.surely_runs_launcher:
-            self.command = preloaded(Command(argv), variables)
-        else:
-            self.command = preloaded_by_environment(argv, variables)
+            from topomap.launch.leader_table import LEADER_VARIABLES
 
-    def launch(self) -> JobEnd:
-        with contextlib.ExitStack() as beside:
-            if self.is_planning:
-                serving = functools.partial(self.planner.serve, self.run.folder, self.roll.folder)
-                beside.enter_context(in_side_process(serving))
-            beside.enter_context(in_side_process(self._adopt))
-            try:
-                return run_job(self.command)
-            except TopomapError:
-                self.run.discard()
-                raise
+            variables |= tuning.variables | (LEADER_VARIABLES if tuning.may_lead else {})
+        self.command = with_preload(self.line, variables)
+
+    def launch(self, beside: contextlib.ExitStack) -> JobEnd:
+        """The processes beside the job last until `beside` is closed."""
+        if self.is_planning:
+            serving = functools.partial(self.planner.serve, self.run.folder, self.roll.folder)
+            beside.enter_context(in_side_process(serving))
+        beside.enter_context(in_side_process(self._adopt))
+        try:
+            return run_job(self.command, is_last=True)
+        except TopomapError:
+            self.run.discard()
+            raise
 
     def _adopt(self) -> None:
         os.nice(19)
-        self.history.adopt(lambda folder, begun: _treatment(folder, read_outcome(folder / _ROLL), None, begun))
+        self.history.adopt(lambda folder, begun: _treatment(folder, read_outcome(folder / _ROLL), begun))
 
     def conclude(self, end: JobEnd) -> RunFacts:
         """Stores the run in the history."""
@@ -146,28 +147,40 @@ class _Run:
         except TopomapError as error:
             untraced = error.problem
         outcome = read_outcome(self.roll.folder)
-        ranks = traffic.ranks if traffic else _largest_world(outcome) or self.line.ranks
+        ranks = traffic.ranks if traffic else _largest(outcome.worlds) or self.line.ranks
         begun = self.begun
         if ranks and not begun.reason:
             begun = replace(begun, reason=outcome.of(ranks).why_not)
-        treatment = _treatment(self.run.folder, outcome, ranks, begun)
-        decision = read_decision(self.run.folder, ranks) if ranks else None
+        treatment, renumbered_ranks = _treatment(self.run.folder, outcome, begun), _renumbered_ranks(outcome)
+        decision = read_decision(self.run.folder, renumbered_ranks or ranks or 0)
         finished = self.history.finish(
             self.run, traffic, end.status, treatment, interrupted=bool(end.signals), ranks=ranks
         )
-        after = self.history.look_up(self.run.begun.key)
+        key = self.run.begun.key
         return RunFacts(
             end.status,
             traffic,
             untraced,
             treatment,
+            renumbered_ranks,
             decision,
             finished,
-            next_refusal=replace(self.planner, past=after).refusal(ranks),
+            next_refusal=replace(self.planner, past=self.history.look_up(key)).refusal(ranks),
+            stream_flag=self.line.rank_stream_flag,
+            asked_ranks=self.line.ranks,
+            faulty_option=self._faulty_option(traffic, was_planned=decision is not None),
+            wants_switches=self.options.machine.fabric != NO_FABRIC,
+            namesakes=0 if key.named or self.past.jobs else self.history.namesakes(key),
             untried_tuning=self._untried_tuning(traffic, bool(decision and decision.leaders_pay)),
-            history=self.history.path,
-            name=self.options.name,
         )
+
+    def _faulty_option(self, traffic: Traffic | None, *, was_planned: bool) -> tuple[str, str] | None:
+        """Said at the first run already, since the second may come after a long wait in a queue."""
+        from topomap.machine.described_cluster import faulty_option
+
+        machine = self.options.machine
+        unread = MachineOptions(hosts=machine.hosts) if was_planned else machine
+        return faulty_option(unread, traffic.binding.hosts) if traffic and traffic.binding else None
 
     def _untried_tuning(self, traffic: Traffic | None, leaders_pay: bool) -> tuple[str, ...]:
         """What --tune would do. Only a job that the history knows well enough is worth the time."""
@@ -180,23 +193,28 @@ class _Run:
         return (*tuning_for(traffic, self.line.argv, self.options.machine).changes, *[_LEADERS] * leaders_pay)
 
 
-def _treatment(run_folder: Path, outcome: LineOutcome, ranks: int | None, begun: Treatment) -> Treatment:
+def _treatment(run_folder: Path, outcome: LineOutcome, begun: Treatment) -> Treatment:
     """What became of the treatment that a run began with. A line may run several jobs, and any of them counts."""
-    ranks = ranks or _largest_world(outcome)
-    renumbered = any(world.order is not None for world in outcome.worlds if world.ranks == ranks)
+    from topomap.launch.leader_table import leader_use
+
+    ranks = _renumbered_ranks(outcome)
     decision = read_decision(run_folder, ranks)
     return Treatment(
-        renumbered,
+        ranks > 0,
         (*begun.tuning, *[_LEADERS] * bool(leader_use(run_folder / _ROLL))),
-        predicted_gain=1 - 1 / decision.speedup if decision and renumbered else None,
-        planning_s=decision.planning_s if decision and renumbered else 0,
-        reason="" if renumbered else begun.reason,
+        predicted_gain=1 - 1 / decision.speedup if decision else None,
+        planning_s=decision.planning_s if decision else 0,
+        reason="" if ranks else begun.reason,
         objections=tuple(objection.reason for objection in outcome.objections),
     )
 
 
-def _largest_world(outcome: LineOutcome) -> int:
-    return max((world.ranks for world in outcome.worlds), default=0)
+def _renumbered_ranks(outcome: LineOutcome) -> int:
+    return _largest(world for world in outcome.worlds if world.order is not None)
+
+
+def _largest(worlds: Iterable[WorldOutcome]) -> int:
+    return max((world.ranks for world in worlds), default=0)
 
 
 def _reason(error: Exception) -> str:

@@ -3,54 +3,76 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from topomap.auto.decision import Decision
 from topomap.base.units import counted, format_bytes, listed
 from topomap.trace.analysis.limit import Limit, limit_of
 from topomap.trace.history.gain import MeasuredGain
 from topomap.trace.history.record import Treatment
-from topomap.trace.history.store import Finished, default_history
+from topomap.trace.history.store import Finished
 from topomap.trace.traffic import Traffic
 
 _LIMITS = {"binding": "its binding", "imbalance": "imbalance", "computation": "computation", "MPI": "its time in MPI"}
+
+# Rank 0 stays, so it takes two more for a second order.
+_LEAST_RANKS_TO_MOVE = 3
+# A user tries a few inputs by hand. With more, something on the line is probably new in every run.
+_MANY_NAMESAKES = 2
 
 
 @dataclass(frozen=True)
 class RunFacts:
     """`untraced` says why there is no `traffic`, and `next_refusal` why the next run will keep its order.
 
-    `untried_tuning` has what --tune would change. `history` and `name` are what finds the job again.
+    A line may run several jobs. `traffic` is of the largest, and `renumbered_ranks` is the size of the largest that was
+    renumbered, or 0. `stream_flag` and `asked_ranks` come from the line. `faulty_option` is a flag and its problem.
+    `namesakes` counts the history's other jobs of the same program, at a first run. `untried_tuning` has what --tune
+    would change.
     """
 
     status: int
     traffic: Traffic | None
     untraced: str
     treatment: Treatment
+    renumbered_ranks: int
     decision: Decision | None
     finished: Finished
     next_refusal: str
+    stream_flag: str
+    asked_ranks: int | None
+    faulty_option: tuple[str, str] | None
+    wants_switches: bool
+    namesakes: int
     untried_tuning: tuple[str, ...]
-    history: Path
-    name: str | None
+
+    @property
+    def has_crashed(self) -> bool:
+        return bool(self.finished.run and self.finished.run.has_crashed)
+
+    @property
+    def has_one_order(self) -> bool:
+        return self.traffic is not None and self.traffic.ranks < _LEAST_RANKS_TO_MOVE
 
 
 def left_alone(reason: str) -> list[str]:
     return [f"The job ran unchanged: {reason}."]
 
 
-def summarise_run(facts: RunFacts) -> list[str]:
-    """At most four lines, so that a caller can add one. A run that taught nothing gets one."""
+def summarise_run(facts: RunFacts, history: str) -> list[str]:
+    """At most four lines, so that a caller can add one. A run that taught nothing gets one.
+
+    `history` is the word by which a command finds the history.
+    """
     is_treated = facts.treatment.variant != "plain"
     if not is_treated and (trouble := _trouble(facts)):
         return left_alone(trouble)
-    record = facts.finished.run
-    limit = limit_of(facts.traffic) if facts.traffic and not (record and record.has_crashed) else None
+    limit = limit_of(facts.traffic) if facts.traffic and not facts.has_crashed else None
+    step = next(_next_steps(facts, limit, history), None)
     lines = (
         _what_was_done(facts),
-        _going_back(facts) or _what_it_gained(facts),
+        _going_back(facts) or _what_it_gained(facts) if is_treated else _outlook(facts),
         limit and f"The job is limited by {_LIMITS[limit.kind]}: {limit.evidence}.",
-        f"Next: {next(_next_steps(facts, limit))}.",
+        step and f"Next: {step}.",
     )
     return [line for line in lines if line]
 
@@ -70,18 +92,31 @@ def _trouble(facts: RunFacts) -> str:
 
 def _what_was_done(facts: RunFacts) -> str:
     treatment, decision, traffic = facts.treatment, facts.decision, facts.traffic
-    job = counted(traffic.ranks, "rank") if traffic else "the ranks"
-    if traffic and traffic.binding:
-        job += f" on {counted(len(traffic.binding.hosts), 'host')}"
     tuned = f" Tuned with {listed(treatment.tuning)}." if treatment.tuning else ""
     unknown = " The switches are unknown." if _lacks_switches(decision) else ""
-    if not treatment.renumbered:
-        return f"Traced {job}, and left their order unchanged: {treatment.reason}.{unknown}{tuned}"
-    if decision is None:
-        return f"Renumbered {job}.{tuned}"
-    source = decision.extrapolated_from
-    guessed = f", from traffic extrapolated from {listed(source)} ranks" if source else ""
-    return f"Renumbered {decision.moved:,} of {job}{guessed}.{unknown}{tuned}"
+    job = counted(facts.renumbered_ranks or (traffic.ranks if traffic else 0), "rank")
+    if traffic and treatment.renumbered and facts.renumbered_ranks != traffic.ranks:
+        job += " in one of the line's smaller jobs"
+    elif traffic and traffic.binding:
+        job += f" on {counted(len(traffic.binding.hosts), 'host')}"
+    if treatment.renumbered:
+        moved, source = (f"{decision.moved:,} of ", decision.extrapolated_from) if decision else ("", ())
+        guessed = f", from traffic extrapolated from {listed(source)} ranks" if source else ""
+        return f"Renumbered {moved}{job}{guessed}.{unknown}{tuned}"
+    if traffic is None:
+        return f"{facts.untraced[:1].upper()}{facts.untraced[1:]}.{tuned}"
+    if facts.has_one_order:
+        return f"Traced {job}. Renumbering needs at least {_LEAST_RANKS_TO_MOVE}, since rank 0 stays.{tuned}"
+    return f"Traced {job}, and left their order unchanged: {treatment.reason}.{unknown}{tuned}"
+
+
+def _outlook(facts: RunFacts) -> str:
+    """What this plain run has shown, such as an objection, would otherwise be heard of only after the next."""
+    job = facts.finished.job
+    refusal = job.ruling.against_renumbering if job else None
+    if not refusal or facts.has_one_order or refusal.sentence == facts.treatment.reason:
+        return ""
+    return f"The next run will keep this order too: {refusal.sentence}."
 
 
 def _lacks_switches(decision: Decision | None) -> bool:
@@ -107,7 +142,7 @@ def _going_back(facts: RunFacts) -> str:
 
 
 def _what_it_gained(facts: RunFacts) -> str:
-    if facts.treatment.variant == "plain":
+    if facts.has_crashed:
         return ""
     job, decision = facts.finished.job, facts.decision
     measured = _measured(job.gain) if job and job.gain else "No plain run did the same work, so no gain is measured."
@@ -134,30 +169,45 @@ def _fewer_bytes(decision: Decision) -> str:
     return f", with {format_bytes(after)} {where} in place of {format_bytes(before)}"
 
 
-def _next_steps(facts: RunFacts, limit: Limit | None) -> Iterator[str]:
+def _next_steps(facts: RunFacts, limit: Limit | None, history: str) -> Iterator[str]:
     """The most urgent first."""
-    record, decision = facts.finished.run, facts.decision
+    record, job, decision, traffic = facts.finished.run, facts.finished.job, facts.decision, facts.traffic
     if facts.finished.trouble:
         yield f"choose another --history, since {facts.finished.trouble}"
     if record and record.ending == "failed" and facts.treatment.variant != "plain" and facts.next_refusal:
         yield "run the same line again, which will show whether it fails unchanged too"
+    if traffic and traffic.ranks == 1 and (facts.asked_ranks or 1) > 1:
+        yield (
+            f"check that the launcher fits the program's MPI library, since each of the {facts.asked_ranks:,} "
+            "processes ran as a job of its own"
+        )
+    if facts.faulty_option:
+        yield "correct {}: {}".format(*facts.faulty_option)
     if decision and decision.notes:
         yield f"check the machine's description, since {decision.notes[0]}"
-    if facts.decision is None and not facts.next_refusal:
-        yield "run the same line again, and its ranks are renumbered if that pays on the hosts that it gets"
-    if _lacks_switches(decision):
-        yield "give the switches with --fabric FILE, which `topomap probe network` can measure"
+    if not facts.has_one_order:
+        yield from _steps_to_renumbering(facts)
     if limit and limit.kind == "binding":
         yield "give each rank CPUs of its own, with fewer ranks per node or the launcher's binding options"
     if facts.untried_tuning:
         yield f"add --tune, for {listed(facts.untried_tuning)}"
-    yield f"`{_report_command(facts)}` shows where the time went"
+    if traffic and job and job.basis and job.basis.id == (record and record.id):
+        report = ["topomap", "report", history, "--name", job.short_id, "--ranks", str(job.ranks), "-o", "report.html"]
+        yield f"`{shlex.join(report)}` shows where the time went"
 
 
-def _report_command(facts: RunFacts) -> str:
-    job = facts.finished.job
-    if facts.name is None and job:
-        return shlex.join(["topomap", "report", str(job.folder), "-o", "report.html"])
-    history = "history" if facts.history == default_history().resolve() else str(facts.history)
-    named = ["--name", facts.name] if facts.name else []
-    return shlex.join(["topomap", "report", history, *named, "-o", "report.html"])
+def _steps_to_renumbering(facts: RunFacts) -> Iterator[str]:
+    job, decision = facts.finished.job, facts.decision
+    if facts.stream_flag and job and not job.ruling.against_renumbering:
+        yield f"leave out {facts.stream_flag}, so that the ranks can be renumbered"
+    if decision is None and not facts.next_refusal:
+        if facts.namesakes >= _MANY_NAMESAKES:
+            yield (
+                "run the same line again, or give a --name to runs that communicate alike, since "
+                f"{facts.namesakes:,} earlier jobs had a program of this name and other arguments or paths"
+            )
+        yield "run the same line again, and its ranks are renumbered if that pays on the hosts that it gets"
+    if decision and decision.held_by_gpus:
+        yield "add --ignore-gpus if the program uses no GPU, so that its ranks can move freely"
+    if _lacks_switches(decision) and facts.wants_switches:
+        yield "give the switches with --fabric FILE, which `topomap probe network` can measure"

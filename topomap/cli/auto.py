@@ -8,6 +8,7 @@ import click
 from topomap.auto.run import AutoOptions, run_auto
 from topomap.base.summary import printable
 from topomap.cli.defaults import defaults_problem
+from topomap.cli.history_options import word_for_history
 from topomap.machine.load import MachineOptions
 
 _EXAMPLES = """\b
@@ -26,6 +27,7 @@ Examples:
 @click.option("--tune", is_flag=True, help="Also apply the library settings and leaders that the history supports.")
 @click.option("--fabric", metavar="FILE", help="The network's switches, or 'none'. Default: Slurm's topology.")
 @click.option("--node", metavar="X", help="hwloc XML or a folder of probe results. Default: what the ranks find.")
+@click.option("--hosts", metavar="LIST", help="The hosts that you expect. The summary tells of ranks on any other.")
 @click.option("--ignore-gpus", is_flag=True, help="Let a rank change its position within a host that has GPUs.")
 @click.argument("launch", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- LAUNCH...")
 def command(
@@ -34,6 +36,7 @@ def command(
     tune: bool,
     fabric: str | None,
     node: str | None,
+    hosts: str | None,
     ignore_gpus: bool,
     launch: tuple[str, ...],
 ) -> int:
@@ -41,12 +44,14 @@ def command(
 
     Signals, standard input and the exit status are the job's. At most five lines follow on standard error.
     """
-    options = AutoOptions(history or None, name, MachineOptions(node=node, fabric=fabric), tune, ignore_gpus)
-    status, lines = run_auto(launch, options)
+    machine = MachineOptions(node=node or None, hosts=hosts or None, fabric=fabric or None)
+    options = AutoOptions(history or None, name, machine, tune, ignore_gpus)
+    end, lines = run_auto(launch, options, lambda: word_for_history(history))
     if problem := defaults_problem():
         lines.append(f"A default was left out: {problem}.")
     text = "".join(f"topomap: {printable(' '.join(line.splitlines()))}\n" for line in lines)
     # A closed or full stream must not change the status, as it would if Python flushed it at exit.
     with contextlib.suppress(OSError):
         os.write(2, text.encode(errors="backslashreplace"))
-    return status
+    end.pass_on_interrupt()
+    return end.status

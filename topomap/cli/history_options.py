@@ -25,6 +25,13 @@ def history_meant(path: str, name: str | None) -> Path | None:
     return None
 
 
+def word_for_history(path: str | None) -> str:
+    """How another command is told the history that `topomap auto` has for this value of --history."""
+    folder = os.path.realpath(path or default_history())
+    is_default = not os.path.lexists(_DEFAULT) and folder == os.path.realpath(_history_of_auto())
+    return _DEFAULT if is_default else os.path.abspath(path) if path else folder  # noqa: PTH100 - links stay as typed
+
+
 def _history_of_auto() -> Path:
     """The one that `topomap auto` would use without --history."""
     configured = Configuration(click.get_current_context().find_root()).values("auto", "history")

@@ -1,19 +1,24 @@
 """The `Cluster` of a running job: its hosts as they describe themselves, unless the user's options know better."""
 
+import contextlib
 import dataclasses
 import math
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from topomap.base.archive import stored_format
-from topomap.base.errors import TopomapError, notice, quoted
+from topomap.base.errors import Notice, TopomapError, notice, quoted
+from topomap.base.files import StrPath
 from topomap.base.indexes import Indexes
 from topomap.base.input_file import InputFile
 from topomap.machine.cluster import CLUSTER_FORMAT, Cluster, Host
 from topomap.machine.described import DescribedHost, DescribedJob, numbered
 from topomap.machine.fabric import Fabric, Links
 from topomap.machine.fabrics.finding import NO_FABRIC, find_fabric, is_asked_for
+from topomap.machine.hosts import read_hosts
 from topomap.machine.hwloc.reader import LOCAL
 from topomap.machine.load import MachineOptions, nodes_by_host
 from topomap.machine.node import Core, Memory, Node
@@ -30,16 +35,61 @@ def described_cluster(job: DescribedJob, options: MachineOptions) -> Cluster:
     names = [host.name for host in job.hosts]
     # "local" is the planner's host, which may be a login node. The ranks' own word for theirs is what it means here.
     file = None if options.node is None or options.node == LOCAL else InputFile.of(options.node)
-    saved = CLUSTER_FORMAT.read(file) if file and stored_format(file) == CLUSTER_FORMAT.name else None
-    if saved:
-        given = [None if at is None else saved.types[saved.hosts[at].type] for at in _positions(names, saved)]
-    else:
-        given = [found[0] if found else None for found in nodes_by_host(file, names)] if file else [None] * len(names)
+    given, saved_fabric = _given_nodes(file, names) if file else ([None] * len(names), None)
     types, type_of_host = _node_types(job, given)
-    fabric = _network(job.hosts, options, file, saved.fabric if saved else None)
+    fabric = _network(job.hosts, options, file, saved_fabric)
     hosts = tuple(Host(name, kind) for name, kind in zip(names, type_of_host, strict=True))
     source = "described by the ranks" + (f"; network: {fabric.source}" if fabric else "")
     return Cluster(tuple(types), hosts, fabric, source=source)
+
+
+def faulty_option(options: MachineOptions, hosts: Sequence[str]) -> tuple[str, str] | None:
+    """The flag and the problem of the first option that cannot serve a job on these hosts.
+
+    A stream is not looked into, since it may be spent or never end.
+    """
+    for name, check in (("fabric", _check_fabric), ("node", _check_node), ("hosts", _check_hosts)):
+        value = getattr(options, name)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Notice)
+                if value is not None and not _is_stream(value):
+                    check(value, hosts)
+        except TopomapError as error:
+            return f"--{name}", str(error).partition("\nhint: ")[0]
+    return None
+
+
+def _is_stream(path: StrPath) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return Path(path).is_fifo() or Path(path).is_char_device() or Path(path).is_socket()
+    return False
+
+
+def _check_fabric(fabric: StrPath, hosts: Sequence[str]) -> None:
+    """Whether it has the hosts is left to the planner, which also knows the scheduler's names for them."""
+    if is_asked_for(fabric):
+        find_fabric(hosts, fabric)
+
+
+def _check_node(node: StrPath, hosts: Sequence[str]) -> None:
+    if node != LOCAL:
+        _given_nodes(InputFile.of(node), hosts)
+
+
+def _check_hosts(expected: StrPath, hosts: Sequence[str]) -> None:
+    found = match_hosts(hosts, [host.name for host in read_hosts(expected)])
+    if others := [name for name, at in zip(hosts, found, strict=True) if at is None]:
+        problem = f"it lacks {quoted(compress_hostlist(others))}, where the launcher started ranks"
+        raise TopomapError(problem, hint="only the launcher's own options choose the hosts")
+
+
+def _given_nodes(file: InputFile, names: Sequence[str]) -> tuple[list[Node | None], Fabric | None]:
+    """Each host's, if the file has it, and the network of a saved cluster."""
+    if stored_format(file) != CLUSTER_FORMAT.name:
+        return [found[0] if found else None for found in nodes_by_host(file, names)], None
+    saved = CLUSTER_FORMAT.read(file)
+    return [None if at is None else saved.types[saved.hosts[at].type] for at in _positions(names, saved)], saved.fabric
 
 
 def _positions(names: Sequence[str], saved: Cluster) -> list[int | None]:

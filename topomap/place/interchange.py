@@ -9,6 +9,8 @@ import numpy as np
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
 from topomap.machine.described import DescribedJob, numbered
 
+GPU_POSITIONS = "its ranks keep their positions on hosts with GPUs"
+
 # A host with this many times the usual memory for each rank was probably chosen for the ranks that it has.
 _ROOMY = 3
 # The part of a host's memory that renumbering may fill. The rest is for the system, and for a larger input.
@@ -42,7 +44,7 @@ def interchange_of(job: DescribedJob, peak_bytes: Floats | None, *, keep_gpu_pos
         "its ranks were given different variables": _variables(job),
         "its ranks have different numbers of CPUs": _unusual_widths(job),
         "its ranks have different numbers of GPUs": _combined(gpus),
-        "its ranks keep their positions on hosts with GPUs": _gpu_positions(job, gpus, keeps_order),
+        GPU_POSITIONS: _gpu_positions(job, gpus, keeps_order),
         "its ranks keep to hosts with enough memory": _memory_needs(job, peak_bytes),
     }
     kinds = {clause: len(np.unique(trait)) for clause, trait in traits.items()}

@@ -14,7 +14,6 @@ from topomap.trace.history.job import JobHistory
 from topomap.trace.history.record import RunRecord
 
 _NAME_WIDTH = 48
-_ID_DIGITS = 6
 
 _JOB_COLUMNS = ("name", "ranks", "runs", "last_run", "mpi_share", "state", "reason", "gain", "predicted_gain", "folder")
 _RUN_COLUMNS = (
@@ -29,7 +28,7 @@ def summarise_jobs(jobs: Sequence[JobHistory], folder: Path, typed: str) -> Summ
         return [f"The history {folder} has no runs yet. `topomap auto -- LAUNCH...` adds them."]
     rows = tuple(
         (
-            _short_id(job),
+            job.short_id,
             _shortened(job.name),
             job.state,
             _local_date(job.runs[-1]) if job.runs else "",
@@ -42,7 +41,7 @@ def summarise_jobs(jobs: Sequence[JobHistory], folder: Path, typed: str) -> Summ
     )
     header = ("Id", "Name", "State", "Last run", "Ranks", "Runs", "In MPI", "Gain")
     noisy = ["A gain in brackets is within the noise of the runs."] * any("(" in row[-1] for row in rows)
-    choice = f"--name {_short_id(jobs[0])} --ranks {jobs[0].ranks}"
+    choice = f"--name {jobs[0].short_id} --ranks {jobs[0].ranks}"
     return [
         Grid(f"{counted(len(jobs), 'job')} in {folder}", header, rows, labels=4),
         *(_capitalised(job.trouble) for job in jobs if job.trouble),
@@ -173,10 +172,6 @@ def _gain_cell(job: JobHistory) -> str:
 
 def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
-
-
-def _short_id(job: JobHistory) -> str:
-    return job.digest[:_ID_DIGITS]
 
 
 def _shortened(name: str) -> str:

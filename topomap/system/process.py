@@ -1,6 +1,7 @@
 """Commands, running them as a user's job or for their output, and what programs say about themselves."""
 
 import contextlib
+import errno
 import os
 import re
 import shlex
@@ -27,6 +28,7 @@ _FORWARDED_TO_JOBS = (
 _GRACE_S = 5
 _LINGER_S = 1
 _EXCERPT_END_LINES = 5
+_FIRST_LINE_BYTES = 256
 _LINKED = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x|not found)", re.M)
 
 
@@ -74,25 +76,38 @@ def linked_libraries(program: str) -> dict[str, str]:
 
 
 class JobEnd(NamedTuple):
-    """`status` is as a shell gives it: 128 + N after signal N. `signals` are those that were sent to the job."""
+    """`status` is as a shell gives it: 128 + N after signal N. `signals` are those that were sent to the job.
+
+    `was_killed` tells a death by a signal from an exit with the same status.
+    """
 
     status: int
     signals: tuple[int, ...]
+    was_killed: bool = False
+
+    def pass_on_interrupt(self) -> None:
+        """A shell leaves its loop or script after Ctrl-C only if the command died of it, whatever the status."""
+        if self.was_killed and self.status == 128 + signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
 
 
-def run_job(command: Command, *, stop_too: bool = False, **streams: IO[Any]) -> JobEnd:
+def run_job(command: Command, *, stop_too: bool = False, is_last: bool = False, **streams: IO[Any]) -> JobEnd:
     """Runs with this process's signals, and its streams unless `stdin` or `stdout` is given.
 
-    With `stop_too`, a signal that was passed on also takes effect in this process, once the job has ended.
+    With `stop_too`, a signal that was passed on also takes effect in this process, once the job has ended. With
+    `is_last`, this process ignores all later ones but Ctrl-C: they are meant for the job, and would replace its status.
     """
     with (
         _start(command, close_fds=False, **streams) as process,
         _forwarding_signals(process, _FORWARDED_TO_JOBS) as received,
     ):
         status = process.wait()
+        for late in set(_FORWARDED_TO_JOBS) - {signal.SIGINT} if is_last else ():
+            signal.signal(late, signal.SIG_IGN)
     for number in received if stop_too else ():
         signal.raise_signal(number)
-    return JobEnd(status if status >= 0 else 128 - status, tuple(received))
+    return JobEnd(status if status >= 0 else 128 - status, tuple(received), status < 0)
 
 
 def capture(
@@ -174,10 +189,19 @@ def _start(command: Command, **options: Any) -> subprocess.Popen[str]:
     try:
         return subprocess.Popen(command.argv, env=command.environment(), **options)
     except OSError as error:
+        if error.errno == errno.ENOEXEC and (script := _script_without_interpreter(command.argv[0])):
+            return _start(replace(command, argv=("/bin/sh", script, *command.argv[1:])), **options)
         raise TopomapError(
             f"cannot start {quoted(command.argv[0])}: {error.strerror}",
             hint="check the spelling and PATH, and load the module that provides it",
         ) from error
+
+
+def _script_without_interpreter(program: str) -> str | None:
+    """The path of a text file without a `#!` line, which a shell would run as a script."""
+    with contextlib.suppress(OSError), Path(path := shutil.which(program) or program).open("rb") as stream:
+        return None if b"\0" in stream.readline(_FIRST_LINE_BYTES) else path
+    return None
 
 
 def _stop(process: subprocess.Popen[str]) -> None:
@@ -212,7 +236,8 @@ def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) ->
         yield
     finally:
         for number, earlier in previous.items():
-            signal.signal(number, earlier)
+            if signal.getsignal(number) is handler:
+                signal.signal(number, earlier)
 
 
 def _in_foreground() -> bool:

@@ -7,6 +7,7 @@ from topomap.system.schedulers.scheduler import Allocation, Scheduler, variable
 
 class Flux(Scheduler):
     name = "flux"
+    submit_commands = ("flux batch", "flux submit", "flux bulksubmit")
 
     def is_inside(self) -> bool:
         return bool(variable("FLUX_URI"))

@@ -11,6 +11,7 @@ _SOCKET_AND_CORE = re.compile(r"([0-9]{1,9}),([0-9]{1,9})")
 
 class GridEngine(Scheduler):
     name = "gridengine"
+    submit_commands = ("qsub",)
     job_id_variables = ("JOB_ID",)
     array_index_variable = "SGE_TASK_ID"
     host_file_variables = ("PE_HOSTFILE",)

@@ -8,6 +8,7 @@ from topomap.system.schedulers.scheduler import COUNT, UNSET_HINT, Scheduler, va
 
 class Lsf(Scheduler):
     name = "lsf"
+    submit_commands = ("bsub",)
     job_id_variables = ("LSB_JOBID",)
     array_index_variable = "LSB_JOBINDEX"
     host_file_variables = ("LSB_DJOB_HOSTFILE",)

@@ -52,6 +52,7 @@ class Scheduler:
     """
 
     name: str
+    submit_commands: tuple[str, ...] = ()  # they queue a job, which runs after they have ended
     job_id_variables: tuple[str, ...] = ()
     array_index_variable = ""
     host_file_variables: tuple[str, ...] = ()

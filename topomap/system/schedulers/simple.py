@@ -7,6 +7,7 @@ class Pbs(Scheduler):
     """Also Torque."""
 
     name = "pbs"
+    submit_commands = ("qsub",)
     job_id_variables = ("PBS_JOBID",)
     host_file_variables = ("PBS_NODEFILE",)
     host_count_variables = ("PBS_NUM_NODES",)
@@ -14,6 +15,7 @@ class Pbs(Scheduler):
 
 class Oar(Scheduler):
     name = "oar"
+    submit_commands = ("oarsub",)
     job_id_variables = ("OAR_JOB_ID",)
     host_file_variables = ("OAR_NODEFILE", "OAR_NODE_FILE", "OAR_FILE_NODES")
 
@@ -27,6 +29,7 @@ class Cobalt(Scheduler):
 
 class LoadLeveler(Scheduler):
     name = "loadleveler"
+    submit_commands = ("llsubmit",)
     job_id_variables = ("LOADL_STEP_ID",)
     host_file_variables = ("LOADL_HOSTFILE",)
     host_list_variable = "LOADL_PROCESSOR_LIST"
@@ -36,6 +39,7 @@ class Pjm(Scheduler):
     """Fujitsu's."""
 
     name = "pjm"
+    submit_commands = ("pjsub",)
     job_id_variables = ("PJM_SUBJOBID", "PJM_JOBID")
     host_file_variables = ("PJM_O_NODEINF",)
     host_count_variables = ("PJM_NODE", "PJM_VNODES")
@@ -48,6 +52,7 @@ class Pjm(Scheduler):
 
 class HtCondor(Scheduler):
     name = "htcondor"
+    submit_commands = ("condor_submit",)
     host_count_variables = ("_CONDOR_NPROCS",)
 
 

@@ -29,6 +29,7 @@ _PARTITION_TOPOLOGY = re.compile(r"\bTopology=(\w\S*)")
 
 class Slurm(Scheduler):
     name = "slurm"
+    submit_commands = ("sbatch",)
     job_id_variables = ("SLURM_JOB_ID", "SLURM_JOBID")
     host_count_variables = ("SLURM_JOB_NUM_NODES",)
     network_title = "Slurm's topology"

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from topomap.base.errors import TopomapError, notice, quoted
 from topomap.base.units import counted
-from topomap.trace.history.job import JobHistory, is_job_folder, read_jobs
+from topomap.trace.history.job import ID_DIGITS, JobHistory, is_job_folder, read_jobs
 from topomap.trace.history.store import History, is_history, newest_first
 from topomap.trace.traffic import Traffic
-
-_LEAST_DIGITS = 6
 
 
 def holds_jobs(folder: Path) -> bool:
@@ -25,7 +23,7 @@ def find_jobs(folder: Path, name: str | None = None, ranks: int | None = None) -
     """
     jobs = newest_first(read_jobs(folder)) if is_job_folder(folder) else History(folder).jobs()
     if name is not None:
-        by_digest = [job for job in jobs if len(name) >= _LEAST_DIGITS and job.digest.startswith(name)]
+        by_digest = [job for job in jobs if len(name) >= ID_DIGITS and job.digest.startswith(name)]
         jobs = [job for job in jobs if job.name == name] or by_digest or [job for job in jobs if name in job.name]
         if not jobs:
             raise TopomapError(f"no job here has the name {quoted(name)}", hint=_listing_hint(folder), path=folder)

@@ -24,6 +24,7 @@ from topomap.trace.traffic import TRAFFIC_FORMAT, Traffic
 RUN_ID = r"\d{8}T\d{6}-[0-9a-f]{12}"
 RUN_FILE = re.compile(rf"({RUN_ID})\.(json|npz)")
 RANKS_FOLDER = re.compile(r"([1-9][0-9]{0,8})-ranks")
+ID_DIGITS = 6
 
 _RECORD_BYTES = 1 << 20
 _READ_TRIES = 20
@@ -58,6 +59,11 @@ class JobHistory:
     def digest(self) -> str:
         """Of the key. It tells apart jobs that look alike, such as `./app` in two folders."""
         return self.folder.parent.name.rpartition("-")[2]
+
+    @property
+    def short_id(self) -> str:
+        """What a user types for --name."""
+        return self.digest[:ID_DIGITS]
 
     @property
     def last_treated(self) -> RunRecord | None:

@@ -94,6 +94,15 @@ class History:
         jobs = (read_job(folder, None if key.named else key.build) for folder in folders)
         return Past({job.ranks: job for job in jobs if job.runs or job.trouble})
 
+    def namesakes(self, key: JobKey) -> int:
+        """How many other keys have a program of the same name. Reads no record, and raises nothing."""
+        program = key.folder.rpartition("-")[0]
+        with contextlib.suppress(OSError):
+            return sum(
+                name != key.folder and name.rpartition("-")[0] == program for name in names_in(self.path / _JOBS)
+            )
+        return 0
+
     def jobs(self) -> list[JobHistory]:
         """All of them, the most recently run first. Raises TopomapError if the history cannot be listed."""
         try:
