@@ -7,7 +7,7 @@ import pytest
 from support.traces import halo, timed
 
 from topomap.trace.analysis.balance import balance_of
-from topomap.trace.analysis.limit import Limit, limit_of
+from topomap.trace.analysis.limit import RunLimit, limit_of
 from topomap.trace.tables import TracedBinding
 
 
@@ -21,10 +21,10 @@ def ten_seconds(waiting_s, cpu_lists=None):
 @pytest.mark.parametrize(
     ("waiting_s", "limit"),
     [
-        ([1, 1, 1, 1], Limit("computation", "a rank spends 9 s of 10 s outside MPI")),
-        ([6, 6, 6, 6], Limit("MPI", "a rank spends 6 s of 10 s there")),
-        ([4, 4, 0, 4], Limit("imbalance", "rank 2 works 3 s longer than the mean, of 10 s")),
-        ([8, 8, 7, 8], Limit("MPI", "a rank spends 7.75 s of 10 s there")),
+        ([1, 1, 1, 1], RunLimit("computation", "a rank spends 9 s of 10 s outside MPI")),
+        ([6, 6, 6, 6], RunLimit("MPI", "a rank spends 6 s of 10 s there")),
+        ([4, 4, 0, 4], RunLimit("imbalance", "rank 2 works 3 s longer than the mean, of 10 s")),
+        ([8, 8, 7, 8], RunLimit("MPI", "a rank spends 7.75 s of 10 s there")),
     ],
 )
 def test_the_planted_limit_is_named(waiting_s, limit):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from topomap.auto.decision import Decision
 from topomap.base.units import counted, format_bytes, listed
-from topomap.trace.analysis.limit import Limit, limit_of
+from topomap.trace.analysis.limit import RunLimit, limit_of
 from topomap.trace.history.gain import MeasuredGain
 from topomap.trace.history.record import Treatment
 from topomap.trace.history.store import Finished
@@ -169,7 +169,7 @@ def _fewer_bytes(decision: Decision) -> str:
     return f", with {format_bytes(after)} {where} in place of {format_bytes(before)}"
 
 
-def _next_steps(facts: RunFacts, limit: Limit | None, history: str) -> Iterator[str]:
+def _next_steps(facts: RunFacts, limit: RunLimit | None, history: str) -> Iterator[str]:
     """The most urgent first."""
     record, job, decision, traffic = facts.finished.run, facts.finished.job, facts.decision, facts.traffic
     if facts.finished.trouble:

@@ -171,7 +171,7 @@ def prepare_for_jobs() -> None:
     with contextlib.suppress(OSError):
         given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         os.environ.pop("LC_CTYPE", None)
-        os.environ.update(entry.split("=", 1) for entry in given if entry.startswith("LC_CTYPE="))
+        os.environ.update(entry.partition("=")[::2] for entry in given if entry.startswith("LC_CTYPE="))
 
 
 def excerpt(output: str) -> str:

@@ -21,26 +21,28 @@ _MOST = 0.5
 
 
 @dataclass(frozen=True)
-class Limit:
+class RunLimit:
     """`evidence` is a sentence without a capital or a full stop. Time in "MPI" may be transfer or waiting."""
 
     kind: Literal["binding", "imbalance", "computation", "MPI"]
     evidence: str
 
 
-def limit_of(traffic: Traffic) -> Limit | None:
+def limit_of(traffic: Traffic) -> RunLimit | None:
     """None for traffic without timing."""
     if (balance := balance_of(traffic)) is None:
         return None
     if traffic.binding and (crowded := _crowded_host(traffic.binding)):
-        return Limit("binding", crowded)
+        return RunLimit("binding", crowded)
     in_mpi_s, run = balance.mpi_share * balance.wall_s, format_seconds(balance.wall_s)
     if balance.uneven and balance.delay_share >= _MOST * balance.mpi_share:
         delay = format_seconds(balance.delay_s)
-        return Limit("imbalance", f"rank {balance.slowest_rank:,} works {delay} longer than the mean, of {run}")
+        return RunLimit("imbalance", f"rank {balance.slowest_rank:,} works {delay} longer than the mean, of {run}")
     if balance.mpi_share < _NOTABLE_MPI_SHARE:
-        return Limit("computation", f"a rank spends {format_seconds(balance.wall_s - in_mpi_s)} of {run} outside MPI")
-    return Limit("MPI", f"a rank spends {format_seconds(in_mpi_s)} of {run} there{_longest_function(traffic)}")
+        return RunLimit(
+            "computation", f"a rank spends {format_seconds(balance.wall_s - in_mpi_s)} of {run} outside MPI"
+        )
+    return RunLimit("MPI", f"a rank spends {format_seconds(in_mpi_s)} of {run} there{_longest_function(traffic)}")
 
 
 def _crowded_host(binding: TracedBinding) -> str:
