@@ -214,7 +214,7 @@ def test_under_each_launcher_only_a_wrapper_that_goes_by_rank_holds_ranks(reques
         "same": ("INPUT=all $run", ""),
         "bound": ("OMP_PLACES=$rank UCX_NET_DEVICES=mlx5_$rank taskset -c $cpu $run", ""),
         "argument": ("$run in.$rank", "arguments"),
-        "variable": ("INPUT=in.$rank $run", "variables"),
+        "variable": ("INPUT=in.$rank $run", "variables, such as INPUT"),
         "halves": ("INPUT=in.$((rank / 4)) $run", "variables"),
         "threads": ("OMP_NUM_THREADS=$((rank + 1)) $run", "variables"),
         "planned": ("TOPOMAP_RANK=$rank $run", "variables"),
@@ -252,6 +252,7 @@ def test_variables_from_each_hosts_login_do_not_hold_ranks(bed, describing, tmp_
     agent.chmod(0o755)
     hosts = ["-x", "FORWARDED", "-H", "n0:2,n1:2,n2:2"] if launcher == "openmpi4" else ["-hosts", "n0:2,n1:2,n2:2"]
     env = {"OMPI_MCA_plm_rsh_agent": agent, "HYDRA_LAUNCHER_EXEC": agent, "FORWARDED": "1", "LOCAL": "1"}
+    env["OPENBLAS_NUM_THREADS"] = "1"
     bed.run(["mpiexec", "-n", "6", *hosts, describing, tmp_path], mpi=mpi, cwd=tmp_path, env=env, timeout_s=60)
     assert len({process.variables for process in read_job(*gathered(tmp_path)).processes}) == 3
     assert rules_in(tmp_path).obstacle == ""

@@ -43,7 +43,8 @@ class DescribedProcess(NamedTuple):
 class HostVariables:
     """Digests of the variables of the process that described a host, whose own `variables` is `digest`.
 
-    `values` is by name. The names in `given` were set for the process; the launcher's daemon had the others already.
+    `values` is by name, and an unusual name is a digest after a question mark. The names in `given` were set for the
+    process; the launcher's daemon had the others already.
     """
 
     digest: str

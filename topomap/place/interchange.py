@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topomap.base.values import ArrayValue, Bools, Floats, Int32s
-from topomap.machine.described import DescribedJob, numbered
+from topomap.machine.described import DescribedJob, HostVariables, numbered
 
 GPU_POSITIONS = "its ranks keep their positions on hosts with GPUs"
 
@@ -41,7 +41,7 @@ def interchange_of(job: DescribedJob, peak_bytes: Floats | None, *, keep_gpu_pos
         "its ranks have different arguments": job.by_rank(lambda process: process.arguments),
         "its ranks work in different folders": job.by_rank(lambda process: process.folder),
         "its ranks have their own files for input or output": job.by_rank(lambda process: process.streams),
-        "its ranks were given different variables": _variables(job),
+        f"its ranks were given different variables{_example(job)}": _variables(job),
         "its ranks have different numbers of CPUs": _unusual_widths(job),
         "its ranks have different numbers of GPUs": _combined(gpus),
         GPU_POSITIONS: _gpu_positions(job, gpus, keeps_order),
@@ -79,11 +79,23 @@ def _variables(job: DescribedJob) -> Int32s:
 
     A process whose variables are unlike those of any host's describer is equal only to those with exactly the same.
     """
-    described = dict.fromkeys(host.variables for host in job.hosts)
-    given = sorted(frozenset().union(*(variables.given for variables in described)))
+    described, given = _described_variables(job)
     reduced: dict[str, Hashable] = {each.digest: tuple(map(each.values.get, given)) for each in described}
     number = dict(zip(reduced, numbered(reduced.values())[1].tolist(), strict=True))
     return job.by_rank(lambda process: number.get(process.variables, process.variables))
+
+
+def _described_variables(job: DescribedJob) -> tuple[list[HostVariables], list[str]]:
+    """The distinct sets, and the names of the variables that any was given."""
+    described = list(dict.fromkeys(host.variables for host in job.hosts))
+    return described, sorted(frozenset().union(*(variables.given for variables in described)))
+
+
+def _example(job: DescribedJob) -> str:
+    """Only one process of each host lists its variables, so a difference within a host has no name."""
+    described, given = _described_variables(job)
+    differing = (name for name in given if len({each.values.get(name) for each in described}) > 1)
+    return next((f", such as {name}" for name in differing if name.isidentifier()), "")
 
 
 def _unusual_widths(job: DescribedJob) -> Int32s:

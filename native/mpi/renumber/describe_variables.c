@@ -9,11 +9,13 @@
 #include "guest/map.h"
 #include "launchers/launchers.h"
 
-enum { MAX_WRAPPERS = 16, PATH_SIZE = 64 };
+enum { MAX_WRAPPERS = 16, PATH_SIZE = 64, LONGEST_NAME = 40 };
+
+static const char name_characters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
 
 /* These are lists of names. A star stands for any ending. */
 
-/* They are compared even where a launcher sets them or a host hands them down. Thread counts size a rank's work, and
+/* They are compared although a launcher or topomap may set them. Thread counts size a rank's work, and
  * the last shows that a plan has bound the process for just this rank. */
 static const char always_compared[] = "OMP_NUM_THREADS OMP_THREAD_LIMIT MKL_NUM_THREADS OPENBLAS_NUM_THREADS "
                                       "BLIS_NUM_THREADS JULIA_NUM_THREADS SLURM_CPUS_PER_TASK TOPOMAP_RANK";
@@ -123,9 +125,13 @@ void describe_variables(struct text *text, const struct ancestry *ancestry) {
     for (const char *entry = NULL; (entry = next_entry(&ancestry->own, entry));) {
         if (!counts(entry))
             continue;
-        bool inherited = !is_among(entry, always_compared) && holds(&ancestry->daemon, entry);
-        text_add(text, "%s %" PRIx64 " %" PRIx64 "\n", inherited ? "inherited" : "given",
-                 digest_bytes(0, entry, strcspn(entry, "=")), entry_digest(entry));
+        const char *origin = holds(&ancestry->daemon, entry) ? "inherited" : "given";
+        size_t length = strcspn(entry, "=");
+        if (length && length <= LONGEST_NAME && strspn(entry, name_characters) == length)
+            text_add(text, "%s %.*s", origin, (int)length, entry);
+        else
+            text_add(text, "%s ?%" PRIx64, origin, digest_bytes(0, entry, length));
+        text_add(text, " %" PRIx64 "\n", entry_digest(entry));
     }
 }
 
