@@ -17,8 +17,15 @@ static int process_count;
 
 static bool has_buffer;
 
+static bool has_failed;
+
+/* Stands in for the world's error handler, which would end the job over a step that it can do without. */
+static void note_failure(void) {
+    has_failed = true;
+}
+
 static bool all_agree(bool holds) {
-    int all = holds;
+    int all = holds && !has_failed;
     return pmpi.Allreduce(mpi_abi.in_place, &all, 1, mpi_abi.type_int, mpi_abi.op_min, mpi_abi.comm_world) == 0 && all;
 }
 
@@ -59,20 +66,42 @@ static void flush_buffer_at_end(void) {
         pmpi.Comm_set_attr(mpi_abi.comm_self, key, NULL);
 }
 
-bool world_renumber(int new_rank) {
+/* 0 on all ranks, or on none. */
+static mpi_handle split_world(int new_rank) {
     mpi_handle renumbered = 0;
+    processes = malloc(process_count * sizeof *processes);
+    bool is_made = pmpi.Comm_split(mpi_abi.comm_world, 0, new_rank, &renumbered) == 0 && !has_failed;
+    bool is_right = is_made && processes && mpi_comm_rank(renumbered) == new_rank;
+    if (all_agree(is_right) && all_agree(learn_order(renumbered)))
+        return renumbered;
+    if (is_made)
+        pmpi.Comm_free(&renumbered);
+    free(processes);
+    return 0;
+}
+
+static mpi_handle try_to_split_world(int new_rank) {
+    mpi_handle usual = 0;
+    mpi_handle lenient = 0;
+    pmpi.Comm_get_errhandler(mpi_abi.comm_world, &usual);
+    pmpi.Comm_create_errhandler(note_failure, &lenient);
+    pmpi.Comm_set_errhandler(mpi_abi.comm_world, lenient);
+    mpi_handle renumbered = split_world(new_rank);
+    pmpi.Comm_set_errhandler(mpi_abi.comm_world, usual);
+    if (renumbered)
+        pmpi.Comm_set_errhandler(renumbered, usual);
+    pmpi.Errhandler_free(&lenient);
+    pmpi.Errhandler_free(&usual);
+    return renumbered;
+}
+
+bool world_renumber(int new_rank) {
     world_launcher_rank = mpi_comm_rank(mpi_abi.comm_world);
     world_program_rank = new_rank;
     process_count = mpi_comm_size(mpi_abi.comm_world);
-    processes = malloc(process_count * sizeof *processes);
-    bool is_made = pmpi.Comm_split(mpi_abi.comm_world, 0, new_rank, &renumbered) == 0;
-    bool is_right = is_made && processes && mpi_comm_rank(renumbered) == new_rank;
-    if (!all_agree(is_right) || !all_agree(learn_order(renumbered))) {
-        if (is_made)
-            pmpi.Comm_free(&renumbered);
-        free(processes);
+    mpi_handle renumbered = try_to_split_world(new_rank);
+    if (!renumbered)
         return false;
-    }
     copy_name(renumbered);
     attributes_prepare(renumbered);
     errhandlers_prepare(renumbered);
