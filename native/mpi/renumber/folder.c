@@ -13,7 +13,8 @@
 
 enum { PRIVATE_FILE = 0600, PRIVATE_DIRECTORY = 0700 };
 
-static int folder = -1;
+/* An objection may be reported by any thread, while another has the folder open. */
+static _Thread_local int folder = -1;
 
 static int error_of(long result) {
     return result < 0 ? errno : 0;
