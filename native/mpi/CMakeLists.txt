@@ -24,6 +24,11 @@ target_link_libraries(topomap_mpi PRIVATE -Wl,--push-state,--no-as-needed topoma
 set_target_properties(topomap_mpi PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 # A preloaded library has static thread-local storage, which is reached without a function call.
 target_compile_options(topomap_mpi PRIVATE -ftls-model=initial-exec)
+# A program that is not position-independent lends its own stub as the address of getenv or open. Without a procedure
+# linkage table, the stand-ins for those would call that stub, and so themselves.
+set_source_files_properties(world/host_files.c world/rank_variables.c PROPERTIES COMPILE_OPTIONS -fplt)
+# Before version 2.34, the C library has shm_open here.
+target_link_libraries(topomap_mpi PRIVATE rt)
 set_source_files_properties(${generated}/mpi/wrappers.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_options(topomap_mpi PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/interposer/exports.map LINKER:-Bsymbolic LINKER:--no-undefined)

@@ -6,6 +6,7 @@ import re
 import pytest
 from support.commands import ROOT, run
 from support.renumbering import rotated, run_renumbered
+from support.roster import assert_stayed, roster
 from support.tracing import ABI_COMPILERS
 
 PROGRAMS = ROOT / "tests/programs/world"
@@ -130,4 +131,27 @@ def test_a_plugin_that_binds_past_the_preload_is_renumbered(mpi, tmp_path):
     line = [*mpi.command(3), mpi.compile(PROGRAMS / "habits.c", "-fPIC"), "init", f"deep={plugin}", "work"]
     job = run_renumbered(line, rotated, tmp_path, mpi=mpi)
     assert said(job.stdout) == [f"{rank} finds {rank}" for rank in range(3)]
+    assert not job.outcome.objections
+
+
+@only("openmpi4", "mpich5")
+def test_a_split_that_fails_on_one_rank_leaves_the_world_as_it_was(mpi, tmp_path):
+    fault = mpi.compile(PROGRAMS / "stowaway.c", "-DFAILING_SPLIT", "-shared", "-fPIC")
+    line = [*mpi.command(3), "sh", "-c", f'LD_PRELOAD="$LD_PRELOAD:{fault}" exec "$0"', roster(mpi)]
+    job = run_renumbered(line, rotated, tmp_path, mpi=mpi, check=False, timeout_s=60)
+    assert_stayed(job, 3, "could not make the renumbered world")
+
+
+@only("openmpi4")
+@pytest.mark.parametrize("flags", ["-fno-pie -no-pie", "-fno-plt -Wl,-z,relro,-z,now", "-fsanitize=address"])
+def test_a_program_may_be_linked_in_any_way_and_use_mpi_outside_main(mpi, flags, tmp_path):
+    program = mpi.compile(PROGRAMS / "ordinary.c", *flags.split())
+    variables = {"ASAN_OPTIONS": "detect_leaks=0"}
+    traced = {"TOPOMAP_TRACE": tmp_path}
+    job = run_renumbered([*mpi.command(3), program], rotated, tmp_path, mpi=mpi, env=variables, variables=traced)
+    moments = ("after a child", "at the end", "at the start")
+    assert said(job.stdout) == [
+        f"{rank} has {total} {when}" for rank, total in enumerate([0, 1, 3]) for when in moments
+    ]
+    assert not job.result.stderr
     assert not job.outcome.objections

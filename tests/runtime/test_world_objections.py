@@ -159,10 +159,10 @@ def test_fortran_s_reading_is_noticed_even_if_mpi_needs_fortran_s_runtime(mpi, t
     assert_objects(first_run(mpi, tmp_path, program), "the program reads its rank from PMIX_RANK", is_late=False)
 
 
-def test_memory_may_be_shared_only_among_ranks_that_the_hardware_has_chosen(mpi, tmp_path):
-    assert not first_run(mpi, tmp_path, habits(mpi), "init", "share=hardware").outcome.objections
-    job = first_run(mpi, tmp_path, habits(mpi), "init", "share=arithmetic")
-    reason = "the program shares memory among ranks that it has not chosen with MPI_Comm_split_type"
+def test_memory_may_be_shared_only_among_all_ranks(mpi, tmp_path):
+    assert not first_run(mpi, tmp_path, habits(mpi), "init", "share=all").outcome.objections
+    job = first_run(mpi, tmp_path, habits(mpi), "init", "share=pairs")
+    reason = "the program shares memory among some of its ranks, with MPI_Win_allocate_shared"
     assert_objects(job, reason, is_late=True)
 
 

@@ -575,10 +575,8 @@ def _with_accounting(function: Function) -> Function:
     result = "new_comm" if "new_comm" in parameters and "request" not in parameters else "NULL"
     before = "runtime_constructs_from(comm)" if all_members_wait else ""
     accounting = f"runtime_counts_object({result})"
-    if function.name == "Comm_split_type":
-        accounting += "; world_notes_hardware_split(new_comm)"
-    elif result == "new_comm" and "comm" in parameters and not function.name.startswith("Intercomm"):
-        accounting += "; world_notes_child(comm, new_comm)"
+    if function.name == "File_open":
+        accounting += "; world_notes_file(name)"
     return replace(function, before=before, accounting=accounting)
 
 

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "guest/guest.h"
+#include "guest/local_disk.h"
 #include "guest/map.h"
 #include "mpi/renumber/describe_hardware.h"
 #include "mpi/renumber/describe_variables.h"
@@ -37,19 +37,6 @@ static uint64_t arguments_digest(void) {
     uint64_t digest = arguments.failed ? unique_digest() : digest_bytes(0, arguments.bytes, arguments.size);
     free(arguments.bytes);
     return digest;
-}
-
-static bool is_on_local_disk(const char *path) {
-    /* ext2 to ext4, XFS, Btrfs, ZFS, F2FS, tmpfs, ramfs and overlayfs */
-    static const uint32_t magics[] = {0xef53,     0x58465342, 0x9123683e, 0x2fc12fc1,
-                                      0xf2f52010, 0x01021994, 0x858458f6, 0x794c7630};
-    struct statfs system;
-    if (statfs(path, &system) != 0)
-        return true;
-    for (size_t i = 0; i < sizeof magics / sizeof *magics; i++)
-        if ((uint32_t)system.f_type == magics[i])
-            return true;
-    return false;
 }
 
 /* A folder on a host's own disk is another folder on each host, and may hold the files of just that host's ranks. */

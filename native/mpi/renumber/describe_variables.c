@@ -74,7 +74,7 @@ static bool has_same_rank(const struct text *own, const struct text *other) {
     return any;
 }
 
-static pid_t parent_of(pid_t process) {
+pid_t parent_of(pid_t process) {
     char status[VALUE_SIZE];
     const char *after_name = strrchr(first_line(status, "/proc/%d/stat", process), ')');
     return after_name && strlen(after_name) > 4 ? (pid_t)strtol(after_name + 4, NULL, 10) : 0;

@@ -26,3 +26,6 @@ void describe_variables(struct text *text, const struct ancestry *ancestry);
 
 /* How many GPUs the vendors' variables show to this process, or -1 if none of them is set. */
 int visible_gpus(const struct ancestry *ancestry);
+
+/* 0 if that cannot be read. */
+pid_t parent_of(pid_t process);

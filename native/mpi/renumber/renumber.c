@@ -11,6 +11,7 @@
 #include "mpi/abi/queries.h"
 #include "mpi/interposer/part.h"
 #include "mpi/interposer/world.h"
+#include "mpi/renumber/descendants.h"
 #include "mpi/renumber/identity.h"
 #include "mpi/renumber/request.h"
 #include "mpi/renumber/roll_call.h"
@@ -101,6 +102,23 @@ static void report_late_objection(const char *objection) {
     }
 }
 
+static void report_for_ancestor(const char *objection) {
+    const char *folder = getenv(WORLD_WATCH_VARIABLE);
+    if (settings.folder || !folder || !descends_from_rank() || folder_open(folder) != 0)
+        return;
+    uint64_t digest = digest_bytes(0, objection, strlen(objection));
+    struct path text = path_of("0 in a command that a rank runs, %s", objection);
+    folder_write(path_of("objections/0-finalize-%016" PRIx64, digest), O_EXCL, text.text, strlen(text.text));
+    folder_close();
+}
+
+/* It lasts until the process turns out to be a rank itself. */
+__attribute__((constructor)) static void listen_as_command(void) {
+    int program_errno = errno;
+    world_on_objection(report_for_ancestor);
+    errno = program_errno;
+}
+
 static void agree_on_order(int speaker, const char *objection) {
     relay_greet();
     int32_t *order = malloc(relay_subtree_size() * sizeof *order);
@@ -145,6 +163,7 @@ static void start(void) {
     if (size > 1 && !mpi_is_spawned()) {
         rank = mpi_comm_rank(mpi_abi.comm_world);
         world = (struct world_name){.size = size, .identity = identity_of_world(rank, size)};
+        descendants_mark_rank();
         const char *objection = world_objection();
         if ((objection || renumber_calls_roll()) && folder_open(settings.folder) == 0) {
             if (objection)

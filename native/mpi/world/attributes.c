@@ -24,7 +24,7 @@ enum role { COPY, DELETE, COPY_PROXY, DELETE_PROXY };
 static struct map callbacks;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* On the substitute and its duplicates. */
+/* The key of an attribute on the substitute and its duplicates. */
 static int descendant_mark;
 
 static int fortran_substitute;
@@ -65,25 +65,15 @@ static int delete_mark(void) {
     return 0;
 }
 
-int mark_create(void) {
-    int key = 0;
-    pmpi.Comm_create_keyval(copy_mark, delete_mark, &key, NULL);
-    return key;
-}
-
-void mark_set(int mark, mpi_handle comm) {
-    pmpi.Comm_set_attr(comm, mark, NULL);
-}
-
-bool mark_is_on(int mark, mpi_handle comm) {
+static bool descends_from_world(mpi_handle comm) {
     void *value = NULL;
     int is_set = 0;
-    return pmpi.Comm_get_attr(comm, mark, (void *)&value, &is_set) == 0 && is_set;
+    return pmpi.Comm_get_attr(comm, descendant_mark, (void *)&value, &is_set) == 0 && is_set;
 }
 
 void attributes_prepare(mpi_handle substitute) {
-    descendant_mark = mark_create();
-    mark_set(descendant_mark, substitute);
+    pmpi.Comm_create_keyval(copy_mark, delete_mark, &descendant_mark, NULL);
+    pmpi.Comm_set_attr(substitute, descendant_mark, NULL);
     fortran_substitute = open_mpi_fortran_handle(substitute);
 }
 
@@ -231,7 +221,7 @@ int world_get_attribute(struct any_call call) {
     enum { COMM, KEY, VALUE, FLAG };
     int result = 0;
     if (!succeeds(call, &result) || *(int *)as_pointer(call.words[FLAG]) ||
-        !is_inherited_from_world((int)call.words[KEY]) || !mark_is_on(descendant_mark, call.words[COMM]))
+        !is_inherited_from_world((int)call.words[KEY]) || !descends_from_world(call.words[COMM]))
         return result;
     call.words[COMM] = mpi_abi.comm_world;
     return (int)make_call(call);

@@ -54,8 +54,7 @@ int world_get_open_mpi_integer(struct any_call call);
 void world_notes_objects(void);
 void world_notes_session(void);
 void world_notes_buffer(mpi_handle comm, bool is_attached);
-void world_notes_hardware_split(const void *new_comm);
-void world_notes_child(mpi_handle parent, const void *new_comm);
+void world_notes_file(const char *name);
 void world_notes_sharing(mpi_handle comm);
 
 enum variable_kind { VARIABLE_CVAR, VARIABLE_EVENT, VARIABLE_PVAR };

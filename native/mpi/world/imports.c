@@ -24,9 +24,10 @@ static const char launcher_interfaces[][12] = {
     "start_pes", "nvshmem", "gaspi_", "pgaspi_", "gex_",    "gasnet",
 };
 
-/* Fortran programs read their environment through these, so they are not MPI's even if MPI needs them. */
-static const char fortran_runtimes[][12] = {
-    "libgfortran", "libifcore", "libifport", "libflang", "libnvf", "libpgf", "libf.so", "libfi.so", "libu.so",
+/* Programs read their environment and open files through these, so they are not MPI's even if MPI needs them. */
+static const char language_runtimes[][12] = {
+    "libgfortran", "libifcore", "libifport", "libflang",  "libnvf", "libpgf",
+    "libf.so",     "libfi.so",  "libu.so",   "libstdc++", "libc++",
 };
 
 struct loaded {
@@ -110,10 +111,20 @@ static void redirect(struct object *object, uintptr_t *word, void *function) {
 }
 
 static void watch_reference(struct object *object, const Elf64_Sym *symbol, uintptr_t *word) {
-    void *reader =
-        symbol->st_shndx == SHN_UNDEF ? rank_variables_reader(object, object->names + symbol->st_name) : NULL;
+    const char *name = object->names + symbol->st_name;
+    void *reader = symbol->st_shndx == SHN_UNDEF ? rank_variables_reader(object, name) : NULL;
     if (reader && *word)
         redirect(object, word, reader);
+}
+
+/* Unlike getenv, these matter only in a process that has MPI. */
+static void watch_files_and_environ(struct object *object, const Elf64_Sym *symbol, uintptr_t *word) {
+    const char *name = object->names + symbol->st_name;
+    if (strcmp(name + strspn(name, "_"), "environ") == 0)
+        rank_variables_search_constants(object, file_name(object->image));
+    void *opener = symbol->st_shndx == SHN_UNDEF ? host_files_opener(name) : NULL;
+    if (opener && *word && !rank_variables_reader(object, name))
+        redirect(object, word, opener);
 }
 
 static void stop_late(void) {
@@ -154,8 +165,8 @@ static void examine_reference(struct object *object, const Elf64_Sym *symbol, ui
 }
 
 static bool is_exempt(const struct loaded *entry) {
-    for (size_t i = 0; entry->is_mpi && i < sizeof fortran_runtimes / sizeof *fortran_runtimes; i++)
-        if (begins(file_name(&entry->image), fortran_runtimes[i]))
+    for (size_t i = 0; entry->is_mpi && i < sizeof language_runtimes / sizeof *language_runtimes; i++)
+        if (begins(file_name(&entry->image), language_runtimes[i]))
             return false;
     return entry->is_mpi;
 }
@@ -166,8 +177,10 @@ static void examine(struct loaded *entry) {
         return;
     if (!entry->is_watched)
         object_references(&object, watch_reference);
-    if (!entry->is_examined && library)
+    if (!entry->is_examined && library) {
         object_references(&object, examine_reference);
+        object_references(&object, watch_files_and_environ);
+    }
     object_lock(&object);
     entry->is_watched = true;
     entry->is_examined = library != NULL;

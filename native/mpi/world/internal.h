@@ -31,11 +31,6 @@ static inline bool succeeds(struct any_call call, int *result) {
 /* The copy callback of an attribute that duplicates do not inherit. */
 int decline_copy(mpi_handle comm, int key, void *state, void *value, void *copy, int *is_copied);
 
-/* A mark is an attribute of our own, which duplicates inherit. */
-int mark_create(void);
-void mark_set(int mark, mpi_handle comm);
-bool mark_is_on(int mark, mpi_handle comm);
-
 enum { OPEN_MPI_FORTRAN_WORLD = 0 };
 
 /* -1 in other libraries. */
@@ -66,7 +61,16 @@ void unknown_functions_guard(struct object *library);
 /* The stand-in for the C library's function of this name, if `caller` may learn the launcher's rank by it. */
 void *rank_variables_reader(const struct object *caller, const char *name);
 
-/* Objects if the command line, or a script that it names, mentions the launcher's rank. */
-void rank_variables_search_scripts(void);
+/* Objects if the constants of this object, which has a way past getenv, mention the launcher's rank. */
+void rank_variables_search_constants(const struct object *object, const char *name);
+
+/* The stand-in for the C library's function of this name, if it opens files or shared memory. */
+void *host_files_opener(const char *name);
+
+/* From now on, using what only this host has is an objection. */
+void host_files_watch(void);
+
+/* For another stand-in, which has opened `path`. */
+void host_files_note(int descriptor, const char *path, int flags);
 
 #pragma GCC visibility pop

@@ -20,9 +20,6 @@ static void (*_Atomic listener)(const char *);
 static bool is_asked;
 static bool has_session;
 
-/* On communicators whose processes are the same in any order of the world. */
-static int hardware_mark;
-
 static void tell_listener(void) {
     void (*tell)(const char *) = atomic_exchange(&listener, NULL);
     if (tell)
@@ -84,8 +81,7 @@ const char *world_objection(void) {
             object_that("this system does not let topomap see every MPI call");
         if (has_session)
             object_that("the program opens an MPI session before MPI_Init");
-        rank_variables_search_scripts();
-        hardware_mark = mark_create();
+        host_files_watch();
         is_asked = true;
     }
     imports_examine();
@@ -98,36 +94,20 @@ void world_notes_session(void) {
     has_session = true;
 }
 
-/* A session may outlive the world, and with it the mark. */
+/* A session may outlive the world. */
 static bool is_finalized(void) {
     int flag = 0;
     return has_session && pmpi.Finalized(&flag) == 0 && flag;
 }
 
-static bool is_markable(mpi_handle comm) {
-    return is_asked && !is_finalized() && mpi_may_be(MPI_KIND_COMM, comm);
-}
-
-void world_notes_hardware_split(const void *new_comm) {
-    if (new_comm && is_markable(mpi_handle_at(new_comm, 0)))
-        mark_set(hardware_mark, mpi_handle_at(new_comm, 0));
-}
-
-void world_notes_child(mpi_handle parent, const void *new_comm) {
-    /* The world has no mark, and another thread may be changing its attributes, on which MPICH 5 has no lock. */
-    if (is_true_world(parent) || is_substitute(parent))
-        return;
-    if (new_comm && is_markable(parent) && is_markable(mpi_handle_at(new_comm, 0)) && mark_is_on(hardware_mark, parent))
-        mark_set(hardware_mark, mpi_handle_at(new_comm, 0));
-}
-
-/* If the ranks turn out to be on several hosts, the library raises an error of its own. */
+/* Even a program that asks MPI_Comm_split_type may take a host's ranks to be consecutive, and nothing would show it.
+ * Besides, the trace lacks what they exchange through the window, so a plan would part them. */
 void world_notes_sharing(mpi_handle comm) {
-    if (!is_markable(comm) || mark_is_on(hardware_mark, comm))
+    if (!is_asked || is_finalized() || !mpi_may_be(MPI_KIND_COMM, comm))
         return;
     int size = mpi_comm_size(comm);
     if (size > 1 && size != mpi_comm_size(mpi_abi.comm_world))
-        object_that("the program shares memory among ranks that it has not chosen with MPI_Comm_split_type");
+        object_that("the program shares memory among some of its ranks, with MPI_Win_allocate_shared");
 }
 
 static bool is_bound_to_comm(enum variable_kind kind, int variable) {

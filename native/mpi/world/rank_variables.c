@@ -2,8 +2,8 @@
  * program's own objects here, so that only a real reading counts, and not one by MPI or a name that is never used.
  * A rank's position on its host stays what it was, so the variables for that are free to read.
  *
- * Python and Perl copy the whole environment as they start, so their programs never call getenv. There the text of the
- * program is searched for the names. */
+ * Interpreters copy the whole environment as they start, so their programs never call getenv. There the text of the
+ * program is searched for the names, and likewise the constants of an object that walks through `environ`. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,12 @@
 
 #include "mpi/world/internal.h"
 
-enum { MAX_SCRIPT_BYTES = 1 << 22 };
+enum { MAX_SCRIPT_BYTES = 1 << 22, MAX_SEGMENT_BYTES = 1 << 26 };
+
+/* Python and Perl go by many names, and are known by their functions. */
+static const char interpreters[][12] = {
+    "awk", "bash", "csh", "dash", "gawk", "java", "julia", "ksh", "mawk", "printenv", "sh", "tclsh", "tcsh", "zsh",
+};
 
 static const char rank_variables[][24] = {
     "ALPS_APP_PE",         "FLUX_TASK_RANK", "JSM_NAMESPACE_RANK",   "MP_CHILD", "MPIRUN_RANK",
@@ -81,6 +86,7 @@ static int watched_open(const char *path, int flags, mode_t mode) {
     const char *suffix = descriptor >= 0 ? strrchr(path, '.') : NULL;
     if (suffix && (strcmp(suffix, ".py") == 0 || strcmp(suffix, ".pyc") == 0))
         search_file(descriptor, path);
+    host_files_note(descriptor, path, flags);
     errno = program_errno;
     return descriptor;
 }
@@ -93,19 +99,38 @@ void *rank_variables_reader(const struct object *caller, const char *name) {
     return name[0] == 's' && strcmp(name, "secure_getenv") == 0 ? watched_secure_getenv : NULL;
 }
 
-void rank_variables_search_scripts(void) {
-    bool is_interpreter = dlsym(RTLD_DEFAULT, "Py_Initialize") || dlsym(RTLD_DEFAULT, "perl_run");
+void rank_variables_search_constants(const struct object *object, const char *name) {
+    const struct dl_phdr_info *image = object->image;
+    for (const Elf64_Phdr *segment = image->dlpi_phdr; segment < image->dlpi_phdr + image->dlpi_phnum; segment++)
+        if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_R | PF_W)) == PF_R &&
+            segment->p_filesz <= MAX_SEGMENT_BYTES)
+            search(as_pointer(image->dlpi_addr + segment->p_vaddr), segment->p_filesz, name);
+}
+
+static bool has_rank(void) {
+    for (int i = 0; i < VARIABLE_COUNT; i++)
+        if (getenv(rank_variables[i]))
+            return true;
+    return false;
+}
+
+static bool is_interpreter(void) {
+    for (size_t i = 0; i < sizeof interpreters / sizeof *interpreters; i++)
+        if (strcmp(program_invocation_short_name, interpreters[i]) == 0)
+            return true;
+    bool is_known = dlsym(RTLD_DEFAULT, "Py_Initialize") || dlsym(RTLD_DEFAULT, "perl_run");
     dlerror(); /* A failed look-up must not show up as the program's own error. */
-    FILE *arguments = is_interpreter ? fopen("/proc/self/cmdline", "re") : NULL;
-    if (!arguments)
-        return;
-    char *argument = NULL;
-    size_t capacity = 0;
-    for (int place = 0; getdelim(&argument, &capacity, '\0', arguments) > 0; place++) {
-        search(argument, strlen(argument), "the command line");
-        if (place > 0)
-            search_script(argument);
+    return is_known;
+}
+
+/* This is done before the program runs. Later it may hold a lock on a file that its command line names, which closing
+ * that file would release. */
+__attribute__((constructor)) static void search_command_line(int count, char **arguments) {
+    int program_errno = errno;
+    bool is_wanted = getenv(WORLD_WATCH_VARIABLE) && has_rank() && is_interpreter();
+    for (int place = 1; is_wanted && place < count; place++) {
+        search(arguments[place], strlen(arguments[place]), "the command line");
+        search_script(arguments[place]);
     }
-    free(argument);
-    (void)fclose(arguments);
+    errno = program_errno;
 }

@@ -15,11 +15,9 @@
 #define RANK_VARIABLE "PMI_RANK"
 #endif
 
-extern char **environ;
-
-/* Not with getenv, which would make the rank object. */
-static int launchers_rank(void) {
-    for (char **entry = environ; *entry; entry++)
+/* Not with getenv or environ, which would make the rank object. */
+static int launchers_rank(char **variables) {
+    for (char **entry = variables; *entry; entry++)
         if (strstr(*entry, RANK_VARIABLE "=") == *entry || strstr(*entry, "PMI_ID=") == *entry)
             return atoi(strchr(*entry, '=') + 1);
     return 0;
@@ -42,8 +40,8 @@ static int is_topomaps(int descriptor) {
     return strncmp(own.sun_path + 1, "topomap", 7) == 0 || strncmp(peer.sun_path + 1, "topomap", 7) == 0;
 }
 
-int main(int argc, char **argv) {
-    int process = launchers_rank(), before = -1, rank, size, sum;
+int main(int argc, char **argv, char **variables) {
+    int process = launchers_rank(variables), before = -1, rank, size, sum;
     object_if("early");
     MPI_Init(&argc, &argv);
     object_if("late");

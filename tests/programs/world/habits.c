@@ -35,19 +35,11 @@ static void share(MPI_Comm comm) {
     MPI_Win_free(&window);
 }
 
-static void share_by_arithmetic(void) {
-    MPI_Comm pair;
-    MPI_Comm_split(WORLD, rank / 2, rank, &pair);
-    share(pair);
-}
-
-static void share_by_hardware(void) {
-    MPI_Comm host, pair, copy;
+static void share_among(const char *ranks) {
+    MPI_Comm host, pair;
     MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_split(host, rank / 2, rank, &pair);
-    MPI_Comm_dup(pair, &copy);
-    share(copy);
-    share(WORLD);
+    share(strcmp(ranks, "pairs") == 0 ? pair : host);
     share(MPI_COMM_SELF);
 }
 
@@ -138,7 +130,9 @@ static void act(const char *verb, const char *word) {
     if (strcmp(verb, "look-up") == 0)
         look_up(word);
     if (strcmp(verb, "share") == 0)
-        (strcmp(word, "hardware") == 0 ? share_by_hardware : share_by_arithmetic)();
+        share_among(word);
+    if (strcmp(verb, "run") == 0 && system(word) != 0)
+        exit(1);
     if (strcmp(verb, "bind") == 0)
         bind_variable(word);
     if (strcmp(verb, "spawn") == 0)

@@ -368,24 +368,22 @@ static void buffered_message(void) {
 #endif
 }
 
-extern char **environ;
-
-/* It avoids getenv, which would be an objection. */
-static int launcher_rank(void) {
+/* It avoids getenv and environ, which would be an objection. */
+static int launcher_rank(char **variables) {
     int found = -1;
-    for (char **entry = environ; *entry; entry++)
+    for (char **entry = variables; *entry; entry++)
         if (sscanf(*entry, "OMPI_COMM_WORLD_RANK=%d", &found) || sscanf(*entry, "PMI_RANK=%d", &found))
             break;
     return found;
 }
 
-int main(int argc, char **argv) {
-    int level;
+int main(int argc, char **argv, char **variables) {
+    int level, process = launcher_rank(variables);
     setvbuf(stdout, NULL, _IOLBF, 0);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
-    printf("moved %d to %d\n", launcher_rank(), rank);
+    printf("moved %d to %d\n", process, rank);
     predefined_attributes();
     own_attributes();
     errors();
