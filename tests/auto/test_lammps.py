@@ -10,7 +10,7 @@ from support.mpis import get_mpi
 
 
 def thermodynamics(output: str) -> str:
-    return re.search(r"^ +Step +Temp.*?^Loop time", output, re.M | re.S)[0]
+    return re.search(r"^ *Step +Temp.*?^Loop time", output, re.M | re.S)[0]
 
 
 def assert_second_run_spares_the_trunk(job: AutoJob, env=None) -> None:
