@@ -18,6 +18,7 @@ void descendants_mark_rank(void) {
     int mark = memfd_create(MARK, MFD_CLOEXEC);
     if (mark < 0)
         return;
+    // NOLINTNEXTLINE(bugprone-unused-return-value): it stays for good, and the job can do without it.
     (void)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, mark, 0);
     close(mark);
 }
