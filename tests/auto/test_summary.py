@@ -10,6 +10,7 @@ from support.mpis import get_mpi
 
 from topomap.machine.described_cluster import faulty_option
 from topomap.machine.load import MachineOptions
+from topomap.trace.history.store import History
 
 
 def local_job(folder, ranks):
@@ -79,6 +80,13 @@ def test_a_script_s_smaller_job_is_not_called_unchanged(slurm_bed, tmp_path):
     run = small.run()
     assert run.together == 4
     assert run.lines[0] == "Renumbered 2 of 4 ranks in one of the line's smaller jobs."
+
+
+def test_a_short_job_is_told_that_its_time_includes_the_planning(bed, tmp_path):
+    job = partners_on_two_hosts(get_mpi("openmpi4"), bed, tmp_path)
+    _, second = job.run(), job.run()
+    record = History(job.history).jobs()[0].runs[-1]
+    assert ("of planning." in second.lines[1]) == (record.treatment.planning_s >= 0.05 * record.run_s)
 
 
 def test_a_history_may_have_any_path(mpi, bed, tmp_path):

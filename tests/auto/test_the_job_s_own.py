@@ -88,7 +88,9 @@ def test_a_line_may_begin_with_a_variable_and_a_script_may_lack_its_first_line(t
 
 def test_topomap_inside_auto_has_its_job_to_itself(tmp_path):
     inner = [*commands.TOPOMAP, "trace", "-o", "inner", "--", "printenv"]
-    given = AutoJob(tmp_path, inner).run(status=None).result.stdout.splitlines()
+    run = AutoJob(tmp_path, inner).run(status=None)
+    assert "the line calls topomap itself" in run.lines[-1]
+    given = run.result.stdout.splitlines()
     own = [line for line in given if line.startswith("TOPOMAP_") and line.partition("=")[0] not in os.environ]
     assert own == [f"TOPOMAP_TRACE={tmp_path / 'inner'}"]
 

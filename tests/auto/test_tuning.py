@@ -56,7 +56,7 @@ def tuned(traffic, line=LINE, **machine):
 def test_a_long_link_gets_what_it_lacks():
     assert (tuned(as_run(waiting())).variables, tuned(as_run(starved())).variables) == (EAGER, BUFFERS)
     both = dataclasses.replace(waiting(), tcp=starved().tcp)
-    assert tuned(as_run(both)).phrase == "larger TCP buffers and a higher eager limit"
+    assert tuned(as_run(both)).changes == ("larger TCP buffers", "a higher eager limit")
 
 
 @pytest.mark.parametrize(

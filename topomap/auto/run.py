@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from topomap.auto.decision import read_decision
 from topomap.auto.line import accepted_line, as_a_shell_runs, with_preload
+from topomap.auto.nesting import had_inner_topomap
 from topomap.auto.planner import Planner
 from topomap.auto.summary import RunFacts, left_alone, summarise_run
 from topomap.base.errors import TopomapError, one_sentence
@@ -146,7 +147,7 @@ class _Run:
             traffic = self.recording.finish(self.line.argv, end.status)
         except TopomapError as error:
             untraced = error.problem
-        outcome = read_outcome(self.roll.folder)
+        outcome, is_nested = read_outcome(self.roll.folder), had_inner_topomap(self.roll.folder)
         ranks = traffic.ranks if traffic else _largest(outcome.worlds) or self.line.ranks
         begun = self.begun
         if ranks and not begun.reason:
@@ -166,11 +167,13 @@ class _Run:
             decision,
             finished,
             next_refusal=replace(self.planner, past=self.history.look_up(key)).refusal(ranks),
+            is_nested=is_nested,
             stream_flag=self.line.rank_stream_flag,
             asked_ranks=self.line.ranks,
             faulty_option=self._faulty_option(traffic, was_planned=decision is not None),
             wants_switches=self.options.machine.fabric != NO_FABRIC,
             namesakes=0 if key.named or self.past.jobs else self.history.namesakes(key),
+            withheld_tuning=self.tuning.withheld if self.tuning else (),
             untried_tuning=self._untried_tuning(traffic, bool(decision and decision.leaders_pay)),
         )
 

@@ -1,11 +1,12 @@
 """The few lines after a run: what was done, what it gained, what limits the job, and the one next step."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from topomap.auto.decision import Decision
-from topomap.base.units import counted, format_bytes, listed
+from topomap.base.units import counted, format_bytes, format_seconds, listed
 from topomap.trace.analysis.limit import RunLimit, limit_of
 from topomap.trace.history.gain import MeasuredGain
 from topomap.trace.history.record import Treatment
@@ -18,6 +19,8 @@ _LIMITS = {"binding": "its binding", "imbalance": "imbalance", "computation": "c
 _LEAST_RANKS_TO_MOVE = 3
 # A user tries a few inputs by hand. With more, something on the line is probably new in every run.
 _MANY_NAMESAKES = 2
+# From this share of a run, the wait for the planner may explain a loss.
+_NOTABLE_PLANNING = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,8 @@ class RunFacts:
     A line may run several jobs. `traffic` is of the largest, and `renumbered_ranks` is the size of the largest that was
     renumbered, or 0. `stream_flag` and `asked_ranks` come from the line. `faulty_option` is a flag and its problem.
     `namesakes` counts the history's other jobs of the same program, at a first run. `untried_tuning` has what --tune
-    would change.
+    would change, and `withheld_tuning` what it left to the user. With `is_nested`, the line called
+    a topomap that starts jobs.
     """
 
     status: int
@@ -38,11 +42,13 @@ class RunFacts:
     decision: Decision | None
     finished: Finished
     next_refusal: str
+    is_nested: bool
     stream_flag: str
     asked_ranks: int | None
     faulty_option: tuple[str, str] | None
     wants_switches: bool
     namesakes: int
+    withheld_tuning: tuple[str, ...]
     untried_tuning: tuple[str, ...]
 
     @property
@@ -63,6 +69,8 @@ def summarise_run(facts: RunFacts, history: str) -> list[str]:
 
     `history` is the word by which a command finds the history.
     """
+    if facts.is_nested and facts.traffic is None:
+        return ["This `topomap auto` did nothing, since the line calls topomap itself. Leave one of the two out."]
     is_treated = facts.treatment.variant != "plain"
     if not is_treated and (trouble := _trouble(facts)):
         return left_alone(trouble)
@@ -146,6 +154,9 @@ def _what_it_gained(facts: RunFacts) -> str:
         return ""
     job, decision = facts.finished.job, facts.decision
     measured = _measured(job.gain) if job and job.gain else "No plain run did the same work, so no gain is measured."
+    record, planning_s = facts.finished.run, facts.treatment.planning_s
+    if job and job.gain and record and planning_s >= _NOTABLE_PLANNING * (record.run_s or math.inf):
+        measured += f" That includes {format_seconds(planning_s)} of planning."
     if not (decision and facts.treatment.renumbered):
         return measured
     return f"{measured} Communication was predicted {decision.speedup:.2f} times as fast{_fewer_bytes(decision)}."
@@ -191,6 +202,8 @@ def _next_steps(facts: RunFacts, limit: RunLimit | None, history: str) -> Iterat
         yield "give each rank CPUs of its own, with fewer ranks per node or the launcher's binding options"
     if facts.untried_tuning:
         yield f"add --tune, for {listed(facts.untried_tuning)}"
+    if facts.withheld_tuning:
+        yield f"judge for yourself what --tune left out: {facts.withheld_tuning[0]}"
     if traffic and job and job.basis and job.basis.id == (record and record.id):
         report = ["topomap", "report", history, "--name", job.short_id, "--ranks", str(job.ranks), "-o", "report.html"]
         yield f"`{shlex.join(report)}` shows where the time went"

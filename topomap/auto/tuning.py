@@ -49,7 +49,7 @@ _MOST_PROGRAMS = 8
 class Tuning:
     """`variables` are for every rank, and `changes` has a few words for each thing that they do.
 
-    `withheld` has a sentence for each change that would pay and is left to the user. With `sample_tcp`, the job's
+    `withheld` names each change that would pay and is left to the user, with the reason. With `sample_tcp`, the job's
     next trace should sample its TCP connections. With `may_lead`, the planner should consider leaders.
     """
 
@@ -58,11 +58,6 @@ class Tuning:
     withheld: tuple[str, ...] = ()
     sample_tcp: bool = False
     may_lead: bool = False
-
-    @property
-    def phrase(self) -> str:
-        """Such as "larger TCP buffers and a higher eager limit". Empty if nothing changes."""
-        return " and ".join(filter(None, (", ".join(self.changes[:-1]), *self.changes[-1:])))
 
     @property
     def record(self) -> dict[str, str]:
@@ -93,7 +88,7 @@ def tuning_for(traffic: Traffic | None, line: Sequence[str], machine: MachineOpt
                 _with_settings(tuning, traffic, traffic.binding, line, machine, installed) if has_evidence else tuning
             )
     except TopomapError as error:
-        return replace(tuning, withheld=(f"no settings, since {error.problem}",))
+        return replace(tuning, withheld=(f"all settings, since {error.problem}",))
 
 
 @dataclass(frozen=True)
@@ -143,7 +138,7 @@ def _with_settings(
         elif advice.figures.get("round_trip_s", 0) >= LONG_ROUND_TRIP_S and not _on_same_hosts(traffic, binding, line):
             obstacle = "the long link was seen with other hosts or another launch line"
         if obstacle:
-            withheld.append(f"not {change}, since {obstacle}")
+            withheld.append(f"{change}, since {obstacle}")
         else:
             variables |= advice.settings
             changes.append(change)

@@ -11,6 +11,7 @@ import warnings
 
 import click
 
+from topomap.auto.nesting import leave_outer_auto
 from topomap.base.errors import FailedCheck, Notice, TopomapError, quoted
 from topomap.system.process import prepare_for_jobs
 
@@ -116,23 +117,13 @@ def cli() -> None:
     """Place MPI ranks where their traffic is cheapest, and prove that they ran there."""
 
 
-def _leave_outer_auto() -> None:
-    """A script under `topomap auto` may call topomap itself, and the job that this call starts is then its alone.
-
-    The outer one would otherwise renumber ranks that a plan has placed, and silence the warnings of a trace.
-    """
-    if os.environ.pop("TOPOMAP_ROLL_FOLDER", None):
-        for name in ("ROLL_CALL", "SILENT_RANKS", "LEADERS", "TRACE", "TRACE_TCP"):
-            os.environ.pop(f"TOPOMAP_{name}", None)
-
-
 def main() -> None:
     # Imports make some hundred thousand objects that never die. Searching them for cycles, again and again and once
     # more at exit, takes a fifth of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     prepare_for_jobs()
-    _leave_outer_auto()
+    leave_outer_auto("".join(sys.argv[1:2]))
     # BLAS threads would spin on a shared login node, and topomap does no dense algebra that needs them.
     # The variable is gone again before any job is launched.
     if "OPENBLAS_NUM_THREADS" not in os.environ and set(sys.argv[1:2]) & set(_COMMANDS):
