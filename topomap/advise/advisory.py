@@ -16,11 +16,15 @@ from topomap.trace.traffic import Traffic
 
 @dataclass(frozen=True)
 class Advisory:
-    """Each kind of advice is a key of either `advice` or `unanswered`, which says what evidence it lacks."""
+    """Each kind of advice is a key of either `advice` or `unanswered`, which says what evidence it lacks.
+
+    `extrapolated` is true if the evidence is traffic that was extrapolated, and not recorded.
+    """
 
     library: MpiLibrary
     advice: dict[str, Advice]
     unanswered: dict[str, str]
+    extrapolated: bool = False
 
     @property
     def settings(self) -> dict[str, str]:
@@ -36,14 +40,14 @@ def advice_for(traffic: Traffic, plan: Plan, library: MpiLibrary | None = None) 
             advice[kind] = advise(inputs)
         except NoEvidence as reason:
             unanswered[kind] = str(reason)
-    return Advisory(inputs.library, advice, unanswered)
+    return Advisory(inputs.library, advice, unanswered, bool(traffic.extrapolated_from))
 
 
 def summarise_advice(advisory: Advisory) -> Summary:
     """What to change comes first."""
     changes = sum(advice.changes_something for advice in advisory.advice.values())
     opening = "The evidence supports no change" if not changes else "Advice"
-    summary: Summary = [f"{opening} for {advisory.library}."]
+    summary: Summary = [f"{opening} for {advisory.library}{', going by extrapolated traffic' * advisory.extrapolated}."]
     if advisory.library.name not in LIBRARIES:
         summary.append("No library settings are given; name the library with --mpi.")
     ordered = sorted(advisory.advice.items(), key=lambda item: not item[1].changes_something)

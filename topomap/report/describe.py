@@ -26,7 +26,7 @@ from topomap.trace.traffic import Traffic
 
 def summarise(value: Loaded | Analysis) -> Summary:
     if isinstance(value, Analysis):
-        return summarise_analysis(value)
+        return ["The traffic was extrapolated, and not recorded."] * value.extrapolated + summarise_analysis(value)
     if isinstance(value, Traffic):
         return summarise_traffic(value)
     if isinstance(value, Plan):
@@ -46,6 +46,8 @@ def as_csv(value: Loaded, collective_model: str | None = None) -> Iterator[str]:
             notice(f"these rows were extrapolated from {listed(value.extrapolated_from)} ranks, and not recorded")
         return traffic_csv(value, collective_model)
     if isinstance(value, Plan):
+        if value.extrapolated:
+            notice(f"this plan is for traffic that was extrapolated {value.origin['extrapolated']}, and not recorded")
         return plan_csv(value)
     if isinstance(value, Rankfile):
         return rankfile_csv(value)

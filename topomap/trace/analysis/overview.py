@@ -30,6 +30,7 @@ class Analysis:
     """`phases` is empty if the run has only one, and holds the 12 heaviest at most. `balance` needs timing.
 
     `functions` has the MPI functions from the most time to the least, if the trace has time by function.
+    `extrapolated` is true if the traffic was.
     """
 
     pattern: Pattern
@@ -38,6 +39,7 @@ class Analysis:
     balance: Balance | None
     control: ControlTraffic
     functions: tuple[FunctionTotal, ...] = ()
+    extrapolated: bool = False
 
     @property
     def differs_by_phase(self) -> bool:
@@ -55,6 +57,7 @@ def analyse(traffic: Traffic) -> Analysis:
         balance_of(traffic),
         control_traffic(traffic),
         function_totals(traffic),
+        bool(traffic.extrapolated_from),
     )
 
 
