@@ -45,7 +45,7 @@ def test_a_refusal_has_status_1_and_leaves_no_file(topomap_cli, files, tmp_path)
     unstructured(64, 0).save(tmp_path / "mesh.npz")
     assert "no rule" in topomap_cli("extrapolate", "mesh.npz", "--ranks", 256, "-o", "out", status=1).stderr
     doubt = topomap_cli("extrapolate", *files, "--ranks", 128, "-o", "out", status=1).stderr
-    assert "would settle it" in doubt
+    assert "should settle it" in doubt
     assert "--shape" in doubt
     assert sorted(path.name for path in tmp_path.iterdir()) == [*files, "mesh.npz"]
 
@@ -64,13 +64,19 @@ def test_the_mark_is_wherever_the_traffic_or_its_plan_is_shown(topomap_cli, trac
     assert (placed["extrapolated"], mark in placed["verdict"]) == (True, True)
     plan = topomap.load(tmp_path / "plan")
     assert (mark in str(plan), plan.outcome.prediction.speedup) == (True, None)
+    assert mark in topomap_cli("show", "plan", "--csv").stderr
+    assert "extrapolated traffic" in topomap_cli("advise", "large.npz", "--plan", "plan").stdout
+    assert json.loads(topomap_cli("advise", "large.npz", "--plan", "plan", "--json").stdout)["extrapolated"]
+    assert "extrapolated" in str(topomap.analyse(traffic))
     figures = [(topomap.plot.matrix, traffic), (topomap.plot.matrix, traffic, plan), (topomap.plot.sizes, traffic)]
     for draw, *values in (*figures, (topomap.plot.levels, plan), (topomap.plot.links, traffic, plan)):
         assert "extrapolated" in draw(*values, ax=detached_axes()).get_title("left")
     assert "extrapolated" in topomap.plot.groups(traffic, plan).source
     assert "extrapolated" in topomap.write_report(traffic, tmp_path / "report.html")
     assert mark in (tmp_path / "report.html").read_text()
-    assert "extrapolated" not in str(traces[0]) + str(topomap.make_plan(traces[0], plan.cluster))
+    assert "extrapolated" not in str(traces[0]) + str(topomap.analyse(traces[0])) + str(
+        topomap.make_plan(traces[0], plan.cluster)
+    )
 
 
 def test_bad_input_is_no_failed_check(traces):

@@ -1,6 +1,7 @@
 """Extrapolated traffic against what the same model program sends when it is really run at the larger size."""
 
 import itertools
+import math
 import random
 import re
 from dataclasses import replace
@@ -39,7 +40,7 @@ PROGRAMS = {
     "all 26 neighbours, open and weak": (Stencil((20, 40, 90), OPEN, weak=True, moved=3), (8, 27, 64), 216),
     "first axis fastest": (replace(SQUARE, first_fastest=True), (16, 32, 64), 512),
     "periodic along one axis": (replace(SQUARE, periodic=(False, True), moved=2), (12, 24, 36), 120),
-    "four axes": (Stencil((96,) * 4, (True,) * 4, doubling), (32, 64, 128, 256), 512),
+    "four axes": (Stencil((96,) * 4, (True,) * 4, doubling), (16, 64, 128, 256), 512),
     "a wide stencil": (replace(SQUARE, reach=3, periodic=(True, True)), (36, 64, 100), 256),
     "multigrid on all ranks": (replace(SQUARE, levels=9), (16, 64, 256), 1024),
     "multigrid that idles ranks": (replace(SQUARE, levels=9, idle_on_coarse_levels=True), (16, 64, 256), 1024),
@@ -82,7 +83,7 @@ def test_an_even_halo_is_exact_in_bytes_and_messages():
 
 
 @pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 300), marks=pytest.mark.slow)], ids=str)
-def test_a_random_program_is_predicted_or_the_doubt_is_said(seeds):
+def test_a_random_program_is_predicted_or_refused(seeds):
     answered = 0
     for seed in seeds:
         program, sizes, ranks = random_program(seed)
@@ -91,9 +92,7 @@ def test_a_random_program_is_predicted_or_the_doubt_is_said(seeds):
             result = topomap.extrapolate(list(map(program.run, sizes, steps)), ranks)
         except topomap.FailedCheck:
             continue
-        if result.shape != program.shape(ranks):
-            assert any("give --shape" in each for each in result.assumptions), seed
-            continue
+        assert result.shape == program.shape(ranks), seed
         answered += 1
         # An axis that was too short in every trace hides its ends and its further neighbours.
         hidden = any("taken to be" in each or "too short" in each for each in result.assumptions)
@@ -156,17 +155,65 @@ def test_the_size_that_is_named_settles_the_shape():
         traces = [program.run(ranks) for ranks in (16, 64, 256)]
         problem = refusal(traces, 512)
         assert {"32x16", "16x32"} == set(re.findall(r"\d+x\d+", problem))
-        more = int(re.search(r"a trace of (\d+) ranks would settle it", problem)[1])
+        more = int(re.search(r"a trace of (\d+) ranks should settle it", problem)[1])
         assert topomap.extrapolate([*traces, program.run(more)], 512).shape == program.shape(512)
 
 
-def test_an_axis_that_may_be_fixed_is_never_taken_to_grow_in_silence():
-    fixed = replace(CUBE, decompose=fixed_axis(0, 4))
-    traces = [fixed.run(ranks) for ranks in (16, 32, 64)]
-    [doubt] = topomap.extrapolate(traces, 1024).assumptions
-    assert "also allow 4x16x16, with axis 1 fixed at 4" in doubt
-    more = int(re.search(r"a trace of (\d+) ranks would settle it", doubt)[1])
-    assert topomap.extrapolate([*traces, fixed.run(more)], 1024).shape == (4, 16, 16)
+def test_an_axis_that_may_be_fixed_is_refused_until_a_trace_settles_it():
+    for program in (CUBE, replace(CUBE, decompose=fixed_axis(0, 4))):
+        traces = [program.run(ranks) for ranks in (16, 32, 64)]
+        problem = refusal(traces, 1024)
+        assert "4x16x16, by axis 1 fixed at 4" in problem
+        more = int(re.search(r"a trace of (\d+) ranks should settle it", problem)[1])
+        assert topomap.extrapolate([*traces, program.run(more)], 1024).shape == program.shape(1024)
+
+
+@pytest.mark.parametrize(
+    ("cells", "shapes"),
+    [((900, 256, 512), [(2, 4, 4), (2, 8, 4), (4, 8, 4)]), ((2000, 256, 2000), [(4, 1, 8), (8, 2, 8)])],
+)
+def test_a_fixed_axis_is_suspected_beside_an_uncommon_rule_too(cells, shapes):
+    chosen = {math.prod(shape): shape for shape in shapes}
+    program = Stencil(cells, TORUS, lambda ranks, axes: chosen[ranks])
+    assert "fixed" in refusal(map(program.run, chosen), 1024)
+
+
+def test_replicas_that_never_talk_lie_along_an_axis():
+    def ensemble(ranks):
+        one, first = replace(SQUARE, periodic=(True, True)).run(16).pairs, np.arange(0, ranks, 16)[:, None]
+        src, dst = ((first + end).ravel() for end in (one.src, one.dst))
+        return topomap.Traffic.from_pairs(src, dst, np.tile(one.bytes, len(first)))
+
+    result = topomap.extrapolate([ensemble(ranks) for ranks in (32, 64, 128)], 1024)
+    assert (result.shape, result.traffic.pairs) == ((64, 4, 4), ensemble(1024).pairs)
+
+
+def test_bytes_without_a_rule_are_left_out_only_while_they_stay_few():
+    def ring_and_mirror(ranks, mirrored):
+        me = np.arange(ranks)
+        return topomap.Traffic.from_pairs(
+            [*me, *me], [*(me + 1) % ranks, *me[::-1]], np.repeat([10**5, mirrored], ranks)
+        )
+
+    steady, growing = ([ring_and_mirror(n, each or 30 * n) for n in (16, 32, 64)] for each in (1920, None))
+    assert "are left out" in topomap.extrapolate(steady, 4096).assumptions[0]
+    assert "are left out" in topomap.extrapolate(growing, 128).assumptions[0]
+    assert "follow no rule grow with the size" in refusal(growing, 4096)
+
+
+def test_a_given_scaling_is_followed_or_refused():
+    weak = Stencil((40, 40), (True, True), weak=True)
+    for program, wrong in ((SQUARE, "weak"), (weak, "strong")):
+        with pytest.raises(topomap.TopomapError, match=f"scaling, and not {wrong}"):
+            extrapolated(program, (16, 64), 256, scaling=wrong)
+
+    def uncounted(ranks, steps):
+        pairs = weak.run(ranks, steps).pairs
+        return topomap.Traffic.from_pairs(pairs.src, pairs.dst, pairs.bytes)
+
+    # Ever shorter runs look like strong scaling.
+    result = topomap.extrapolate([uncounted(16, 20), uncounted(64, 10)], 256, scaling="weak")
+    assert result.traffic.pairs == uncounted(256, 10).pairs
 
 
 def test_one_trace_needs_a_shape_and_says_what_it_assumes():
@@ -237,7 +284,7 @@ def test_a_caller_with_nobody_to_ask_gets_tested_traffic_or_one_line():
         "shapes are plausible": traffic_if_tested(traces, 128),
         "no rule": traffic_if_tested([unstructured(size, 0) for size in (16, 64)], 216),
         "already has": traffic_if_tested(traces, 27),
-        "would settle it": traffic_if_tested([CUBE.run(ranks) for ranks in (16, 32, 64)], 512),
+        "should settle it": traffic_if_tested([CUBE.run(ranks) for ranks in (16, 32, 64)], 512),
     }
     assert [words for words, reason in reasons.items() if words not in reason or "\n" in reason] == []
 

@@ -28,8 +28,11 @@ def test_a_plan_for_1024_ranks_is_as_good_as_one_from_the_recording(name, record
 
 
 def test_the_box_of_lammps_is_found_from_its_faces(recorded):
-    """In the recording every other cut along one axis is lighter, which no smaller trace shows. So the plan is compared
-    with one from the recording with those cuts averaged."""
+    """The aim of 1.03 times the plan from the recording is missed: this plan costs 1.081 times as much.
+
+    In the recording every other cut along one axis is lighter, which no smaller trace shows. So the plan is compared
+    with one from the recording with those cuts averaged.
+    """
     [true] = recorded("lammps", 256)
     result, pairs = topomap.extrapolate(recorded("lammps", 16, 32, 64), 256), true.pairs
     assert result.shape == true.grids[0].dims
@@ -39,6 +42,7 @@ def test_the_box_of_lammps_is_found_from_its_faces(recorded):
     assert result.traffic.pairs.bytes == pytest.approx(averaged.pairs.bytes, rel=0.12)
     over_best, over_default = costs(result.traffic, true)
     assert over_best <= 1.03 * costs(averaged, true)[0]
+    assert over_best < 1.085
     assert over_default < 0.9
 
 
@@ -46,6 +50,11 @@ def test_the_box_of_lammps_is_found_from_its_faces(recorded):
 def test_a_plan_for_256_ranks_is_no_worse_than_the_default_order(name, recorded):
     guess = topomap.extrapolate(recorded(name, 16, 64), 256).traffic
     assert costs(guess, *recorded(name, 256), tree="2:4:2:16")[1] <= 1.01
+
+
+def test_a_scaling_that_the_bytes_do_not_follow_is_not_claimed_in_silence(recorded):
+    [doubt] = topomap.extrapolate(recorded("bt", *SMALL), 1024, scaling="weak").assumptions
+    assert "do not follow weak scaling" in doubt
 
 
 def test_a_change_of_method_is_refused(recorded):

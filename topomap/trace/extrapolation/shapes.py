@@ -14,11 +14,10 @@ from topomap.system.mpi.detection import family_of
 from topomap.trace.extrapolation.boxes import Growth, all_shapes, least_surface
 from topomap.trace.extrapolation.partners import Shape
 
-# A rule is believed only if none of a lower tier gives the traced shapes too.
+# A contrived rule is believed only if no plain one gives the traced shapes too. Either may come with a fixed axis.
 _PLAIN, _CONTRIVED, _FIXED, _FIXED_AND_CONTRIVED = range(4)
-# An axis that keeps its side through so many traces by a plain rule is not taken for a fixed one.
-_ENOUGH_TRACES = 3
-_RULES_TO_TELL_APART = 16
+# With fewer traces, an axis that keeps its side may be fixed whatever the others do.
+ENOUGH_TRACES = 3
 
 _DIMS_CREATE = "MPI_Dims_create"
 _CUBE = "least surface of a cube"
@@ -55,29 +54,33 @@ def shape_rules(growth: Growth) -> list[ShapeRule]:
 
 
 def choices_at(rules: Sequence[ShapeRule], ranks: int, traces: int) -> Choices:
-    """What the best rules give. A fixed axis is as good as a contrived rule, and with few traces as good as any."""
+    """What the best rules give, and those with a fixed axis: a plan for the wrong one costs more than none."""
     answers = [(rule, shape) for rule in rules if (shape := rule.at(ranks))]
     best = min((rule.tier for rule, _ in answers), default=_PLAIN)
     choices: Choices = collections.defaultdict(list)
     for rule, shape in answers:
-        is_rival = (best, rule.tier) == (_CONTRIVED, _FIXED) or (rule.tier >= _FIXED and traces < _ENOUGH_TRACES)
-        if rule.tier == best or is_rival:
+        if rule.tier == best or (
+            rule.fixes_an_axis and (rule.tier - _FIXED <= best % _FIXED or traces < ENOUGH_TRACES)
+        ):
             choices[shape].append(rule)
     return dict(choices)
 
 
-def fixed_rivals(rules: Sequence[ShapeRule], ranks: int, chosen: Shape, *, only_plain: bool) -> Choices:
+def fixed_rivals(rules: Sequence[ShapeRule], ranks: int, chosen: Shape) -> Choices:
     """The other shapes that a fixed axis would give. No trace so far excludes them."""
-    fixed = [rule for rule in rules if rule.tier == _FIXED or (rule.tier > _FIXED and not only_plain)]
-    return {shape: own for shape, own in choices_at(fixed, ranks, _ENOUGH_TRACES).items() if shape != chosen}
+    fixed = [rule for rule in rules if rule.fixes_an_axis]
+    return {shape: own for shape, own in choices_at(fixed, ranks, ENOUGH_TRACES).items() if shape != chosen}
 
 
 def settling_size(choices: Choices, ranks: int, traced: Sequence[int]) -> tuple[int, bool] | None:
     """A smaller size at which to trace, and whether it would leave one shape or only fewer. None if none would help."""
-    rules = [own[:: math.ceil(len(own) / _RULES_TO_TELL_APART)] for own in choices.values()]
+    rules = choices.values()
     sizes = {*all_shapes(ranks, 2)[:, 0].tolist(), *(each * factor for each in traced for factor in (2, 3, 4, 8))}
     best, least = None, 1.0
-    for size in sorted(each for each in sizes - set(traced) if max(min(traced) / 4, 4) < each < ranks):
+    # A program that was only ever given powers of two may take nothing else.
+    doubles = all(each.bit_count() == 1 for each in (*traced, ranks))
+    untried = (each for each in sizes - set(traced) if max(min(traced) / 4, 4) < each < ranks)
+    for size in sorted(untried, key=lambda each: (doubles and each.bit_count() > 1, each)):
         # A trace does not show which of its axes has a side of 1.
         seen = [
             {tuple(side for side in shape if side > 1) for rule in own if (shape := rule.at(size))} for own in rules
@@ -137,9 +140,8 @@ def _free_rules(shapes: Sequence[Shape], family: str) -> Iterator[ShapeRule]:
         for name, own in ((_DIMS_CREATE, libraries), (_CUBE, [_most_cubic]))
         for each in own
     ]
-    rules = [
-        ShapeRule("all sides in proportion", functools.partial(_in_proportion, shapes[-1]), _proportion_tier(shapes))
-    ]
+    tier = _PLAIN if len(shapes) > 1 else _CONTRIVED
+    rules = [ShapeRule("all sides in proportion", functools.partial(_in_proportion, shapes[-1]), tier)]
     for order in itertools.permutations(range(axes)):
         tier = _PLAIN if order in (tuple(range(axes)), tuple(range(axes))[::-1]) else _CONTRIVED
         for name, factoring in factorings:
@@ -148,10 +150,6 @@ def _free_rules(shapes: Sequence[Shape], family: str) -> Iterator[ShapeRule]:
             doubling = functools.partial(_doubled, start, order)
             rules.append(ShapeRule("doubling the axes in turn", doubling, tier if max(start) == 1 else _CONTRIVED))
     return (rule for rule in rules if all(rule.at(math.prod(shape)) == shape for shape in shapes))
-
-
-def _proportion_tier(shapes: Sequence[Shape]) -> int:
-    return _PLAIN if len(shapes) > 1 else _CONTRIVED
 
 
 def _order_name(order: Shape) -> str:

@@ -27,7 +27,7 @@ _HEAVY, _VISIBLE = 0.1, 0.002
 _MAX_WORK = 3e7
 _MAX_READINGS = 6
 
-_OWN_SIZE = "trace the job at its own size, or keep the default order"
+OWN_SIZE = "trace the job at its own size, or keep the default order"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def find_structure(samples: Sequence[Sample], axes: int | None = None) -> Struct
             return _simplest([each for each in found if len(each.readings[0][0].grid.shape) == axes] or found)
     for reader in reversed(readers):
         if not reader.own_readings():
-            raise FailedCheck(reader.why_no_rule(), hint=_OWN_SIZE)
+            raise FailedCheck(reader.why_no_rule(), hint=OWN_SIZE)
     raise changing_pattern([reader.own_readings()[0] for reader in readers])
 
 
@@ -59,7 +59,7 @@ def changing_pattern(readings: Sequence[Reading], evidence: str = "") -> FailedC
     lines = [f"\n  {_grid_in_words(each.grid)}: {listed(each.describe())}" for each in readings]
     return FailedCheck(
         f"the pattern changes with the size{evidence}{''.join(lines)}",
-        hint=f"check that these are runs of one program and input; if so, {_OWN_SIZE}",
+        hint=f"check that these are runs of one program and input; if so, {OWN_SIZE}",
     )
 
 
@@ -85,7 +85,9 @@ class _Reader:
         roots = {math.isqrt(int(ranks * factor)) for factor in (0.5, 1, 2)}
         # A stencil may have only diagonals.
         between = np.flatnonzero(common[:-2] & common[2:]) + 1
-        strides = {*np.flatnonzero(common).tolist(), *between.tolist(), *self._groups.strides(), *roots}
+        # The replicas of an ensemble lie along an axis that has no partners, and the first one ends at its stride.
+        replica = _first_closed_block(sample)
+        strides = {*np.flatnonzero(common).tolist(), *between.tolist(), *self._groups.strides(), *roots, replica}
         return sorted((each for each in strides if 1 < each < ranks and ranks % each == 0), reverse=True)
 
     def _shapes(self, axes: int, outer: int = 0) -> Iterator[Shape]:
@@ -167,7 +169,8 @@ class _Reader:
             )
         pattern = pattern_of(flows_of(sample.traffic))
         best = min(self._tried, key=lambda each: each.stray)
-        if pattern.kind == "grid" and min(pattern.shape) > 2 and pattern.share > max(0.9, 1.1 - best.stray):
+        whole_grid = pattern.kind == "grid" and math.prod(pattern.shape) == sample.ranks
+        if whole_grid and min(pattern.shape) > 2 and pattern.share > max(0.9, 1.1 - best.stray):
             return (
                 f"{sample} forms a grid of {shape_name(pattern.shape)}, but its ranks are not numbered along the axes"
             )
@@ -175,6 +178,13 @@ class _Reader:
             f"no rule gives the partners in {sample}: the best one is wrong about {min(best.stray, 1):.0%} of the "
             "bytes, as with an unstructured mesh or a load balancer"
         )
+
+
+def _first_closed_block(sample: Sample) -> int:
+    """The fewest ranks from rank 0 on that have no partner among the others."""
+    furthest = np.arange(sample.ranks)
+    np.maximum.at(furthest, np.minimum(sample.src, sample.dst), np.maximum(sample.src, sample.dst))
+    return int(np.argmax(np.maximum.accumulate(furthest) == np.arange(sample.ranks))) + 1
 
 
 def _uses_its_axes(reading: Reading) -> bool:

@@ -61,6 +61,7 @@ class Volumes:
 
     `lengths` is the length of each run as a multiple of the last one's. `scaling` is the one that was given or that
     the bytes show, and None if they show neither. `misfit` is how far the weights of a halo stray from their law.
+    It is `steady` if the scaling alone accounts for how they change with the size.
     """
 
     def __init__(self, readings: Sequence[Reading], scaling: Scaling | None, ghosts: Floats | None = None) -> None:
@@ -75,7 +76,7 @@ class Volumes:
         self._halo = [rule for rule in self._rules if isinstance(rule, Halo) and self.knows(rule)]
         self.lengths = self._lengths_by_counts() if self.counted else np.ones(len(readings))
         self.scaling: Scaling | None = scaling
-        self.misfit = 0.0
+        self.misfit, self.steady = 0.0, True
         self._size_laws = self._halo_laws() if self._halo else {}
         if not self._halo and not self.counted:
             totals = np.log([each.sample.total_bytes / each.grid.ranks for each in readings])
@@ -147,10 +148,13 @@ class Volumes:
             return np.ones(len(ratios))
         return np.exp(np.where(np.abs(ratios) > _SAME_LENGTH, ratios, 0))
 
-    def _lengths_by_bytes(self, levels: Floats) -> None:
-        """Without counts, runs are of one length if their bytes follow the size smoothly, and at a credible rate."""
+    def _lengths_by_bytes(self, levels: Floats, *, all_explained: bool = False) -> None:
+        """Without counts, runs are of one length if their bytes follow the size smoothly, and at a credible rate.
+
+        If the effect of the size is `all_explained` and taken out of the `levels`, only their lengths can differ.
+        """
         slope, scatter = self._trend(levels)
-        if scatter > _NOISE or not -1.2 < slope < 0.6:
+        if (all_explained and np.ptp(levels) > _NOISE) or scatter > _NOISE or not -1.2 < slope < 0.6:
             self.lengths = np.exp(levels - levels[-1])
 
     def _lengths_of(self, rule: _Rule) -> Floats:
@@ -196,9 +200,10 @@ class Volumes:
             fits.append((cost / 3 if penalty is None else cost + penalty, misfit, scaling, forms, levels, own))
         _, self.misfit, scaling, forms, levels, own = min(fits, key=lambda fit: fit[0])
         if not self.counted:
-            self._lengths_by_bytes(levels)
+            self._lengths_by_bytes(levels, all_explained=self._given is not None)
             levels = levels - np.log(self.lengths)
         slope = self._trend(levels)[0] if np.ptp(levels) > _NOISE else 0
+        self.steady = abs(slope) < _NOISE and self.misfit < _NOISE
         if len(levels) > 1 and abs(slope) < _NOISE:
             self.scaling = scaling
         laws: dict[_Rule, _Law] = {}

@@ -17,8 +17,15 @@ from topomap.trace.extrapolation.partners import Halo, Neighbour, RankGrid, Shap
 from topomap.trace.extrapolation.reading import MAX_STRAY, Reading
 from topomap.trace.extrapolation.sample import check_same_command, samples_of
 from topomap.trace.extrapolation.self_test import SelfTest, predict_largest
-from topomap.trace.extrapolation.shapes import Choices, choices_at, fixed_rivals, settling_size, shape_rules
-from topomap.trace.extrapolation.structure import Structure, changing_pattern, find_structure
+from topomap.trace.extrapolation.shapes import (
+    ENOUGH_TRACES,
+    Choices,
+    choices_at,
+    fixed_rivals,
+    settling_size,
+    shape_rules,
+)
+from topomap.trace.extrapolation.structure import OWN_SIZE, Structure, changing_pattern, find_structure
 from topomap.trace.extrapolation.synthesis import synthesise
 from topomap.trace.extrapolation.volumes import Scaling, Volumes
 from topomap.trace.grids import shape_name
@@ -27,6 +34,8 @@ from topomap.trace.traffic import Traffic
 # Ways to place the sides of 1 that are weighed, and how much worse than the best one's its weights may fit.
 _MAX_PLACEMENTS = 36
 _AS_GOOD = 0.05
+# The share of the new job's bytes that may be left out, if what follows no rule goes on growing as in the traces.
+_MAX_FORESEEN_STRAY = 0.15
 _SHAPES_SHOWN = 6
 # While a job waits, only so many of the largest traces are read.
 _MAX_UNASKED_TRACES = 4
@@ -63,16 +72,13 @@ class _Account:
 def tested_traffic(traces: Sequence[Traffic], ranks: int) -> Traffic | str:
     """Traffic for `ranks` ranks if the self-test passed, or else the reason in one line. It raises no TopomapError.
 
-    It is for a caller with nobody to ask, so it passes over traces that cannot be used, such as partial ones,
-    and refuses where `extrapolate_traces` would only warn that an axis may be fixed.
+    It is for a caller with nobody to ask, so it passes over traces that cannot be used, such as partial ones.
     """
     usable = {each.ranks: each for each in traces if each.ranks > 1 and not (each.partial or each.extrapolated_from)}
     if len(usable) < 2:
         return f"extrapolating needs whole traces at two other sizes, and has {len(usable)}"
     try:
-        result = _extrapolate(
-            [usable[size] for size in sorted(usable)[-_MAX_UNASKED_TRACES:]], ranks, None, None, wary=True
-        )
+        result = _extrapolate([usable[size] for size in sorted(usable)[-_MAX_UNASKED_TRACES:]], ranks, None, None)
     except TopomapError as error:
         return error.problem.partition("\n")[0].removesuffix(":")
     return result.traffic if result.self_test else "the smaller traces are too small to test an extrapolation"
@@ -89,19 +95,21 @@ def extrapolate_traces(
             raise TopomapError(f"the shape {quoted(shape)} is not a list of sides", hint="write it like (32, 32, 16)")
         shape = tuple(map(int, shape))
     check_same_command(traces)
-    return _extrapolate(traces, ranks, shape, scaling, wary=False)
+    return _extrapolate(traces, ranks, shape, scaling)
 
 
 def _extrapolate(
-    traces: Sequence[Traffic], ranks: int, shape: Sequence[int] | None, scaling: Scaling | None, *, wary: bool
+    traces: Sequence[Traffic], ranks: int, shape: Sequence[int] | None, scaling: Scaling | None
 ) -> Extrapolation:
     samples = samples_of(traces)
     traced = tuple(sample.ranks for sample in samples)
     _check_request(ranks, shape, traced)
     structure = find_structure(samples, len(shape) if shape else None)
+    if scaling:
+        _check_scaling([own[0] for own in structure.readings], scaling)
     accounts = _accounts(structure, scaling)
     if shape is None:
-        account, chosen, rule, doubts = _chosen_shape(accounts, ranks, wary=wary)
+        account, chosen, rule, doubts = _chosen_shape(accounts, ranks)
     else:
         account, rule, doubts = accounts[0], "as given", []
         chosen = _with_traced_axes(tuple(shape), account.growth.readings)
@@ -109,6 +117,7 @@ def _extrapolate(
     largest = readings[-1]
     grid = replace(largest.grid, shape=chosen)
     _check_known(readings, grid)
+    _check_stray(readings, ranks)
     assumptions = (*doubts, *_assumptions(account, structure, grid, scaling))
     notes = (f"the grid is {shape_name(chosen)} ({rule})", *assumptions)
     return Extrapolation(
@@ -135,6 +144,15 @@ def _check_request(ranks: int, shape: Sequence[int] | None, traced: Sequence[int
         raise TopomapError(problem, hint=f"give positive sides whose product is {ranks:,}")
 
 
+def _check_scaling(readings: Sequence[Reading], given: Scaling) -> None:
+    shown = Volumes(readings, None)
+    if shown.counted and shown.scaling not in (None, given) and not Volumes(readings, given).steady:
+        raise TopomapError(
+            f"the traces show {shown.scaling} scaling, and not {given}",
+            hint=f"leave out --scaling, or give only the largest trace with --scaling {given} and --shape",
+        )
+
+
 def _accounts(structure: Structure, scaling: Scaling | None) -> list[_Account]:
     """Those that pass their self-test and whose weights fit best, the best first."""
     placements = list(itertools.islice(itertools.product(*structure.readings), _MAX_PLACEMENTS))
@@ -153,26 +171,31 @@ def _accounts(structure: Structure, scaling: Scaling | None) -> list[_Account]:
     )
 
 
-def _chosen_shape(accounts: list[_Account], ranks: int, *, wary: bool) -> tuple[_Account, Shape, str, list[str]]:
+def _chosen_shape(accounts: list[_Account], ranks: int) -> tuple[_Account, Shape, str, list[str]]:
     """The account that gives it, the shape, its rule in words, and the doubts about it."""
     account_of = {rule: account for account in accounts for rule in shape_rules(account.growth)}
     rules, traced = list(account_of), [each.grid.shape for each in accounts[0].growth.readings]
     choices = choices_at(rules, ranks, len(traced))
-    if wary and len(choices) == 1:
-        choices |= fixed_rivals(rules, ranks, next(iter(choices)), only_plain=True)
+    hint = "give the shape with --shape, slowest axis first"
     if len(choices) == 1:
         [(shape, [rule, *_])] = choices.items()
+        steady = [axis for axis, side in enumerate(traced[0]) if {each[axis] for each in traced} == {side} != {1}]
+        changed = [axis for axis in steady if len(traced) > 1 and shape[axis] != traced[0][axis]]
         doubts = []
-        if rivals := fixed_rivals(rules, ranks, shape, only_plain=False):
+        if rivals := fixed_rivals(rules, ranks, shape):
             other, [other_rule, *_] = next(iter(rivals.items()))
             doubts.append(
                 f"the traces also allow {shape_name(other)}, with {other_rule.name}, and "
                 f"{_further_trace(choices | rivals, ranks, traced)}; if the program fixes it, give --shape"
             )
         elif rule.fixes_an_axis:
-            doubts.append(f"no rule gives the traced shapes but with {rule.name}; if it grows later, give --shape")
+            doubts.append(f"only a rule with {rule.name} gives the traced shapes; if that changes later, give --shape")
+        elif changed:
+            doubt = f"the grid may be {shape_name(shape)}, but axis {changed[0] + 1} has the same side in every trace"
+            if len(traced) < ENOUGH_TRACES:
+                raise FailedCheck(f"{doubt}, and may be fixed", hint=f"add a trace, or {hint}")
+            doubts.append(f"{doubt}; if the program fixes it, give --shape")
         return account_of[rule], shape, rule.name, doubts
-    hint = "give the shape with --shape, slowest axis first"
     if not choices:
         shapes = listed(map(shape_name, traced))
         problem = f"no rule that gives the traced shapes, {shapes}, has a shape for {ranks:,} ranks"
@@ -185,7 +208,7 @@ def _further_trace(choices: Choices, ranks: int, traced: Sequence[Shape]) -> str
     if not (settling := settling_size(choices, ranks, list(map(math.prod, traced)))):
         return "no smaller size was found that tells which"
     size, settles = settling
-    return f"a trace of {size:,} ranks would {'settle it' if settles else 'narrow them down'}"
+    return f"a trace of {size:,} ranks should {'settle it' if settles else 'narrow them down'}"
 
 
 def _choice_lines(choices: Choices) -> str:
@@ -226,6 +249,23 @@ def _check_known(readings: Sequence[Reading], grid: RankGrid) -> None:
         raise FailedCheck(problem, hint=larger)
 
 
+def _check_stray(readings: Sequence[Reading], ranks: int) -> None:
+    """What follows no rule is left out, which is safe only while it stays small."""
+    strays = [each.stray for each in readings]
+    rising = len(strays) > 1 and all(0 < one < other for one, other in itertools.pairwise(strays))
+    if not rising or strays[-1] < MAX_STRAY / 10:
+        return
+    sizes = np.log([each.grid.ranks for each in readings])
+    # The slowest growth counts: set-up also looks larger in a shorter run.
+    slope = (np.diff(np.log(strays)) / np.diff(sizes)).min()
+    if math.log(strays[-1]) + slope * (math.log(ranks) - sizes[-1]) > math.log(_MAX_FORESEEN_STRAY):
+        raise FailedCheck(
+            f"the bytes that follow no rule grow with the size, from {strays[0]:.2%} to {strays[-1]:.2%} in the "
+            f"traces, and would be over {_MAX_FORESEEN_STRAY:.0%} at {ranks:,} ranks",
+            hint=f"if they are set-up, trace longer runs or choose a --phase; otherwise {OWN_SIZE}",
+        )
+
+
 def _assumptions(account: _Account, structure: Structure, grid: RankGrid, given: Scaling | None) -> Iterator[str]:
     readings, volumes = account.growth.readings, account.growth.volumes
     largest = readings[-1]
@@ -235,6 +275,8 @@ def _assumptions(account: _Account, structure: Structure, grid: RankGrid, given:
             yield "the problem is taken to keep its size; if it grows with the ranks, give --scaling weak"
     elif account.self_test is None:
         yield "there was no self-test, since the smaller traces do not split most of the grid's axes"
+    if given and not volumes.steady:
+        yield f"the traced bytes do not follow {given} scaling alone, and their own trend is carried on"
     for axis in structure.assumed_ends:
         if grid.shape[axis] > 2:
             ends = "periodic" if grid.periodic[axis] else "open"
