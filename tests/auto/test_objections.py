@@ -25,3 +25,4 @@ def test_a_call_that_topomap_cannot_translate(habit, reason, bed, tmp_path):
         assert run.together == 0
         assert "unchanged" in run.lines[0]
         assert reason in run.lines[0]
+        assert run.said.count(reason) == 1

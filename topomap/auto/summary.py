@@ -122,7 +122,7 @@ def _outlook(facts: RunFacts) -> str:
     """What this plain run has shown, such as an objection, would otherwise be heard of only after the next."""
     job = facts.finished.job
     refusal = job.ruling.against_renumbering if job else None
-    if not refusal or facts.has_one_order or refusal.sentence == facts.treatment.reason:
+    if not refusal or facts.has_one_order or refusal.sentence in facts.treatment.reason:
         return ""
     return f"The next run will keep this order too: {refusal.sentence}."
 
