@@ -13,6 +13,8 @@ import topomap
 from support.commands import ROOT
 from support.commands import topomap as command_line
 from support.mpis import get_mpi
+from topomap.trace.history.key import key_of
+from topomap.trace.history.store import History
 
 _TRACE = ROOT / "notebooks/data/lammps-16.npz"
 _PROBES = ROOT / "notebooks/data/probes"
@@ -28,7 +30,7 @@ def results(folder):
     shown = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", topomap.Notice)
-        lines = {*_printed(folder), *_launched(folder), *_returned(folder)}
+        lines = {*_printed(folder), *_launched(folder), *_remembered(folder), *_returned(folder)}
     promised = {(source, path) for source, path in lines if shown.issuperset(set(path) - {"KIND"})}
     return {f"{source} {'.'.join(path)}" for source, path in promised | set(_stored_fields(folder))}
 
@@ -52,8 +54,7 @@ def _printed(folder):
     ):
         yield source, ("advice", "KIND", *path[2:3]) if path[0] == "advice" else path[:1]
     for name, thing in {"TRAFFIC": _TRACE, "PLAN": "plan", "MACHINE": _NODE}.items():
-        header = command_line("show", thing, "--csv", cwd=folder).stdout.partition("\n")[0]
-        yield from ((f"topomap show {name} --csv {at}", (column,)) for at, column in enumerate(header.split(","), 1))
+        yield from _columns(f"topomap show {name} --csv", command_line("show", thing, "--csv", cwd=folder))
 
 
 def _stored_fields(folder):
@@ -82,6 +83,17 @@ def _launched(folder):
     )
 
 
+def _remembered(folder):
+    history, key = History(folder / "past"), key_of(["app"], "melt")
+    history.finish(history.begin(key), topomap.load(_TRACE), 0)
+    for name, chosen in {"HISTORY": (), "HISTORY --name": ("--name", "melt")}.items():
+        show = ("show", history.path, *chosen)
+        keys = _keys(f"topomap show {name} --json", command_line(*show, "--json"))
+        # What lies below `traffic` is promised for `show TRAFFIC`.
+        yield from ((source, path) for source, path in keys if "traffic" not in path[:-1])
+        yield from _columns(f"topomap show {name} --csv", command_line(*show, "--csv"))
+
+
 def _returned(folder):
     traffic, plan, probes = map(topomap.load, (_TRACE, folder / "plan", _PROBES))
     two_phases = topomap.load(_FROZEN / "traffic-1.npz")
@@ -104,6 +116,11 @@ def _returned(folder):
             yield from ((source, (column,)) for column in topomap.to_pandas(value, name).columns)
     *_, edge = next(iter(topomap.to_networkx(traffic).edges(data=True)))
     yield from (("topomap.to_networkx(Traffic) edge", (key,)) for key in edge)
+
+
+def _columns(source, result):
+    header = result.stdout.partition("\n")[0]
+    return ((f"{source} {at}", (column,)) for at, column in enumerate(header.split(","), 1))
 
 
 def _keys(source, result):
