@@ -92,7 +92,7 @@ def test_another_tool_sees_one_world_from_its_own_mpi_init_on(mpi, place, tmp_pa
     assert not job.outcome.objections
 
 
-@pytest.mark.parametrize("how", ["abort", pytest.param("error", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("how", ["abort", "error"])
 def test_a_failing_rank_ends_the_job_with_the_same_status(mpi, how, tmp_path):
     line = [mpi.compile(PROGRAMS / "habits.c", "-fPIC"), "init", "barrier", f"fail={how}"]
     status = 7 if how == "abort" else mpi.run(3, *line, status=None, timeout_s=60).returncode
@@ -134,7 +134,7 @@ def test_a_plugin_that_binds_past_the_preload_is_renumbered(mpi, tmp_path):
     assert not job.outcome.objections
 
 
-@only("openmpi4", "mpich5")
+@only("openmpi4", "openmpi5")
 def test_a_split_that_fails_on_one_rank_leaves_the_world_as_it_was(mpi, tmp_path):
     fault = mpi.compile(PROGRAMS / "stowaway.c", "-DFAILING_SPLIT", "-shared", "-fPIC")
     line = [*mpi.command(3), "sh", "-c", f'LD_PRELOAD="$LD_PRELOAD:{fault}" exec "$0"', roster(mpi)]

@@ -81,6 +81,9 @@ static mpi_handle split_world(int new_rank) {
 }
 
 static mpi_handle try_to_split_world(int new_rank) {
+    /* In MPICH, a fatal error ends the whole job only as long as the communicator has never been given a handler. */
+    if (mpi_abi.family != MPI_FAMILY_OPEN_MPI)
+        return split_world(new_rank);
     mpi_handle usual = 0;
     mpi_handle lenient = 0;
     pmpi.Comm_get_errhandler(mpi_abi.comm_world, &usual);
