@@ -92,7 +92,7 @@ def test_another_tool_sees_one_world_from_its_own_mpi_init_on(mpi, place, tmp_pa
     assert not job.outcome.objections
 
 
-@pytest.mark.parametrize("how", ["abort", "error"])
+@pytest.mark.parametrize("how", ["abort", "error", "restored"])
 def test_a_failing_rank_ends_the_job_with_the_same_status(mpi, how, tmp_path):
     line = [mpi.compile(PROGRAMS / "habits.c", "-fPIC"), "init", "barrier", f"fail={how}"]
     status = 7 if how == "abort" else mpi.run(3, *line, status=None, timeout_s=60).returncode

@@ -416,6 +416,7 @@ _UNWATCHED = _plain(
     Dist_graph_neighbors="comm edges_in sources_out source_weights_out edges_out dests_out dest_weights_out",
     Dist_graph_neighbors_count="comm indegree_out outdegree_out weighted_out",
     Errhandler_free="freed",
+    Error_string="status_code text_out result",
     Finalized="flag",
     Get_library_version="text_out result",
     Graph_neighbors="comm rank max_edges ranks_out",
@@ -521,17 +522,11 @@ _ANY = "_ _ _ _ _ _ _ _"
 # The world's name, hints, attributes and error handler stay with the world itself: see world/hooks.h.
 _IDENTITY = [
     Function("Comm_call_errhandler", "comm status_code", keeps_world=True),
-    Function("Comm_get_errhandler", "comm new_handler", keeps_world=True),
     Function("Comm_get_info", "comm _", keeps_world=True),
     Function("Comm_get_name", "comm text_out result", keeps_world=True),
-    Function("Errhandler_get", "comm _", keeps_world=True),
-    *_made_by(
-        "world_on_both",
-        Comm_set_errhandler="comm errhandler",
-        Comm_set_info="comm info",
-        Comm_set_name="comm name",
-        Errhandler_set="comm _",
-    ),
+    *_made_by("world_on_both", Comm_set_info="comm info", Comm_set_name="comm name"),
+    *_made_by("world_get_errhandler", Comm_get_errhandler="comm new_handler", Errhandler_get="comm _"),
+    *_made_by("world_set_errhandler", Comm_set_errhandler="comm errhandler", Errhandler_set="comm _"),
     *_made_by("world_create_errhandler", Comm_create_errhandler="callback new_handler", Errhandler_create="_ _"),
     *_made_by("world_create_errhandler_with_state", MPIX_Comm_create_errhandler_x="_ _ _ _"),
     *_made_by("world_set_mpich_cxx_dispatch", MPII_Errhandler_set_cxx=_ANY),

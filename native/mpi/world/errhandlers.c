@@ -3,6 +3,8 @@
  * A handler is called with nothing that tells it from another, so each function gets a wrapper of its own. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "mpi/world/internal.h"
 
@@ -27,6 +29,21 @@ _Thread_local bool was_error_handled;
 static int fortran_substitute;
 static bool open_mpi_has_cxx;
 
+/* MPICH ends the whole job for a fatal error in its own world. In another communicator that has been given that handler
+ * it may end only the caller, and the job can then even succeed. So the substitute gets `relay` in its place. */
+enum { MPICH_ERRORS_ARE_FATAL = 0x54000000, MPICH_ERROR_TEXT_BYTES = 1024 };
+static mpi_handle relay;
+
+/* Most MPI functions would wait for the lock that the failing call holds. */
+static void relay_fatal_error(const void *comm, const int *code) {
+    (void)comm;
+    char text[MPICH_ERROR_TEXT_BYTES] = "";
+    int length = 0;
+    pmpi.Error_string(*code, text, &length);
+    dprintf(STDERR_FILENO, "Fatal error on rank %d: %s\n", world_program_rank, text);
+    pmpi.Abort(mpi_abi.comm_world, *code);
+}
+
 int open_mpi_fortran_handle(mpi_handle comm) {
     int (*convert)(mpi_handle) = mpi_abi.family == MPI_FAMILY_OPEN_MPI ? mpi_next_symbol("PMPI_Comm_c2f") : NULL;
     return convert ? convert(comm) : -1;
@@ -35,6 +52,8 @@ int open_mpi_fortran_handle(mpi_handle comm) {
 void errhandlers_prepare(mpi_handle substitute) {
     fortran_substitute = open_mpi_fortran_handle(substitute);
     open_mpi_has_cxx = mpi_next_symbol("ompi_mpi_errors_throw_exceptions") != NULL;
+    if (mpi_abi.family == MPI_FAMILY_MPICH)
+        pmpi.Comm_create_errhandler(relay_fatal_error, &relay);
     dlerror(); /* A failed look-up must not show up as the program's own error. */
 }
 
@@ -88,6 +107,25 @@ static uintptr_t wrapped(uintptr_t word, enum passing passing) {
         handlers[index] = (struct handler){function, passing};
     pthread_mutex_unlock(&lock);
     return function && index < WRAPPERS ? (uintptr_t)wrappers[index] : word;
+}
+
+int world_set_errhandler(struct any_call call) {
+    int result = 0;
+    if (!succeeds(call, &result) || !is_true_world(call.words[0]))
+        return result;
+    bool is_relayed = relay && (call.words[1] & mpi_abi.handle_mask) == MPICH_ERRORS_ARE_FATAL;
+    return (int)make_call((struct any_call){call.function, {world_substitute, is_relayed ? relay : call.words[1]}});
+}
+
+/* Communicators that are made from the substitute inherit the relay. */
+int world_get_errhandler(struct any_call call) {
+    int result = 0;
+    void *found = as_pointer(call.words[1]);
+    if (succeeds(call, &result) && relay && mpi_handle_at(found, 0) == relay) {
+        pmpi.Errhandler_free(found);
+        mpi_set_handle_at(found, 0, MPICH_ERRORS_ARE_FATAL);
+    }
+    return result;
 }
 
 /* MPICH's Fortran handles are those of C, so this serves both languages there. */

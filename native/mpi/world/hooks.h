@@ -35,6 +35,8 @@ static inline void *as_pointer(uintptr_t word) {
 int world_on_both(struct any_call call);
 int world_group_of_set(struct any_call call);
 
+int world_get_errhandler(struct any_call call);
+int world_set_errhandler(struct any_call call);
 int world_create_errhandler(struct any_call call);
 int world_create_errhandler_with_state(struct any_call call);
 int world_set_mpich_cxx_dispatch(struct any_call call);

@@ -103,6 +103,10 @@ static void spawn(char *verb, char *port) {
 
 /* The others never call MPI again, so only the launcher can end them. */
 static void fail(const char *how) {
+    if (strcmp(how, "restored") == 0) {
+        MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+        MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    }
     if (rank == 1 && strcmp(how, "abort") == 0)
         MPI_Abort(WORLD, 7);
     if (rank == 1)

@@ -199,6 +199,11 @@ static void errors(void) {
         make_errors();
     }
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm copy;
+    MPI_Comm_dup(WORLD, &copy);
+    MPI_Comm_get_errhandler(copy, &found);
+    say("errors are fatal in a copy: %d", found == MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_free(&copy);
 }
 
 static void say_name_and_hints(MPI_Comm comm) {
