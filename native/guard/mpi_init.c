@@ -13,7 +13,9 @@ static void *next_function(const char *name, const void *caller) {
     if (scope) {
         next = dlsym(scope, name);
         dlclose(scope);
-        if (next == dlsym(RTLD_DEFAULT, name)) /* the caller is the program, or a tool that stands before this one */
+        /* The program would lead back to this library, and a tool that stands before it to that tool. */
+        Dl_info defining;
+        if (next == dlsym(RTLD_DEFAULT, name) || (dladdr(next, &defining) && defining.dli_fbase == calling.dli_fbase))
             next = NULL;
     }
     mpi_attach();
