@@ -23,6 +23,7 @@ __all__ = [
     "Extrapolation",
     "Fabric",
     "FailedCheck",
+    "FunctionTotal",
     "Notice",
     "Pattern",
     "Phase",

@@ -11,6 +11,7 @@ from topomap.base.errors import FailedCheck as FailedCheck
 from topomap.base.errors import Notice as Notice
 from topomap.base.errors import TopomapError as TopomapError
 from topomap.base.files import StrPath
+from topomap.base.values import Int64s
 from topomap.loading import load as load
 from topomap.machine.cluster import Cluster as Cluster
 from topomap.machine.fabric import Fabric as Fabric
@@ -33,6 +34,7 @@ from topomap.report.tables import to_scipy as to_scipy
 from topomap.trace.analysis.balance import Balance as Balance
 from topomap.trace.analysis.character import Character as Character
 from topomap.trace.analysis.character import ControlTraffic as ControlTraffic
+from topomap.trace.analysis.functions import FunctionTotal as FunctionTotal
 from topomap.trace.analysis.overview import Analysis as Analysis
 from topomap.trace.analysis.overview import Phase as Phase
 from topomap.trace.analysis.overview import analyse as analyse
@@ -106,12 +108,12 @@ def make_plan(
     return plan_on(cluster, traffic if isinstance(traffic, Traffic) else int(traffic), options)
 
 
-@checked_options
+@checked
 def extrapolate(
     traces: Iterable[Traffic | StrPath] | Traffic | os.PathLike[str],
     ranks: int,
     *,
-    shape: Sequence[int] | str | None = None,
+    shape: Sequence[int] | Int64s | str | None = None,
     scaling: Scaling | None = None,
 ) -> Extrapolation:
     """The traffic of `ranks` ranks, from one program's traces at other sizes, as values or paths.

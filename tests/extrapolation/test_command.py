@@ -100,7 +100,7 @@ def test_bad_input_is_no_failed_check(traces):
         "as many axes": (traces, 144, {"shape": "4x6x6"}),
         "'12 by 12' is not a list": (traces, 144, {"shape": "12 by 12"}),
         "'(12.0, 12)' is not a list": (traces, 144, {"shape": (12.0, 12)}),
-        "no scaling": (traces, 144, {"scaling": "linear"}),
+        "`scaling` cannot be": (traces, 144, {"scaling": "linear"}),
         "a trace cannot be int": ([16, 64], 144, {}),
     }
     for words, (given, ranks, options) in mistakes.items():

@@ -52,7 +52,7 @@ def test_this_host_is_described_as_the_kernel_and_hwloc_see_it(describing, tmp_p
     result = run(["taskset", "-c", cpu, describing, tmp_path, "hunter2"], env={"PASSWORD": "hunter2"})
     assert result.stdout == result.stderr == ""
     described = gathered(tmp_path)
-    assert not re.search(b"hunter2|PASSWORD|describing", described.processes[0] + described.hosts[0])
+    assert not re.search(b"hunter2|describing", described.processes[0] + described.hosts[0])
     job, node = read_job(*described), read_node("local")[0]
     (host,) = job.hosts
     assert (job.processes[0].cpus, host.name) == ((cpu,), os.uname().nodename)

@@ -74,13 +74,15 @@ def _check(function: str, parameter: inspect.Parameter, value: object) -> None:
     wanted = parameter.annotation
     if wanted in (Any, bool, bool | None):
         return
-    if get_origin(wanted) is Literal:
-        if value not in get_args(wanted):
+    choices = get_args(wanted) if get_origin(wanted) in (Union, types.UnionType) else (wanted,)
+    if value is None and types.NoneType in choices:
+        return
+    if get_origin(choices[0]) is Literal:
+        if value not in get_args(choices[0]):
             given = quoted(value) if isinstance(value, str) else type(value).__name__
-            hint = f"choose from {', '.join(get_args(wanted))}"
+            hint = f"choose from {', '.join(get_args(choices[0]))}"
             raise TopomapError(f"{function}'s `{parameter.name}` cannot be {given}", hint=hint)
         return
-    choices = get_args(wanted) if get_origin(wanted) in (Union, types.UnionType) else (wanted,)
     classes = [get_origin(choice) or choice for choice in choices]
     # NumPy's integers are no `int`.
     if not any(isinstance(value, numbers.Integral if cls is int else cls) for cls in classes):

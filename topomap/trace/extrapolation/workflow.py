@@ -5,13 +5,13 @@ import math
 import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
 
 import numpy as np
 
 from topomap.base.errors import FailedCheck, TopomapError, quoted
 from topomap.base.limits import MAX_RANKS
 from topomap.base.units import counted, listed
+from topomap.base.values import Int64s
 from topomap.trace.extrapolation.boxes import Growth, growth_of
 from topomap.trace.extrapolation.partners import Halo, Neighbour, RankGrid, Shape
 from topomap.trace.extrapolation.reading import MAX_STRAY, Reading
@@ -85,11 +85,9 @@ def tested_traffic(traces: Sequence[Traffic], ranks: int) -> Traffic | str:
 
 
 def extrapolate_traces(
-    traces: Sequence[Traffic], ranks: int, shape: Sequence[int] | None = None, scaling: Scaling | None = None
+    traces: Sequence[Traffic], ranks: int, shape: Sequence[int] | Int64s | None = None, scaling: Scaling | None = None
 ) -> Extrapolation:
     """Raises FailedCheck if no rule holds or several shapes are plausible, and TopomapError for bad input."""
-    if scaling not in (None, *get_args(Scaling)):
-        raise TopomapError(f"there is no scaling {quoted(scaling)}", hint="choose from strong, weak")
     if shape is not None:
         if np.ndim(shape) != 1 or not all(isinstance(side, numbers.Integral) for side in shape):
             raise TopomapError(f"the shape {quoted(shape)} is not a list of sides", hint="write it like (32, 32, 16)")
