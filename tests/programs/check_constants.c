@@ -28,6 +28,7 @@ int main(void) {
     CHECK(abi.type_byte, MPI_BYTE), CHECK(abi.type_int, MPI_INT);
     CHECK(abi.type_int64, MPI_INT64_T), CHECK(abi.op_null, MPI_OP_NULL);
     CHECK(abi.op_sum, MPI_SUM), CHECK(abi.op_min, MPI_MIN), CHECK(abi.op_max, MPI_MAX), CHECK(abi.op_no_op, MPI_NO_OP);
+    CHECK(abi.errors_are_fatal, MPI_ERRORS_ARE_FATAL);
     CHECK(abi.proc_null, MPI_PROC_NULL), CHECK(abi.root, MPI_ROOT), CHECK(MPI_ABI_UNDEFINED, MPI_UNDEFINED);
     CHECK(abi.any_source, MPI_ANY_SOURCE), CHECK(abi.any_tag, MPI_ANY_TAG);
     CHECK(abi.thread_multiple, MPI_THREAD_MULTIPLE), CHECK(abi.comm_type_shared, MPI_COMM_TYPE_SHARED);

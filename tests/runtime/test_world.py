@@ -92,12 +92,25 @@ def test_another_tool_sees_one_world_from_its_own_mpi_init_on(mpi, place, tmp_pa
     assert not job.outcome.objections
 
 
-@pytest.mark.parametrize("how", ["abort", "error", "restored"])
-def test_a_failing_rank_ends_the_job_with_the_same_status(mpi, how, tmp_path):
-    line = [mpi.compile(PROGRAMS / "habits.c", "-fPIC"), "init", "barrier", f"fail={how}"]
+def assert_fails_alike(mpi, program, how, folder):
+    line = [program, "init", "barrier", f"fail={how}"]
     status = 7 if how == "abort" else mpi.run(3, *line, status=None, timeout_s=60).returncode
     assert status
-    run_renumbered([*mpi.command(3), *line], rotated, tmp_path, mpi=mpi, status=status, timeout_s=60)
+    job = run_renumbered([*mpi.command(3), *line], rotated, folder, mpi=mpi, status=status, timeout_s=60)
+    # MPICH's abort of any communicator but number 0 is a race, which the status shows only now and then.
+    assert not re.search(r"in comm [1-9]", job.result.stderr)
+
+
+@pytest.mark.parametrize("how", ["abort", "error", "restored"])
+def test_a_failing_rank_ends_the_job_with_the_same_status(mpi, how, tmp_path):
+    assert_fails_alike(mpi, mpi.compile(PROGRAMS / "habits.c", "-fPIC"), how, tmp_path)
+
+
+@only(*ABI_COMPILERS)
+@pytest.mark.parametrize("how", ["error", "restored"])
+def test_a_failing_rank_ends_the_job_alike_on_the_abi_of_mpi_5(mpi, how, tmp_path):
+    run([*ABI_COMPILERS[mpi.name], "-fPIC", PROGRAMS / "habits.c", "-o", tmp_path / "app"], env=mpi.env)
+    assert_fails_alike(mpi, tmp_path / "app", how, tmp_path)
 
 
 @only("openmpi4", "mpich5", *(pytest.param(name, marks=pytest.mark.slow) for name in ("openmpi5", "intelmpi")))

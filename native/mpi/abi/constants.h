@@ -28,6 +28,7 @@ struct mpi_constants {
     mpi_handle comm_world, comm_self, comm_null, info_null, win_null, type_null;
     mpi_handle type_byte, type_int, type_int64;
     mpi_handle op_null, op_sum, op_min, op_max, op_no_op;
+    mpi_handle errors_are_fatal;
     int proc_null, any_source, any_tag, root;
     int thread_multiple, comm_type_shared;
     int cart, graph, dist_graph;

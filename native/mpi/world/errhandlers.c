@@ -29,10 +29,12 @@ _Thread_local bool was_error_handled;
 static int fortran_substitute;
 static bool open_mpi_has_cxx;
 
-/* MPICH ends the whole job for a fatal error in its own world. In another communicator that has been given that handler
- * it may end only the caller, and the job can then even succeed. So the substitute gets `relay` in its place. */
-enum { MPICH_ERRORS_ARE_FATAL = 0x54000000, MPICH_ERROR_TEXT_BYTES = 1024 };
+/* MPICH has the launcher end the job for a fatal error in its own world. In another communicator it may end only the
+ * caller, or crash, and the job then has another status, even 0. So the substitute gets `relay` where the world gets
+ * MPI_ERRORS_ARE_FATAL. */
 static mpi_handle relay;
+
+enum { MPICH_ERROR_TEXT_BYTES = 1024 };
 
 /* Most MPI functions would wait for the lock that the failing call holds. */
 static void relay_fatal_error(const void *comm, const int *code) {
@@ -44,6 +46,16 @@ static void relay_fatal_error(const void *comm, const int *code) {
     pmpi.Abort(mpi_abi.comm_world, *code);
 }
 
+/* Until the program sets a handler, the substitute has none. MPICH then raises its errors on the world, but from 4.2 on
+ * only if the world has been given one. The relay cannot serve here: a duplicate would inherit it, and no longer follow
+ * the handler that the world gets later. */
+static void give_world_its_own_handler(void) {
+    mpi_handle usual = 0;
+    pmpi.Comm_get_errhandler(mpi_abi.comm_world, &usual);
+    pmpi.Comm_set_errhandler(mpi_abi.comm_world, usual);
+    pmpi.Errhandler_free(&usual);
+}
+
 int open_mpi_fortran_handle(mpi_handle comm) {
     int (*convert)(mpi_handle) = mpi_abi.family == MPI_FAMILY_OPEN_MPI ? mpi_next_symbol("PMPI_Comm_c2f") : NULL;
     return convert ? convert(comm) : -1;
@@ -52,8 +64,10 @@ int open_mpi_fortran_handle(mpi_handle comm) {
 void errhandlers_prepare(mpi_handle substitute) {
     fortran_substitute = open_mpi_fortran_handle(substitute);
     open_mpi_has_cxx = mpi_next_symbol("ompi_mpi_errors_throw_exceptions") != NULL;
-    if (mpi_abi.family == MPI_FAMILY_MPICH)
+    if (mpi_abi.family != MPI_FAMILY_OPEN_MPI) {
+        give_world_its_own_handler();
         pmpi.Comm_create_errhandler(relay_fatal_error, &relay);
+    }
     dlerror(); /* A failed look-up must not show up as the program's own error. */
 }
 
@@ -113,7 +127,7 @@ int world_set_errhandler(struct any_call call) {
     int result = 0;
     if (!succeeds(call, &result) || !is_true_world(call.words[0]))
         return result;
-    bool is_relayed = relay && (call.words[1] & mpi_abi.handle_mask) == MPICH_ERRORS_ARE_FATAL;
+    bool is_relayed = relay && (call.words[1] & mpi_abi.handle_mask) == mpi_abi.errors_are_fatal;
     return (int)make_call((struct any_call){call.function, {world_substitute, is_relayed ? relay : call.words[1]}});
 }
 
@@ -123,7 +137,7 @@ int world_get_errhandler(struct any_call call) {
     void *found = as_pointer(call.words[1]);
     if (succeeds(call, &result) && relay && mpi_handle_at(found, 0) == relay) {
         pmpi.Errhandler_free(found);
-        mpi_set_handle_at(found, 0, MPICH_ERRORS_ARE_FATAL);
+        mpi_set_handle_at(found, 0, mpi_abi.errors_are_fatal);
     }
     return result;
 }

@@ -109,7 +109,7 @@ static void fail(const char *how) {
     }
     if (rank == 1 && strcmp(how, "abort") == 0)
         MPI_Abort(WORLD, 7);
-    if (rank == 1)
+    else if (rank == 1)
         MPI_Send(NULL, 0, MPI_INT, size, 0, WORLD);
     for (;;)
         sleep(1);
