@@ -30,6 +30,9 @@ class Bed:
         variables = {"BED": self.name}
         if self.slurm:
             variables["SLURM_CONF"] = f"/run/{self.name}/slurm/slurm.conf"
+            # With the tree fence of Slurm 22.05, a message can reach a rank that MPI_Init has not yet made ready.
+            # On a busy machine, that crashes one plain Open MPI job in a hundred.
+            variables["SLURM_PMIX_FENCE"] = "ring"
         if mpi:
             variables |= mpi.env | _between_hosts(mpi) | ({} if self.slurm else self._remote_shell(mpi))
         return variables
