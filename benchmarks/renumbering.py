@@ -1,9 +1,9 @@
 """What a substitute for MPI_COMM_WORLD adds to a message that a rank sends to itself.
 
-    python benchmarks/renumbering.py [--rounds 15] [--instructions]
+    python benchmarks/renumbering.py [--rounds 60] [--instructions]
 
-It uses the mpicc and mpiexec on PATH, and takes the quickest of all rounds. With --instructions it counts those with
-Valgrind instead, which gives the same result on a busy machine.
+It uses the mpicc and mpiexec on PATH. Launches differ by more than the effect, so it gives the median and the best of
+many. With --instructions it counts those with Valgrind instead, which gives the same result on a busy machine.
 """
 
 import argparse
@@ -55,7 +55,7 @@ def cost_with_planner(command: Command, answer: np.ndarray | str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--instructions", action="store_true")
     options = parser.parse_args()
     counter = ("valgrind", "--tool=callgrind", "--toggle-collect=send_batch") if options.instructions else ()
@@ -67,11 +67,10 @@ def main() -> None:
             [cost(command, Path(work)), *(cost_with_planner(command, answer) for answer in ANSWERS.values())]
             for _ in range(1 if options.instructions else options.rounds)
         ]
-    best = np.min(rounds, axis=0)
-    print(f"| Run | {'Instructions' if options.instructions else 'Nanoseconds'} | Added to the row above |")
-    print("|---|--:|--:|")
-    for name, value, above in zip(["Without topomap", *ANSWERS], best, [best[0], *best], strict=False):
-        print(f"| {name} | {value:.1f} | {value / above - 1:.1%} |")
+    unit = "Instructions" if options.instructions else "Nanoseconds"
+    print(f"| {unit} | Without topomap | {' | '.join(ANSWERS)} | Added by renumbering |\n|---|--:|--:|--:|--:|")
+    for name, (plain, kept, renumbered) in (("Median", np.median(rounds, axis=0)), ("Best", np.min(rounds, axis=0))):
+        print(f"| {name} | {plain:.1f} | {kept:.1f} | {renumbered:.1f} | {renumbered / kept - 1:.1%} |")
 
 
 if __name__ == "__main__":
