@@ -9,7 +9,8 @@ from support.commands import TOPOMAP, run
 from support.gpus import finding_mock_gpus
 from support.mpis import get_mpi
 
-SHOW = "sh -c 'echo gpus $(hostname) ${CUDA_VISIBLE_DEVICES-unset}'"
+# Open MPI 5 can wait for ever for a rank that ends as soon as it begins.
+SHOW = "sh -c 'sleep 0.1; echo gpus $(hostname) ${CUDA_VISIBLE_DEVICES-unset}'"
 RUN = f"{shlex.join(TOPOMAP)} run"
 VERIFY = f"{shlex.join(TOPOMAP)} verify plan --json"
 PER_TASK = "--ntasks-per-node=2 --gpus-per-task=1"
